@@ -1,0 +1,30 @@
+PYTHON ?= python3
+SEED ?= 0
+BIN := .venv/bin
+
+.PHONY: install demo lint test test-slow bench
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[train,dev]"
+	touch $@
+
+demo: install
+	$(BIN)/python examples/lookup/demo.py $(SEED)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/pyright
+
+test: lint
+	$(BIN)/pytest -m "not slow" -n 2
+
+test-slow: install
+	$(BIN)/pytest -m slow
+
+bench: install
+	$(BIN)/python benchmarks/paper_size.py

@@ -1,0 +1,78 @@
+import logging
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from . import audit, look, make
+
+app = typer.Typer(
+    help="An event ledger for reinforcement learning with rubrics: train through it, then ask why.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("train")(make.train)
+app.command("simulate")(make.simulate)
+app.command("import")(make.import_)
+for command in (look.runs, look.stats, look.rubrics, look.skills, look.priorities, look.rollouts, look.show):
+    app.command()(command)
+for command in (look.history, look.sql, audit.why, audit.replay, audit.verify):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from ..schemas.release import VERSION
+
+        print(f"rubricdb {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    pass
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        from .output import note
+
+        note(f"Note: {record.getMessage()}")
+
+
+def _exit_status(error: Exception) -> int | None:
+    """None for a fault of ours, which should show its traceback."""
+    from ..schemas.errors import BadInput, DamagedLedger, RubricdbError
+
+    if isinstance(error, BadInput | DamagedLedger | OSError):
+        return 2
+    return 1 if isinstance(error, RubricdbError) else None
+
+
+def _require_text(arguments: list[str]) -> None:
+    if bad := next((argument for argument in arguments if any("\ud800" <= c <= "\udfff" for c in argument)), None):
+        from ..schemas.errors import BadInput
+
+        raise BadInput(f"The argument {bad!a} is not valid text in this terminal's encoding.")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    logger = logging.getLogger("rubricdb")
+    logger.handlers, logger.propagate = [_Notices()], False
+    try:
+        _require_text(sys.argv[1:] if arguments is None else arguments)
+        app(arguments, prog_name="rubricdb")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        if (status := _exit_status(error)) is None:
+            raise
+        from .output import note
+
+        note(f"Error: {error}")
+        sys.exit(status)

@@ -1,0 +1,94 @@
+"""The commands that write to a ledger."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from .options import JsonFlag, LedgerFlag, SetFlag, flags_to_repeat, setting_layers
+from .output import cell, say, say_json
+
+_SIMULATION_LINES_EVERY = 10
+
+
+def train(
+    config: Annotated[Path, Argument(metavar="CONFIG", help="A TOML file; see docs/training.md.")],
+    ledger: LedgerFlag = None,
+    run: Annotated[str | None, Option(metavar="NAME", help="Instead of the config's run.")] = None,
+    set_: SetFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Train a model through the ledger. Resumes if the run exists."""
+    from ..ledger import Ledger
+    from ..trainers.config import read_config
+    from ..trainers.training import Training
+    from .progress import RunProgress, meter, stdout_to_stderr
+
+    read = read_config(config, [*setting_layers(set_), {} if run is None else {"run": run}])
+    with stdout_to_stderr(), Ledger.open(ledger) as opened:
+        with meter("starting") as progress:
+            result = Training(opened, read, RunProgress(progress)).run()
+        evaluations = opened.run(read.run).stats_by("step", split="eval")
+    result["held_out"] = [{"step": row["step"], "mean_reward": row["mean_reward"]} for row in evaluations]
+    if json:
+        return say_json(result)
+    say(f"Run {result['run']} is at step {result['step']}, with weights {result['weights_sha256']}.")
+    if evaluations:
+        ends = [evaluations[0], *evaluations[1:][-1:]]
+        say("Held-out reward: " + ", ".join(f"{cell(row['mean_reward'])} at step {row['step']}" for row in ends) + ".")
+    say(f"Checkpoint: {result['checkpoint']}")
+    say(f"Next: rubricdb stats --by step{flags_to_repeat(ledger, read.run)}")
+
+
+def simulate(
+    ledger: LedgerFlag = None,
+    run: Annotated[str, Option(metavar="NAME", help="The run to start or resume.")] = "simulated",
+    recipe: Annotated[str | None, Option(metavar="R", help="arise (the default) or grpo.")] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Run up to this step. Default: 150.")] = None,
+    batch: Annotated[int | None, Option(metavar="B", help="Tasks in a step. Default: 32.")] = None,
+    group: Annotated[int | None, Option(metavar="G", help="Rollouts of each task. Default: 8.")] = None,
+    tasks: Annotated[int | None, Option(metavar="T", help="Tasks in all. Default: 1728.")] = None,
+    seed: Annotated[int | None, Option(metavar="S", help="Default: 0.")] = None,
+    set_: SetFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Run the real rules over a simulated policy and judge. A resumed run keeps the settings that are left out."""
+    from ..ledger import Ledger
+    from ..trainers.simulator.loop import simulate as run_simulation
+    from .progress import RunProgress, meter
+
+    flags: dict[str, Any] = {"recipe": recipe, "steps": steps, "seed": seed}
+    flags |= {"rollout.batch": batch, "rollout.group": group, "simulator.tasks": tasks}
+    layers = [{name: value for name, value in flags.items() if value is not None}, *setting_layers(set_)]
+    with Ledger.open(ledger) as opened:
+        with meter("simulating") as progress:
+            step = run_simulation(opened, run, layers, RunProgress(progress, _SIMULATION_LINES_EVERY))
+        decisions = opened.run(run).history("rubric")
+    added, retired = ([row["subject"] for row in decisions if row["action"] == action] for action in ("add", "retire"))
+    if json:
+        return say_json({"run": run, "step": step, "simulated": True, "added": len(added), "retired": len(retired)})
+    say(f"Run {run} (simulated: no real model or judge) is at step {step}.")
+    say(f"Rubrics: {len(added)} added, {len(retired)} retired.")
+    say(f"Next: rubricdb {f'why {retired[0]}' if retired else 'stats --by step'}{flags_to_repeat(ledger, run)}")
+
+
+def import_(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="CSV, TSV, xlsx, JSON, JSON Lines or Parquet.")],
+    ledger: LedgerFlag = None,
+    run: Annotated[str | None, Option(metavar="NAME", help="Default: each file's own name.")] = None,
+    format: Annotated[str | None, Option(metavar="F", help="table. Detected if left out.")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Import tables with one row for each verdict: all of them, or nothing."""
+    from ..importers import import_files
+    from ..ledger import Ledger
+    from .progress import meter
+
+    with Ledger.open(ledger) as opened, meter("importing") as progress:
+        result = import_files(opened, paths, run=run, format=format, progress=progress)
+    if json:
+        return say_json(result)
+    say(
+        f"Added {result['added']:,} rollouts and verdicts to {', '.join(result['runs'])}; {result['skipped']:,} were repeats."
+    )
+    say(f"Next: rubricdb rubrics{flags_to_repeat(ledger, result['runs'][0])}")

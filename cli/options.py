@@ -1,0 +1,78 @@
+"""The flags that several commands share."""
+
+import re
+import shlex
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+if TYPE_CHECKING:
+    from ..ledger.run import Run, Within
+
+LedgerFlag = Annotated[
+    str | None, Option("--ledger", metavar="PATH", help="The ledger. Default: $RUBRICDB_LEDGER, else ./rubricdb-data.")
+]
+RunFlag = Annotated[str | None, Option("--run", metavar="NAME", help="The run. May be left out if there is one.")]
+JsonFlag = Annotated[bool, Option("--json", help="Print one JSON value, and nothing else.")]
+AtStepFlag = Annotated[int | None, Option("--at-step", metavar="N", help="What was known when step N ended.")]
+StepsFlag = Annotated[str | None, Option("--steps", metavar="A-B", help="Only the steps from A to B.")]
+SplitFlag = Annotated[
+    str | None, Option("--split", metavar="SPLIT", help="train, eval or probe. Default: train, if the run has any.")
+]
+SetFlag = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting, such as lifecycle.retire_at=0.95.")
+]
+
+
+def within(at_step: int | None, steps: str | None, split: str | None) -> "Within":
+    from ..schemas.errors import BadInput
+
+    if steps is None:
+        return {"at_step": at_step, "split": split}
+    match = re.fullmatch(r"\s*(\d{1,10})\s*(?:[-\u2013]\s*(\d{1,10})\s*)?", steps)
+    if match is None:
+        raise BadInput(f"--steps takes a range such as 40-60, or one step, and not {steps!r}.")
+    return {"at_step": at_step, "steps": (int(match[1]), int(match[2] or match[1])), "split": split}
+
+
+def _value(text: str) -> Any:
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return text
+
+
+def setting_layers(assignments: list[str] | None) -> list[dict[str, Any]]:
+    """A value is read as TOML, and is text if it is not valid TOML."""
+    from ..schemas.errors import BadInput
+
+    layers = []
+    for assignment in assignments or ():
+        name, equals, text = (piece.strip() for piece in assignment.partition("="))
+        if not equals or not name:
+            raise BadInput(f"--set takes NAME=VALUE, such as lifecycle.retire_at=0.95, and not {name or assignment!r}.")
+        value = _value(text)
+        layers.append({name: text if name == "run" and not isinstance(value, str) else value})
+    return layers
+
+
+def flags_to_repeat(ledger: str | None, run: str | None) -> str:
+    """What a command that is suggested next must be given too."""
+    given = (("--ledger", ledger), ("--run", run))
+    return "".join(f" {flag} {shlex.quote(value)}" for flag, value in given if value is not None)
+
+
+@contextmanager
+def opened_run(ledger: str | None, run: str | None, *, labelled: bool = False) -> Iterator["Run"]:
+    """With `labelled`, a report on a simulated run ends by saying so."""
+    from ..ledger import Ledger
+    from .output import say
+
+    with Ledger.open(ledger, create=False) as opened:
+        found = opened.run(run)
+        yield found
+        if labelled and any(row["simulated"] for row in opened.runs() if row["run"] == found.name):
+            say("This run is simulated: no real model or judge took part.")

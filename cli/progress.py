@@ -1,0 +1,93 @@
+"""Progress of long work, on standard error: a bar in a terminal, plain lines in a log."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from ..ledger.driver import Evaluation, StepReport
+from .output import cell, note, percent
+
+_QUIET_FOR_S = 5.0
+
+
+class Meter:
+    def __init__(self, progress: Progress, label: str) -> None:
+        self._progress, self._label = progress, label
+        self._task = progress.add_task(label, total=None)
+        self._spoke_at = time.monotonic()
+
+    def __call__(self, done: int, total: int) -> None:
+        self._progress.update(self._task, completed=done, total=total)
+        if self._progress.disable and time.monotonic() - self._spoke_at > _QUIET_FOR_S:
+            self.tell(f"{self._label}: {done:,} of {total:,}")
+
+    def describe(self, label: str) -> None:
+        self._progress.update(self._task, description=label)
+
+    def tell(self, line: str) -> None:
+        self._spoke_at = time.monotonic()
+        note(line)
+
+
+@contextmanager
+def meter(label: str) -> Iterator[Meter]:
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False))
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, disable=not sys.stderr.isatty()) as progress:
+        yield Meter(progress, label)
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """DeepSpeed and users' code print as they like, and standard output is for the result alone."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+class RunProgress:
+    """A line for every `every`-th step, for each change to the pool, and for each evaluation."""
+
+    def __init__(self, meter: Meter, every: int = 1) -> None:
+        self._meter, self._every = meter, every
+        self._steps = 0
+
+    def started(self, step: int, steps: int) -> None:
+        self._steps = steps
+        self._meter(step, steps)
+        if step:
+            self._meter.tell(
+                f"Resuming after step {step}." if step < steps else f"The run has already reached step {step}."
+            )
+
+    def phase(self, phase: str) -> None:
+        self._meter.describe(phase)
+
+    def stepped(self, report: StepReport, loss: float | None) -> None:
+        if report.step % self._every == 0 or report.step == self._steps:
+            figures = [f"step {report.step}/{self._steps}", f"reward {cell(report.mean_reward)}"]
+            figures += [f"loss {cell(loss)}"] * (loss is not None)
+            if report.problems:
+                figures.append(f"{len(report.problems)} failed calls ({cell(report.problems[0])[:200]})")
+            self._meter.tell("  ".join(figures))
+        for decision in (decision for decision in report.decisions if decision.action != "keep"):
+            applicable = (decision.passed or 0) + (decision.failed or 0)
+            rate = f" at {percent((decision.passed or 0) / applicable)}" if applicable else ""
+            self._meter.tell(f"  step {report.step}: {decision.action} {decision.rubric}{rate}")
+        self._meter(report.step, self._steps)
+
+    def evaluated(self, evaluation: Evaluation) -> None:
+        when = f"after step {evaluation.step}" if evaluation.step else "before training"
+        self._meter.tell(f"held-out reward {when}: {cell(evaluation.mean_reward)} over {evaluation.rollouts} rollouts")

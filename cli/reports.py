@@ -1,0 +1,141 @@
+"""How each report reads as text."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from .output import Columns, cell, percent, say, say_table
+
+Row = dict[str, Any]
+
+_SHOWN_KS = ("1", "2", "3", "4", "8", "16", "32", "64")
+_EVERY_STEP = ("batch", "guidance", "gate", "advantages")
+
+
+def _fields(*names: str) -> dict[str, str]:
+    return {name.replace("_", " "): name for name in names}
+
+
+def _say_first(rows: Sequence[Row], limit: int, columns: Columns, empty: str, prose: Sequence[str] = ()) -> None:
+    say_table(rows[:limit], columns, "" if rows else empty, prose)
+    if len(rows) > limit:
+        say(f"These are the first {limit}. --limit shows more.")
+
+
+def runs(rows: Sequence[Row]) -> None:
+    columns = _fields("run", "recipe", "step", "branch")
+    made = {"made by": lambda row: "simulate (simulated)" if row["simulated"] else row["source"]}
+    say_table(rows, columns | made, "The ledger has no runs yet.")
+    for row in rows:
+        for branch in row["branches"]:
+            say(f"{row['run']}: branch {branch['branch']} goes on from step {branch['from_step']}: {branch['cause']}.")
+
+
+def stats(totals: Row) -> None:
+    say(f"tasks        {totals['tasks']:,} ({totals['tasks_tried']:,} tried)")
+    say(f"rollouts     {totals['rollouts']:,} ({totals['scored_rollouts']:,} with a reward)")
+    say(f"verdicts     {totals['verdicts']:,}")
+    say(f"mean reward  {cell(totals['mean_reward'])}")
+    for label, chances in (("pass@k", totals["pass_at_k"]), ("pass^k", totals["pass_hat_k"])):
+        if chances:
+            say(f"{label:<13}" + "  ".join(f"k={k}: {chances[k]:.3f}" for k in _SHOWN_KS if k in chances))
+
+
+def stats_by(rows: Sequence[Row], by: str) -> None:
+    say_table(rows, _fields(by, "tasks", "rollouts", "scored_rollouts", "verdicts", "mean_reward"), "No rollouts.")
+
+
+def rubrics(rows: Sequence[Row]) -> None:
+    columns: Columns = {
+        **_fields("id", "version"),
+        "status": lambda row: "superseded" if row["superseded"] else row["status"],
+        "pass rate": lambda row: percent(row["pass_rate"]),
+        "95% interval": lambda row: row["interval"] and " to ".join(f"{100 * bound:.1f}" for bound in row["interval"]),
+        **_fields("passed", "failed"),
+        "n/a": "not_applicable",
+        **_fields("errors", "capability"),
+    }
+    say_table(rows, columns, "No rubrics.")
+
+
+def skills(rows: Sequence[Row]) -> None:
+    for row in rows:
+        say(f"{row['id']}  {row['status']}")
+        for revision in row["revisions"]:
+            shown = (
+                f"seen by {revision['seen_by']:,} rollouts in steps {revision['first_shown']}-{revision['last_shown']}"
+            )
+            say(
+                f"  v{revision['version']} from step {revision['step']}, {shown if revision['seen_by'] else 'never shown'}:"
+            )
+            say("    " + revision["text"].replace("\n", "\n    "))
+    if not rows:
+        say("No skills.")
+
+
+def priorities(rows: Sequence[Row], limit: int) -> None:
+    columns = _fields("task_type", "capability", "successes", "failures")
+    empty = "No priorities: they need ARISE's sampler, and verdicts on a rubric that is in the pool."
+    _say_first(rows, limit, columns | {"priority": lambda row: percent(row["priority"])}, empty)
+    if rows and rows[0]["estimated"]:
+        say("No sampler chose this run's tasks. These are what ARISE's would favour, given its verdicts.")
+
+
+def rollouts(rows: Sequence[Row], limit: int) -> None:
+    columns = _fields("id", "step", "task", "arm", "reward", "passed", "failed", "error")
+    _say_first(rows, limit, columns, "No rollout matches.", prose=["error"])
+
+
+def _content(message: Row) -> list[str]:
+    content = message.get("content") or ""
+    parts = content if isinstance(content, list) else [content]
+    lines = [str(part.get("text", part) if isinstance(part, dict) else part) for part in parts if part]
+    calls = message.get("tool_calls") or []
+    for call in calls if isinstance(calls, list) else [calls]:
+        function = call.get("function", call) if isinstance(call, dict) else call
+        lines.append(
+            f"-> {function.get('name')}({function.get('arguments')})" if isinstance(function, dict) else str(call)
+        )
+    return "\n".join(lines).splitlines()
+
+
+def transcript(rollout: Row) -> None:
+    say(f"{rollout['id']}: task {rollout['task']}, step {rollout['step']}, {rollout['split']}, {rollout['arm']}")
+    say(
+        f"reward {cell(rollout['reward'])}, advantage {cell(rollout['advantage'])}" + ", cut off" * rollout["truncated"]
+    )
+    if rollout["error"]:
+        say(f"error: {rollout['error']}")
+    if rollout["skills"]:
+        say(f"skills shown: {', '.join(rollout['skills'])}")
+    for message in rollout["messages"]:
+        say(f"\n[{cell(message.get('role'))}]")
+        for line in _content(message):
+            say(f"  {line}")
+    say()
+    columns: Columns = {
+        **_fields("rubric", "version", "outcome", "judge"),
+        "counts": lambda row: "yes" if row["counts"] else "no",
+        "reason": lambda row: row["reason"] or row["cause"],
+    }
+    say_table(rollout["verdicts"], columns, "No verdicts.")
+    for finding in rollout["diagnosis"]:
+        say(f"{finding['kind']} ({finding['tag']}): {finding['text']}")
+
+
+def history(rows: Sequence[Row], *, abridged: bool) -> None:
+    def detail(row: Row) -> str | None:
+        return f"{percent(row['passed'] / row['applicable'])}, {row['detail']}" if row["applicable"] else row["detail"]
+
+    routine = Counter(row["kind"] for row in rows if abridged and row["kind"] in _EVERY_STEP)
+    shown = [row for row in rows if row["kind"] not in routine]
+    columns = _fields("step", "action", "subject", "actor") | {"why": detail}
+    say_table(
+        shown, columns, "No decisions on the pool or the settings." if routine else "No decisions.", prose=["why"]
+    )
+    if routine:
+        say(
+            "Left out, and shown by --kind: "
+            + ", ".join(f"{kind} ({count:,})" for kind, count in routine.items())
+            + "."
+        )

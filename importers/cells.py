@@ -1,0 +1,85 @@
+"""A cell's text, number or outcome, as people and spreadsheets write them in any locale."""
+
+import math
+import re
+from decimal import Decimal
+from typing import Any
+
+from ..schemas.values import Outcome, Split, to_json
+
+_SPELLINGS: dict[Outcome, str] = {
+    "pass": "pass passed true yes y met 1 wahr vrai verdadero vero verdadeiro waar sant sand prawda истина",
+    "fail": "fail failed false no n unmet notmet 0 falsch faux falso onwaar falskt falsk usann fałsz ложь",
+    "not_applicable": "n/a na #n/a notapplicable",
+    "error": "error",
+}
+_OUTCOMES: dict[str, Outcome] = {word: outcome for outcome, words in _SPELLINGS.items() for word in words.split()}
+_SPLITS: dict[str, Split] = {"train": "train", "training": "train", "probe": "probe"}
+_SPLITS |= dict.fromkeys(("eval", "evaluation", "test", "val", "valid", "validation", "dev"), "eval")
+_NO_NUMBER = {"nan", "na", "n/a", "#n/a", "null", "none", "-", "\u2013", "\u2014"}
+_SPACED = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(\D|$))")
+_GROUPED = re.compile(
+    r"[-+]?[1-9]\d{0,2}(?P<mark>[.,])\d{3}(?P<more>(?P=mark)\d{3})*(?P<fraction>(?!(?P=mark))[.,]\d+)?"
+)
+_PLAIN = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?", re.ASCII)
+
+
+def text_of(cell: Any) -> str:
+    """Empty for a blank cell. Ids stay text: "007" is not 7."""
+    if isinstance(cell, str):
+        return cell.strip()
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+        return ""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return to_json(cell) if isinstance(cell, list | dict) else str(cell)
+
+
+def outcome_of(cell: Any) -> Outcome:
+    word = re.sub(r"[\s_-]+(?=[a-z])|(?<=^[01])[.,]0+$", "", text_of(cell).casefold())
+    if word not in _OUTCOMES:
+        raise ValueError("is not an outcome. Use pass/fail, true/false, yes/no, 1/0, met/unmet, n/a or error")
+    return _OUTCOMES[word]
+
+
+def split_of(cell: Any) -> Split:
+    if (split := _SPLITS.get(text_of(cell).casefold())) is None:
+        raise ValueError("is not a split. Use train, eval or probe")
+    return split
+
+
+def decimal_mark(cell: Any) -> str | None:
+    """The mark, if this cell could not be read with the other one."""
+    text = cell.strip().rstrip("% ") if isinstance(cell, str) else ""
+    if grouped := _GROUPED.fullmatch(text):
+        return grouped["fraction"][0] if grouped["fraction"] else None
+    return next((mark for mark in ".," if mark in text), None) if _PLAIN.fullmatch(text) else None
+
+
+def number_of(cell: Any, mark: str | None) -> float | None:
+    """`mark` is the table's decimal mark, if its other cells show it. None for a cell that says "no number"."""
+    text = _SPACED.sub("", text_of(cell).casefold()).replace("\u2212", "-")
+    if not text or text in _NO_NUMBER:
+        return None
+    if isinstance(cell, bool) or text in ("true", "false"):
+        return float(text == "true")
+    text, percent = text.removesuffix("%").rstrip(), text.endswith("%")
+    if isinstance(cell, str) and (grouped := _GROUPED.fullmatch(text)):
+        if grouped["more"] or grouped["fraction"] or mark not in (None, grouped["mark"]):
+            text = text.replace(grouped["mark"], "")
+        elif mark is None and grouped["mark"] == ",":
+            raise ValueError(f"could be {text.replace(',', '.')} or {text.replace(',', '')}. Write one of those")
+    if not _PLAIN.fullmatch(text) or not math.isfinite(number := float(Decimal(text.replace(",", ".")) / 100**percent)):
+        raise ValueError("is not a finite number")
+    return number
+
+
+def step_of(cell: Any, mark: str | None) -> int | None:
+    text = text_of(cell)
+    grouped = _GROUPED.fullmatch(text) if isinstance(cell, str) else None
+    if grouped and not text.endswith("000"):  # As a decimal it would be no whole number.
+        mark = "." if grouped["mark"] == "," else ","
+    number = number_of(cell, mark)
+    if number is not None and (not number.is_integer() or number < 0):
+        raise ValueError("is not a step: a whole number, counted from 1")
+    return None if number is None else int(number)

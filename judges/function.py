@@ -1,0 +1,109 @@
+"""A judge that is a Python function of one rollout and one rubric."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+from typing import Any, get_args
+
+from ..plugins.worker import CallTimedOut, Worker, settled
+from ..schemas.calls import Assessment, Case, Finding, Judgement
+from ..schemas.errors import BadInput, describe
+from ..schemas.facts import Rubric
+from ..schemas.values import Outcome
+
+_PARAMETERS = ("task", "rollout", "rubric")
+
+
+def name_of(thing: Any) -> str:
+    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def _wanted_parameters(function: Callable[..., Any]) -> list[str]:
+    if not callable(function):
+        raise BadInput(f"The judge {function!r:.80} is not a function.")
+    parameters = inspect.signature(function).parameters.values()
+    for parameter in parameters:
+        required = parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
+        if required and (parameter.name not in _PARAMETERS or parameter.kind is parameter.POSITIONAL_ONLY):
+            raise BadInput(
+                f"The judge {name_of(function)} needs {parameter.name!r}. "
+                "A judge is called by name, with those of task, rollout and rubric that it takes."
+            )
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+    return [name for name in _PARAMETERS if takes_any or name in {parameter.name for parameter in parameters}]
+
+
+def _source(function: Callable[..., Any]) -> str:
+    try:
+        return inspect.getsource(function)
+    except (OSError, TypeError):
+        return ""
+
+
+def to_judgement(answer: Any) -> Judgement:
+    if isinstance(answer, Judgement):
+        return answer
+    answer, reason = answer if isinstance(answer, tuple) and len(answer) == 2 else (answer, None)
+    reason = None if reason is None else str(reason)
+    if getattr(answer, "ndim", None) == 0:
+        answer = answer.item()
+    if answer is None:
+        return Judgement("not_applicable", reason)
+    if isinstance(answer, bool):
+        return Judgement("pass" if answer else "fail", reason)
+    if isinstance(answer, str) and answer in get_args(Outcome):
+        return Judgement(answer, reason)  # pyright: ignore[reportArgumentType]
+    if isinstance(answer, int | float) and 0 <= answer <= 1:
+        return Judgement("pass" if answer == 1 else "fail", reason, float(answer))
+    expected = "a score from 0 to 1" if isinstance(answer, float) and math.isfinite(answer) else "a verdict"
+    return Judgement("error", f"the judge returned {answer!r:.200}, which is not {expected}")
+
+
+class FunctionJudge:
+    """It diagnoses by trying the function on the reflector's candidate rubrics: a fail is a fault."""
+
+    def __init__(self, function: Callable[..., Any], timeout_s: float | None = None) -> None:
+        self._parameters = _wanted_parameters(function)
+        self.function = function
+        self.fingerprint = sha256((name_of(function) + _source(function)).encode()).hexdigest()[:16]
+        self._timeout_s = timeout_s
+        self._worker: Worker | None = None
+
+    def assess(self, cases: Sequence[Case]) -> list[Assessment]:
+        return [self._assess(case) for case in cases]
+
+    def _assess(self, case: Case) -> Assessment:
+        judgements = {rubric.id: judgement for rubric in case.rubrics if (judgement := self._judge(case, rubric))}
+        findings: list[Finding] = []
+        error = None
+        for candidate in case.candidates if case.diagnose else ():
+            outcome, reason, _ = self._judge(case, candidate) or Judgement("not_applicable")
+            if outcome in ("pass", "fail"):
+                kind = "fault" if outcome == "fail" else "strategy"
+                findings.append(Finding(kind, candidate.capability, reason or candidate.criterion, candidate.id))
+            elif outcome == "error":
+                error = f"{candidate.id}: {reason}"
+        return Assessment(judgements, findings, error)
+
+    def _judge(self, case: Case, rubric: Rubric) -> Judgement | None:
+        if rubric.origin:  # The function knows a rubric by the id that its author gave it.
+            rubric = rubric.model_copy(update={"id": rubric.origin})
+        available = {"task": case.task, "rollout": case.rollout, "rubric": rubric}
+        try:
+            answer = self._call({name: available[name] for name in self._parameters})
+        except Exception as error:
+            return Judgement("error", describe(error))
+        return None if answer is NotImplemented else to_judgement(answer)
+
+    def _call(self, arguments: dict[str, Any]) -> Any:
+        if self._timeout_s is None:  # In the caller's thread, where a checker's own signal-based timeout works.
+            return settled(self.function(**arguments))
+        self._worker = self._worker or Worker()
+        try:
+            return self._worker.call(lambda: self.function(**arguments), timeout_s=self._timeout_s)
+        except CallTimedOut:
+            self._worker.stop()
+            self._worker = None
+            raise

@@ -1,0 +1,97 @@
+"""Asks a run's judges in order, and turns whatever they do into verdicts and diagnoses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from ..plugins.worker import settled
+from ..schemas.calls import MAX_FINDINGS, Assessment, Case, Judge, Judgement
+from ..schemas.errors import describe
+from ..schemas.facts import Diagnosis, Rollout, Rubric, Verdict
+from ..schemas.secrets import masked
+
+_NOBODY = "none"
+
+
+def _assessments(judge: Judge, cases: Sequence[Case]) -> Sequence[Assessment]:
+    try:
+        assessments = list(settled(judge.assess(cases)))
+        if len(assessments) != len(cases) or not all(isinstance(one, Assessment) for one in assessments):
+            raise ValueError(f"the judge should return one Assessment for each of its {len(cases)} cases")
+    except Exception as error:
+        failure = Judgement("error", describe(error))
+        return [Assessment({rubric.id: failure for rubric in case.rubrics}, (), failure.reason) for case in cases]
+    return assessments
+
+
+class Panel:
+    """Each judge gets what those before it left out or failed on."""
+
+    def __init__(self, judges: Mapping[str, Judge], secrets: list[str]) -> None:
+        self._judges = judges
+        self._secrets = secrets
+
+    def judge(self, cases: Sequence[Case]) -> list[Verdict | Diagnosis]:
+        """At least one verdict for each rubric asked about, and one diagnosis for each that was asked for."""
+        verdicts: list[Verdict] = []
+        diagnoses = {case.rollout.id: self._diagnosis(case, _NOBODY, Assessment()) for case in cases if case.diagnose}
+        failed: set[tuple[str, str]] = set()
+        for name, judge in self._judges.items():
+            left: list[Case] = []
+            source = {"judge": name, "fingerprint": judge.fingerprint}
+            for case, assessment in zip(cases, _assessments(judge, cases) if cases else (), strict=True):
+                unsettled = []
+                for rubric in case.rubrics:
+                    if (judgement := assessment.judgements.get(rubric.id)) is not None:
+                        verdicts.append(self._verdict(case.rollout, rubric, judgement, source))
+                        if verdicts[-1].outcome != "error":
+                            continue
+                        failed.add((case.rollout.id, rubric.id))
+                    unsettled.append(rubric)
+                if case.diagnose:
+                    diagnoses[case.rollout.id] = self._diagnosis(case, name, assessment)
+                if (diagnose := case.diagnose and not assessment.findings) or unsettled:
+                    left.append(replace(case, rubrics=unsettled, diagnose=diagnose))
+            cases = left
+        declined = Judgement("error", "no judge took this rubric")
+        for case in cases:
+            unanswered = (rubric for rubric in case.rubrics if (case.rollout.id, rubric.id) not in failed)
+            verdicts += [self._verdict(case.rollout, rubric, declined, {"judge": _NOBODY}) for rubric in unanswered]
+        return [*verdicts, *diagnoses.values()]
+
+    def _verdict(self, rollout: Rollout, rubric: Rubric, judgement: Judgement, source: dict[str, Any]) -> Verdict:
+        fields = {
+            "run": rollout.run,
+            "branch": rollout.branch,
+            "step": rollout.step,
+            "split": rollout.split,
+            "rollout": rollout.id,
+            "rubric": rubric.id,
+            "version": rubric.version,
+            **source,
+        }
+        try:
+            outcome, reason, score = judgement
+            if reason is not None:
+                fields["cause" if outcome == "error" else "reason"] = masked(reason, self._secrets)
+            return Verdict(outcome=outcome, score=score, **fields)
+        except (ValidationError, TypeError, ValueError):
+            cause = masked(f"the judge returned {judgement!r:.200}, which is not a verdict", self._secrets)
+            return Verdict(outcome="error", **fields | {"reason": None, "cause": cause})
+
+    def _diagnosis(self, case: Case, judge: str, assessment: Assessment) -> Diagnosis:
+        faults = [finding for finding in assessment.findings if finding.kind == "fault"][:MAX_FINDINGS]
+        strategies = [finding for finding in assessment.findings if finding.kind == "strategy"][:MAX_FINDINGS]
+        return Diagnosis(
+            run=case.rollout.run,
+            branch=case.rollout.branch,
+            step=case.rollout.step,
+            rollout=case.rollout.id,
+            judge=judge,
+            faults=len(faults),
+            strategies=len(strategies),
+            error=masked(assessment.diagnosis_error, self._secrets),
+            items=masked([finding._asdict() for finding in faults + strategies], self._secrets),
+        )

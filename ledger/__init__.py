@@ -1,0 +1,10 @@
+"""Record a run, drive one, and ask why."""
+
+from .audit.explanation import Explanation
+from .audit.verify import verify
+from .batch import Batch, Sample
+from .driver import Driver
+from .ledger import Ledger
+from .run import Run
+
+__all__ = ["Batch", "Driver", "Explanation", "Ledger", "Run", "Sample", "verify"]

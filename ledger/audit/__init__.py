@@ -1,0 +1,1 @@
+"""Explaining decisions, recomputing them, and checking the log."""

@@ -1,0 +1,131 @@
+"""The answer to `why`, as values and as text."""
+
+import shlex
+from typing import Any, Literal
+
+from ...schemas.values import CONFIG_ACTOR, Frozen, is_rule
+
+_PAST = {"retire": "retired", "reinstate": "reinstated"}
+
+
+class Moment(Frozen):
+    """One decision. A review has counts, over the steps from `first_step` to `step`."""
+
+    step: int
+    action: str
+    actor: str
+    version: int
+    passed: int | None = None
+    applicable: int | None = None
+    not_applicable: int | None = None
+    errors: int | None = None
+    interval: list[float] | None = None
+    first_step: int | None = None
+    cause: str | None = None
+    reason: str | None = None
+    overridden: bool = False
+    evidence: dict[str, Any]
+
+    def summary(self) -> str:
+        if self.overridden:
+            return "overridden by a person"
+        if self.applicable is not None:
+            return percent(self.passed or 0, self.applicable) if self.applicable else "no verdict applied"
+        if examples := self.evidence.get("examples"):
+            count = self.evidence["with_fault"]
+            rollouts = f"{count} rollout{'s' * (count != 1)}"
+            return f"from {rollouts} with the fault, such as {examples[0]}; proposed by {self.evidence['proposed_by']}"
+        return f"by {_who(self.actor)}: {self.reason or self.cause}"
+
+
+def percent(passed: int, applicable: int) -> str:
+    return f"{100 * passed / applicable:.1f}%"
+
+
+def _who(actor: str) -> str:
+    return f"rule {actor}" if is_rule(actor) else "the config" if actor == CONFIG_ACTOR else actor
+
+
+def _rate(passed: int, applicable: int, interval: list[float] | None) -> str:
+    if not applicable or interval is None:
+        return "No verdict applied"
+    low, high = (f"{100 * bound:.1f}" for bound in interval)
+    return f"{percent(passed, applicable)} passed ({passed:,} of {applicable:,}; 95% interval {low} to {high})"
+
+
+class Explanation(Frozen):
+    """`str()` gives the text that `rubricdb why` prints. Fields can be read as attributes or by name."""
+
+    id: str
+    kind: Literal["rubric", "skill"]
+    run: str
+    status: str
+    version: int
+    text: str | None = None
+    capability: str | None = None
+    decisions: list[Moment]
+    warnings: list[str]
+    simulated: bool
+    totals: dict[str, Any] | None = None
+    judges: list[str]
+    still_failing: list[str]
+
+    def __getitem__(self, name: str) -> Any:
+        return self.model_dump(include={name})[name]
+
+    def __str__(self) -> str:
+        return self.to_text()
+
+    def to_text(self, flags: str = "") -> str:
+        """`flags` are what the command that it suggests needs, to find the ledger and the run."""
+        width = max((len(str(moment.step)) for moment in self.decisions), default=0)
+        lines = [self.text] if self.text else []
+        lines += self._evidence()
+        lines += [f"step {m.step:>{width}}  {m.action:<9} {m.summary()}" for m in self.decisions]
+        if self.still_failing:
+            command = f"rubricdb show {shlex.quote(self.still_failing[0])}{flags}"
+            lines.append(f"Still failing: {', '.join(self.still_failing)}   {command}")
+        lines += [f"Warning: {warning}" for warning in self.warnings]
+        if self.simulated:
+            lines.append("This run is simulated: no real model or judge took part.")
+        return "\n".join([self._headline(), *("  " + line.replace("\n", "\n    ") for line in lines)])
+
+    def _headline(self) -> str:
+        name = f"{self.id} ({self.capability})" if self.capability else self.id
+        standing = [moment for moment in self.decisions if not moment.overridden]
+        if not standing:
+            return f"{name} is {self.status}. No decision on it is recorded."
+        last = standing[-1]
+        when = f"at step {last.step} by {_who(last.actor)}: {last.reason or last.cause}."
+        if last.action in _PAST:
+            return f"{name} was {_PAST[last.action]} {when}"
+        return f"{name} is {self.status}. The last decision was {last.action}, {when}"
+
+    def _evidence(self) -> list[str]:
+        judges = f" Judge{'s' * (len(self.judges) > 1)}: {', '.join(self.judges)}." if self.judges else ""
+        review = last_review(self.decisions)
+        if review is not None:
+            evidence = review.evidence
+            steps = (
+                f"steps {review.first_step}-{review.step}"
+                if review.first_step != review.step
+                else f"step {review.step}"
+            )
+            threshold = f"the threshold is {100 * evidence['retire_at']:g}%"
+            if review.cause == "too few verdicts":
+                threshold = f"a decision needs {evidence['min_applicable']:,} that apply"
+            skill = {"hidden": " Its skill was hidden.", "active": " Its skill was shown."}.get(evidence["skill"], "")
+            return [
+                f"{_rate(review.passed or 0, review.applicable or 0, review.interval)} in {steps}; {threshold}.",
+                f"Not counted: {review.not_applicable:,} not applicable, {review.errors:,} judge errors.{judges}{skill}",
+            ]
+        if (totals := self.totals) is not None:
+            return [
+                f"{_rate(totals['passed'], totals['passed'] + totals['failed'], totals['interval'])} so far.",
+                f"Not counted: {totals['not_applicable']:,} not applicable, {totals['errors']:,} judge errors.{judges}",
+            ]
+        return []
+
+
+def last_review(decisions: list[Moment]) -> Moment | None:
+    return next((moment for moment in reversed(decisions) if moment.first_step and not moment.overridden), None)

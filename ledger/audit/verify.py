@@ -1,0 +1,46 @@
+"""Checks every commit against its seal and its place in the chain."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ...schemas.errors import BadInput, DamagedLedger
+from ..log.files import FileLog, Progress
+from ..projections import stored
+
+_MAX_PROBLEMS = 100
+
+
+def verify(folder: str | os.PathLike[str], head: str | None = None, progress: Progress | None = None) -> dict[str, Any]:
+    """Reads every byte of the log and trusts nothing else. `head` may be any head that the ledger has ever had."""
+    if head is not None and not re.fullmatch(r"[0-9a-f]{64}", head := head.strip().lower()):
+        raise BadInput(f"A head is 64 hexadecimal digits, as verify prints it, and {head!r:.80} is not.")
+    log = FileLog(Path(folder), may_be_new=False)
+    with stored.connect() as connection:
+        published = len(stored.attach(connection, log.folder))
+    newest = max(log.listed() | {published})
+    problems: list[str] = []
+    events = 0
+    for number in range(1, newest + 1):
+        try:
+            footer = log.read(number).footer
+            events += footer.events
+            if not problems:  # Past a damaged commit, there is no chain to hold the others to.
+                log.chain.extend(footer, str(log.path(number)))
+        except DamagedLedger as error:
+            problems.append(str(error))
+        if len(problems) == _MAX_PROBLEMS:
+            break
+        if progress:
+            progress(number, newest)
+    whole = not problems
+    if whole and head is not None and head not in map(log.chain.hash_at, range(newest + 1)):
+        problems.append(f"{head} was never this ledger's head: commits were changed or removed, or it is another's.")
+    return {
+        "ok": not problems,
+        "commits": newest,
+        "events": events,
+        "head": log.chain.hash_at(newest) if whole else None,
+        "problems": problems,
+    }

@@ -1,0 +1,118 @@
+"""Gathers what was decided about a rubric or a skill, and on what evidence."""
+
+from ...schemas.decisions import RubricDecided, SkillDecided
+from ..projections.pool import POOL_EVENTS, PoolFold
+from ..projections.views import COUNTS, counted_verdicts, live
+from ..reports.figures import wilson_interval
+from ..reports.pool import folded_pool, positioned_events, require_known, with_interval
+from ..reports.scope import Scope
+from .explanation import Explanation, Moment, last_review
+
+_FAILURES_SHOWN = 3
+_OF_VERSION = "rubric = $id AND version = $version"
+
+
+def _moment(decision: RubricDecided | SkillDecided, overridden: bool) -> Moment:
+    fields = decision.model_dump(include=set(Moment.model_fields))
+    if isinstance(decision, RubricDecided) and decision.passed is not None:
+        applicable = decision.passed + (decision.failed or 0)
+        fields |= {"applicable": applicable, "interval": wilson_interval(decision.passed, applicable)}
+    return Moment(**fields, overridden=overridden)
+
+
+def _late_verdicts(scope: Scope, id_: str) -> list[str]:
+    rows = scope.rows(
+        f"""SELECT d.first_step, d.step, count(*) AS late
+        FROM {live("rubric_decisions", f"{scope.in_steps} AND rubric = $id")} d
+        JOIN {live("verdicts", f"{scope.known} AND rubric = $id AND split = 'train'")} v
+            ON v.version = d.version AND v.step BETWEEN d.first_step AND d.step AND v.commit > d.basis
+        GROUP BY ALL ORDER BY d.step""",
+        id=id_,
+    )
+    return [
+        f"{row['late']:,} late verdict{'s' * (row['late'] > 1)} on steps {row['first_step']}-{row['step']} came after "
+        f"the decision at step {row['step']}, which stands. Today's pass rates include them."
+        for row in rows
+    ]
+
+
+def _doubts(review: Moment | None) -> list[str]:
+    if review is None or review.action != "retire":
+        return []
+    doubts = []
+    if review.evidence["skill"] == "active":
+        doubts.append("It retired while its skill was shown, so the policy may not do as well without it.")
+    if review.interval and review.interval[0] < review.evidence["retire_at"]:
+        doubts.append(f"The interval reaches below the threshold: {review.applicable:,} verdicts leave room for doubt.")
+    return doubts
+
+
+def _explain_rubric(scope: Scope, id_: str, pool: PoolFold, decisions: list[Moment], basis: int | None) -> Explanation:
+    rubric = pool.rubrics.get(id_)
+    if rubric is None:
+        versions = f"SELECT max(version) AS version FROM {live('verdicts', f'{scope.known} AND rubric = $id')}"
+        version = scope.rows(versions, id=id_)[0]["version"] or 1
+    else:
+        version = rubric.wording.version
+    counted = counted_verdicts(f"{scope.in_split} AND {_OF_VERSION}", scope.known)
+    totals = scope.rows(f"SELECT {COUNTS} FROM {counted}", id=id_, version=version)[0]
+    if review := last_review(decisions):
+        then = f"{scope.known} AND commit <= {basis}"
+        window = f"{then} AND split = 'train' AND step BETWEEN {review.first_step} AND {review.step}"
+        counted = counted_verdicts(f"{window} AND {_OF_VERSION}", then)
+    behind = scope.rows(
+        f"""SELECT list(DISTINCT judge ORDER BY judge) AS judges,
+            max_by(rollout, (step, commit, row), {_FAILURES_SHOWN}) FILTER (outcome = 'fail') AS failing FROM {counted}""",
+        id=id_,
+        version=review.version if review else version,
+    )[0]
+    wording = pool.wordings.get((id_, version))
+    return Explanation(
+        id=id_,
+        kind="rubric",
+        run=scope.name,
+        status=rubric.status if rubric else "active",
+        version=version,
+        text=wording.criterion if wording else None,
+        capability=wording.capability if wording else None,
+        decisions=decisions,
+        warnings=_late_verdicts(scope, id_) + _doubts(review),
+        simulated=scope.run["simulated"],
+        totals=with_interval(totals),
+        judges=behind["judges"] or [],
+        still_failing=behind["failing"] or [],
+    )
+
+
+def why(scope: Scope, id_: str) -> Explanation:
+    events = positioned_events(scope, POOL_EVENTS)
+    pool = folded_pool(events)
+    is_skill = id_ in pool.skills and id_ not in pool.rubrics
+    if id_ not in pool.rubrics and not is_skill:
+        require_known(scope, "rubric or skill", id_, ("verdicts", "rubric"), ("rubrics", "id"), ("skills", "id"))
+    first, last = scope.steps or (0, None)
+    decisions: list[Moment] = []
+    basis = None
+    for commit, event in events:
+        if not isinstance(event, SkillDecided if is_skill else RubricDecided):
+            continue
+        subject = event.skill if isinstance(event, SkillDecided) else event.rubric
+        if subject == id_ and first <= event.step and (last is None or event.step <= last):
+            decisions.append(_moment(event, (commit, id_) in pool.overridden))
+            basis = event.basis if last_review(decisions[-1:]) else basis
+    if not is_skill:
+        return _explain_rubric(scope, id_, pool, decisions, basis)
+    skill = pool.skills[id_]
+    return Explanation(
+        id=id_,
+        kind="skill",
+        run=scope.name,
+        status=skill.status,
+        version=skill.wording.version,
+        text=skill.wording.text,
+        decisions=decisions,
+        warnings=[],
+        simulated=scope.run["simulated"],
+        judges=[],
+        still_failing=[],
+    )

@@ -1,0 +1,269 @@
+"""Runs a recipe over a policy, and hands a trainer the batches that the ledger holds."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..schemas.decisions import RubricDecided
+from ..schemas.errors import BadInput, RunStopped
+from ..schemas.event import Event
+from ..schemas.facts import CheckpointSaved, Diagnosis, Proposal, Rollout, StepTrained, Verdict
+from ..schemas.settings import Settings
+from ..schemas.validation import validated
+from .batch import Batch, Sample
+from .calls import Calls
+from .log.disk import sync_tree
+from .log.keys import step_key
+from .opening import resume_point
+from .plan import Plan
+from .projections.database import Database
+from .projections.stream import current_lineage
+from .projections.views import live
+from .rules import needs
+from .rules.step import after_training, before_training, policy_version_after, rubrics_of_task, rubrics_to_judge
+from .rules.view import OpenStep, groups_of
+from .session import Session
+
+Answer = Rollout | Verdict | Diagnosis | Proposal
+
+
+class Evaluation(NamedTuple):
+    step: int
+    rollouts: int
+    mean_reward: float | None
+
+
+class StepReport(NamedTuple):
+    """`problems` are the causes of the calls that failed: the environment's, the judges' and the reflector's."""
+
+    step: int
+    mean_reward: float | None
+    decisions: list[RubricDecided]
+    problems: list[str]
+
+
+def _mean(rewards: list[float | None]) -> float | None:
+    scored = [reward for reward in rewards if reward is not None]
+    return math.fsum(reward / len(scored) for reward in scored) if scored else None
+
+
+class Driver:
+    """Made by `Ledger.drive`. It writes nothing until it is first asked for a batch, an evaluation or a checkpoint."""
+
+    def __init__(self, database: Database, plan: Plan) -> None:
+        self._database, self._plan = database, plan
+        with database.lock:
+            database.refresh()
+            self._point = resume_point(database, plan)
+        self._session: Session | None = None
+        self._opened: Plan | None = None
+        self._problems: list[str] = []
+        self._training: OpenStep | None = None
+        self.on_phase: Callable[[str], None] = lambda phase: None
+
+    @property
+    def settings(self) -> Settings:
+        return self._plan.settings
+
+    @property
+    def step(self) -> int:
+        """The last finished step that counts."""
+        return self._session.state.finished_steps if self._session else self._point.step
+
+    @property
+    def is_between_steps(self) -> bool:
+        """False from when a batch is handed out until its step is finished."""
+        return self._training is None
+
+    @property
+    def resume_checkpoint(self) -> CheckpointSaved | None:
+        return self._point.checkpoint
+
+    @property
+    def resume_from(self) -> str | None:
+        """The path of the newest checkpoint when this driver was made, or None."""
+        checkpoint = self._point.checkpoint
+        return self._located(checkpoint.path, checkpoint.in_ledger) if checkpoint and checkpoint.path else None
+
+    def checkpoints(self) -> list[str]:
+        """The paths of all the checkpoints that count, oldest first."""
+        saved = live("checkpoints", "run = $run AND path IS NOT NULL")
+        with self._database.lock:
+            rows = self._database.rows(f"SELECT path, in_ledger FROM {saved} ORDER BY commit", {"run": self._plan.run})
+        return [self._located(**row) for row in rows]
+
+    def _located(self, path: str, in_ledger: bool) -> str:
+        return str(self._database.log.folder / path) if in_ledger else path
+
+    @property
+    def head(self) -> str:
+        """The chain's hash at the last commit read. Kept elsewhere, it lets `verify` detect tampering."""
+        return self._started().head
+
+    def batches(self, steps: int | None = None, *, include_empty: bool = False) -> Iterator[Batch]:
+        """Yields a batch for each step up to step `steps`. Call `finish_step` after training on each.
+
+        A step with nothing to learn from is recorded and finished here, unless `include_empty` asks for it.
+        """
+        if steps is not None and steps != self.settings.steps:
+            settings = validated(Settings, dict(self.settings) | {"steps": steps}, noun="setting")
+            self._plan = replace(self._plan, settings=settings)
+        empty_steps = 0
+        while self.step < self.settings.steps:
+            batch, step = self._prepare()
+            empty_steps = 0 if batch.samples else empty_steps + 1
+            why_empty = "" if batch.samples else self._why_empty(step)
+            self._training = step
+            if batch.samples or include_empty:
+                yield batch
+                if self._training is not None:
+                    raise BadInput(f"Call finish_step() after training on the batch of step {batch.step}.")
+            else:
+                self.finish_step()
+            if empty_steps >= self.settings.train.max_empty_steps:
+                raise RunStopped(
+                    f"Stopped after step {batch.step}: {empty_steps} steps in a row had nothing to learn from "
+                    f"(train.max_empty_steps). In the last, {why_empty}."
+                )
+        with self._database.lock:
+            self._database.publish()
+
+    def finish_step(
+        self, loss: Any = None, metrics: Mapping[str, Any] | None = None, *, state: Mapping[str, Any] | None = None
+    ) -> StepReport:
+        """Record that the batch was trained on, with the lifecycle's decisions if a window ends here.
+
+        `state` is for a learner so small that it fits in the event: the step is then its own checkpoint.
+        """
+        step, session = self._training, self._session
+        if step is None or session is None:
+            raise BadInput("finish_step() needs a batch from batches() that is not finished yet.")
+        version, trained = policy_version_after(step), len(step.advantages.rollouts) if step.advantages else 0
+        fields = {"policy_version": version, "rollouts": trained, "metrics": metrics or {}}
+        fields["loss"] = loss.item() if hasattr(loss, "item") else loss
+        events: list[Event] = [validated(StepTrained, fields, f"Step {step.number}")]
+        if state is not None:
+            events.append(validated(CheckpointSaved, {"policy_version": version, "head": session.head, "state": state}))
+        session.catch_up()
+        while isinstance(need := after_training(session.state, step), needs.Proposals):
+            self.on_phase("reflecting")
+            calls = Calls(self._plan, session.state)
+            proposals = [calls.propose(one, session.diagnoses(step.number, one.rollouts)) for one in need.wanted]
+            self._record(session, step, "proposals", proposals)
+        attempts = session.state.attempts(step.number).values()
+        report = StepReport(
+            step.number,
+            _mean([attempt.reward for attempt in attempts]),
+            [event for event in need.events if isinstance(event, RubricDecided)],
+            self._problems,
+        )
+        session.commit(step.number, need.phase, [*need.events, *events])
+        self._training, self._problems = None, []
+        return report
+
+    def checkpoint(self, path: str | os.PathLike[str], weights_sha256: str | None = None) -> None:
+        """Record where the weights after the last finished step are. Local files are flushed to the disk first."""
+        if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+            raise BadInput(f"checkpoint() needs the path or address of the saved weights, not {path!r:.80}.")
+        session = self._between_steps("checkpoint()")
+        location, folder = os.fspath(path), self._database.log.folder.resolve()
+        in_ledger = False
+        if os.path.exists(location):  # noqa: PTH110 (an address may be no valid path at all)
+            local = Path(location).resolve()
+            sync_tree(local)
+            if in_ledger := local.is_relative_to(folder):
+                location = local.relative_to(folder).as_posix()
+        saved = CheckpointSaved(
+            policy_version=session.state.policy_version,
+            head=session.head,
+            path=location,
+            in_ledger=in_ledger,
+            weights_sha256=weights_sha256,
+        )
+        session.commit(self.step, "checkpoint", [saved])
+
+    def evaluate(self) -> Evaluation:
+        """Roll out the held-out tasks with no guidance. If this step was evaluated before, that is read back."""
+        if not self._plan.eval_tasks.tasks:
+            raise BadInput("There are no held-out tasks to evaluate on.")
+        step = self.step
+        if self._training is not None or not (commit := self._evaluation_commit(step)):
+            session = self._between_steps("evaluate()")
+            session.commit(step, "eval", self._held_out_facts(session, step))
+            commit = self._evaluation_commit(step)
+        (block,) = self._database.log.read(commit).blocks(commit, only=Rollout)
+        return Evaluation(step, block.table.num_rows, _mean(block.table["reward"].to_pylist()))
+
+    def _evaluation_commit(self, step: int) -> int:
+        run, chain = self._plan.run, self._database.log.chain
+        with self._database.lock:
+            lineage = current_lineage(self._database, run)
+        branches = (branch for branch in range(lineage.branch + 1) if lineage.holds(branch, step))
+        return max(chain.number_of(step_key(run, branch, step, "eval")) or 0 for branch in branches)
+
+    def _held_out_facts(self, session: Session, step: int) -> list[Event]:
+        self.on_phase("evaluating")
+        state, calls = session.state, Calls(self._plan, session.state)
+        groups = groups_of(f"eval-{step}", state.task_pools["eval"], state.settings.eval.samples)
+        wanted = [needs.WantedRollout(id_, group.id, group.task) for group in groups for id_ in group.rollouts]
+        rollouts = {rollout.id: rollout for rollout in calls.roll_out(wanted, step, "eval", state.settings)}
+        rubrics = rubrics_to_judge(state.pool, state.settings, state.task_pools["eval"])
+        judging = [
+            needs.WantedJudging(id_, own, diagnose=False)
+            for id_, rollout in rollouts.items()
+            if rollout.error is None and (own := rubrics_of_task(state.pool, rubrics, rollout.task))
+        ]
+        return [*rollouts.values(), *calls.judge(judging, rollouts)]
+
+    def _started(self) -> Session:
+        if self._session is None:
+            self._session = Session(self._database, self._plan, self._point)
+        self._session.catch_up()
+        if self._opened is not self._plan:
+            self._session.open(self._plan)
+            self._opened = self._plan
+        return self._session
+
+    def _between_steps(self, call: str) -> Session:
+        if self._training is not None:
+            raise BadInput(f"Call finish_step() before {call}: step {self._training.number} is still open.")
+        return self._started()
+
+    def _prepare(self) -> tuple[Batch, OpenStep]:
+        session = self._started()
+        state, calls = session.state, Calls(self._plan, session.state)
+        while (need := before_training(state)) is not None or state.open_step is None:
+            step = state.open_step
+            if isinstance(need, needs.Decisions):
+                session.commit(need.step, need.phase, need.events)
+            elif isinstance(need, needs.Rollouts) and step:
+                self.on_phase("rolling out")
+                rollouts = calls.roll_out(need.wanted, step.number, "train", step.settings)
+                self._record(session, step, "rollouts", rollouts)
+            elif isinstance(need, needs.Judging) and step:
+                self.on_phase("judging")
+                rollouts = session.rollouts(step.number, [one.rollout for one in need.wanted])
+                self._record(session, step, "verdicts", calls.judge(need.wanted, rollouts))
+        step = state.open_step
+        assigned = (
+            dict(zip(step.advantages.rollouts, step.advantages.advantages, strict=True)) if step.advantages else {}
+        )
+        rollouts = session.rollouts(step.number, list(assigned))
+        samples = [Sample(rollouts[id_], advantage) for id_, advantage in assigned.items()]
+        self.on_phase("training")
+        return Batch(step.number, step.batch.policy_version, samples, step.settings), step
+
+    def _record(self, session: Session, step: OpenStep, phase: str, answers: Sequence[Answer]) -> None:
+        session.commit(step.number, phase, answers)
+        causes = (answer.cause if isinstance(answer, Verdict) else answer.error for answer in answers)
+        self._problems += filter(None, causes)
+
+    def _why_empty(self, step: OpenStep) -> str:
+        attempts = self._started().state.attempts(step.number).values()
+        if any(attempt.reward is not None for attempt in attempts):
+            return f"the gate dropped every group ({', '.join(sorted({gate.cause or '' for gate in step.gates}))})"
+        cause = next((attempt.error for attempt in attempts if attempt.error), "the environment gave none")
+        return f"no rollout had a reward ({cause})"

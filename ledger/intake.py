@@ -1,0 +1,196 @@
+"""Sorts facts from outside a driver into those that are new, those already recorded, and those that conflict."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from ..schemas.errors import BadInput, Conflict
+from ..schemas.event import Event
+from ..schemas.facts import Rollout, Rubric, Task, Verdict
+from .log.blocks import to_events
+from .projections.database import Database
+from .projections.stream import current_lineage, read_events
+from .projections.views import live
+
+Fact = Task | Rubric | Rollout | Verdict
+_PLACE = {"run", "branch", "time"}
+_OPINION = ("outcome", "score", "reason", "cause", "fingerprint")
+
+
+class Place(NamedTuple):
+    commit: int
+    branch: int
+    step: int
+    split: str
+
+
+@dataclass
+class Sorted:
+    new: list[Event] = field(default_factory=list)
+    repeated: list[Event] = field(default_factory=list)
+    refused: list[BadInput] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def differing_field(old: Event, new: Event, names: Iterable[str]) -> str | None:
+    return next((name for name in names if name not in _PLACE and getattr(old, name) != getattr(new, name)), None)
+
+
+def rollout_conflict(run: str, old: Rollout, new: Rollout, *, given_only: bool = False) -> Conflict | None:
+    """With `given_only`, what the new one leaves out is taken to agree; a task named after the rollout is left out."""
+    left_out = set(Rollout.model_fields) - new.model_fields_set | ({"task"} if new.task == new.id else set())
+    name = differing_field(old, new, (name for name in Rollout.model_fields if not (given_only and name in left_out)))
+    if name is None:
+        return None
+    return Conflict(
+        f"Run {run!r} already has the rollout {new.id!r}, with {name} {getattr(old, name)!r:.60} "
+        f"where this one has {getattr(new, name)!r:.60}. A recorded rollout cannot change."
+    )
+
+
+def unknown_rollout(run: str, verdict: Verdict) -> BadInput:
+    return BadInput(f"Run {run!r} has no rollout {verdict.rollout!r}. Record a rollout with or before its verdicts.")
+
+
+def _overlap(old: Sequence[Any], new: Sequence[Any]) -> int:
+    """How many of the new ones repeat the end of the old: those are a retry, the rest a change of mind."""
+    return next(size for size in range(min(len(old), len(new)), -1, -1) if old[len(old) - size :] == new[:size])
+
+
+class Intake:
+    """One run's. An import is `strict`: a judge may not change its mind, and a file may leave out what is known."""
+
+    def __init__(self, database: Database, run: str) -> None:
+        self._database = database
+        self._run = run
+        self._head = 0
+        self.branch = 0
+        self.places: dict[str, Place] = {}
+
+    def refresh(self) -> None:
+        head = self._database.log.chain.head
+        if head == self._head:
+            return
+        branch = current_lineage(self._database, self._run).branch
+        if branch != self.branch:
+            self._head, self.branch, self.places = 0, branch, {}
+        newer = live("rollouts", f"run = $run AND commit > {self._head}")
+        for row in self._database.rows(f"SELECT id, commit, branch, step, split FROM {newer}", {"run": self._run}):
+            self.places[row.pop("id")] = Place(**row)
+        self._head = head
+
+    def recorded_rollouts(self, rollouts: Iterable[Rollout]) -> dict[str, Rollout]:
+        ids = [rollout.id for rollout in rollouts if rollout.id in self.places]
+        found = read_events(self._database.log, Rollout, (self.places[id_].commit for id_ in ids), "id", ids)
+        return {rollout.id: rollout for rollout in found if rollout.run == self._run}
+
+    def sort(self, facts: Sequence[Fact], *, strict: bool) -> Sorted:
+        self.refresh()
+        result = Sorted()
+        self._sort_tasks([fact for fact in facts if isinstance(fact, Task)], result)
+        versions = self._sort_rubrics([fact for fact in facts if isinstance(fact, Rubric)], result, strict)
+        places = self._sort_rollouts([fact for fact in facts if isinstance(fact, Rollout)], result, strict)
+        self._sort_verdicts([fact for fact in facts if isinstance(fact, Verdict)], places, versions, result, strict)
+        return result
+
+    def _stamped(self, fact: Fact, **fields: Any) -> Any:
+        return fact.model_copy(update={"run": self._run, "branch": self.branch} | fields)
+
+    def _recorded(self, event_type: type[Event], column: str, ids: Iterable[str], order: str = "commit, row") -> Any:
+        wanted = sorted(set(ids))
+        rows = live(event_type.table, f"run = $run AND {column} IN (SELECT unnest($ids::VARCHAR[]))")
+        return self._database.query(f"FROM {rows} ORDER BY {order}", {"run": self._run, "ids": wanted})
+
+    def _sort_tasks(self, tasks: list[Task], result: Sorted) -> None:
+        recorded = to_events(Task, self._recorded(Task, "id", (task.id for task in tasks))) if tasks else []
+        newest = {task.id: task for task in recorded}
+        for task in tasks:
+            old = newest.get(task.id)
+            given = {name: getattr(task, name) for name in task.model_fields_set - _PLACE}
+            if old is None or differing_field(old, task, given.keys() - {"step"}):
+                newest[task.id] = self._stamped(old.model_copy(update=given) if old else task, step=0)
+                result.new.append(newest[task.id])
+
+    def _sort_rubrics(self, rubrics: list[Rubric], result: Sorted, strict: bool) -> dict[str, int]:
+        """Returns the newest version of each rubric that has more than one."""
+        recorded = to_events(Rubric, self._recorded(Rubric, "id", (rubric.id for rubric in rubrics))) if rubrics else []
+        known = {(rubric.id, rubric.version): rubric for rubric in recorded}
+        for rubric in rubrics:
+            old = known.get((rubric.id, rubric.version))
+            if old is None:
+                known[rubric.id, rubric.version] = self._stamped(rubric, step=0, actor=None)
+                result.new.append(known[rubric.id, rubric.version])
+            elif name := differing_field(old, rubric, sorted(rubric.model_fields_set - {"step", "actor"})):
+                clash = f"Run {self._run!r} already has version {old.version} of {old.id!r}, with another {name}."
+                if strict:
+                    result.warnings.append(f"{clash} The first is kept.")
+                else:
+                    result.refused.append(Conflict(f"{clash} Record the new wording as a new version."))
+        revised = live("rubrics", "run = $run AND version > 1")
+        rows = self._database.rows(f"SELECT id, version FROM {revised}", {"run": self._run})
+        return dict(sorted([*known, *((row["id"], row["version"]) for row in rows)]))
+
+    def _sort_rollouts(self, rollouts: list[Rollout], result: Sorted, strict: bool) -> dict[str, Place]:
+        known = self.recorded_rollouts(rollouts)
+        places: dict[str, Place] = {}
+        for rollout in rollouts:
+            if rollout.id not in known:
+                known[rollout.id] = self._stamped(rollout)
+                places[rollout.id] = Place(0, self.branch, rollout.step, rollout.split)
+                result.new.append(known[rollout.id])
+            elif conflict := rollout_conflict(self._run, known[rollout.id], rollout, given_only=strict):
+                result.refused.append(conflict)
+            else:
+                result.repeated.append(rollout)
+        return places
+
+    def _sort_verdicts(
+        self,
+        verdicts: list[Verdict],
+        new_places: dict[str, Place],
+        versions: dict[str, int],
+        result: Sorted,
+        strict: bool,
+    ) -> None:
+        incoming: dict[tuple[str, str, int, str], list[Verdict]] = defaultdict(list)
+        stamped: list[Verdict] = []
+        for verdict in verdicts:
+            place = new_places.get(verdict.rollout) or self.places.get(verdict.rollout)
+            if place is None:
+                result.refused.append(unknown_rollout(self._run, verdict))
+                continue
+            version = verdict.version or versions.get(verdict.rubric, 1)
+            stamped.append(
+                self._stamped(verdict, branch=place.branch, step=place.step, split=place.split, version=version)
+            )
+            incoming[verdict.rollout, verdict.rubric, version, verdict.judge].append(stamped[-1])
+        earlier: dict[tuple[str, str, int, str], list[tuple[Any, ...]]] = defaultdict(list)
+        if judged := {rollout for rollout, *_ in incoming if rollout in self.places}:
+            for row in self._recorded(Verdict, "rollout", judged).to_pylist():
+                earlier[row["rollout"], row["rubric"], row["version"], row["judge"]].append(
+                    tuple(map(row.get, _OPINION))
+                )
+        repeats: set[int] = set()
+        for key, sent in incoming.items():
+            if key in earlier or len(sent) > 1:
+                repeats.update(map(id, self._repeats(earlier[key], sent, result, strict)))
+        for verdict in stamped:
+            (result.repeated if id(verdict) in repeats else result.new).append(verdict)
+
+    def _repeats(
+        self, earlier: list[tuple[Any, ...]], sent: list[Verdict], result: Sorted, strict: bool
+    ) -> list[Verdict]:
+        opinions = [tuple(getattr(verdict, name) for name in _OPINION) for verdict in sent]
+        if not strict:
+            retried = _overlap(earlier, opinions)
+            return [one for n, one in enumerate(sent) if n < retried or (n and opinions[n] == opinions[n - 1])]
+        outcomes = [opinion[0] for opinion in earlier or opinions[:1]]
+        if other := next((verdict for verdict in sent if verdict.outcome not in outcomes), None):
+            result.refused.append(
+                Conflict(
+                    f"In run {self._run!r}, the judge {other.judge!r} already gave rollout {other.rollout!r} "
+                    f"{outcomes[-1]!r} on {other.rubric!r}, and this says {other.outcome!r}."
+                )
+            )
+        return sent if earlier else sent[1:]

@@ -1,0 +1,154 @@
+"""A ledger: the log of one folder, with every run in it."""
+
+import atexit
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Self
+
+from ..schemas.calls import Policy, Reflector
+from ..schemas.errors import BadInput
+from ..schemas.facts import Task
+from ..schemas.pair import Pair, pair_list
+from ..schemas.settings import Settings
+from ..schemas.task_rows import TaskSet, task_set
+from .driver import Driver
+from .intake import Fact, Sorted
+from .log.files import FileLog
+from .opening import recorded_settings
+from .plan import AnyJudge, Plan, as_judges, as_reflector, settings_for
+from .projections.database import Database
+from .recorder import Recorder, require_run_name
+from .reports.runs import Row, find_run, list_runs
+from .reports.sql import run_query
+from .rules.recipes import DEFAULT_RECIPE, resolve_settings
+from .run import Run
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Location = str | os.PathLike[str]
+Tasks = Iterable[Task | Mapping[str, Any] | str] | TaskSet
+Pairs = Iterable[Pair | Mapping[str, Any]]
+
+
+def ledger_folder(location: Location | None) -> Path:
+    text = os.fspath(location or os.environ.get("RUBRICDB_LEDGER") or "rubricdb-data")
+    if "://" in text:
+        raise BadInput(f"A ledger is a folder. This release cannot open {text.partition('://')[0]}:// addresses.")
+    return Path(text).expanduser().absolute()
+
+
+class Ledger:
+    """Threads may share one, and any number of processes may open the same folder."""
+
+    def __init__(self, folder: Path, *, create: bool) -> None:
+        self.folder = folder
+        self._database = Database(FileLog(folder, may_be_new=create))
+        self._recorder = Recorder(self._database)
+        self._closed = False
+        atexit.register(self.flush)
+
+    @classmethod
+    def open(cls, path: Location | None = None, *, create: bool = True) -> Self:
+        """`path` defaults to `$RUBRICDB_LEDGER`, else `./rubricdb-data`. A new folder is made at the first write."""
+        return cls(ledger_folder(path), create=create)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if kind is None:
+            self._database.log.create()
+        self.close()
+
+    def flush(self) -> None:
+        """When this returns, all that was recorded survives a kill or a power cut."""
+        with self._database.lock:
+            self._recorder.flush()
+
+    def close(self) -> None:
+        with self._database.lock:
+            if self._closed:
+                return
+            self._recorder.close()
+            self._closed = True
+            atexit.unregister(self.flush)
+            self._database.close(publish=True)
+
+    def run(self, name: str | None = None) -> Run:
+        """The run of this name, which its first record starts; with no name, the ledger's only run."""
+        if name is None:
+            with self._database.lock:
+                name = str(find_run(self._current(), None)["run"])
+        return Run(require_run_name(name), self._database, self._recorder)
+
+    def runs(self) -> list[Row]:
+        with self._database.lock:
+            return list_runs(self._current())
+
+    def settings(self, run: str) -> Settings | None:
+        """The settings in force, or None for a run that no recipe has driven."""
+        with self._database.lock:
+            return recorded_settings(self._current(), run)
+
+    def sql(self, query: str) -> "pl.DataFrame":
+        import polars as pl  # A trainer can do without Polars.
+
+        self.flush()
+        return pl.DataFrame(run_query(self.folder, query, may_be_new=True))
+
+    def drive(
+        self,
+        run: str,
+        *,
+        recipe: str = DEFAULT_RECIPE,
+        tasks: Tasks,
+        policy: Policy,
+        judge: AnyJudge | Mapping[str, AnyJudge] | None = None,
+        reflector: Reflector | Pairs | None = None,
+        rubrics: Pairs = (),
+        eval_tasks: Tasks = (),
+        settings: Mapping[str, Any] | None = None,
+    ) -> Driver:
+        """Start or resume a run that feeds your own trainer. `settings` are those of a config, nested or dotted."""
+        judges, reflecting = as_judges(judge), as_reflector(reflector)
+        plan = Plan(
+            run=run,
+            source="drive",
+            settings=resolve_settings({"recipe": recipe}, settings or {}, settings_for(judges, reflecting)),
+            tasks=task_set(tasks, "tasks"),
+            eval_tasks=task_set(eval_tasks, "eval_tasks"),
+            rubrics=pair_list(rubrics, "rubrics"),
+            policy=policy,
+            judges=judges,
+            reflector=reflecting,
+        )
+        return self._drive(plan)
+
+    def _drive(self, plan: Plan) -> Driver:
+        self.flush()
+        return Driver(self._database, plan)
+
+    def _import(self, facts_by_run: Mapping[str, Sequence[Fact]]) -> Sorted:
+        with self._database.lock:
+            self._recorder.flush()
+            return self._recorder.commit(facts_by_run, "import")
+
+    def _current(self) -> Database:
+        self._recorder.flush()
+        self._database.refresh()
+        return self._database
+
+
+def drive_plan(ledger: Ledger, plan: Plan) -> Driver:
+    """For this package's own trainers, whose plans come from a config."""
+    return ledger._drive(plan)
+
+
+def import_facts(ledger: Ledger, facts_by_run: Mapping[str, Sequence[Fact]]) -> Sorted:
+    """For this package's importers: one commit, or an error and none."""
+    return ledger._import({require_run_name(run): facts for run, facts in facts_by_run.items()})

@@ -1,0 +1,132 @@
+"""A commit as one sealed Parquet blob."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from hashlib import sha256
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ...migrations.upcast import FORMAT_VERSION, known_event_type, require_known_format, upcast
+from ...schemas.columns import COMMON_FIELDS, columns_of
+from ...schemas.errors import DamagedLedger
+from ...schemas.event import Event
+from .blocks import Block, conform
+
+Tables = Mapping[type[Event], pa.Table]
+
+_FOOTER_KEY = "rubricdb"
+_SEAL_MARK = b'"seal":"'
+_BLANK_SEAL = "0" * 64
+_VARIES_ON_RETRY = ("time", "basis", "head")
+
+
+@dataclass(frozen=True)
+class Footer:
+    """`seen` is the newest commit that the writer had read, and `driver` the key of the claim that it wrote under."""
+
+    format: int
+    key: str
+    driver: str | None
+    seen: int
+    seen_chain: str
+    blocks: list[tuple[str, int, int]]  # Tag, type version and number of rows, in row order.
+    seal: str = _BLANK_SEAL
+
+    @property
+    def events(self) -> int:
+        return sum(count for _, _, count in self.blocks)
+
+
+def _stored(event_type: type[Event], table: pa.Table, now: datetime) -> pa.Table:
+    rows = table.num_rows
+    columns = {
+        "type": pa.repeat(event_type.tag, rows),
+        "type_version": pa.repeat(event_type.type_version, rows),
+        **{name: table[name] for name in COMMON_FIELDS},
+        "time": pa.repeat(pa.scalar(now, pa.timestamp("us")), rows),
+    }
+    for name in table.column_names:
+        if name not in COMMON_FIELDS and table[name].null_count < rows:
+            columns[f"{event_type.tag}__{name}"] = table[name]
+    return pa.table(columns)
+
+
+def seal(tables: Tables, *, key: str, driver: str | None, seen: int, seen_chain: str) -> bytes:
+    now = datetime.now(UTC).replace(tzinfo=None)
+    stored = pa.concat_tables([_stored(kind, table, now) for kind, table in tables.items()], promote_options="default")
+    blocks = [(kind.tag, kind.type_version, table.num_rows) for kind, table in tables.items()]
+    footer = Footer(FORMAT_VERSION, key, driver, seen, seen_chain, blocks)
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink, stored.schema, compression="zstd", write_statistics=False, store_schema=False
+    ) as writer:
+        writer.write_table(stored)
+        writer.add_key_value_metadata({_FOOTER_KEY: json.dumps(asdict(footer), separators=(",", ":"))})
+    blob = bytearray(sink.getvalue())
+    start = blob.rfind(_SEAL_MARK) + len(_SEAL_MARK)
+    blob[start : start + len(_BLANK_SEAL)] = sha256(blob).hexdigest().encode()
+    return bytes(blob)
+
+
+def stated_seal(path: Path) -> str | None:
+    """The seal in a file's footer, unchecked, without reading the rest. None if there is none to read."""
+    try:
+        return json.loads(pq.read_metadata(path).metadata[_FOOTER_KEY.encode()])["seal"]
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException):
+        return None
+
+
+def _is_sealed(data: bytes) -> bool:
+    mark = data.rfind(_SEAL_MARK)
+    start = mark + len(_SEAL_MARK)
+    end = start + len(_BLANK_SEAL)
+    view = memoryview(data)
+    digest = sha256(view[:start])
+    digest.update(_BLANK_SEAL.encode())
+    digest.update(view[end:])
+    return mark >= 0 and digest.hexdigest().encode() == data[start:end]
+
+
+class Blob:
+    """A commit's bytes, once their seal has been checked. `where` names them in messages."""
+
+    def __init__(self, data: bytes, where: str) -> None:
+        if not _is_sealed(data):
+            raise DamagedLedger(f"{where} is damaged: its bytes do not match its seal. Restore it from a backup.")
+        self._file = pq.ParquetFile(pa.BufferReader(data))
+        values = json.loads(self._file.metadata.metadata[_FOOTER_KEY.encode()])
+        require_known_format(values["format"], where)
+        self.footer = Footer(**values)
+        self._types = [known_event_type(tag, version, where) for tag, version, _ in self.footer.blocks]
+
+    def blocks(self, commit: int, *, bulk: bool = False, only: type[Event] | None = None) -> list[Block]:
+        stored_names = self._file.schema_arrow.names
+        common = self._file.read(list(COMMON_FIELDS), use_threads=False)
+        blocks: list[Block] = []
+        first_row = 0
+        for event_type, (tag, version, count) in zip(self._types, self.footer.blocks, strict=True):
+            if only in (None, event_type):
+                names = [name for name in stored_names if name.startswith(f"{tag}__")]
+                if version == event_type.type_version:  # An upcaster may need any field of an older version.
+                    wanted = {f"{tag}__{column.name}" for column in columns_of(event_type, bulk=bulk)}
+                    names = [name for name in names if name in wanted]
+                own = self._file.read(names, use_threads=False)
+                fields = [*COMMON_FIELDS, *(name.removeprefix(f"{tag}__") for name in own.column_names)]
+                table = pa.table([*common.columns, *own.columns], names=fields).slice(first_row, count)
+                table = conform(event_type, upcast(event_type, version, table), bulk=bulk)
+                blocks.append(Block(commit, first_row, event_type, table))
+            first_row += count
+        return blocks
+
+    def holds(self, tables: Tables) -> bool:
+        """Whether these are the same events, apart from when they were sent and what had been read by then."""
+
+        def lasting(table: pa.Table) -> pa.Table:
+            return table.select([name for name in table.column_names if name not in _VARIES_ON_RETRY])
+
+        stored = {block.event_type: block.table for block in self.blocks(0, bulk=True)}
+        return stored.keys() == tables.keys() and all(lasting(stored[kind]) == lasting(tables[kind]) for kind in stored)

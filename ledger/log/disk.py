@@ -1,0 +1,42 @@
+"""Making files durable, and clearing away what killed processes left."""
+
+import os
+import time
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+_STALE_AFTER_S = 3600
+
+
+def sync(path: Path) -> None:
+    """Flush a file, or a folder's list of names, to the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def sync_tree(path: Path) -> None:
+    for member in (*(path.rglob("*") if path.is_dir() else ()), path, path.absolute().parent):
+        sync(member)
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(exist_ok=True)
+        sync(path.parent)
+
+
+def temporary_path(folder: Path) -> Path:
+    return folder / f".tmp-{uuid.uuid4().hex}"
+
+
+def sweep(folder: Path) -> None:
+    """A young temporary file may be another writer's, so only old ones go."""
+    for path in folder.glob(".tmp-*"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > _STALE_AFTER_S:
+                path.unlink()

@@ -1,0 +1,122 @@
+"""Where a driver takes a run up, and what it must record first."""
+
+from dataclasses import dataclass
+
+from ..schemas.decisions import RubricDecided, TaskPoolReplaced
+from ..schemas.dotted import differences
+from ..schemas.errors import BadInput
+from ..schemas.event import Event
+from ..schemas.facts import CheckpointSaved, Rubric, RunStarted, SettingsChanged, Skill, Task
+from ..schemas.pair import Pair
+from ..schemas.release import VERSION
+from ..schemas.settings import Settings
+from ..schemas.values import CONFIG_ACTOR
+from .intake import differing_field
+from .log.blocks import to_events
+from .plan import Plan
+from .projections.database import Database
+from .projections.pool import PoolFold
+from .projections.state import RunState
+from .projections.views import live
+from .reports.runs import list_runs
+from .rules.pairs import add_pair, skill_id, write_skill
+
+_MADE_BY = {
+    "train": "rubricdb train",
+    "simulate": "rubricdb simulate",
+    "drive": "Ledger.drive",
+    "record": "Run.record",
+    "import": "rubricdb import",
+}
+_WORDING = ("criterion", "condition", "rule", "capability", "weight")
+
+
+@dataclass(frozen=True)
+class ResumePoint:
+    """`step` is the last one whose weights the checkpoint holds, which steps with no update do not change."""
+
+    checkpoint: CheckpointSaved | None = None
+    step: int = 0
+    finished_steps: int = 0
+
+
+def recorded_settings(database: Database, run: str) -> Settings | None:
+    selects = (f"SELECT commit, settings FROM {live(table, 'run = $run')}" for table in ("runs", "settings_changes"))
+    newest = database.rows(f"{' UNION ALL '.join(selects)} ORDER BY commit DESC LIMIT 1", {"run": run})
+    return Settings.model_validate_json(newest[0]["settings"]) if newest and newest[0]["settings"] else None
+
+
+def resume_point(database: Database, plan: Plan) -> ResumePoint:
+    runs = list_runs(database, plan.run)
+    if not runs:
+        return ResumePoint()
+    if runs[0]["source"] != plan.source:
+        raise BadInput(
+            f"Run {plan.run!r} was made by {_MADE_BY[runs[0]['source']]}, so {_MADE_BY[plan.source]} cannot go on with "
+            "it. Choose another name for the run."
+        )
+    parameters = {"run": plan.run}
+    newest = database.rows(f"SELECT max(commit) AS commit FROM {live('checkpoints', 'run = $run')}", parameters)
+    checkpoint = None
+    if commit := newest[0]["commit"]:
+        (block,) = database.log.read(commit).blocks(commit, bulk=True, only=CheckpointSaved)
+        (checkpoint,) = to_events(CheckpointSaved, block.table)
+    unchanged = live("steps", f"run = $run AND policy_version = {checkpoint.policy_version if checkpoint else 0}")
+    step = database.rows(f"SELECT coalesce(max(step), 0) AS step FROM {unchanged}", parameters)[0]["step"]
+    return ResumePoint(checkpoint, step, runs[0]["step"])
+
+
+def opening_events(state: RunState, plan: Plan) -> list[Event]:
+    """What the plan says that the record does not: all of it for a new run, nothing for one that is unchanged."""
+    return [
+        *_settings_events(state.recorded_settings, plan),
+        *_task_events(state, plan),
+        *(event for pair in plan.pairs for event in _pair_events(state.pool, pair)),
+    ]
+
+
+def _settings_events(recorded: Settings | None, plan: Plan) -> list[Event]:
+    settings = plan.settings
+    values, judges = settings.model_dump(mode="json"), list(settings.judges)
+    fields = {"package_version": VERSION, "recipe": settings.recipe, "judges": judges, "settings": values}
+    if recorded is None:
+        return [RunStarted(source=plan.source, seed=settings.seed, **fields)]
+    changes = differences(recorded.model_dump(mode="json"), values)
+    if list(recorded.judges) != judges:
+        changes["judges"] = [list(recorded.judges), judges]
+    if (recorded.reflector is None) != (settings.reflector is None):
+        changes["reflector"] = [recorded.reflector is not None, settings.reflector is not None]
+    return [SettingsChanged(changes=changes, **fields)] if changes else []
+
+
+def _task_events(state: RunState, plan: Plan) -> list[Event]:
+    content = set(Task.model_fields) - {"step"}
+    events: list[Event] = [
+        task
+        for id_, task in (plan.tasks.tasks | plan.eval_tasks.tasks).items()
+        if id_ not in state.tasks or differing_field(state.tasks[id_], task, content)
+    ]
+    cause = "start" if state.recorded_settings is None else "the tasks changed"
+    for split, tasks in (("train", plan.tasks), ("eval", plan.eval_tasks)):
+        if (ids := sorted(tasks.tasks)) != state.task_pools[split]:
+            events.append(TaskPoolReplaced(actor=CONFIG_ACTOR, split=split, tasks=ids, cause=cause))
+    return events
+
+
+def _pair_events(pool: PoolFold, pair: Pair) -> list[Event]:
+    """A pair is compared with what the config last said, so that this never undoes a rule's or a person's revision."""
+    id_ = pair.full_id
+    if id_ not in pool.rubrics:
+        return add_pair(pair, id_, CONFIG_ACTOR, "given at the start", {})
+    events: list[Event] = []
+    rubric = pool.rubrics[id_]
+    wording = pair.as_rubric(version=rubric.wording.version + 1, actor=CONFIG_ACTOR)
+    cause = "its wording changed"
+    if differing_field(pool.configured.get((Rubric.tag, id_), rubric.wording), wording, _WORDING):
+        revised = RubricDecided(actor=CONFIG_ACTOR, rubric=id_, version=wording.version, action="revise", cause=cause)
+        events += [wording, revised]
+    skill = pool.skills.get(skill_id(id_))
+    before = pool.configured.get((Skill.tag, skill_id(id_)), skill and skill.wording)
+    if pair.skill and rubric.status == "active" and pair.skill != getattr(before, "text", None):
+        events += write_skill(id_, skill.wording.version + 1 if skill else 1, pair.skill, CONFIG_ACTOR, cause)
+    return events

@@ -1,0 +1,76 @@
+"""All that a driver is given, checked before anything is written."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..judges.catalogue import CatalogueReflector
+from ..judges.function import FunctionJudge, name_of
+from ..schemas.calls import Judge, Policy, Reflector
+from ..schemas.errors import BadInput
+from ..schemas.pair import Pair, pair_list
+from ..schemas.settings import Settings
+from ..schemas.task_rows import TaskSet
+from ..schemas.values import Source
+from .recorder import require_run_name
+
+AnyJudge = Judge | Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: str
+    source: Source
+    settings: Settings
+    tasks: TaskSet
+    policy: Policy
+    eval_tasks: TaskSet = field(default_factory=TaskSet)
+    rubrics: list[Pair] = field(default_factory=list)
+    judges: Mapping[str, Judge] = field(default_factory=dict)
+    reflector: Reflector | None = None
+
+    def __post_init__(self) -> None:
+        require_run_name(self.run)
+        if not self.tasks.tasks:
+            raise BadInput("There are no tasks to train on.")
+        if not callable(self.policy):
+            raise BadInput("The policy should be a function from a list of requests to a list of episodes.")
+        if self.reflector is not None and not self.judges:
+            raise BadInput("A reflector reads a judge's diagnoses, and there is no judge. Add one under 'judges'.")
+        for id_, task in self.eval_tasks.tasks.items():
+            if self.tasks.tasks.get(id_, task) != task:
+                raise BadInput(
+                    f"{self.eval_tasks.places[id_]}: the id {id_!r} belongs to a different task, at "
+                    f"{self.tasks.places[id_]}. Training and held-out tasks share one set of ids."
+                )
+        pair_list(self.pairs, "The rubrics")
+
+    @property
+    def pairs(self) -> list[Pair]:
+        held_out = (pair for pair in self.eval_tasks.pairs if pair.task not in self.tasks.tasks)
+        return [*self.rubrics, *self.tasks.pairs, *held_out]
+
+
+def as_judges(given: AnyJudge | Mapping[str, AnyJudge] | None) -> dict[str, Judge]:
+    named: Mapping[str, Any] = {} if given is None else given if isinstance(given, Mapping) else {"main": given}
+    return {name: judge if isinstance(judge, Judge) else FunctionJudge(judge) for name, judge in named.items()}
+
+
+def as_reflector(given: Reflector | Iterable[Pair | Mapping[str, Any]] | None) -> Reflector | None:
+    if given is None or isinstance(given, Reflector):
+        return given
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise BadInput("A reflector is a list of pairs, or an object with label, candidates, propose and refine.")
+    return CatalogueReflector(given)
+
+
+def settings_for(judges: Mapping[str, Judge], reflector: Reflector | None) -> dict[str, Any]:
+    """How objects that were passed in Python show in the run's settings."""
+    names = {
+        name: name_of(judge.function if isinstance(judge, FunctionJudge) else judge) for name, judge in judges.items()
+    }
+    reflecting = {"min_share": reflector.min_share} if isinstance(reflector, CatalogueReflector) else {}
+    return {
+        "judges": {name: {"function": function} for name, function in names.items()},
+        "reflector": None if reflector is None else reflecting,
+    }

@@ -1,0 +1,1 @@
+"""From events to tables, pass rates, priorities and a run's state."""

@@ -1,0 +1,139 @@
+"""Queries over the whole log: the published file, plus the newer commits in memory."""
+
+import logging
+import re
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from ...schemas.columns import Column, database_tables
+from ..log.chain import Link
+from ..log.files import FileLog
+from . import stored
+from .views import BASE_VIEWS, USER_VIEWS
+
+logger = logging.getLogger("rubricdb")
+
+_MIN_TAIL_TO_PUBLISH = 50
+_SQL_TYPES = {
+    "text": "VARCHAR",
+    "json": "VARCHAR",
+    "integer": "BIGINT",
+    "float": "DOUBLE",
+    "boolean": "BOOLEAN",
+    "time": "TIMESTAMP",
+}
+_UNREADABLE = (duckdb.IOException, duckdb.SerializationException, duckdb.InternalException, duckdb.FatalException)
+
+
+def _definition(columns: tuple[Column, ...]) -> str:
+    return ", ".join(f'"{c.name}" {_SQL_TYPES[c.kind]}{"[]" if c.is_list else ""}' for c in columns)
+
+
+class Database:
+    """Shows the log as far as its chain has been read. `refresh` reads on."""
+
+    def __init__(self, log: FileLog) -> None:
+        self.log = log
+        self.lock = threading.RLock()
+        self._user_views = False
+        self._connection = stored.connect()
+        links = stored.attach(self._connection, log.folder)
+        stored.require_commits(log, len(links))
+        usable = bool(links) and log.stated_seal(len(links)) == links[-1].seal
+        for link in links if usable else ():
+            log.chain.add(link)
+        self._use(len(links) if usable else 0)
+        self._failed_at = 0
+        self.refresh()
+
+    def refresh(self) -> int:
+        head = self.log.catch_up()
+        tail = head - max(self._stored, self._failed_at)
+        if tail >= max(_MIN_TAIL_TO_PUBLISH, self._stored // 10):
+            self.publish()
+        return head
+
+    def publish(self) -> None:
+        """Best effort: the log is the record, and a reader can always do without the file."""
+        if self.log.chain.head > self._stored:
+            try:
+                self._publish()
+            except (OSError, duckdb.Error) as error:
+                self._failed_at = self.log.chain.head
+                logger.debug("%s was not brought up to date: %s", stored.FILE_NAME, error)
+
+    def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
+        used = {name: value for name, value in (parameters or {}).items() if re.search(rf"\${name}\b", sql)}
+        try:
+            return self._ready().sql(sql, params=used).to_arrow_table()
+        except _UNREADABLE:
+            if not self._stored:
+                raise
+            self._reconnect(trust_file=False)
+            self.publish()
+            return self._ready().sql(sql, params=used).to_arrow_table()
+
+    def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
+        return self.query(sql, parameters).to_pylist()
+
+    def add_user_views(self) -> None:
+        """These take long to bind, so they are made only for those who query them."""
+        if not self._user_views:
+            self._user_views, self._views_made = True, False
+
+    def sandboxed(self) -> duckdb.DuckDBPyConnection:
+        """The connection, cut off for good from every file but the ledger's."""
+        self.add_user_views()
+        connection = self._ready()
+        connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+        return connection
+
+    def close(self, *, publish: bool = False) -> None:
+        """A writer publishes what it wrote, and anyone a file that is missing. A reader leaves a good file alone."""
+        if publish and (self.log.has_written or not (self._stored or self._failed_at)):
+            self.publish()
+        self._connection.close()
+
+    def _publish(self) -> None:
+        try:
+            stored.publish(self.log, afresh=not self._stored)
+        except (FileNotFoundError, duckdb.Error):
+            if not self._stored:
+                raise
+            stored.publish(self.log, afresh=True)
+        self._reconnect(trust_file=True)
+
+    def _reconnect(self, *, trust_file: bool) -> None:
+        self._connection.close()
+        self._connection = stored.connect()
+        links: list[Link] = stored.attach(self._connection, self.log.folder) if trust_file else []
+        if len(links) > self.log.chain.head:
+            self.log.catch_up()
+        agrees = bool(links) and self.log.chain.links[len(links) - 1 : len(links)] == links[-1:]
+        self._use(len(links) if agrees else 0)
+
+    def _use(self, commits: int) -> None:
+        self._stored = self._loaded = commits
+        self._has_tail = self._views_made = False
+
+    def _ready(self) -> duckdb.DuckDBPyConnection:
+        connection, links = self._connection, self.log.chain.links
+        tables = database_tables()
+        if not self._has_tail and (len(links) > self._loaded or not self._stored):
+            definitions = (f"CREATE TABLE tail.{name} ({_definition(columns)})" for name, columns in tables.items())
+            connection.execute(";".join(["CREATE SCHEMA tail", *definitions]))
+            self._has_tail, self._views_made = True, False
+        if not self._views_made:
+            sources = ["stored"] * bool(self._stored) + ["tail"] * self._has_tail
+            views = {name: " UNION ALL ".join(f"FROM {source}.{name}" for source in sources) for name in tables}
+            views |= BASE_VIEWS | (USER_VIEWS if self._user_views else {})
+            connection.execute(";".join(f"CREATE OR REPLACE VIEW {name} AS {query}" for name, query in views.items()))
+            self._views_made = True
+        if len(links) > self._loaded:
+            stored.load(connection, "tail", self.log, links[self._loaded :])
+            self._loaded = len(links)
+        return connection

@@ -1,0 +1,23 @@
+"""Which events a branch inherits. Each branch starts from the one before it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Lineage:
+    branch: int = 0
+    last_steps: Mapping[int, int] = field(default_factory=dict)  # Of each earlier branch, the last that counts.
+
+    @staticmethod
+    def of(branch: int, starts: Mapping[int, int]) -> "Lineage":
+        """`starts` gives, for each branch but the first, the step that it goes on from."""
+        earlier = range(branch)
+        return Lineage(branch, {old: min(starts[new] for new in range(old + 1, branch + 1)) for old in earlier})
+
+    def holds(self, branch: int, step: int) -> bool:
+        return branch == self.branch or step <= self.last_steps.get(branch, -1)
+
+    def owner(self, step: int) -> int:
+        """The branch on which this step was made."""
+        return next(branch for branch in range(self.branch + 1) if self.holds(branch, step))

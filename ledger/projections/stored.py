@@ -1,0 +1,155 @@
+"""`ledger.duckdb`: a copy of the log's events for querying. It is replaced whole, never written in place."""
+
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from ...schemas.columns import COMMIT_COLUMNS, database_tables
+from ...schemas.errors import DamagedLedger
+from ...schemas.release import VERSION
+from ..log.blocks import Block, arrow_type
+from ..log.chain import Link
+from ..log.disk import sweep, sync, temporary_path
+from ..log.files import FileLog
+from .views import BASE_VIEWS, USER_VIEWS
+
+FILE_NAME = "ledger.duckdb"
+_ROWS_PER_LOAD = 200_000
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """In memory: a connection to the file itself would lock it, and would go on seeing it once replaced."""
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def quoted(path: Path) -> str:
+    return "'" + str(path.absolute()).replace("'", "''") + "'"
+
+
+@cache
+def layout() -> str:
+    return sha256(repr((VERSION, database_tables(), BASE_VIEWS, USER_VIEWS)).encode()).hexdigest()
+
+
+def _wal(path: Path) -> Path:
+    return path.with_name(path.name + ".wal")
+
+
+def attach(connection: duckdb.DuckDBPyConnection, folder: Path) -> list[Link]:
+    """Attach the file as `stored` and return its commits. If it is of no use, attach nothing and return none."""
+    path = folder / FILE_NAME
+    if not path.is_file() or _wal(path).exists():
+        return []
+    with suppress(duckdb.Error):
+        connection.execute(f"ATTACH {quoted(path)} AS stored (TYPE duckdb, READ_ONLY)")
+        if connection.execute("SELECT layout FROM stored.about").fetchall() == [(layout(),)]:
+            links = [Link(*row) for row in connection.execute("FROM stored.commits ORDER BY number").fetchall()]
+            counts = " + ".join(f"(SELECT count(*) FROM stored.{name})" for name in database_tables())
+            complete = [link.number for link in links] == list(range(1, len(links) + 1))
+            expected = sum(link.events + 1 for link in links)
+            if links and complete and connection.execute(f"SELECT {counts}").fetchall() == [(expected,)]:
+                return links
+    with suppress(duckdb.Error):
+        connection.execute("DETACH DATABASE IF EXISTS stored")
+    return []
+
+
+def require_commits(log: FileLog, held: int) -> None:
+    """Call this after the file was read, or a live writer could make the log look shorter than it."""
+    if (length := log.length()) < held:
+        raise DamagedLedger(
+            f"{log.path(length + 1)} is missing: {FILE_NAME} holds {held} commits, and the log only {length}. "
+            f"Restore it from a backup, or delete {FILE_NAME} to accept the loss."
+        )
+
+
+def _positioned(block: Block) -> pa.Table:
+    rows = block.table.num_rows
+    numbers = pa.array(range(block.first_row, block.first_row + rows), pa.int64())
+    return block.table.add_column(0, "commit", pa.repeat(block.commit, rows)).add_column(1, "row", numbers)
+
+
+def _insert(connection: duckdb.DuckDBPyConnection, schema: str, tables: dict[str, list[pa.Table]]) -> None:
+    for name, pieces in tables.items():
+        connection.register("incoming", pa.concat_tables(pieces).combine_chunks())
+        connection.execute(f"INSERT INTO {schema}.{name} FROM incoming")
+        connection.unregister("incoming")
+    tables.clear()
+
+
+def load(connection: duckdb.DuckDBPyConnection, schema: str, log: FileLog, links: Iterable[Link]) -> None:
+    """Add these commits' events, less their bulk, to the tables of a schema. All of them, or none."""
+    waiting: dict[str, list[pa.Table]] = {}
+    rows = 0
+    commit_schema = pa.schema([(column.name, arrow_type(column)) for column in COMMIT_COLUMNS])
+    connection.begin()
+    try:
+        for link in links:
+            for block in log.read(link.number).blocks(link.number):
+                waiting.setdefault(block.event_type.table, []).append(_positioned(block))
+            waiting.setdefault("commits", []).append(pa.Table.from_pylist([link._asdict()], commit_schema))
+            rows += link.events
+            if rows >= _ROWS_PER_LOAD:
+                _insert(connection, schema, waiting)
+                rows = 0
+        _insert(connection, schema, waiting)
+        connection.commit()
+    except BaseException:
+        with suppress(duckdb.Error):
+            connection.rollback()
+        raise
+
+
+def _held_commits(folder: Path, log: FileLog) -> int:
+    """How many commits the published file holds, if they are this log's."""
+    with connect() as connection:
+        links = attach(connection, folder)
+    return len(links) if links and log.stated_seal(len(links)) == links[-1].seal else 0
+
+
+def _create(connection: duckdb.DuckDBPyConnection) -> None:
+    from ...migrations.database import create_table_statements  # SQLModel is slow to import, and readers never need it.
+
+    for statement in create_table_statements():
+        connection.execute(statement)
+    for name, query in (BASE_VIEWS | USER_VIEWS).items():
+        connection.execute(f"CREATE VIEW {name} AS {query}")
+    connection.execute(f"CREATE TABLE about AS SELECT '{VERSION}' AS package_version, '{layout()}' AS layout")
+
+
+def publish(log: FileLog, *, afresh: bool) -> None:
+    """Bring the file up to the log's head, through a private copy. `afresh` trusts nothing of the old one."""
+    path, private, head = log.folder / FILE_NAME, temporary_path(log.folder), log.chain.head
+    sweep(log.folder)
+    log.sync()  # The database must never outlive a commit that it holds.
+    try:
+        if not afresh:
+            shutil.copyfile(path, private)
+        with connect() as connection:
+            connection.execute(f"ATTACH {quoted(private)} AS next (TYPE duckdb, STORAGE_VERSION 'v1.2.0'); USE next")
+            if afresh:
+                _create(connection)
+            held, built_as = connection.execute("SELECT (SELECT count(*) FROM commits), layout FROM about").fetchall()[
+                0
+            ]
+            if built_as != layout():  # Another release has just replaced the file.
+                return
+            load(connection, "next", log, log.chain.links[held:])
+            connection.execute("CHECKPOINT next; USE memory; DETACH next")
+        sync(private)
+        newest = _held_commits(log.folder, log)
+        if newest < head or (afresh and newest == head):
+            _wal(path).unlink(missing_ok=True)
+            private.replace(path)
+            sync(log.folder)
+    finally:
+        private.unlink(missing_ok=True)
+        _wal(private).unlink(missing_ok=True)

@@ -1,0 +1,73 @@
+"""A run's decisions, in the order in which they were made."""
+
+from typing import NamedTuple
+
+from ...schemas.errors import BadInput
+from ..projections.views import live
+from .runs import Row
+from .scope import Scope
+
+
+class _Source(NamedTuple):
+    """How one table's rows read as history. Each field but the table is SQL."""
+
+    table: str
+    action: str
+    subject: str
+    detail: str = "cause"
+    actor: str = "actor"
+    where: str = "true"
+    counts: str = "NULL::BIGINT AS passed, NULL::BIGINT AS applicable"
+
+
+_CHANGED = "list_filter(json_keys(changes), lambda name: name != 'steps')"
+_CHANGES = f"""array_to_string(list_transform({_CHANGED}, lambda name: name || ': ' ||
+    coalesce(changes->name->>0, 'unset') || ' to ' || coalesce(changes->name->>1, 'unset')), '; ')"""
+
+_SOURCES = {
+    "rubric": _Source(
+        "rubric_decisions",
+        "action",
+        "rubric",
+        "coalesce(reason, cause)",
+        counts="passed, passed + failed AS applicable",
+    ),
+    # What a decision on a rubric does to its skill is part of that decision.
+    "skill": _Source("skill_decisions", "action", "skill", "coalesce(reason, cause)", where="rubric IS NULL"),
+    "judge": _Source("trust_decisions", "action", "judge", "reason"),
+    "branch": _Source("branches", "'branch'", "'branch ' || branch"),
+    # Running on for more steps changes no decision.
+    "settings": _Source(
+        "settings_changes",
+        "'change'",
+        f"array_to_string({_CHANGED}, ', ')",
+        _CHANGES,
+        "'config'",
+        f"len({_CHANGED}) > 0",
+    ),
+    "tasks": _Source(
+        "task_pools", "'replace'", "split || ' tasks'", "len(tasks) || ' tasks'", where="cause != 'start'"
+    ),
+    "batch": _Source("batches", "'select'", "'batch ' || step", "array_to_string(tasks, ' ')"),
+    "guidance": _Source("guidance", "'guide'", "'batch ' || step", "array_to_string(skills, ' ')"),
+    "gate": _Source("gates", "action", '"group"'),
+    "advantages": _Source(
+        "advantages",
+        "'assign'",
+        "'batch ' || step",
+        "len(rollouts) || ' rollouts, ' || len(list_filter(advantages, lambda a: a != 0)) || ' not zero'",
+    ),
+}
+
+
+def history(scope: Scope, kind: str | None = None) -> list[Row]:
+    if kind is not None and kind not in _SOURCES:
+        raise BadInput(f"There is no kind of decision {kind!r}. Choose from {', '.join(_SOURCES)}.")
+    selects = (
+        f"""SELECT step, {source.action} AS action, {source.subject} AS subject, {source.actor} AS actor, '{name}' AS kind,
+            {source.detail} AS detail, {source.counts}, commit, row
+        FROM {live(source.table, scope.in_steps)} WHERE {source.where}"""
+        for name, source in _SOURCES.items()
+        if kind in (None, name)
+    )
+    return scope.rows(f"SELECT * EXCLUDE (commit, row) FROM ({' UNION ALL '.join(selects)}) ORDER BY commit, row")

@@ -1,0 +1,111 @@
+"""The rubrics and skills of a run, with their results."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import pyarrow as pa
+
+from ...schemas.errors import BadInput, suggest
+from ...schemas.event import Event
+from ...schemas.facts import Rubric
+from ..log.blocks import to_events
+from ..projections.pool import POOL_EVENTS, PoolFold
+from ..projections.views import COUNTS, counted_verdicts, live
+from .figures import wilson_interval
+from .runs import Row
+from .scope import Scope
+
+E = TypeVar("E", bound=Event)
+NO_COUNTS = {"passed": 0, "failed": 0, "not_applicable": 0, "errors": 0, "pass_rate": None}
+
+
+def positioned_events(scope: Scope, event_types: Sequence[type[E]]) -> list[tuple[int, E]]:
+    """The events that count, oldest first, each with its commit."""
+    found: list[tuple[int, int, E]] = []
+    for event_type in event_types:
+        table = scope.database.query(f"FROM {live(event_type.table, scope.known)}", {"run": scope.name})
+        found += zip(table["commit"].to_pylist(), table["row"].to_pylist(), to_events(event_type, table), strict=True)
+    return [(commit, event) for commit, _, event in sorted(found, key=lambda item: item[:2])]
+
+
+def folded_pool(events: Sequence[tuple[int, Event]]) -> PoolFold:
+    pool = PoolFold()
+    for commit, event in events:
+        pool.apply(event, commit)
+    return pool
+
+
+def require_known(scope: Scope, kind: str, name: str, *sources: tuple[str, str]) -> None:
+    """Refuse a name that is in none of the (table, column) sources, and suggest the nearest."""
+    names = " UNION ".join(
+        f"SELECT DISTINCT {column} AS name FROM {live(table, scope.known)}" for table, column in sources
+    )
+    if not scope.rows(f"FROM ({names}) WHERE name = $name", name=name):
+        nearest = scope.rows(f"FROM ({names}) ORDER BY levenshtein(name[:100], $name[:100]), name LIMIT 20", name=name)
+        raise BadInput(f"Run {scope.name!r} has no {kind} {name!r}.{suggest(name, [row['name'] for row in nearest])}")
+
+
+def with_interval(counts: Row) -> Row:
+    return counts | {"interval": wilson_interval(counts["passed"], counts["passed"] + counts["failed"])}
+
+
+def rubrics(scope: Scope, judge: str | None = None) -> list[Row]:
+    """One row for each version, since the verdicts of two versions are never mixed."""
+    where = scope.in_split
+    if judge is not None:
+        require_known(scope, "judge", judge, ("verdicts", "judge"))
+        where += " AND judge = $judge"
+    verdicts = counted_verdicts(where, scope.known)
+    rows = scope.rows(f"SELECT rubric, version, {COUNTS} FROM {verdicts} GROUP BY rubric, version", judge=judge)
+    counts = {(row.pop("rubric"), row.pop("version")): row for row in rows}
+    pool = folded_pool(positioned_events(scope, POOL_EVENTS))
+    keys = sorted(counts.keys() | {rubric.key for rubric in pool.rubrics.values()})
+    newest = dict(keys)
+    report = []
+    for id_, version in keys:
+        wording = pool.wordings.get((id_, version))
+        rubric = pool.rubrics.get(id_)
+        skill = rubric and pool.skill_of(rubric)
+        report.append(
+            {
+                "id": id_,
+                "version": version,
+                "status": rubric.status if rubric else "active",
+                **with_interval(counts.get((id_, version), NO_COUNTS)),
+                "superseded": version != newest[id_],
+                **{name: getattr(wording, name, None) or None for name in ("criterion", "capability", "task")},
+                "weight": wording.weight if wording else Rubric.model_fields["weight"].default,
+                "skill_status": skill.status if skill else None,
+            }
+        )
+    return report
+
+
+def pass_rates(scope: Scope) -> pa.Table:
+    return scope.database.query(
+        f"""SELECT run, step, rubric, version, {COUNTS} FROM {counted_verdicts(scope.in_split, scope.known)}
+        GROUP BY run, step, rubric, version ORDER BY step, rubric, version""",
+        {"run": scope.name, "split": scope.split},
+    )
+
+
+def skills(scope: Scope) -> list[Row]:
+    pool = folded_pool(positioned_events(scope, POOL_EVENTS))
+    rows = scope.rows(f"""
+        SELECT skill, version, count(*) AS seen_by, min(step) AS first_shown, max(step) AS last_shown
+        FROM (SELECT step, unnest(skills) AS skill, unnest(skill_versions) AS version FROM {live("rollouts", scope.in_split)})
+        GROUP BY ALL""")
+    shown = {(row.pop("skill"), row.pop("version")): row for row in rows}
+    unseen = {"seen_by": 0, "first_shown": None, "last_shown": None}
+    report = {
+        id_: {"id": id_, "version": skill.wording.version, "status": skill.status, "rubric": skill.wording.rubric}
+        | {"text": skill.wording.text, "seen_by": 0, "revisions": []}
+        for id_, skill in sorted(pool.skills.items())
+    }
+    for (id_, version), wording in sorted(pool.skill_wordings.items()):
+        if id_ in report:
+            audience = shown.get((id_, version), unseen)
+            revision = {"version": version, "step": wording.step, "actor": wording.actor, "text": wording.text}
+            report[id_]["revisions"].append(revision | audience)
+            report[id_]["seen_by"] += audience["seen_by"]
+    return list(report.values())

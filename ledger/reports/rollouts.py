@@ -1,0 +1,79 @@
+"""Finding rollouts, and reading one whole."""
+
+from typing import get_args
+
+from ...schemas.errors import BadInput
+from ...schemas.facts import Diagnosis, Rollout
+from ...schemas.values import Outcome
+from ..projections.stream import read_events
+from ..projections.views import counted_verdicts, live
+from .pool import require_known
+from .runs import Row
+from .scope import Scope
+
+
+def find_rollouts(
+    scope: Scope,
+    rubric: str | None = None,
+    outcome: str | None = None,
+    task: str | None = None,
+    limit: int | None = None,
+) -> list[Row]:
+    """Oldest first. `rubric` and `outcome` look at the verdicts that count."""
+    if outcome is not None and outcome not in get_args(Outcome):
+        raise BadInput(f"There is no outcome {outcome!r}. Choose from {', '.join(get_args(Outcome))}.")
+    rollouts, verdicts = scope.in_split, scope.in_split
+    if task is not None:
+        require_known(scope, "task", task, ("rollouts", "task"), ("tasks", "id"))
+        rollouts += " AND task = $task"
+    if rubric is not None:
+        require_known(scope, "rubric", rubric, ("verdicts", "rubric"), ("rubrics", "id"))
+        verdicts += " AND rubric = $rubric"
+    wanted = "bool_or(outcome = $outcome)" if outcome else "true"
+    return scope.rows(
+        f"""
+        SELECT id, step, task, split, arm, reward, error, truncated, skills,
+            coalesce(passed, 0) AS passed, coalesce(failed, 0) AS failed
+        FROM {live("rollouts", rollouts)} {"" if rubric or outcome else "LEFT"} JOIN (
+            SELECT rollout AS id, count(*) FILTER (outcome = 'pass') AS passed, count(*) FILTER (outcome = 'fail') AS failed
+            FROM {counted_verdicts(verdicts, scope.known)} GROUP BY rollout HAVING {wanted}
+        ) USING (id)
+        ORDER BY step, commit, row LIMIT $limit""",
+        rubric=rubric,
+        outcome=outcome,
+        task=task,
+        limit=limit,
+    )
+
+
+def show(scope: Scope, id_: str, branch: int | None = None) -> Row:
+    """With `branch`, the rollout that was made on it, even in a step that was later abandoned."""
+    if branch is None:
+        require_known(scope, "rollout", id_, ("rollouts", "id"))
+    source = (
+        live("rollouts", scope.known) if branch is None else f"(FROM rollouts WHERE run = $run AND branch = {branch:d})"
+    )
+    found = scope.rows(f"SELECT commit, branch, step FROM {source} WHERE id = $id", id=id_)
+    if not found:
+        raise BadInput(f"Branch {branch} of run {scope.name!r} made no rollout {id_!r}.")
+    place = f"{scope.known} AND branch = {found[0]['branch']} AND step = {found[0]['step']}"
+    own = f"{place} AND rollout = $id"
+    log = scope.database.log
+    rollout = next(r for r in read_events(log, Rollout, [found[0]["commit"]], "id", [id_]) if r.run == scope.name)
+    verdicts = scope.rows(
+        f"""SELECT rubric, version, outcome, judge, score, reason, cause,
+            (commit, row) IN (SELECT (commit, row) FROM {counted_verdicts(own, scope.known)}) AS counts
+        FROM verdicts WHERE {own} ORDER BY rubric, version, commit, row""",
+        id=id_,
+    )
+    diagnosed = [row["commit"] for row in scope.rows(f"SELECT commit FROM diagnoses WHERE {own}", id=id_)]
+    diagnoses = read_events(log, Diagnosis, diagnosed, "rollout", [id_])
+    step = f"{scope.known} AND branch >= {rollout.branch} AND step = {rollout.step}"
+    assigned = scope.rows(
+        f"SELECT advantages[list_position(rollouts, $id)] AS value FROM advantages WHERE {step} ORDER BY commit", id=id_
+    )
+    return rollout.model_dump(mode="json", exclude={"token_ids", "loss_mask", "logprobs"}) | {
+        "advantage": assigned[0]["value"] if assigned else None,
+        "verdicts": verdicts,
+        "diagnosis": [item for diagnosis in diagnoses for item in diagnosis.items],
+    }

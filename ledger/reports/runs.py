@@ -1,0 +1,45 @@
+from typing import Any
+
+from ...schemas.errors import BadInput, suggest
+from ..projections.database import Database
+from ..projections.views import live
+
+Row = dict[str, Any]
+
+
+def list_runs(database: Database, run: str | None = None) -> list[Row]:
+    """Oldest first. A driven run's `step` is the last that it finished; another's, the last that has a rollout."""
+    where = "true" if run is None else "run = $run"
+    return database.rows(
+        f"""
+        WITH started AS (SELECT run, min(commit) AS commit, arg_min(source, commit) AS source,
+                bool_or(settings IS NOT NULL) AS driven FROM runs WHERE {where} GROUP BY run),
+        recipes AS (SELECT run, arg_max(recipe, commit) AS recipe FROM (
+                SELECT run, commit, recipe FROM runs
+                UNION ALL SELECT run, commit, recipe FROM {live("settings_changes", where)}) GROUP BY run),
+        finished AS (SELECT run, max(step) AS finished FROM {live("steps", where)} GROUP BY run),
+        reached AS (SELECT run, max(step) AS reached FROM rollouts WHERE {where} GROUP BY run),
+        branched AS (SELECT run, max(branch) AS branch,
+                list({{'branch': branch, 'parent': parent, 'from_step': step, 'cause': cause}} ORDER BY branch) AS branches
+                FROM branches GROUP BY run)
+        SELECT run, recipe, coalesce(if(driven, finished, reached), 0) AS step, source, driven,
+            source = 'simulate' AS simulated, coalesce(branch, 0) AS branch, coalesce(branches, []) AS branches
+        FROM started LEFT JOIN recipes USING (run) LEFT JOIN finished USING (run)
+            LEFT JOIN reached USING (run) LEFT JOIN branched USING (run)
+        ORDER BY started.commit, run""",
+        {"run": run},
+    )
+
+
+def find_run(database: Database, run: str | None) -> Row:
+    """The named run, or the only one."""
+    found = list_runs(database, run)
+    if len(found) == 1:
+        return found[0]
+    names = [row["run"] for row in list_runs(database)]
+    if not names:
+        raise BadInput(f"The ledger at {database.log.folder} has no runs yet.")
+    listing = ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
+    if run is None:
+        raise BadInput(f"The ledger has {len(names)} runs. Name one with --run: {listing}.")
+    raise BadInput(f"There is no run {run!r}.{suggest(run, names) or f' The ledger has: {listing}.'}")

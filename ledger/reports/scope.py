@@ -1,0 +1,69 @@
+"""The part of a ledger that a report covers."""
+
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from ...schemas.errors import BadInput
+from ...schemas.values import LARGEST_COUNT, Split
+from ..log.keys import parse_step
+from ..projections.database import Database
+from ..projections.stream import current_lineage
+from .runs import Row, find_run
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The three conditions are SQL, each narrower than the one before."""
+
+    database: Database
+    run: Row
+    split: str
+    last_step: int
+    steps: tuple[int, int] | None
+    known: str  # All that was known at the time asked about.
+    in_steps: str
+    in_split: str
+
+    @property
+    def name(self) -> str:
+        return self.run["run"]
+
+    def rows(self, sql: str, **parameters: Any) -> list[Row]:
+        return self.database.rows(sql, {"run": self.name, "split": self.split, **parameters})
+
+
+def _end_of_step(database: Database, run: str, step: int) -> int:
+    """The last commit that the driver made for this step: its update, evaluation or checkpoint."""
+    lineage = current_lineage(database, run)
+    places = ((link.number, parse_step(link.key, run)) for link in database.log.chain.links)
+    return max(number for number, place in places if place and place[1] == step and lineage.holds(*place[:2]))
+
+
+def make_scope(
+    database: Database,
+    run: str | None,
+    at_step: int | None = None,
+    steps: tuple[int, int] | None = None,
+    split: str | None = None,
+) -> Scope:
+    row = find_run(database, run)
+    if split is not None and split not in get_args(Split):
+        raise BadInput(f"There is no split {split!r}. Choose from {', '.join(get_args(Split))}.")
+    if at_step is not None and not 1 <= at_step <= row["step"]:
+        reach = f"has reached step {row['step']}" if at_step > 0 else "counts its steps from 1"
+        raise BadInput(f"There is no step {at_step} to report at: run {row['run']!r} {reach}.")
+    if steps is not None and not 0 <= steps[0] <= steps[1] <= LARGEST_COUNT:
+        raise BadInput(f"The steps {steps[0]}-{steps[1]} are not a range from a first step to a last one.")
+    known = in_steps = "run = $run"
+    if at_step is not None:
+        cut = f"commit <= {_end_of_step(database, row['run'], at_step)}" if row["driven"] else f"step <= {at_step:d}"
+        known = f"{known} AND {cut}"
+        in_steps = f"{known} AND step <= {at_step:d}"
+    last_step = at_step or row["step"]
+    if steps is not None:
+        in_steps += f" AND step BETWEEN {steps[0]:d} AND {steps[1]:d}"
+        last_step = min(last_step, steps[1])
+    if split is None:
+        main = database.rows("SELECT split FROM main_splits WHERE run = $run", {"run": row["run"]})
+        split = str(main[0]["split"]) if main else "train"
+    return Scope(database, row, split, last_step, steps, known, in_steps, f"{in_steps} AND split = $split")

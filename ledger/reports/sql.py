@@ -1,0 +1,34 @@
+"""Users' own queries, which may read the ledger and do nothing else."""
+
+from contextlib import closing
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from ...schemas.errors import BadInput
+from ..log.files import FileLog
+from ..projections.database import Database
+from ..rules.pairs import unused_id
+
+
+def _unique(names: list[str]) -> list[str]:
+    """A row is an object, where a second column of the same name would hide the first."""
+    unique: list[str] = []
+    for name in names:
+        unique.append(unused_id(name, unique))
+    return unique
+
+
+def run_query(folder: Path, query: str, *, may_be_new: bool) -> pa.Table:
+    # A connection of its own, since one that is locked down stays so.
+    with closing(Database(FileLog(folder, may_be_new=may_be_new))) as database:
+        connection = database.sandboxed()
+        try:
+            statements = connection.extract_statements(query)
+            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+                raise BadInput("The ledger is read-only: give one query, such as SELECT, DESCRIBE or SHOW TABLES.")
+            table = connection.sql(query).to_arrow_table()
+        except duckdb.Error as error:
+            raise BadInput(f"The query failed. {error}") from None
+        return table.rename_columns(_unique(table.column_names))

@@ -1,0 +1,70 @@
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from ...schemas.errors import BadInput
+from ...schemas.values import UNTYPED
+from ..projections.views import live, task_types
+from .figures import chance_all_drawn_from
+from .runs import Row
+from .scope import Scope
+
+_GROUPINGS = {"step": "step", "task_type": f"coalesce(task_type, '{UNTYPED}')", "policy": "policy"}
+
+
+def _totals(rows: Sequence[Row]) -> Row:
+    scored = [row for row in rows if row["reward"] is not None]
+    attempts: Counter[str] = Counter()
+    successes: Counter[str] = Counter()
+    for row in scored:
+        attempts[row["task"]] += row["rollouts"]
+        successes[row["task"]] += row["rollouts"] * (row["reward"] == 1)
+    binary = attempts if all(row["reward"] in (0, 1) for row in scored) else {}
+    all_pass = chance_all_drawn_from((n, successes[task]) for task, n in binary.items())
+    all_fail = chance_all_drawn_from((n, n - successes[task]) for task, n in binary.items())
+    rewards: Counter[float] = Counter()
+    for row in scored:
+        rewards[row["reward"]] += row["rollouts"]
+    tasks = len({row["task"] for row in rows})
+    return {
+        "tasks": tasks,
+        "tasks_tried": tasks,
+        "rollouts": sum(row["rollouts"] for row in rows),
+        "scored_rollouts": attempts.total(),
+        "verdicts": sum(row["verdicts"] for row in rows),
+        "mean_reward": math.fsum(reward * (n / attempts.total()) for reward, n in rewards.items()) if scored else None,
+        "pass_at_k": {str(k): 1 - chance for k, chance in enumerate(all_fail, 1)},
+        "pass_hat_k": {str(k): chance for k, chance in enumerate(all_pass, 1)},
+    }
+
+
+def _tallies(scope: Scope, by: str | None) -> list[Row]:
+    types = f"LEFT JOIN {task_types(scope.known)} USING (run, task)" if by == "task_type" else ""
+    return scope.rows(f"""
+        SELECT {_GROUPINGS[by] if by else "NULL"} AS key, task, reward,
+            count(*) AS rollouts, coalesce(sum(verdicts), 0)::BIGINT AS verdicts
+        FROM {live("rollouts", scope.in_split)} {types}
+        LEFT JOIN (SELECT rollout AS id, count(*) AS verdicts FROM {live("verdicts", scope.in_split)} GROUP BY ALL)
+            USING (id)
+        GROUP BY ALL ORDER BY key""")
+
+
+def stats(scope: Scope) -> Row:
+    """Over a whole run, `tasks` includes those in its pool that no batch has reached yet."""
+    rows = _tallies(scope, None)
+    totals = _totals(rows)
+    if scope.steps is None:
+        pools = live("task_pools", f"{scope.known} AND split = $split")
+        newest = scope.rows(f"SELECT tasks FROM {pools} ORDER BY commit DESC LIMIT 1")
+        totals["tasks"] = len({row["task"] for row in rows}.union(*(pool["tasks"] for pool in newest)))
+    return totals
+
+
+def stats_by(scope: Scope, by: str) -> list[Row]:
+    if by not in _GROUPINGS:
+        raise BadInput(f"Stats cannot be grouped by {by!r}. Choose from {', '.join(_GROUPINGS)}.")
+    groups: dict[Any, list[Row]] = defaultdict(list)
+    for row in _tallies(scope, by):
+        groups[row["key"]].append(row)
+    return [{by: key, **_totals(rows)} for key, rows in groups.items()]

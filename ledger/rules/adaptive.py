@@ -1,0 +1,136 @@
+"""ARISE's sampler: discovery of tasks that a rubric has not met, else the cells where the policy has most to learn."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+
+from ...schemas.decisions import Decision, PrioritiesUpdated
+from ...schemas.parts import AdaptiveSampler
+from .chance import draw, stream
+from .evidence import Capabilities, Cell, Evidence
+from .numbers import exact
+from .sampling import Pick, Selection
+from .view import OpenStep, RunView, types_of
+
+
+def promise(pass_rates: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Highest where a third of the attempts pass."""
+    return pass_rates * (1 - pass_rates) ** 2
+
+
+class BatchDraw:
+    """Fills one batch, a place at a time."""
+
+    def __init__(
+        self,
+        types_by_task: Mapping[str, Sequence[str]],
+        evidence: Evidence,
+        capabilities: Capabilities,
+        policy_version: int,
+        settings: AdaptiveSampler,
+    ) -> None:
+        self._settings = settings
+        self._tasks = sorted(types_by_task)
+        self._unpicked = np.ones(len(self._tasks), dtype=bool)
+        self._novelty = np.array([1 / (1 + evidence.attempts[task]) for task in self._tasks])
+        covered = set(self._tasks).intersection(*(evidence.of(key).covered for key in capabilities))
+        self._uncovered = np.array([task not in covered for task in self._tasks])
+        self.coverage = evidence.coverage(capabilities, set(self._tasks))
+        self.discovery_rate = max(settings.min_discovery, 1 - self.coverage)
+
+        applied: dict[str, set[str]] = defaultdict(set)
+        for key, capability in capabilities.items():
+            applied[capability] |= evidence.of(key).applied
+        members: dict[Cell, list[int]] = defaultdict(list)
+        for index, task in enumerate(self._tasks):
+            for capability in (name for name, tasks in applied.items() if task in tasks):
+                for task_type in types_by_task[task]:
+                    members[task_type, capability].append(index)
+        self._members = dict(sorted(members.items()))
+        self._tallies = evidence.read(capabilities, policy_version, settings)
+        self.cells: list[Cell | None] = []
+
+    def fill(self, random: RandomState, size: int) -> list[Pick]:
+        limit = max(1, math.ceil(exact(self._settings.cell_share) * size))
+        picks: list[Pick] = []
+        for _ in range(min(size, len(self._tasks))):
+            index, pick, cell = self._pick(random)
+            picks.append(pick)
+            self.cells.append(cell)
+            self._unpicked[index] = False
+            self._members = {
+                name: left
+                for name, members in self._members.items()
+                if (left := [member for member in members if member != index])
+            }
+            if cell is not None and self.cells.count(cell) >= limit:
+                self._members.pop(cell, None)
+        return picks
+
+    def _pick(self, random: RandomState) -> tuple[int, Pick, Cell | None]:
+        candidates = self._unpicked & self._uncovered
+        rate = self.discovery_rate if candidates.any() else 0.0
+        if rate and random.random_sample() < rate:
+            index, probability = draw(random, self._novelty * candidates)
+            return index, Pick(self._tasks[index], "discovery", rate * probability), None
+        if not self._members:
+            index, probability = draw(random, self._novelty * (candidates if candidates.any() else self._unpicked))
+            return index, Pick(self._tasks[index], "fallback", (1 - rate) * probability), None
+        cells = list(self._members)
+        counts = np.array([self._tallies.get(cell, (0.0, 0.0)) for cell in cells]) + self._settings.prior
+        chosen, probability = draw(random, promise(np.asarray(random.beta(counts[:, 0], counts[:, 1]))))
+        members = self._members[cells[chosen]]
+        index = members[draw(random, np.ones(len(members)))[0]]
+        return index, Pick(self._tasks[index], "adaptive", (1 - rate) * probability / len(members)), cells[chosen]
+
+
+def _pool_capabilities(view: RunView) -> Capabilities:
+    judged = view.pool.shared_rubrics() if view.settings.judges else []
+    return {rubric.key: rubric.wording.capability for rubric in judged}
+
+
+@dataclass
+class Adaptive:
+    settings: AdaptiveSampler
+    actor: str = "arise-sampler v1"
+
+    def _evidence(self, view: RunView) -> Evidence:
+        return view.memories.get(self.actor) or Evidence()
+
+    def select(self, view: RunView) -> Selection:
+        types = {task: types_of(view.tasks[task]) for task in view.task_pools["train"]}
+        batch = BatchDraw(types, self._evidence(view), _pool_capabilities(view), view.policy_version, self.settings)
+        picks = batch.fill(stream(view.settings.seed, view.finished_steps + 1, "batch"), view.settings.rollout.batch)
+        evidence = {"coverage": batch.coverage, "discovery_rate": batch.discovery_rate, "cells": batch.cells}
+        return Selection(picks, evidence)
+
+    def remember(self, view: RunView, step: OpenStep) -> Evidence:
+        wordings = view.pool.wordings
+        capabilities = {key: wordings[key].capability for key in step.rubrics if wordings[key].task is None}
+        evidence = self._evidence(view)
+        evidence.keep_only(capabilities)
+        attempts, outcomes = view.attempts(step.number), view.outcomes(step.number)
+        for group in step.groups:
+            if all(rollout in attempts and attempts[rollout].error is None for rollout in group.rollouts):
+                verdicts = [outcomes.get(rollout, {}) for rollout in group.rollouts]
+                types = types_of(view.tasks[group.task])
+                evidence.add_group(group.task, types, verdicts, capabilities, step.batch.policy_version, self.settings)
+        return evidence
+
+    def close(self, view: RunView, step: OpenStep, retired: Collection[str], policy_version: int) -> list[Decision]:
+        capabilities = {key: name for key, name in _pool_capabilities(view).items() if key[0] not in retired}
+        cells = self._evidence(view).read(capabilities, policy_version, self.settings)
+        update = PrioritiesUpdated(
+            actor=self.actor,
+            prior=self.settings.prior,
+            task_types=[task_type for task_type, _ in cells],
+            capabilities=[capability for _, capability in cells],
+            successes=[successes for successes, _ in cells.values()],
+            failures=[failures for _, failures in cells.values()],
+        )
+        return [update]

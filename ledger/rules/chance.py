@@ -1,0 +1,35 @@
+"""Randomness that replay can repeat: NumPy has frozen the streams of `RandomState`."""
+
+from collections.abc import Sequence
+from hashlib import sha256
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+
+
+def _digest(parts: tuple[int | str, ...]) -> bytes:
+    return sha256("/".join(map(str, parts)).encode()).digest()
+
+
+def stream(seed: int, step: int, purpose: str) -> RandomState:
+    return RandomState(np.frombuffer(_digest((seed, step, purpose)), dtype="<u4"))
+
+
+def derived_seed(seed: int, name: str) -> int:
+    """31 bits, which every library takes as a seed."""
+    return int.from_bytes(_digest((seed, name))[:4], "little") >> 1
+
+
+def draw(random: RandomState, weights: NDArray[np.float64]) -> tuple[int, float]:
+    """An index, in proportion to its weight, and the probability that it had."""
+    totals = np.cumsum(weights)  # In order, where `sum` adds in pairs.
+    if totals[-1] <= 0:
+        return draw(random, np.ones(len(weights)))
+    index = int(np.searchsorted(totals, random.random_sample() * totals[-1], side="right"))
+    return index, float(weights[index] / totals[-1])
+
+
+def sample(random: RandomState, ids: Sequence[str], limit: int) -> list[str]:
+    """Up to `limit` of the ids, in their own order."""
+    return [ids[index] for index in sorted(random.permutation(len(ids))[:limit])]

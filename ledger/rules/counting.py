@@ -1,0 +1,34 @@
+"""Of several verdicts on one rollout and rubric, the one that counts."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...schemas.decisions import TrustDecided
+from ...schemas.values import Outcome, is_person
+
+
+class Opinion(NamedTuple):
+    judge: str
+    outcome: Outcome
+
+
+def distrusted_judges(decisions: Sequence[TrustDecided], step: int) -> set[str]:
+    latest = {
+        decision.judge: decision.action
+        for decision in decisions
+        if (decision.first_step or 0) <= step and (decision.last_step is None or step <= decision.last_step)
+    }
+    return {judge for judge, action in latest.items() if action == "distrust"}
+
+
+def counting_outcome(opinions: Sequence[Opinion], order: Sequence[str], distrusted: set[str]) -> Outcome | None:
+    """`opinions` are oldest first. `projections/views.py` holds the same rule in SQL."""
+
+    def precedence(opinion: Opinion) -> tuple[bool, int, str]:
+        judge, failed = opinion.judge, opinion.outcome == "error"
+        if is_person(judge):
+            return failed, -1, ""
+        return failed, order.index(judge) if judge in order else len(order), judge
+
+    trusted = [opinion for opinion in reversed(opinions) if opinion.judge not in distrusted]
+    return min(trusted, key=precedence).outcome if trusted else None

@@ -1,0 +1,86 @@
+"""Each loss with its gradient by log-probability, so that any framework can carry it back through a model."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ...schemas.parts import AriseLoss, GrpoLoss
+
+Floats = NDArray[np.float64]
+_LARGEST_LOG_RATIO = 20.0  # Far beyond any clip, and exp() of it is still finite in 32 bits.
+
+
+class BatchSize(NamedTuple):
+    """Over all workers."""
+
+    rollouts: int
+    generated_tokens: int
+
+
+class LossShare(NamedTuple):
+    """One rollout's part of the batch's loss, and its gradient for each generated token."""
+
+    value: float
+    gradient: Floats
+
+
+class Loss(Protocol):
+    @property
+    def needs_reference(self) -> bool: ...
+
+    def share(
+        self, now: Floats, sampled: Floats, reference: Floats | None, advantage: float, batch: BatchSize
+    ) -> LossShare: ...
+
+
+def _ratio(log_ratio: Floats) -> Floats:
+    return np.exp(np.clip(log_ratio, -_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO))
+
+
+def arise_terms(ratio: Floats, advantage: float, settings: AriseLoss) -> tuple[Floats, Floats]:
+    trusted = (settings.min_ratio < ratio) & (ratio < settings.max_ratio)
+    uncapped, cap = -ratio * advantage, settings.cap * abs(advantage)
+    return np.where(trusted, np.minimum(uncapped, cap), 0.0), np.where(trusted & (uncapped < cap), uncapped, 0.0)
+
+
+@dataclass
+class MaskedRatio:
+    """ARISE's loss: no clip and no KL; tokens whose probability has moved too far are masked."""
+
+    settings: AriseLoss
+    needs_reference = False
+
+    def share(
+        self, now: Floats, sampled: Floats, reference: Floats | None, advantage: float, batch: BatchSize
+    ) -> LossShare:
+        terms, gradient = arise_terms(_ratio(now - sampled), advantage, self.settings)
+        tokens = max(batch.generated_tokens, 1)
+        return LossShare(float(terms.sum()) / tokens, gradient / tokens)
+
+
+@dataclass
+class ClippedRatio:
+    """GRPO's loss: PPO's clip, and a KL term towards the weights that the run started from."""
+
+    settings: GrpoLoss
+
+    @property
+    def needs_reference(self) -> bool:
+        return self.settings.kl > 0
+
+    def share(
+        self, now: Floats, sampled: Floats, reference: Floats | None, advantage: float, batch: BatchSize
+    ) -> LossShare:
+        ratio = _ratio(now - sampled)
+        free = -ratio * advantage
+        clipped = -np.clip(ratio, 1 - self.settings.clip_low, 1 + self.settings.clip_high) * advantage
+        terms, gradient = np.maximum(free, clipped), np.where(free >= clipped, free, 0.0)
+        if self.needs_reference and reference is not None:
+            drift = _ratio(reference - now)
+            terms = terms + self.settings.kl * (drift - np.log(drift) - 1)
+            gradient = gradient + self.settings.kl * (1 - drift)
+        by_rollout = self.settings.mean_over == "rollouts"
+        divisor = max(len(now) * batch.rollouts if by_rollout else batch.generated_tokens, 1)
+        return LossShare(float(terms.sum()) / divisor, gradient / divisor)

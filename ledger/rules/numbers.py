@@ -1,0 +1,20 @@
+"""Arithmetic that gives the same result on every machine."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+
+
+def exact(setting: float) -> Fraction:
+    """The decimal that a person typed: 0.9 is 9/10, not the float nearest to it."""
+    return Fraction(repr(setting))
+
+
+def standardise(values: Sequence[float], epsilon: float, sample_std: bool = False) -> list[float]:
+    if len(set(values)) < 2:
+        return [0.0] * len(values)
+    scale = max(1.0, *map(abs, values))  # So that the squares of huge rewards stay finite.
+    scaled = [value / scale for value in values]
+    mean = math.fsum(scaled) / len(values)
+    variance = math.fsum((value - mean) ** 2 for value in scaled) / (len(values) - sample_std)
+    return [(value - mean) / (math.sqrt(variance) + epsilon / scale) for value in scaled]

@@ -1,0 +1,134 @@
+"""One run of a ledger: recording into it, and asking about it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+from ..schemas.errors import BadInput
+from ..schemas.facts import Rollout, Verdict
+from ..schemas.validation import validated
+from .audit.explanation import Explanation
+from .audit.replay import replay
+from .audit.why import why
+from .intake import Fact
+from .log.files import Progress
+from .projections.database import Database
+from .recorder import Recorder
+from .reports import history, pool, priorities, rollouts, stats
+from .reports.runs import Row
+from .reports.scope import Scope, make_scope
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class Within(TypedDict, total=False):
+    """Narrows a report: to what was known when a step ended, to a first and last step, or to a split."""
+
+    at_step: int | None
+    steps: tuple[int, int] | None
+    split: str | None
+
+
+def _facts(given: Any) -> Iterator[Fact]:
+    if isinstance(given, Fact):
+        yield given
+        return
+    rows = (
+        given.iter_rows(named=True) if hasattr(given, "iter_rows") else [given] if isinstance(given, Mapping) else given
+    )
+    if isinstance(rows, str) or not isinstance(rows, Iterable):
+        raise BadInput(f"record() takes lists or Polars frames of rollouts and verdicts, not a {type(given).__name__}.")
+    for index, row in enumerate(rows):
+        if isinstance(row, Mapping):
+            kind = Verdict if row.keys() & {"rubric", "outcome"} else Rollout
+            values = {name: value for name, value in row.items() if value is not None}
+            yield validated(kind, values, f"{kind.__name__} {index}")
+        elif isinstance(row, Fact):
+            yield row
+        else:
+            raise BadInput(f"record() takes a Rollout, Verdict, Task or Rubric, not a {type(row).__name__}.")
+
+
+class Run:
+    """Made by `Ledger.run`. Reports cover the current branch, and return what `--json` prints."""
+
+    def __init__(self, name: str, database: Database, recorder: Recorder) -> None:
+        self.name = name
+        self._database = database
+        self._recorder = recorder
+
+    def record(
+        self, rollouts: Any = (), verdicts: Any = (), *, tasks: Iterable[Fact] = (), rubrics: Iterable[Fact] = ()
+    ) -> None:
+        """Buffer facts, as objects, dicts or Polars frames. `flush()` makes them durable; a repeat adds nothing."""
+        facts = [fact for given in (tasks, rubrics, rollouts, verdicts) if given is not None for fact in _facts(given)]
+        with self._database.lock:
+            self._recorder.add(self.name, facts)
+
+    def flush(self) -> None:
+        with self._database.lock:
+            self._recorder.flush()
+
+    @contextmanager
+    def _scope(self, within: Within) -> Iterator[Scope]:
+        with self._database.lock:
+            self._recorder.flush()
+            self._database.refresh()
+            yield make_scope(self._database, self.name, **within)
+
+    def stats(self, **within: Unpack[Within]) -> Row:
+        with self._scope(within) as scope:
+            return stats.stats(scope)
+
+    def stats_by(self, by: str, **within: Unpack[Within]) -> list[Row]:
+        """`by` is "step", "task_type" or "policy"."""
+        with self._scope(within) as scope:
+            return stats.stats_by(scope, by)
+
+    def rubrics(self, judge: str | None = None, **within: Unpack[Within]) -> list[Row]:
+        with self._scope(within) as scope:
+            return pool.rubrics(scope, judge)
+
+    def pass_rates(self, **within: Unpack[Within]) -> "pl.DataFrame":
+        """One row for each step, rubric and version."""
+        import polars as pl  # A trainer can do without Polars.
+
+        with self._scope(within) as scope:
+            return pl.DataFrame(pool.pass_rates(scope))
+
+    def skills(self, **within: Unpack[Within]) -> list[Row]:
+        with self._scope(within) as scope:
+            return pool.skills(scope)
+
+    def priorities(self, **within: Unpack[Within]) -> list[Row]:
+        with self._scope(within) as scope:
+            return priorities.priorities(scope)
+
+    def rollouts(
+        self,
+        rubric: str | None = None,
+        outcome: str | None = None,
+        task: str | None = None,
+        limit: int | None = None,
+        **within: Unpack[Within],
+    ) -> list[Row]:
+        with self._scope(within) as scope:
+            return rollouts.find_rollouts(scope, rubric, outcome, task, limit)
+
+    def show(self, rollout: str, branch: int | None = None, **within: Unpack[Within]) -> Row:
+        with self._scope(within) as scope:
+            return rollouts.show(scope, rollout, branch)
+
+    def history(self, kind: str | None = None, **within: Unpack[Within]) -> list[Row]:
+        with self._scope(within) as scope:
+            return history.history(scope, kind)
+
+    def why(self, id: str, **within: Unpack[Within]) -> Explanation:
+        """What was decided about a rubric or a skill, by whom, and on what evidence."""
+        with self._scope(within) as scope:
+            return why(scope, id)
+
+    def replay(self, progress: Progress | None = None) -> Row:
+        with self._scope({}):
+            return replay(self._database, self.name, progress)

@@ -1,0 +1,118 @@
+"""A driver's hold on a run: its claim, its commits, and the state that it keeps up by reading them back."""
+
+import logging
+import uuid
+from collections.abc import Sequence
+
+from ..schemas.decisions import BranchStarted, Decision
+from ..schemas.errors import Conflict, DriverReplaced
+from ..schemas.event import Event
+from ..schemas.facts import Diagnosis, DriverClaimed, Rollout
+from ..schemas.values import DRIVER_ACTOR
+from .log.blocks import to_tables
+from .log.keys import claim_key, run_key, step_key
+from .opening import ResumePoint, opening_events, resume_point
+from .plan import Plan
+from .projections.database import Database
+from .projections.state import RunState
+from .projections.stream import current_lineage, read_events, rebuild_state
+
+logger = logging.getLogger("rubricdb")
+
+
+class Session:
+    """Making one claims the run. From then on, the log refuses the commits of every earlier driver."""
+
+    def __init__(self, database: Database, plan: Plan, expected: ResumePoint) -> None:
+        self._database, self._log, self._run = database, database.log, plan.run
+        with database.lock:
+            self._claim = self._take_claim()
+            self.basis = database.refresh()
+            point = resume_point(database, plan)
+            if point.checkpoint != expected.checkpoint:
+                raise DriverReplaced(
+                    f"Run {plan.run!r} got a newer checkpoint while this process was starting. Start again."
+                )
+            if point.step < point.finished_steps:
+                self._branch(point)
+            self.state: RunState = rebuild_state(database, plan.run, self.basis)
+        self._openings = 0
+
+    def _take_claim(self) -> int:
+        while True:
+            self._log.catch_up()
+            claim = DriverClaimed(
+                run=self._run, number=self._log.chain.newest_claim(self._run) + 1, nonce=uuid.uuid4().hex
+            )
+            try:
+                self._log.append(to_tables([claim]), claim_key(self._run, claim.number))
+            except Conflict:
+                continue
+            return claim.number
+
+    def _branch(self, point: ResumePoint) -> None:
+        parent = current_lineage(self._database, self._run).branch
+        cause = (
+            f"no checkpoint holds the weights after step {point.step}, and the run had reached {point.finished_steps}"
+        )
+        logger.warning("Run %r goes on from step %d on a new branch: %s.", self._run, point.step, cause)
+        started = BranchStarted(
+            run=self._run,
+            branch=parent + 1,
+            parent=parent,
+            step=point.step,
+            actor=DRIVER_ACTOR,
+            basis=self.basis,
+            cause=cause,
+        )
+        self._write([started], run_key(self._run, "branch", parent + 1))
+        self.basis = self._database.refresh()
+
+    def _write(self, events: Sequence[Event], key: str) -> None:
+        self._log.append(to_tables(events), key, driver=claim_key(self._run, self._claim))
+
+    def _stamped(self, event: Event, step: int) -> Event:
+        place = {"run": self._run, "branch": self.state.lineage.branch, "step": step}
+        return event.model_copy(update=place | {"basis": self.basis} if isinstance(event, Decision) else place)
+
+    @property
+    def head(self) -> str:
+        return self._log.chain.hash_at(self.basis)
+
+    def catch_up(self) -> None:
+        with self._database.lock:
+            head = self._database.refresh()
+            self._log.chain.require_current(claim_key(self._run, self._claim))
+            for number in range(self.basis + 1, head + 1):
+                for block in self._log.read(number).blocks(number):
+                    self.state.apply(block)
+                self.basis = number
+
+    def open(self, plan: Plan) -> None:
+        """Record whatever of the plan is new: settings, tasks and the rubrics that it starts with."""
+        if events := opening_events(self.state, plan):
+            self._openings += 1
+            stamped = [self._stamped(event, self.state.finished_steps) for event in events]
+            self._append(stamped, run_key(self._run, "opening", f"{self._claim}.{self._openings}"))
+
+    def commit(self, step: int, phase: str, events: Sequence[Event]) -> None:
+        branch, round_number = self.state.lineage.branch, 0
+        with self._database.lock:
+            while self._log.chain.number_of(key := step_key(self._run, branch, step, phase, round_number)):
+                round_number += 1
+            self._append([event if event.run else self._stamped(event, step) for event in events], key)
+
+    def _append(self, events: Sequence[Event], key: str) -> None:
+        with self._database.lock:
+            self._write(events, key)
+            self.catch_up()
+
+    def rollouts(self, step: int, ids: Sequence[str]) -> dict[str, Rollout]:
+        attempts = self.state.attempts(step)
+        found = read_events(self._log, Rollout, (attempts[id_].commit for id_ in ids), "id", ids)
+        return {rollout.id: rollout for rollout in found if rollout.run == self._run}
+
+    def diagnoses(self, last_step: int, ids: Sequence[str]) -> list[Diagnosis]:
+        steps = [self.state.diagnosed(step) for step in range(self.state.window_start, last_step + 1)]
+        commits = (diagnosed[id_].commit for diagnosed in steps for id_ in ids if id_ in diagnosed)
+        return read_events(self._log, Diagnosis, commits, "rollout", ids)

@@ -1,0 +1,62 @@
+"""Calls users' functions, plain or async, so that one which hangs can be left behind."""
+
+import asyncio
+import inspect
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import cache
+from typing import Any
+
+
+class CallTimedOut(Exception):
+    pass
+
+
+class Worker:
+    """A thread with an event loop of its own. It never keeps the process from ending."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def _run(self) -> None:
+        self._loop.run_forever()
+        self._loop.close()
+
+    def start(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        async def call() -> Any:
+            try:
+                result = function(*arguments)
+                return await result if inspect.isawaitable(result) else result
+            except SystemExit as error:  # It would end the loop, and the caller would wait in vain.
+                raise RuntimeError(f"it called exit({error.code!r})") from error
+
+        return asyncio.run_coroutine_threadsafe(call(), self._loop)
+
+    def call(self, function: Callable[..., Any], *arguments: Any, timeout_s: float | None = None) -> Any:
+        future = self.start(function, *arguments)
+        if not wait([future], timeout_s).done:
+            future.cancel()
+            raise CallTimedOut(f"no answer within {timeout_s:g} s")
+        return future.result()
+
+    def stop(self) -> None:
+        async def wind_down() -> None:
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
+            self._loop.stop()
+
+        asyncio.run_coroutine_threadsafe(wind_down(), self._loop)
+
+
+@cache
+def _shared_worker() -> Worker:
+    return Worker()
+
+
+def settled(value: Any) -> Any:
+    """The value, awaited if it needs that. One loop serves all calls, so users' clients can live across them."""
+    return _shared_worker().call(lambda: value) if inspect.isawaitable(value) else value

@@ -1,0 +1,46 @@
+"""Events, settings and the values that pass between a driver and users' code."""
+
+from .calls import (
+    Assessment,
+    Case,
+    Episode,
+    Finding,
+    Judge,
+    Judgement,
+    PairRequest,
+    Policy,
+    RefineRequest,
+    Reflector,
+    RolloutRequest,
+)
+from .errors import BadInput, Conflict, DamagedLedger, DriverReplaced, NewerFormat, RubricdbError, RunStopped
+from .facts import Rollout, Rubric, Skill, Task, Verdict
+from .pair import Pair, ProposedPair
+
+__all__ = [
+    "Assessment",
+    "BadInput",
+    "Case",
+    "Conflict",
+    "DamagedLedger",
+    "DriverReplaced",
+    "Episode",
+    "Finding",
+    "Judge",
+    "Judgement",
+    "NewerFormat",
+    "Pair",
+    "PairRequest",
+    "Policy",
+    "ProposedPair",
+    "RefineRequest",
+    "Reflector",
+    "Rollout",
+    "RolloutRequest",
+    "Rubric",
+    "RubricdbError",
+    "RunStopped",
+    "Skill",
+    "Task",
+    "Verdict",
+]

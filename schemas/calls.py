@@ -1,0 +1,137 @@
+"""What a driver asks of a policy, a judge and a reflector, and what they answer."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
+
+from pydantic import Field, model_validator
+
+from .facts import Rollout, Rubric, Skill, Task, check_tokens
+from .pair import ProposedPair
+from .settings import RolloutSettings
+from .values import Flags, Floats, Frozen, JsonObjects, Outcome, Split, Text, TokenIds
+
+MAX_FINDINGS = 5  # Of each kind, in one diagnosis.
+
+
+@dataclass(frozen=True)
+class RolloutRequest:
+    """`seed` is this rollout's own. `group_seed` is shared by its group, so that all meet the same task."""
+
+    id: str
+    task: Task
+    step: int
+    split: Split
+    seed: int
+    group_seed: int
+    guidance: str
+    settings: RolloutSettings
+
+
+class Episode(Frozen):
+    """A policy's answer to one request. The three token lists cover the whole sequence, the prompt too."""
+
+    messages: JsonObjects = Field(default_factory=list)
+    reward: float | None = None
+    error: Text | None = None
+    truncated: bool = False
+    token_ids: TokenIds | None = None
+    loss_mask: Flags | None = None
+    logprobs: Floats | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_reward_from_a_failure(cls, values: Any) -> Any:
+        if not isinstance(values, dict) or (reward := values.get("reward")) is None:
+            return values
+        if values.get("error"):
+            return values | {"reward": None}
+        if hasattr(reward, "__float__") and not math.isfinite(reward):
+            return values | {"reward": None, "error": f"the reward was {float(reward)}"}
+        return values
+
+    @model_validator(mode="after")
+    def _tokens_line_up(self) -> Self:
+        check_tokens(self.token_ids, self.loss_mask, self.logprobs)
+        return self
+
+
+Episodes = Sequence[Episode | Mapping[str, Any]]
+Policy = Callable[[Sequence[RolloutRequest]], Episodes | Awaitable[Episodes]]
+
+
+class Judgement(NamedTuple):
+    """For an `error`, `reason` is the cause."""
+
+    outcome: Outcome
+    reason: str | None = None
+    score: float | None = None
+
+
+class Finding(NamedTuple):
+    """One item of a diagnosis. `candidate` is the id of the reflector's candidate rubric that it is about."""
+
+    kind: Literal["fault", "strategy"]
+    tag: str
+    text: str
+    candidate: str | None = None
+
+
+@dataclass(frozen=True)
+class Case:
+    """A rollout to judge on `rubrics`. If `diagnose`, also say what else it shows; `candidates` say what to look for."""
+
+    task: Task
+    rollout: Rollout
+    rubrics: Sequence[Rubric]
+    diagnose: bool = False
+    candidates: Sequence[Rubric] = ()
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Judgements by rubric id. A rubric that is left out goes to the next judge."""
+
+    judgements: Mapping[str, Judgement] = field(default_factory=dict)
+    findings: Sequence[Finding] = ()
+    diagnosis_error: str | None = None
+
+
+@runtime_checkable
+class Judge(Protocol):
+    @property
+    def fingerprint(self) -> str: ...
+
+    def assess(self, cases: Sequence[Case]) -> Sequence[Assessment]: ...
+
+
+@dataclass(frozen=True)
+class PairRequest:
+    """Asks for up to `limit` pairs, new beside `pool`. It holds no reward and no transcript."""
+
+    diagnoses: Mapping[str, Sequence[Finding]]
+    pool: Sequence[Rubric]
+    limit: int
+
+
+@dataclass(frozen=True)
+class RefineRequest:
+    """Asks for a more concrete skill. `failures` are the findings on rollouts that saw it and still failed."""
+
+    rubric: Rubric
+    skill: Skill
+    failures: Mapping[str, Sequence[Finding]]
+
+
+@runtime_checkable
+class Reflector(Protocol):
+    @property
+    def label(self) -> str: ...
+
+    @property
+    def candidates(self) -> Sequence[Rubric]: ...
+
+    def propose(self, request: PairRequest) -> Sequence[ProposedPair | Mapping[str, Any]]: ...
+
+    def refine(self, request: RefineRequest) -> str | None: ...

@@ -1,0 +1,88 @@
+"""Every event type, and the columns that store it. The log and the database both derive theirs from here."""
+
+from datetime import datetime
+from functools import cache
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_origin
+
+from . import decisions, facts
+from .event import Event
+from .values import Bulk
+
+# A commit holds its events in this order, so a rubric's wording comes before the decision that adds it.
+EVENT_TYPES: tuple[type[Event], ...] = (
+    facts.DriverClaimed,
+    facts.RunStarted,
+    decisions.BranchStarted,
+    facts.SettingsChanged,
+    facts.Task,
+    decisions.TaskPoolReplaced,
+    facts.Rubric,
+    facts.Skill,
+    decisions.BatchSelected,
+    decisions.GuidanceChosen,
+    facts.Rollout,
+    facts.Verdict,
+    facts.Diagnosis,
+    facts.Proposal,
+    decisions.GateDecided,
+    decisions.AdvantagesAssigned,
+    decisions.RubricDecided,
+    decisions.SkillDecided,
+    decisions.TrustDecided,
+    decisions.PrioritiesUpdated,
+    facts.StepTrained,
+    facts.CheckpointSaved,
+)
+EVENT_TYPE_BY_TAG = {event_type.tag: event_type for event_type in EVENT_TYPES}
+COMMON_FIELDS = tuple(Event.model_fields)
+
+Kind = Literal["text", "integer", "float", "boolean", "time", "json"]
+_KINDS: dict[Any, Kind] = {str: "text", int: "integer", float: "float", bool: "boolean", datetime: "time"}
+
+
+class Column(NamedTuple):
+    name: str
+    kind: Kind
+    is_list: bool = False
+    bulk: bool = False
+
+
+POSITION_COLUMNS = (Column("commit", "integer"), Column("row", "integer"))
+COMMIT_COLUMNS = (
+    Column("number", "integer"),
+    Column("key", "text"),
+    Column("seal", "text"),
+    Column("chain", "text"),
+    Column("events", "integer"),
+)
+
+
+def _bare(annotation: Any) -> Any:
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        return _bare(get_args(annotation)[0])
+    if origin in (Union, UnionType):
+        (inner,) = (member for member in get_args(annotation) if member is not NoneType)
+        return _bare(inner)
+    return str if origin is Literal else annotation
+
+
+def _column(name: str, annotation: Any, bulk: bool) -> Column:
+    bare = _bare(annotation)
+    if get_origin(bare) is list and (item := _bare(get_args(bare)[0])) in _KINDS:
+        return Column(name, _KINDS[item], True, bulk)
+    return Column(name, _KINDS.get(bare, "json"), False, bulk)
+
+
+@cache
+def columns_of(event_type: type[Event], *, bulk: bool) -> tuple[Column, ...]:
+    columns = (
+        _column(name, field.annotation, Bulk in field.metadata) for name, field in event_type.model_fields.items()
+    )
+    return tuple(column for column in columns if bulk or not column.bulk)
+
+
+def database_tables() -> dict[str, tuple[Column, ...]]:
+    tables = {kind.table: POSITION_COLUMNS + columns_of(kind, bulk=False) for kind in EVENT_TYPES}
+    return tables | {"commits": COMMIT_COLUMNS}

@@ -1,0 +1,133 @@
+"""Events that say what a rule, a person or a config decided, and on what evidence."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from .event import Event
+from .values import Count, JsonObject, Name, Text, Version
+
+
+class Decision(Event):
+    """`actor` is a rule with its version, `config`, or a person. `basis` is the last commit that it had read."""
+
+    actor: Name
+    basis: Count = 0
+    cause: Text | None = None
+    reason: Text | None = None
+    evidence: JsonObject = Field(default_factory=dict)
+
+
+class BranchStarted(Decision):
+    """`branch` goes on from `step` of the branch before it, whose later steps are abandoned."""
+
+    tag = "branch_started"
+    table = "branches"
+
+    parent: Count
+
+
+class TaskPoolReplaced(Decision):
+    tag = "task_pool_replaced"
+    table = "task_pools"
+
+    split: Literal["train", "eval"]
+    tasks: list[Name]
+
+
+class BatchSelected(Decision):
+    """For each slot, a task, how it was picked and with what probability; and the rubrics to judge on."""
+
+    tag = "batch_selected"
+    table = "batches"
+
+    tasks: list[Name]
+    paths: list[str]
+    probabilities: list[float]
+    group_size: Count
+    policy_version: Count
+    rubrics: list[Name]
+    rubric_versions: list[Version]
+
+
+class GuidanceChosen(Decision):
+    tag = "guidance_chosen"
+    table = "guidance"
+
+    rollouts: list[Name] | None = None  # None: every rollout of the step.
+    skills: list[Name]
+    skill_versions: list[Version]
+    text: Text
+
+
+class GateDecided(Decision):
+    tag = "gate_decided"
+    table = "gates"
+
+    group: Name
+    task: Name
+    action: Literal["keep", "drop"]
+
+
+class AdvantagesAssigned(Decision):
+    """The rollouts that the step learns from, with their rewards after shaping."""
+
+    tag = "advantages_assigned"
+    table = "advantages"
+
+    rollouts: list[Name]
+    rewards: list[float]
+    advantages: list[float]
+
+
+class RubricDecided(Decision):
+    """One moment in a rubric's life. A review holds the counts of its window, `first_step` to `step`."""
+
+    tag = "rubric_decided"
+    table = "rubric_decisions"
+
+    rubric: Name
+    version: Version
+    action: str
+    first_step: Count | None = None
+    passed: Count | None = None
+    failed: Count | None = None
+    not_applicable: Count | None = None
+    errors: Count | None = None
+
+
+class SkillDecided(Decision):
+    """One moment in a skill's life. `rubric` is set when this carries out a decision on that rubric."""
+
+    tag = "skill_decided"
+    table = "skill_decisions"
+
+    skill: Name
+    version: Version
+    action: str
+    rubric: Name | None = None
+
+
+class TrustDecided(Decision):
+    """Whether a judge's verdicts on a range of steps count. The latest decision on a step holds."""
+
+    tag = "trust_decided"
+    table = "trust_decisions"
+
+    judge: Name
+    action: Literal["distrust", "trust"]
+    first_step: Count | None = None
+    last_step: Count | None = None
+
+
+class PrioritiesUpdated(Decision):
+    """The evidence that the sampler takes into the next batch: one entry for each task type and capability."""
+
+    tag = "priorities_updated"
+    table = "priority_updates"
+
+    prior: float
+    task_types: list[Name]
+    capabilities: list[Name]
+    successes: list[float]
+    failures: list[float]

@@ -1,0 +1,44 @@
+"""The errors that rubricdb raises on purpose. Each message is meant for a person."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RubricdbError(Exception):
+    """The base of every error below."""
+
+
+class BadInput(RubricdbError, ValueError):
+    """A file, setting, id or call that cannot be used. Nothing was written."""
+
+
+class Conflict(BadInput):
+    """Something was sent again under the same key or id, with other content."""
+
+
+class NewerFormat(BadInput):
+    """The ledger was written by a newer release."""
+
+
+class DamagedLedger(RubricdbError):
+    """A commit is missing, or is not what was written."""
+
+
+class DriverReplaced(RubricdbError):
+    """Another process has taken over the run."""
+
+
+class RunStopped(RubricdbError):
+    """The run cannot make progress. All that it recorded is kept."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that names the nearest known words, to append to a message; empty if none is near."""
+    by_folded = {name.casefold(): name for name in known}
+    nearest = [by_folded[name] for name in get_close_matches(word.casefold(), by_folded, n=3, cutoff=0.6)]
+    return f" Did you mean {' or '.join(map(repr, nearest))}?" if nearest else ""
+
+
+def describe(error: BaseException) -> str:
+    """An exception from someone else's code, as a cause to record."""
+    return f"{type(error).__name__}: {error}"[:2000].removesuffix(": ")

@@ -1,0 +1,17 @@
+from datetime import datetime
+from typing import ClassVar
+
+from .values import Count, Frozen
+
+
+class Event(Frozen):
+    """One immutable entry of a ledger. The ledger fills in `run`, `branch` and `time` (UTC)."""
+
+    tag: ClassVar[str]
+    table: ClassVar[str]
+    type_version: ClassVar[int] = 1
+
+    run: str = ""
+    branch: Count = 0
+    step: Count = 0
+    time: datetime | None = None

@@ -1,0 +1,234 @@
+"""Events that say what happened. Whatever a model answered is one of these."""
+
+from hashlib import sha256
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from .event import Event
+from .values import (
+    GENERAL,
+    Bulk,
+    Count,
+    Flags,
+    Floats,
+    JsonObject,
+    JsonObjects,
+    Name,
+    Outcome,
+    Source,
+    Split,
+    Text,
+    TokenIds,
+    Version,
+    to_json,
+)
+
+
+class DriverClaimed(Event):
+    tag = "driver_claimed"
+    table = "driver_claims"
+
+    number: Version
+    nonce: str  # Two rivals' claims must differ, or the second would pass for a retry of the first.
+
+
+class RunStarted(Event):
+    tag = "run_started"
+    table = "runs"
+
+    source: Source
+    package_version: str
+    recipe: str | None = None
+    seed: int | None = None
+    judges: list[str] = Field(default_factory=list)
+    settings: JsonObject | None = None
+
+
+class SettingsChanged(Event):
+    tag = "settings_changed"
+    table = "settings_changes"
+
+    package_version: str
+    recipe: str
+    judges: list[str]
+    settings: JsonObject
+    changes: JsonObject  # Dotted name: [old, new].
+
+
+class Task(Event):
+    """Something for the policy to do. With no `id`, it gets one from its content."""
+
+    tag = "task"
+    table = "tasks"
+
+    id: Name = ""
+    prompt: Text = ""
+    answer: Text | None = None
+    messages: JsonObjects | None = None
+    types: list[Name] = Field(default_factory=list)
+    environment: str | None = None
+    data: JsonObject = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _name_by_content(self) -> Self:
+        if not self.id:
+            content = to_json([self.prompt, self.answer, self.messages, sorted(self.data.items())])
+            self.__dict__["id"] = "t-" + sha256(content.encode()).hexdigest()[:12]
+        return self
+
+
+class Rubric(Event):
+    """The wording of one version of a rubric. A decision puts it in the pool."""
+
+    tag = "rubric"
+    table = "rubrics"
+
+    id: Name
+    version: Version = 1
+    criterion: Text = ""
+    condition: Text = ""
+    rule: Text = ""
+    capability: Name = GENERAL
+    weight: float = 1.0
+    task: Name | None = None
+    origin: Name | None = None  # The id that it was proposed under, if an earlier rubric had taken that.
+    actor: str | None = None
+
+
+class Skill(Event):
+    """The wording of one version of a skill. A decision puts it in the pool."""
+
+    tag = "skill"
+    table = "skills"
+
+    id: Name
+    version: Version = 1
+    text: Text
+    rubric: Name | None = None
+    actor: str | None = None
+
+
+def check_tokens(token_ids: list[int] | None, loss_mask: list[bool] | None, logprobs: list[float] | None) -> None:
+    if (token_ids is None) != (loss_mask is None) or (logprobs is not None and token_ids is None):
+        raise ValueError("token_ids and loss_mask go together, and logprobs needs both")
+    if len({len(values) for values in (token_ids, loss_mask, logprobs) if values is not None}) > 1:
+        raise ValueError("token_ids, loss_mask and logprobs must have one entry for each token, the prompt's too")
+
+
+class Rollout(Event):
+    """One attempt at a task. `reward` is the environment's alone; `error` says why an attempt has none."""
+
+    tag = "rollout"
+    table = "rollouts"
+
+    step: Count = 1
+    id: Name
+    task: Name
+    group: Name | None = None
+    split: Split = "train"
+    arm: Literal["plain", "guided"] = "plain"
+    parent: Name | None = None
+    policy: Name | None = None
+    policy_version: Count | None = None
+    skills: list[Name] = Field(default_factory=list)
+    skill_versions: list[Version] = Field(default_factory=list)
+    reward: float | None = None
+    error: Text | None = None
+    truncated: bool = False
+    generated_tokens: Count | None = None
+    guidance: Annotated[Text | None, Bulk] = None
+    messages: Annotated[JsonObjects, Bulk] = Field(default_factory=list)
+    token_ids: Annotated[TokenIds | None, Bulk] = None
+    loss_mask: Annotated[Flags | None, Bulk] = None
+    logprobs: Annotated[Floats | None, Bulk] = None
+
+    @model_validator(mode="after")
+    def _check_and_count(self) -> Self:
+        if self.step == 0 and self.split == "train":
+            raise ValueError("steps count from 1; only an evaluation before training has step 0")
+        check_tokens(self.token_ids, self.loss_mask, self.logprobs)
+        if self.generated_tokens is None and self.loss_mask is not None:
+            self.__dict__["generated_tokens"] = sum(self.loss_mask)
+        return self
+
+    @property
+    def answer(self) -> str:
+        """The text of the policy's last message."""
+        replies = [message for message in self.messages if message.get("role") == "assistant"]
+        content = replies[-1].get("content") if replies else None
+        return content if isinstance(content, str) else ""
+
+
+class Verdict(Event):
+    """One judge's view of one rollout on one rubric. Its branch, step and split are the rollout's."""
+
+    tag = "verdict"
+    table = "verdicts"
+
+    rollout: Name
+    rubric: Name
+    version: Version | None = None  # The rubric's newest, unless given.
+    outcome: Outcome
+    judge: Name = "default"
+    fingerprint: str | None = None
+    split: Split = "train"
+    score: Annotated[float, Field(ge=0, le=1)] | None = None
+    reason: Text | None = None
+    cause: Text | None = None
+    raw: Annotated[Text | None, Bulk] = None
+
+    @field_validator("outcome", mode="before")
+    @classmethod
+    def _from_bool(cls, value: Any) -> Any:
+        return ("pass" if value else "fail") if isinstance(value, bool) else value
+
+
+class Diagnosis(Event):
+    """The faults and good strategies that a judge saw in a rollout and that no rubric covers."""
+
+    tag = "diagnosis"
+    table = "diagnoses"
+
+    rollout: Name
+    judge: Name
+    faults: Count = 0
+    strategies: Count = 0
+    error: Text | None = None
+    items: Annotated[JsonObjects, Bulk] = Field(default_factory=list)
+
+
+class Proposal(Event):
+    """What a reflector answered, valid or not. A rule decides what becomes of it."""
+
+    tag = "proposal"
+    table = "proposals"
+
+    purpose: str
+    subject: Name | None = None
+    author: str
+    rollouts: list[Name] = Field(default_factory=list)
+    items: JsonObjects = Field(default_factory=list)
+    error: Text | None = None
+
+
+class StepTrained(Event):
+    tag = "step_trained"
+    table = "steps"
+
+    policy_version: Count  # Optimizer updates so far.
+    rollouts: Count
+    loss: float | None = None
+    metrics: JsonObject = Field(default_factory=dict)
+
+
+class CheckpointSaved(Event):
+    tag = "checkpoint_saved"
+    table = "checkpoints"
+
+    policy_version: Count
+    head: str
+    path: Text | None = None
+    in_ledger: bool = False  # Then `path` is relative, so that the ledger's folder can move.
+    weights_sha256: str | None = None
+    state: Annotated[JsonObject | None, Bulk] = None

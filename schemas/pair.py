@@ -1,0 +1,59 @@
+"""A rubric with its skill, as a file or a reflector gives it, before a run has decided anything about it."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from .errors import BadInput
+from .facts import Rubric
+from .validation import validated
+from .values import GENERAL, Frozen, Name, Text
+
+
+class Pair(Frozen):
+    """With no `id`, it gets one from its criterion. `refinements` are later wordings of the skill, in order."""
+
+    id: Annotated[str, Field(max_length=900)] = ""
+    criterion: Annotated[Text, Field(min_length=1)]
+    condition: Text = ""
+    rule: Text = ""
+    capability: Name = GENERAL
+    weight: float = 1.0
+    task: Name | None = None
+    skill: Text = ""
+    refinements: list[Text] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _name_by_criterion(self) -> Self:
+        if not self.id:
+            self.__dict__["id"] = "-".join(re.findall(r"\w+", self.criterion.casefold())[:6])[:60] or "rubric"
+        return self
+
+    @property
+    def full_id(self) -> str:
+        """Unique in a run, where tasks may each have a rubric of the same name."""
+        return self.id if self.task is None else f"{self.task}/{self.id}"
+
+    def as_rubric(self, **fields: Any) -> Rubric:
+        id_ = fields.get("id", self.full_id)
+        origin = None if id_ == self.id else self.id
+        return Rubric(**self.model_dump(include=set(Rubric.model_fields)) | {"id": id_, "origin": origin} | fields)
+
+
+class ProposedPair(Pair):
+    """`evidence` names the rollouts that have the fault, `counterexamples` some that do not."""
+
+    evidence: list[Name] = Field(default_factory=list)
+    counterexamples: list[Name] = Field(default_factory=list)
+
+
+def pair_list(rows: Iterable[Pair | Mapping[str, Any]], where: str) -> list[Pair]:
+    pairs: dict[str, Pair] = {}
+    for number, row in enumerate(rows, 1):
+        pair = validated(Pair, row, f"{where}, rubric {number}")
+        if pair.full_id in pairs:
+            raise BadInput(f"{where}, rubric {number}: the id {pair.full_id!r} is used twice.")
+        pairs[pair.full_id] = pair
+    return list(pairs.values())

@@ -1,0 +1,48 @@
+"""The log is for ever, so settings name an environment variable and never hold a secret."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .dotted import flatten
+
+_SECRET_NAME = re.compile(
+    r"(api|access|secret|private)[-_]?key$|(secret|password|passwd|authorization|credentials?)$"
+    r"|(^|\.|(api|auth|access|hf|hub|bearer|session|github|refresh)[-_]?)token$",
+    re.IGNORECASE,
+)
+_SECRET_URL = re.compile(r"://[^/\s:@]*:[^/\s]*@|://\S*[?&](api[-_]?key|key|token|access_token)=", re.IGNORECASE)
+_SHORTEST_SECRET = 6
+
+
+def refuse_secrets(values: Any, name: str = "") -> None:
+    if isinstance(values, Mapping):
+        for key, value in values.items():
+            refuse_secrets(value, f"{name}.{key}" if name else str(key))
+    elif isinstance(values, list | tuple):
+        for value in values:
+            refuse_secrets(value, name)
+    elif isinstance(values, str | int) and values and (_SECRET_NAME.search(name) or _SECRET_URL.search(str(values))):
+        raise ValueError(
+            f"{name} looks like a secret, and settings are recorded for good. Put it in an environment variable, "
+            "and give that variable's name in a setting that ends in _env"
+        )
+
+
+def named_secrets(settings: Mapping[str, Any], environment: Mapping[str, str]) -> list[str]:
+    """The values of the variables that settings ending in `_env` name, longest first."""
+    variables = (value for name, value in flatten(settings).items() if name.endswith("_env"))
+    values = {environment.get(variable, "") for variable in variables if isinstance(variable, str)}
+    return sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+def masked(value: Any, secrets: list[str]) -> Any:
+    if not secrets:
+        return value
+    if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, "[secret]")
+        return value
+    if isinstance(value, dict):
+        return {key: masked(item, secrets) for key, item in value.items()}
+    return [masked(item, secrets) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,49 @@
+"""SQLModel classes for the tables of `ledger.duckdb`. Importing this is slow, so reports never do."""
+
+from types import new_class
+from typing import Any
+
+import sqlalchemy
+from sqlmodel import Field, SQLModel
+
+from .columns import Column, database_tables
+
+__all__ = ["METADATA", "TABLES"]
+
+# SQLModel's own choice for a float has 32 bits, which turns 0.9 into 0.89999998.
+_SQL_TYPES: dict[str, Any] = {
+    "text": sqlalchemy.String,
+    "json": sqlalchemy.String,
+    "integer": sqlalchemy.BigInteger,
+    "float": sqlalchemy.Double,
+    "boolean": sqlalchemy.Boolean,
+    "time": sqlalchemy.DateTime,
+}
+
+METADATA = sqlalchemy.MetaData()
+
+
+class _Row(SQLModel, registry=sqlalchemy.orm.registry(metadata=METADATA)):  # pyright: ignore[reportAttributeAccessIssue]
+    """Has its own registry, so these tables stay out of a user's `SQLModel.metadata`."""
+
+
+def _field(column: Column) -> Any:
+    sql_type = _SQL_TYPES[column.kind]()
+    sql_column = sqlalchemy.Column(column.name, sqlalchemy.ARRAY(sql_type) if column.is_list else sql_type)
+    return Field(default=None, sa_column=sql_column)
+
+
+def _table(name: str, columns: tuple[Column, ...]) -> type[SQLModel]:
+    namespace = {
+        "__module__": __name__,
+        "__tablename__": name,
+        # The mapper needs an identity. A real primary key would cost an index on every load.
+        "__mapper_args__": {"primary_key": ["number"] if name == "commits" else ["commit", "row"]},
+        "__annotations__": {column.name: Any for column in columns},
+        **{column.name: _field(column) for column in columns},
+    }
+    class_name = name.title().replace("_", "") + "Row"
+    return new_class(class_name, (_Row,), {"table": True}, lambda body: body.update(namespace))
+
+
+TABLES = {name: _table(name, columns) for name, columns in database_tables().items()}

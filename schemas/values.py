@@ -1,0 +1,81 @@
+"""Field types that every model shares, so that nothing enters which cannot be stored and read back."""
+
+import json
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+LARGEST_COUNT = 2**31 - 1
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
+    )
+
+
+class Bulk:
+    """Marks a field that stays in the log: the database and the rules never read it."""
+
+
+def clean_text(value: Any) -> Any:
+    """Models do write lone surrogates, which UTF-8 cannot hold."""
+    if isinstance(value, str) and not value.isascii():
+        return _SURROGATE.sub("\ufffd", value)
+    return value
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise ValueError(f"a {type(value).__name__} cannot be stored as JSON")
+
+
+def to_json(value: Any) -> str:
+    return clean_text(json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain))
+
+
+def _json_copy(value: Any) -> Any:
+    # A copy, so that a caller who goes on changing a list cannot change a buffered event.
+    try:
+        return json.loads(to_json(value))
+    except (TypeError, RecursionError) as error:
+        raise ValueError(f"cannot be stored as JSON: {error}") from error
+
+
+def _as_list(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+Name = Annotated[str, Field(min_length=1, max_length=1000)]
+Text = Annotated[str, BeforeValidator(clean_text)]
+Count = Annotated[int, Field(ge=0, le=LARGEST_COUNT)]
+Version = Annotated[int, Field(ge=1, le=LARGEST_COUNT)]
+JsonObject = Annotated[dict[str, Any], BeforeValidator(_json_copy)]
+JsonObjects = Annotated[list[dict[str, Any]], BeforeValidator(_json_copy)]
+TokenIds = Annotated[list[Count], BeforeValidator(_as_list)]
+Flags = Annotated[list[bool], BeforeValidator(_as_list)]
+Floats = Annotated[list[float], BeforeValidator(_as_list)]
+
+Message = dict[str, Any]
+Outcome = Literal["pass", "fail", "not_applicable", "error"]
+Split = Literal["train", "eval", "probe"]
+Source = Literal["train", "simulate", "drive", "record", "import"]
+
+UNTYPED = "untyped"
+GENERAL = "General"
+CONFIG_ACTOR = "config"
+DRIVER_ACTOR = "driver"
+
+
+def is_person(name: str | None) -> bool:
+    """Whether a judge or an actor is a person."""
+    return name is not None and (name == "human" or name.startswith("human:"))
+
+
+def is_rule(actor: str | None) -> bool:
+    return actor not in (None, CONFIG_ACTOR, DRIVER_ACTOR) and not is_person(actor)

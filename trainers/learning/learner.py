@@ -1,0 +1,128 @@
+"""One optimizer update for each batch that the ledger gives."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from copy import deepcopy
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from ...ledger.batch import Batch, Sample
+from ...ledger.rules.parts import parts_of
+from ...schemas.errors import RunStopped
+from ...schemas.settings import Settings
+from .model import load_model, logits_at, pick_device, pick_dtype
+from .zero import gathered, start_engine
+
+_ENGINE_STATE = "deepspeed"
+
+
+class Update(NamedTuple):
+    loss: float
+    metrics: dict[str, float]
+
+
+def generated_logprobs(
+    model: Any, samples: Sequence[Sample], temperature: float, device: torch.device
+) -> list[torch.Tensor]:
+    """For each sample, the log-probability of each token that it generated."""
+    sequences = [sample.rollout.token_ids or [] for sample in samples]
+    width = max(map(len, sequences))
+    ids = torch.tensor([sequence + [0] * (width - len(sequence)) for sequence in sequences], device=device)
+    # By length, never by id or by the loss mask: tool output is attended to, and an end token may equal the padding.
+    attended = torch.tensor([[position < len(sequence) for position in range(width)] for sequence in sequences])
+    needed = sorted({position - 1 for sample in samples for position in sample.positions})
+    column = {position + 1: index for index, position in enumerate(needed)}
+    inputs = {"input_ids": ids, "attention_mask": attended.long().to(device), "use_cache": False}
+    logits, _ = logits_at(model, torch.tensor(needed, device=device), **inputs)
+    rows = [row for row, sample in enumerate(samples) for _ in sample.positions]
+    positions = [position for sample in samples for position in sample.positions]
+    picked = logits[rows, [column[position] for position in positions]].float() / temperature
+    logprobs = -torch.nn.functional.cross_entropy(picked, ids[rows, positions], reduction="none")
+    return list(logprobs.split([len(sample.positions) for sample in samples]))
+
+
+def _distinct_sequences(batch: Batch) -> list[list[Sample]]:
+    """Equal rollouts share one forward pass, and those with no gradient get none. Shortest first, to pad little."""
+    equal: dict[tuple[Any, ...], list[Sample]] = defaultdict(list)
+    for sample in batch:
+        if sample.advantage or batch.needs_reference:
+            equal[tuple(sample.rollout.token_ids or ()), tuple(sample.positions)].append(sample)
+    # With no gradient at all there is still an update, by the optimizer's momentum, and it needs a backward pass.
+    return sorted(equal.values(), key=lambda same: len(same[0].rollout.token_ids or ())) or [[batch.samples[0]]]
+
+
+class Learner:
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        assert settings.model is not None
+        self.device = pick_device()
+        dtype = pick_dtype(settings.train.precision, self.device)
+        self.model, self.tokenizer = load_model(settings.model, folder, dtype, settings.seed)
+        self._is_lora = bool(settings.model.lora_rank)
+        needs_copy = parts_of(settings).loss.needs_reference and not self._is_lora
+        self._initial = deepcopy(self.model).to(self.device).requires_grad_(False) if needs_copy else None
+        self._trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
+        self.engine = start_engine(self.model, settings.train, self.device, dtype)
+
+    def update(self, batch: Batch) -> Update:
+        settings = batch.settings.train
+        lr = settings.lr * min(1.0, (batch.policy_version + 1) / max(settings.warmup_steps, 1))
+        for group in self.engine.optimizer.param_groups:
+            group.update(lr=lr, betas=(settings.beta1, settings.beta2), weight_decay=settings.weight_decay)
+        sequences = _distinct_sequences(batch)
+        loss, gap = 0.0, 0.0
+        for start in range(0, len(sequences), settings.micro_batch):
+            self.engine.set_gradient_accumulation_boundary(start + settings.micro_batch >= len(sequences))
+            part_loss, part_gap = self._backward(batch, sequences[start : start + settings.micro_batch])
+            loss, gap = loss + part_loss, max(gap, part_gap)
+            if not math.isfinite(loss):
+                raise RunStopped(f"The loss of step {batch.step} is not a number, so no update was made.")
+            self.engine.step()
+        return Update(loss, {"lr": lr, "sequences": len(sequences), "max_logprob_gap": gap})
+
+    def _backward(self, batch: Batch, sequences: Sequence[list[Sample]]) -> tuple[float, float]:
+        firsts, temperature = [same[0] for same in sequences], batch.settings.rollout.temperature
+        references = self._reference(firsts, temperature) if batch.needs_reference else [None] * len(firsts)
+        logprobs = generated_logprobs(self.engine, firsts, temperature, self.device)
+        loss, gap, gradients = 0.0, 0.0, []
+        for same, own, reference in zip(sequences, logprobs, references, strict=True):
+            now = np.array(own.tolist())
+            shares = [batch.loss(sample, now, reference) for sample in same]
+            loss += sum(share.value for share in shares) if np.isfinite(now).all() else math.nan
+            gradients.append(np.sum([share.gradient for share in shares], axis=0))
+            gap = max(gap, float(np.abs(now - np.array(same[0].rollout.logprobs)[same[0].positions]).max()))
+        weights = torch.tensor(np.concatenate(gradients), dtype=torch.float32, device=self.device)
+        self.engine.backward((torch.cat(logprobs) * weights).sum())
+        return loss, gap
+
+    @torch.no_grad()
+    def _reference(self, samples: Sequence[Sample], temperature: float) -> list[Any]:
+        if self._is_lora:
+            with self.model.disable_adapter():
+                return [own.tolist() for own in generated_logprobs(self.model, samples, temperature, self.device)]
+        if self._initial is None:
+            raise RunStopped(
+                "The open step has a KL term, and these settings have none. Finish that step with loss.kl."
+            )
+        return [own.tolist() for own in generated_logprobs(self._initial, samples, temperature, self.device)]
+
+    def weights_sha256(self) -> str:
+        """Of the weights that train: with LoRA, the adapter's."""
+        digest = sha256()
+        for name, weight in sorted(self._trained.items()):
+            with gathered([weight], self.device):
+                digest.update(name.encode() + weight.detach().float().cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def save(self, folder: Path) -> None:
+        self.engine.save_checkpoint(str(folder), _ENGINE_STATE, save_latest=False, exclude_frozen_parameters=True)
+        with gathered(list(self._trained.values()), self.device):
+            self.model.save_pretrained(folder / "model", **({"save_embedding_layers": False} if self._is_lora else {}))
+        self.tokenizer.save_pretrained(folder / "model")
+
+    def load(self, folder: Path) -> None:
+        self.engine.load_checkpoint(str(folder), _ENGINE_STATE, load_module_strict=False)

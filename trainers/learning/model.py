@@ -1,0 +1,86 @@
+"""Loading a model onto this machine's device, whole or with LoRA."""
+
+import inspect
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from peft import LoraConfig, get_peft_model
+
+from ...schemas.errors import BadInput
+from ...schemas.settings import ModelSettings
+
+
+def pick_device() -> torch.device:
+    return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def has_native_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    checks = ("_is_avx512_bf16_supported", "_is_amx_tile_supported")
+    return any(getattr(torch.cpu, check, lambda: False)() for check in checks)
+
+
+def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """Emulated bf16 is many times slower than fp32. A CPU gets bf16 only if asked, so that CPUs agree by default."""
+    if precision == "bf16" and not has_native_bf16(device):
+        raise BadInput(f"train.precision: this {device.type} device has no native bf16. Use 'auto' or 'fp32'.")
+    wanted = precision == "bf16" or (precision == "auto" and device.type == "cuda" and has_native_bf16(device))
+    return torch.bfloat16 if wanted else torch.float32
+
+
+def load_model(settings: ModelSettings, folder: Path, dtype: torch.dtype, seed: int) -> tuple[Any, Any]:
+    """The model and its tokenizer. The name is a folder, relative to `folder`, or a model on the Hugging Face hub."""
+    local = folder / Path(settings.name).expanduser()
+    source = str(local) if local.is_dir() else settings.name
+    torch.manual_seed(seed)
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+        model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise BadInput(
+            f"model.name: {settings.name!r} cannot be loaded, as a folder or from the hub. {cause}"
+        ) from None
+    # Dropout stays off, or the trainer's probabilities would differ from those that the rollouts were sampled with.
+    return (_with_lora(model, settings) if settings.lora_rank else model).eval(), tokenizer
+
+
+def _with_lora(model: Any, settings: ModelSettings) -> Any:
+    layers = model.config.get_text_config().num_hidden_layers
+    first_layer = max(0, layers - (settings.lora_layers or layers))
+    head = model.get_output_embeddings()
+    linear = [
+        (name, name.split("."))
+        for name, module in model.named_modules()
+        if isinstance(module, torch.nn.Linear | transformers.pytorch_utils.Conv1D) and module is not head
+    ]
+    kinds = sorted({parts[-1] for _, parts in linear})
+    if unknown := set(settings.lora_modules or ()) - set(kinds):
+        raise BadInput(f"model.lora_modules: the model has no {', '.join(sorted(unknown))}. It has {', '.join(kinds)}.")
+    targets = [
+        name
+        for name, parts in linear
+        if parts[-1] in (settings.lora_modules or kinds) and int(next(filter(str.isdigit, parts), 0)) >= first_layer
+    ]
+    alpha: Any = settings.lora_alpha or 2 * settings.lora_rank
+    config = LoraConfig(r=settings.lora_rank, lora_alpha=alpha, target_modules=targets, task_type="CAUSAL_LM")
+    return get_peft_model(model, config)
+
+
+@cache
+def _picks_logits(model_type: type[Any]) -> bool:
+    return "logits_to_keep" in inspect.signature(model_type.forward).parameters
+
+
+def logits_at(model: Any, positions: torch.Tensor, **inputs: Any) -> tuple[torch.Tensor, Any]:
+    """The logits at these positions only, where the model can leave out the rest, and its cache."""
+    inner = getattr(model, "module", model)
+    if _picks_logits(type(inner.get_base_model() if hasattr(inner, "get_base_model") else inner)):
+        output = model(**inputs, logits_to_keep=positions)
+        return output.logits, output.past_key_values
+    output = model(**inputs)
+    return output.logits[:, positions], output.past_key_values

@@ -1,0 +1,15 @@
+"""How a training loop tells its caller what is going on."""
+
+from typing import Protocol
+
+from ..ledger.driver import Evaluation, StepReport
+
+
+class Observer(Protocol):
+    def started(self, step: int, steps: int) -> None: ...
+
+    def phase(self, phase: str) -> None: ...
+
+    def stepped(self, report: StepReport, loss: float | None) -> None: ...
+
+    def evaluated(self, evaluation: Evaluation) -> None: ...

@@ -1,0 +1,1 @@
+"""Plays a model against environments, turn by turn, keeping the very tokens that it sampled."""

@@ -1,0 +1,41 @@
+"""A judge that reads the simulated transcripts, and is sometimes wrong or down."""
+
+from collections.abc import Sequence
+from random import Random
+
+from ...schemas.calls import MAX_FINDINGS, Assessment, Case, Finding, Judgement
+from ...schemas.settings import SimulatorSettings
+from .world import Transcript
+
+_PASS, _FAIL, _NOT_APPLICABLE = Judgement("pass"), Judgement("fail"), Judgement("not_applicable")
+_DOWN = Judgement("error", "simulated outage")
+
+
+class SimulatedJudge:
+    fingerprint = "simulated"
+
+    def __init__(self, seed: int, settings: SimulatorSettings) -> None:
+        self._seed = seed
+        self._settings = settings
+
+    def assess(self, cases: Sequence[Case]) -> list[Assessment]:
+        return [self._assess(case) for case in cases]
+
+    def _assess(self, case: Case) -> Assessment:
+        random = Random(f"{self._seed}/{case.rollout.id}")
+        if random.random() < self._settings.judge_errors:
+            return Assessment({rubric.id: _DOWN for rubric in case.rubrics}, (), _DOWN.reason)
+        transcript = Transcript.parse(case.rollout.messages[-2]["content"])
+        done = dict.fromkeys(transcript.did, True) | dict.fromkeys(transcript.skipped, False)
+        judgements = {}
+        for rubric in case.rubrics:
+            truth = done.get(rubric.origin or rubric.id)
+            mistaken = random.random() < self._settings.judge_noise
+            judgements[rubric.id] = _NOT_APPLICABLE if truth is None else _PASS if truth != mistaken else _FAIL
+        skipped = [rubric for rubric in case.candidates if done.get(rubric.id) is False]
+        faults = random.sample(skipped, min(len(skipped), MAX_FINDINGS))
+        findings = [Finding("fault", rubric.capability, f"Skipped: {rubric.criterion}", rubric.id) for rubric in faults]
+        if good := [rubric for rubric in case.candidates if done.get(rubric.id)]:
+            rubric = random.choice(good)
+            findings.append(Finding("strategy", rubric.capability, rubric.criterion, rubric.id))
+        return Assessment(judgements, findings)

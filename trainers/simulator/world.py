@@ -1,0 +1,78 @@
+"""The simulated tasks, and the behaviours that they call for. All of it follows from the seed."""
+
+import tomllib
+from importlib.resources import files
+from typing import NamedTuple
+
+import numpy as np
+
+from ...schemas.facts import Task
+from ...schemas.pair import Pair
+
+_ACTIONS = ("parse", "convert", "repair", "query", "deploy", "profile", "summarise", "migrate", "test")
+_OBJECTS = ("tables", "logs", "configs", "services", "documents", "images", "schemas", "packages", "archives")
+_TASKS_PER_TYPE = 21
+
+
+def catalogue() -> list[Pair]:
+    by_capability = tomllib.loads(files(__package__ or "").joinpath("behaviours.toml").read_text("utf-8"))
+    return [
+        Pair(
+            id=id_,
+            criterion=f"{criterion}.",
+            capability=capability,
+            skill=f"A good agent {habit}.",
+            refinements=[
+                f"Before you finish, make sure that you are an agent that {habit}.",
+                f"Rule: an agent {habit}.",
+            ],
+        )
+        for capability, behaviours in by_capability.items()
+        for id_, criterion in behaviours.items()
+        if (habit := criterion[0].lower() + criterion[1:])
+    ]
+
+
+class Transcript(NamedTuple):
+    """All that the simulated judge and learner get to see of a rollout: its text."""
+
+    did: list[str]
+    skipped: list[str]
+
+    def text(self) -> str:
+        return f"(simulated)\nDid: {' '.join(self.did)}\nSkipped: {' '.join(self.skipped)}"
+
+    @staticmethod
+    def parse(text: str) -> "Transcript":
+        _, did, skipped = text.split("\n")
+        return Transcript(did.split()[1:], skipped.split()[1:])
+
+
+class World:
+    def __init__(self, seed: int, tasks: int) -> None:
+        self.pairs = catalogue()
+        self.index = {pair.id: index for index, pair in enumerate(self.pairs)}
+        count = len(self.pairs)
+        random = np.random.RandomState(seed % 2**32)
+        self.habit = random.uniform(-1.6, 1.5, count)  # Log-odds at the start.
+        self.ease = random.uniform(0.5, 1.6, count)
+        self.ceiling = np.where(random.random_sample(count) < 0.25, random.uniform(0.6, 0.9, count), 1.0)
+        # Some situations only arise once the policy gets far enough into a task to meet them.
+        self.arises_at = np.where(random.random_sample(count) < 0.35, -np.inf, random.uniform(0, 1.6, count))
+        frequency = random.uniform(0.45, 0.95, count)
+
+        names = [f"{action}-{thing}" for action, thing in zip(_ACTIONS * 9, np.repeat(_OBJECTS, 9), strict=True)]
+        types = names[: max(3, tasks // _TASKS_PER_TYPE)]
+        strain = random.normal(0, 0.4, (len(names), count))
+        self.tasks: list[Task] = []
+        self.difficulty: dict[str, float] = {}
+        self.calls_for: dict[str, np.ndarray] = {}
+        self.strain: dict[str, np.ndarray] = {}
+        for number in range(tasks):
+            own = sorted(set(random.randint(len(types), size=random.randint(1, 3))))
+            id_, kinds = f"task-{number:04d}", [types[index] for index in own]
+            prompt = f"Simulated task {number}: {' and '.join(kind.replace('-', ' the ') for kind in kinds)}."
+            self.tasks.append(Task(id=id_, prompt=prompt, types=kinds))
+            self.difficulty[id_] = random.normal(0.6, 0.8)
+            self.calls_for[id_] = random.random_sample(count) < frequency
+            self.strain[id_] = strain[own].mean(axis=0)
