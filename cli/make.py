@@ -89,6 +89,7 @@ def import_(
     if json:
         return say_json(result)
     say(
-        f"Added {result['added']:,} rollouts and verdicts to {', '.join(result['runs'])}; {result['skipped']:,} were repeats."
+        f"Added {result['added']:,} rollouts and verdicts to {', '.join(result['runs'])}; "
+        f"{result['skipped']:,} were there already."
     )
     say(f"Next: rubricdb rubrics{flags_to_repeat(ledger, result['runs'][0])}")

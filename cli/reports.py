@@ -65,9 +65,8 @@ def skills(rows: Sequence[Row]) -> None:
             shown = (
                 f"seen by {revision['seen_by']:,} rollouts in steps {revision['first_shown']}-{revision['last_shown']}"
             )
-            say(
-                f"  v{revision['version']} from step {revision['step']}, {shown if revision['seen_by'] else 'never shown'}:"
-            )
+            audience = shown if revision["seen_by"] else "never shown"
+            say(f"  v{revision['version']} from step {revision['step']}, {audience}:")
             say("    " + revision["text"].replace("\n", "\n    "))
     if not rows:
         say("No skills.")

@@ -2,7 +2,6 @@
 
 import csv
 import io
-import logging
 import re
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,12 +15,11 @@ import pyarrow.parquet as pq
 from ..schemas.errors import BadInput, suggest
 from .text import MAX_FILE_BYTES, decode, json_records, read_bytes, require_size
 
-logger = logging.getLogger("rubricdb")
-
 MAX_ROWS = 2_000_000
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_ROWS = 50
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+_END_MARK = "\ud800end"  # No decoded text holds a lone surrogate.
 
 Grid = Iterable[tuple[str, Sequence[Any]]]
 
@@ -97,9 +95,6 @@ def _csv_grid(text: str, separator: str, path: Path, *, strict: bool = True) -> 
         raise BadInput(f"{path}, line {line}: {error}.") from None
 
 
-_END_MARK = "\ud800end"  # No decoded text holds a lone surrogate.
-
-
 def _csv_records(text: str, path: Path, required: Sequence[str]) -> Iterator[Record]:
     csv.field_size_limit(MAX_FILE_BYTES)
 
@@ -125,6 +120,7 @@ def _xlsx_records(data: bytes, path: Path, required: Sequence[str]) -> Iterator[
         }
     except (zipfile.BadZipFile, fastexcel.FastExcelError) as error:
         raise BadInput(f"{path} cannot be read as an xlsx workbook: {str(error).splitlines()[0]}.") from None
+    _require_rows(path, max((sheet.num_rows - 1 for sheet in sheets.values()), default=0))
     grids = {name: list(zip(*sheet.to_pydict().values(), strict=True)) for name, sheet in sheets.items()}
     tables = [
         name

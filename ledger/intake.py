@@ -76,8 +76,8 @@ class Intake:
         if branch != self.branch:
             self._head, self.branch, self.places = 0, branch, {}
         newer = live("rollouts", f"run = $run AND commit > {self._head}")
-        for row in self._database.rows(f"SELECT id, commit, branch, step, split FROM {newer}", {"run": self._run}):
-            self.places[row.pop("id")] = Place(**row)
+        table = self._database.query(f"SELECT id, commit, branch, step, split FROM {newer}", {"run": self._run})
+        self.places |= {id_: Place(*place) for id_, *place in zip(*table.to_pydict().values(), strict=True)}
         self._head = head
 
     def recorded_rollouts(self, rollouts: Iterable[Rollout]) -> dict[str, Rollout]:

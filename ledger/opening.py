@@ -10,7 +10,8 @@ from ..schemas.facts import CheckpointSaved, Rubric, RunStarted, SettingsChanged
 from ..schemas.pair import Pair
 from ..schemas.release import VERSION
 from ..schemas.settings import Settings
-from ..schemas.values import CONFIG_ACTOR
+from ..schemas.task_rows import TaskSet
+from ..schemas.values import CONFIG_ACTOR, Split
 from .intake import differing_field
 from .log.blocks import to_events
 from .plan import Plan
@@ -97,7 +98,8 @@ def _task_events(state: RunState, plan: Plan) -> list[Event]:
         if id_ not in state.tasks or differing_field(state.tasks[id_], task, content)
     ]
     cause = "start" if state.recorded_settings is None else "the tasks changed"
-    for split, tasks in (("train", plan.tasks), ("eval", plan.eval_tasks)):
+    pools: dict[Split, TaskSet] = {"train": plan.tasks, "eval": plan.eval_tasks}
+    for split, tasks in pools.items():
         if (ids := sorted(tasks.tasks)) != state.task_pools[split]:
             events.append(TaskPoolReplaced(actor=CONFIG_ACTOR, split=split, tasks=ids, cause=cause))
     return events
@@ -107,7 +109,7 @@ def _pair_events(pool: PoolFold, pair: Pair) -> list[Event]:
     """A pair is compared with what the config last said, so that this never undoes a rule's or a person's revision."""
     id_ = pair.full_id
     if id_ not in pool.rubrics:
-        return add_pair(pair, id_, CONFIG_ACTOR, "given at the start", {})
+        return add_pair(pair, id_, CONFIG_ACTOR, "named in the run's rubrics", {})
     events: list[Event] = []
     rubric = pool.rubrics[id_]
     wording = pair.as_rubric(version=rubric.wording.version + 1, actor=CONFIG_ACTOR)

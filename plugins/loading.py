@@ -19,7 +19,8 @@ def load_object(reference: str, setting: str, folder: Path) -> Any:
         found: Any = importlib.import_module(module_name.removesuffix(".py"))
     except (Exception, SystemExit) as error:
         raise BadInput(
-            f"{setting}: cannot import {module_name!r}, looking in {folder} and the installed packages. {describe(error)}"
+            f"{setting}: cannot import {module_name!r}, looking in {folder} and the installed packages. "
+            + describe(error)
         ) from error
     for attribute in attributes.split("."):
         if not hasattr(found, attribute):

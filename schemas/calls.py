@@ -80,7 +80,7 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    """A rollout to judge on `rubrics`. If `diagnose`, also say what else it shows; `candidates` say what to look for."""
+    """A rollout to judge on `rubrics`. If `diagnose`, also say what else it shows, looking for `candidates`."""
 
     task: Task
     rollout: Rollout

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from .event import Event
-from .values import Count, JsonObject, Name, Text, Version
+from .values import Count, JsonObject, Name, Split, Text, Version
 
 
 class Decision(Event):
@@ -31,7 +31,7 @@ class TaskPoolReplaced(Decision):
     tag = "task_pool_replaced"
     table = "task_pools"
 
-    split: Literal["train", "eval"]
+    split: Split
     tasks: list[Name]
 
 

@@ -74,7 +74,7 @@ class Task(Event):
     def _name_by_content(self) -> Self:
         if not self.id:
             content = to_json([self.prompt, self.answer, self.messages, sorted(self.data.items())])
-            self.__dict__["id"] = "t-" + sha256(content.encode()).hexdigest()[:12]
+            self._derive("id", "t-" + sha256(content.encode()).hexdigest()[:12])
         return self
 
 
@@ -149,7 +149,7 @@ class Rollout(Event):
             raise ValueError("steps count from 1; only an evaluation before training has step 0")
         check_tokens(self.token_ids, self.loss_mask, self.logprobs)
         if self.generated_tokens is None and self.loss_mask is not None:
-            self.__dict__["generated_tokens"] = sum(self.loss_mask)
+            self._derive("generated_tokens", sum(self.loss_mask))
         return self
 
     @property

@@ -28,7 +28,7 @@ class Pair(Frozen):
     @model_validator(mode="after")
     def _name_by_criterion(self) -> Self:
         if not self.id:
-            self.__dict__["id"] = "-".join(re.findall(r"\w+", self.criterion.casefold())[:6])[:60] or "rubric"
+            self._derive("id", "-".join(re.findall(r"\w+", self.criterion.casefold())[:6])[:60] or "rubric")
         return self
 
     @property

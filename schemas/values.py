@@ -15,6 +15,10 @@ class Frozen(BaseModel):
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
 
+    def _derive(self, name: str, value: Any) -> None:
+        """For a validator that fills in a field from the others."""
+        object.__setattr__(self, name, value)
+
 
 class Bulk:
     """Marks a field that stays in the log: the database and the rules never read it."""

@@ -122,7 +122,8 @@ class Explanation(Frozen):
         if (totals := self.totals) is not None:
             return [
                 f"{_rate(totals['passed'], totals['passed'] + totals['failed'], totals['interval'])} so far.",
-                f"Not counted: {totals['not_applicable']:,} not applicable, {totals['errors']:,} judge errors.{judges}",
+                f"Not counted: {totals['not_applicable']:,} not applicable, {totals['errors']:,} judge errors."
+                + judges,
             ]
         return []
 

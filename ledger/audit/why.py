@@ -62,7 +62,8 @@ def _explain_rubric(scope: Scope, id_: str, pool: PoolFold, decisions: list[Mome
         counted = counted_verdicts(f"{window} AND {_OF_VERSION}", then)
     behind = scope.rows(
         f"""SELECT list(DISTINCT judge ORDER BY judge) AS judges,
-            max_by(rollout, (step, commit, row), {_FAILURES_SHOWN}) FILTER (outcome = 'fail') AS failing FROM {counted}""",
+            max_by(rollout, (step, commit, row), {_FAILURES_SHOWN})
+                FILTER (outcome = 'fail') AS failing FROM {counted}""",
         id=id_,
         version=review.version if review else version,
     )[0]

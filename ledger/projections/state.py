@@ -10,7 +10,7 @@ from ...schemas import decisions, facts
 from ...schemas.event import Event
 from ...schemas.settings import Settings
 from ...schemas.validation import validated
-from ...schemas.values import is_person
+from ...schemas.values import Outcome, is_person
 from ..log.blocks import Block, to_events
 from ..rules.counting import Opinion, counting_outcome, distrusted_judges
 from ..rules.parts import parts_of
@@ -76,7 +76,9 @@ class RunState:
         distrusted = distrusted_judges(self._trust, step)
         held = self._held(step).opinions
         distinct = {opinions for row in held.values() for opinions in row.values()}
-        counting = {opinions: counting_outcome(opinions, self._judge_order, distrusted) for opinions in distinct}
+        counting: dict[tuple[Opinion, ...], Outcome | None] = {
+            opinions: counting_outcome(opinions, self._judge_order, distrusted) for opinions in distinct
+        }
         return {
             rollout: {key: outcome for key, opinions in row.items() if (outcome := counting[opinions])}
             for rollout, row in held.items()

@@ -105,7 +105,8 @@ def _estimated_evidence(settings: AdaptiveSampler) -> str:
     ),
     decayed AS (
         SELECT run, step, capability, task_type, next_step, gain, later,
-            {settings.update_decay}::DOUBLE ** later * {settings.idle_decay}::DOUBLE ** (step - gain.step - later) AS kept
+            {settings.update_decay}::DOUBLE ** later
+                * {settings.idle_decay}::DOUBLE ** (step - gain.step - later) AS kept
         FROM (SELECT *, unnest(recent) AS gain, len(recent) - generate_subscripts(recent, 1) AS later FROM tallies)
     ),
     held AS (
@@ -139,9 +140,10 @@ def recorded_evidence(where: str = "true") -> str:
 # What reports build on, and so every reader makes.
 BASE_VIEWS = {
     "branch_ends": """
-        SELECT run, parent AS branch, min(step) OVER (PARTITION BY run ORDER BY parent DESC) AS last_step FROM branches""",
+        SELECT run, parent AS branch, min(step) OVER (PARTITION BY run ORDER BY parent DESC) AS last_step
+        FROM branches""",
     "main_splits": f"""
-        SELECT run, CASE WHEN bool_or(split = 'train') OR NOT bool_or(split = 'eval') THEN 'train' ELSE 'eval' END AS split
+        SELECT run, if(bool_or(split = 'train') OR NOT bool_or(split = 'eval'), 'train', 'eval') AS split
         FROM {live("rollouts")} GROUP BY run""",
 }
 

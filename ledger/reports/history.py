@@ -64,8 +64,8 @@ def history(scope: Scope, kind: str | None = None) -> list[Row]:
     if kind is not None and kind not in _SOURCES:
         raise BadInput(f"There is no kind of decision {kind!r}. Choose from {', '.join(_SOURCES)}.")
     selects = (
-        f"""SELECT step, {source.action} AS action, {source.subject} AS subject, {source.actor} AS actor, '{name}' AS kind,
-            {source.detail} AS detail, {source.counts}, commit, row
+        f"""SELECT step, {source.action} AS action, {source.subject} AS subject, {source.actor} AS actor,
+            '{name}' AS kind, {source.detail} AS detail, {source.counts}, commit, row
         FROM {live(source.table, scope.in_steps)} WHERE {source.where}"""
         for name, source in _SOURCES.items()
         if kind in (None, name)

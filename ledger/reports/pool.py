@@ -93,7 +93,8 @@ def skills(scope: Scope) -> list[Row]:
     pool = folded_pool(positioned_events(scope, POOL_EVENTS))
     rows = scope.rows(f"""
         SELECT skill, version, count(*) AS seen_by, min(step) AS first_shown, max(step) AS last_shown
-        FROM (SELECT step, unnest(skills) AS skill, unnest(skill_versions) AS version FROM {live("rollouts", scope.in_split)})
+        FROM (SELECT step, unnest(skills) AS skill, unnest(skill_versions) AS version
+            FROM {live("rollouts", scope.in_split)})
         GROUP BY ALL""")
     shown = {(row.pop("skill"), row.pop("version")): row for row in rows}
     unseen = {"seen_by": 0, "first_shown": None, "last_shown": None}

@@ -35,7 +35,8 @@ def find_rollouts(
         SELECT id, step, task, split, arm, reward, error, truncated, skills,
             coalesce(passed, 0) AS passed, coalesce(failed, 0) AS failed
         FROM {live("rollouts", rollouts)} {"" if rubric or outcome else "LEFT"} JOIN (
-            SELECT rollout AS id, count(*) FILTER (outcome = 'pass') AS passed, count(*) FILTER (outcome = 'fail') AS failed
+            SELECT rollout AS id, count(*) FILTER (outcome = 'pass') AS passed,
+                count(*) FILTER (outcome = 'fail') AS failed
             FROM {counted_verdicts(verdicts, scope.known)} GROUP BY rollout HAVING {wanted}
         ) USING (id)
         ORDER BY step, commit, row LIMIT $limit""",

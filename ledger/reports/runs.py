@@ -20,8 +20,8 @@ def list_runs(database: Database, run: str | None = None) -> list[Row]:
         finished AS (SELECT run, max(step) AS finished FROM {live("steps", where)} GROUP BY run),
         reached AS (SELECT run, max(step) AS reached FROM rollouts WHERE {where} GROUP BY run),
         branched AS (SELECT run, max(branch) AS branch,
-                list({{'branch': branch, 'parent': parent, 'from_step': step, 'cause': cause}} ORDER BY branch) AS branches
-                FROM branches GROUP BY run)
+                list({{'branch': branch, 'parent': parent, 'from_step': step, 'cause': cause}} ORDER BY branch)
+                AS branches FROM branches GROUP BY run)
         SELECT run, recipe, coalesce(if(driven, finished, reached), 0) AS step, source, driven,
             source = 'simulate' AS simulated, coalesce(branch, 0) AS branch, coalesce(branches, []) AS branches
         FROM started LEFT JOIN recipes USING (run) LEFT JOIN finished USING (run)

@@ -32,4 +32,4 @@ def draw(random: RandomState, weights: NDArray[np.float64]) -> tuple[int, float]
 
 def sample(random: RandomState, ids: Sequence[str], limit: int) -> list[str]:
     """Up to `limit` of the ids, in their own order."""
-    return [ids[index] for index in sorted(random.permutation(len(ids))[:limit])]
+    return [ids[index] for index in sorted(map(int, random.permutation(len(ids))[:limit]))]

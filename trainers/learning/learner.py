@@ -15,7 +15,8 @@ from ...ledger.batch import Batch, Sample
 from ...ledger.rules.parts import parts_of
 from ...schemas.errors import RunStopped
 from ...schemas.settings import Settings
-from .model import load_model, logits_at, pick_device, pick_dtype
+from .forward import Forward
+from .model import load_model, pick_device, pick_dtype
 from .zero import gathered, start_engine
 
 _ENGINE_STATE = "deepspeed"
@@ -24,26 +25,6 @@ _ENGINE_STATE = "deepspeed"
 class Update(NamedTuple):
     loss: float
     metrics: dict[str, float]
-
-
-def generated_logprobs(
-    model: Any, samples: Sequence[Sample], temperature: float, device: torch.device
-) -> list[torch.Tensor]:
-    """For each sample, the log-probability of each token that it generated."""
-    sequences = [sample.rollout.token_ids or [] for sample in samples]
-    width = max(map(len, sequences))
-    ids = torch.tensor([sequence + [0] * (width - len(sequence)) for sequence in sequences], device=device)
-    # By length, never by id or by the loss mask: tool output is attended to, and an end token may equal the padding.
-    attended = torch.tensor([[position < len(sequence) for position in range(width)] for sequence in sequences])
-    needed = sorted({position - 1 for sample in samples for position in sample.positions})
-    column = {position + 1: index for index, position in enumerate(needed)}
-    inputs = {"input_ids": ids, "attention_mask": attended.long().to(device), "use_cache": False}
-    logits, _ = logits_at(model, torch.tensor(needed, device=device), **inputs)
-    rows = [row for row, sample in enumerate(samples) for _ in sample.positions]
-    positions = [position for sample in samples for position in sample.positions]
-    picked = logits[rows, [column[position] for position in positions]].float() / temperature
-    logprobs = -torch.nn.functional.cross_entropy(picked, ids[rows, positions], reduction="none")
-    return list(logprobs.split([len(sample.positions) for sample in samples]))
 
 
 def _distinct_sequences(batch: Batch) -> list[list[Sample]]:
@@ -64,9 +45,11 @@ class Learner:
         self.model, self.tokenizer = load_model(settings.model, folder, dtype, settings.seed)
         self._is_lora = bool(settings.model.lora_rank)
         needs_copy = parts_of(settings).loss.needs_reference and not self._is_lora
-        self._initial = deepcopy(self.model).to(self.device).requires_grad_(False) if needs_copy else None
+        initial = deepcopy(self.model).to(self.device).requires_grad_(False) if needs_copy else None
+        self._initial = None if initial is None else Forward(initial, self.device)
         self._trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self.engine = start_engine(self.model, settings.train, self.device, dtype)
+        self._forward = Forward(self.model, self.device, self.engine)
 
     def update(self, batch: Batch) -> Update:
         settings = batch.settings.train
@@ -86,8 +69,9 @@ class Learner:
 
     def _backward(self, batch: Batch, sequences: Sequence[list[Sample]]) -> tuple[float, float]:
         firsts, temperature = [same[0] for same in sequences], batch.settings.rollout.temperature
-        references = self._reference(firsts, temperature) if batch.needs_reference else [None] * len(firsts)
-        logprobs = generated_logprobs(self.engine, firsts, temperature, self.device)
+        inputs = [first.rollout.token_ids or [] for first in firsts], [first.positions for first in firsts], temperature
+        references = self._reference(*inputs) if batch.needs_reference else [None] * len(firsts)
+        logprobs = self._forward.generated_logprobs(*inputs)
         loss, gap, gradients = 0.0, 0.0, []
         for same, own, reference in zip(sequences, logprobs, references, strict=True):
             now = np.array(own.tolist())
@@ -100,15 +84,13 @@ class Learner:
         return loss, gap
 
     @torch.no_grad()
-    def _reference(self, samples: Sequence[Sample], temperature: float) -> list[Any]:
+    def _reference(self, *inputs: Any) -> list[Any]:
         if self._is_lora:
             with self.model.disable_adapter():
-                return [own.tolist() for own in generated_logprobs(self.model, samples, temperature, self.device)]
+                return [own.tolist() for own in self._forward.generated_logprobs(*inputs)]
         if self._initial is None:
-            raise RunStopped(
-                "The open step has a KL term, and these settings have none. Finish that step with loss.kl."
-            )
-        return [own.tolist() for own in generated_logprobs(self._initial, samples, temperature, self.device)]
+            raise RunStopped("The open step has a KL term, and these settings have none. Finish it with its loss.kl.")
+        return [own.tolist() for own in self._initial.generated_logprobs(*inputs)]
 
     def weights_sha256(self) -> str:
         """Of the weights that train: with LoRA, the adapter's."""

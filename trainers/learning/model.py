@@ -1,7 +1,5 @@
 """Loading a model onto this machine's device, whole or with LoRA."""
 
-import inspect
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +35,7 @@ def load_model(settings: ModelSettings, folder: Path, dtype: torch.dtype, seed: 
     local = folder / Path(settings.name).expanduser()
     source = str(local) if local.is_dir() else settings.name
     torch.manual_seed(seed)
+    transformers.logging.disable_progress_bar()
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
         model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype, trust_remote_code=False)
@@ -69,18 +68,3 @@ def _with_lora(model: Any, settings: ModelSettings) -> Any:
     alpha: Any = settings.lora_alpha or 2 * settings.lora_rank
     config = LoraConfig(r=settings.lora_rank, lora_alpha=alpha, target_modules=targets, task_type="CAUSAL_LM")
     return get_peft_model(model, config)
-
-
-@cache
-def _picks_logits(model_type: type[Any]) -> bool:
-    return "logits_to_keep" in inspect.signature(model_type.forward).parameters
-
-
-def logits_at(model: Any, positions: torch.Tensor, **inputs: Any) -> tuple[torch.Tensor, Any]:
-    """The logits at these positions only, where the model can leave out the rest, and its cache."""
-    inner = getattr(model, "module", model)
-    if _picks_logits(type(inner.get_base_model() if hasattr(inner, "get_base_model") else inner)):
-        output = model(**inputs, logits_to_keep=positions)
-        return output.logits, output.past_key_values
-    output = model(**inputs)
-    return output.logits[:, positions], output.past_key_values

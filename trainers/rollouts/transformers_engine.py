@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from ...schemas.errors import RunStopped
-from ..learning.model import logits_at
+from ..learning.forward import Forward
 from .engine import Completion, Prompt
 
 
@@ -19,8 +19,8 @@ def _nucleus(probabilities: torch.Tensor, top_p: float) -> torch.Tensor:
 
 class TransformersEngine:
     def __init__(self, model: Any, device: torch.device) -> None:
-        self._model = model
-        self._device = device
+        self._forward = Forward(model, device)
+        self._tensor = self._forward.tensor
         self.context_tokens: int = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
 
     @torch.no_grad()
@@ -32,14 +32,9 @@ class TransformersEngine:
         randoms = [np.random.RandomState(prompt.seed) for prompt in prompts]
         distinct: dict[tuple[int, ...], int] = {}
         rows = {n: distinct.setdefault(tuple(prompt.token_ids), len(distinct)) for n, prompt in enumerate(prompts)}
-        width = max(map(len, distinct))
-        ids = self._tensor([[0] * (width - len(prompt)) + list(prompt) for prompt in distinct])
-        attended = self._tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in distinct])
-        cache = None
+        ids, attended, cache = self._left_padded(list(distinct))
         while True:
-            positions = (attended.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-            inputs = {"input_ids": ids, "attention_mask": attended, "position_ids": positions, "past_key_values": cache}
-            logits, cache = logits_at(self._model, self._tensor([ids.shape[1] - 1]), use_cache=True, **inputs)
+            logits, cache = self._forward.logits(ids, attended, cache, [ids.shape[1] - 1], keep_cache=True)
             logprobs = (logits[:, 0].float() / temperature).log_softmax(-1)
             tokens = self._sample(logprobs, {n: (row, randoms[n].random_sample()) for n, row in rows.items()}, top_p)
             chosen = logprobs[self._tensor(list(rows.values())), self._tensor(tokens)].tolist()
@@ -57,8 +52,12 @@ class TransformersEngine:
             ids = self._tensor([[token] for _, token in continuing])
             attended = torch.cat([attended[self._tensor(parents)], torch.ones_like(ids)], dim=1)
 
-    def _tensor(self, values: Any) -> torch.Tensor:
-        return torch.tensor(values, dtype=torch.long, device=self._device)
+    def _left_padded(self, prompts: Sequence[Sequence[int]]) -> tuple[torch.Tensor, torch.Tensor, Any]:
+        shared, cache = self._forward.shared_prefix(prompts, min(map(len, prompts)) - 1)
+        width = max(map(len, prompts))
+        ids = [[*[0] * (width - len(prompt)), *prompt[shared:]] for prompt in prompts]
+        attended = [[1] * shared + [0] * (width - len(prompt)) + [1] * (len(prompt) - shared) for prompt in prompts]
+        return self._tensor(ids), self._tensor(attended), cache
 
     def _sample(self, logprobs: torch.Tensor, draws: dict[int, tuple[int, float]], top_p: float) -> list[int]:
         if logprobs.isnan().any():

@@ -1,0 +1,59 @@
+"""Installs the package outside the checkout, as a user would."""
+
+import json
+import os
+import shutil
+import sys
+
+import pytest
+
+from support.processes import REPOSITORY, run
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A git repository of the files as they are now, committed or not."""
+    copy = tmp_path_factory.mktemp("source")
+    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=REPOSITORY).stdout.splitlines():
+        if (REPOSITORY / name).exists():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, copy / name)
+    author = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
+    for command in (["init"], ["add", "."], [*author, "commit", "-m", "All"]):
+        run("git", *command, cwd=copy)
+    return copy
+
+
+@pytest.mark.parametrize("kind", ["wheel", "git"])
+def test_the_core_runs_without_torch_and_the_extra_trains(source, tmp_path, tiny_model, kind):
+    from support.tiny_model import write_config
+
+    url = f"git+{source.as_uri()}"
+    if kind == "wheel":
+        run(sys.executable, "-m", "build", source, "--outdir", tmp_path / "dist")
+        url = next((tmp_path / "dist").glob("*.whl")).as_uri()
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    pip, command = tmp_path / "venv/bin/pip", tmp_path / "venv/bin/rubricdb"
+    elsewhere = {
+        "cwd": tmp_path,
+        "env": {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "RUBRICDB_LEDGER")},
+    }
+    install = (pip, "install", "--no-compile", "-c", source / "constraints.txt")
+    (tmp_path / "schemas.py").write_text("raise SystemExit('a module of the user was taken for one of ours')")
+
+    def rubricdb(*arguments):
+        return json.loads(run(command, *arguments, "--json", **elsewhere).stdout)
+
+    run(*install, f"rubricdb @ {url}")
+    assert "torch" not in run(pip, "list").stdout
+    rubricdb("simulate", "--steps", 20, "--batch", 8, "--tasks", 40)
+    assert rubricdb("why", rubricdb("rubrics")[0]["id"])["decisions"][0]["action"] == "add"
+    assert rubricdb("replay")["mismatches"] == []
+    config = write_config(tmp_path, tiny_model)
+    assert "rubricdb[train]" in run(command, "train", config, status=2, **elsewhere).stderr
+
+    run(*install, f"rubricdb[train] @ {url}")
+    assert rubricdb("train", config)["step"] == 4
+    shutil.rmtree(tmp_path / "venv")

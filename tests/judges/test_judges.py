@@ -1,0 +1,74 @@
+import threading
+
+import numpy as np
+import pytest
+
+from rubricdb.judges import FunctionJudge
+from rubricdb.judges.function import to_judgement
+from rubricdb.judges.panel import Panel
+from rubricdb.schemas import Assessment, BadInput, Case, Judgement, Rollout, Rubric, Task
+
+
+def case(*rubrics, **fields):
+    return Case(Task(id="t"), Rollout(id="r", task="t"), [Rubric(id=name) for name in rubrics], **fields)
+
+
+def verdicts(judges, *rubrics):
+    return [(v.rubric, v.judge, v.outcome) for v in Panel(judges, []).judge([case(*rubrics)])]
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        (True, ("pass", None, None)),
+        (np.False_, ("fail", None, None)),
+        (None, ("not_applicable", None, None)),
+        ("fail", ("fail", None, None)),
+        (1, ("pass", None, 1.0)),
+        (0.5, ("fail", None, 0.5)),
+        ((False, "No unit."), ("fail", "No unit.", None)),
+    ],
+)
+def test_what_a_function_may_return(answer, expected):
+    assert to_judgement(answer) == expected
+
+
+@pytest.mark.parametrize("answer", [float("nan"), float("-inf"), 2, -0.1, "", "yes please", [True], {}])
+def test_anything_else_is_an_error(answer):
+    assert to_judgement(answer).outcome == "error"
+
+
+def test_a_function_with_unknown_parameters_is_refused_at_once():
+    with pytest.raises(BadInput, match="needs 'completion'"):
+        FunctionJudge(lambda completion: True)
+
+
+def test_a_function_that_hangs_gives_an_error_and_the_next_call_works():
+    released = threading.Event()
+    judge = FunctionJudge(lambda rubric: rubric.id == "quick" or released.wait(), timeout_s=0.5)
+    assert verdicts({"j": judge}, "slow", "quick") == [("slow", "j", "error"), ("quick", "j", "pass")]
+    released.set()
+
+
+def test_each_judge_gets_what_those_before_it_declined_or_failed_on():
+    first = FunctionJudge(lambda rubric: {"a": True, "b": "error"}.get(rubric.id, NotImplemented))
+    second = FunctionJudge(lambda rubric: NotImplemented if rubric.id == "d" else False)
+    assert verdicts({"1": first, "2": second}, *"abcd") == [
+        ("a", "1", "pass"),
+        ("b", "1", "error"),
+        ("b", "2", "fail"),
+        ("c", "2", "fail"),
+        ("d", "none", "error"),
+    ]
+
+
+@pytest.mark.parametrize("answers", [[], [None], [Assessment({"a": Judgement("maybe")})], [Assessment({"a": True})]])
+def test_a_judge_object_that_answers_badly_gives_errors(answers):
+    judge = type("Bad", (), {"fingerprint": "x", "assess": lambda self, cases: answers})()
+    assert verdicts({"j": judge}, "a") == [("a", "j", "error")]
+
+
+def test_a_diagnosis_holds_five_faults_at_most():
+    candidates = [Rubric(id=f"c{n}") for n in range(8)]
+    (diagnosis,) = Panel({"j": FunctionJudge(lambda: False)}, []).judge([case(diagnose=True, candidates=candidates)])
+    assert (diagnosis.faults, len(diagnosis.items)) == (5, 5)

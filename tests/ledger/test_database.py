@@ -1,0 +1,129 @@
+import shutil
+import sys
+
+import duckdb
+import pytest
+from sqlmodel import Session, SQLModel, create_engine, select
+
+from rubricdb.ledger import Ledger
+from rubricdb.ledger.projections import stored
+from rubricdb.schemas import Rollout, Rubric, Task, Verdict
+from rubricdb.schemas.tables import TABLES
+
+from support import toy
+from support.processes import run
+
+
+def rubrics(folder):
+    with Ledger.open(folder) as ledger:
+        return ledger.run().rubrics()
+
+
+def execute(path, sql):
+    with duckdb.connect(path) as connection:
+        return connection.execute(sql).fetchall()
+
+
+def overwrite_blocks(path):
+    data = path.read_bytes()
+    path.write_bytes(data[:300_000] + bytes(len(data) - 300_000))
+
+
+def replace_with_another_ledgers(path):
+    with Ledger.open(path.parent.with_name("other")) as other:
+        other.run("other").record([Rollout(id="r", task="t")])
+    shutil.copy(other.folder / path.name, path)
+
+
+DAMAGE = {
+    "missing": lambda path: path.unlink(),
+    "empty": lambda path: path.write_bytes(b""),
+    "not a database": lambda path: path.write_bytes(b"x" * 20_000),
+    "blocks overwritten": overwrite_blocks,
+    "rows deleted": lambda path: execute(path, "DELETE FROM verdicts WHERE outcome = 'fail'"),
+    "table dropped": lambda path: execute(path, "DROP TABLE verdicts"),
+    "another release's": lambda path: execute(
+        path, "UPDATE about SET layout = 'x'; UPDATE verdicts SET outcome = 'pass'"
+    ),
+    "another ledger's": replace_with_another_ledgers,
+    "left with a wal": lambda path: path.with_name("ledger.duckdb.wal").write_bytes(b"x" * 100),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_database_that_is_of_no_use_is_rebuilt_from_the_log(simulated, damage):
+    path = simulated / "ledger.duckdb"
+    expected, verdicts = (
+        rubrics(simulated),
+        execute(path, "SELECT outcome, count(*) FROM verdicts GROUP BY 1 ORDER BY 1"),
+    )
+    DAMAGE[damage](path)
+    assert rubrics(simulated) == expected
+    assert execute(path, "SELECT outcome, count(*) FROM verdicts GROUP BY 1 ORDER BY 1") == verdicts
+
+
+def test_a_database_that_cannot_be_written_is_done_without(simulated, monkeypatch):
+    def full_disk(*_, **__):
+        raise OSError("No space left on device")
+
+    expected = rubrics(simulated)
+    (simulated / "ledger.duckdb").unlink()
+    monkeypatch.setattr(stored, "publish", full_disk)
+    assert rubrics(simulated) == expected
+
+
+def test_an_older_database_is_never_published_over_a_newer(folder):
+    with Ledger.open(folder) as slow:
+        slow.run("x").record([Rollout(id="r1", task="t")])
+        slow.flush()
+        with Ledger.open(folder) as fast:
+            fast.run("x").record([Rollout(id="r2", task="t")])
+    assert execute(folder / "ledger.duckdb", "SELECT count(*) FROM rollouts") == [(2,)]
+
+
+def test_the_views_answer_in_plain_duckdb_as_the_reports_do(simulated):
+    path = simulated / "ledger.duckdb"
+    totals = "SELECT rubric, sum(passed), sum(failed), sum(not_applicable), sum(errors) FROM pass_rates GROUP BY 1"
+    names = ("id", "passed", "failed", "not_applicable", "errors")
+    judged = [tuple(row[name] for name in names) for row in rubrics(simulated) if row["pass_rate"] is not None]
+    assert sorted(execute(path, totals)) == judged
+    assert execute(path, "SELECT count(*) FROM events") == execute(path, "SELECT sum(events) FROM commits")
+    cells = execute(path, "SELECT successes, failures, priority FROM sampling_priorities WHERE step = 30")
+    promise = [(1 + s) / (2 + s + f) * ((1 + f) / (2 + s + f)) ** 2 for s, f, _ in cells]
+    assert len(cells) > 5
+    assert [priority for *_, priority in cells] == pytest.approx([one / sum(promise) for one in promise])
+
+
+def test_estimated_priorities_equal_those_that_the_sampler_kept(ledger):
+    def judge(rollout, rubric):
+        return [True, False, None][(rollout.step * len(rubric.id) + toy.sample_of(rollout)) % 5 % 3]
+
+    pairs = [{"id": name, "criterion": name, "capability": name[0]} for name in ("a", "aa", "bbb")]
+    toy.train(toy.drive(ledger, {"lifecycle": "none"}, rubrics=pairs, judge=judge), 9)
+    ledger.run("copy").record(
+        ledger.sql("SELECT id, task, step FROM rollouts"),
+        ledger.sql("SELECT rollout, rubric, outcome FROM verdicts"),
+        tasks=[Task(id=task.id, types=task.types) for task in toy.TASKS],
+        rubrics=[Rubric(**pair) for pair in pairs],
+    )
+    for step in (1, 5, 9):
+        kept, estimated = (ledger.run(name).priorities(at_step=step) for name in ("toy", "copy"))
+        assert kept and estimated == [pytest.approx(row | {"estimated": True}) for row in kept]
+
+
+def test_sqlmodel_reads_the_database_with_no_loss_of_precision(folder):
+    with Ledger.open(folder) as ledger:
+        ledger.run("x").record([Rollout(id="r", task="t")], [Verdict(rollout="r", rubric="a", outcome=True, score=0.9)])
+    engine = create_engine(f"duckdb:///{folder / 'ledger.duckdb'}", connect_args={"read_only": True})
+    with Session(engine) as session:
+        assert [(row.rubric, row.score) for row in session.exec(select(TABLES["verdicts"]))] == [("a", 0.9)]
+    engine.dispose()
+    assert not SQLModel.metadata.tables
+
+
+def test_a_reader_imports_nothing_heavy(simulated):
+    script = (
+        "import sys; from rubricdb.ledger import Ledger; run = Ledger.open().run(); run.why(run.rubrics()[0]['id']);"
+        "print({'sqlmodel', 'sqlalchemy', 'polars', 'torch'} & set(sys.modules))"
+    )
+    assert run(sys.executable, "-c", script).stdout.strip() == "set()"

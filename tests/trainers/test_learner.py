@@ -1,0 +1,210 @@
+"""Real DeepSpeed steps on a tiny random model, against the plainest torch that could do the same."""
+
+from copy import deepcopy
+
+import pytest
+import torch
+import transformers
+
+from rubricdb.ledger import Batch, Sample
+from rubricdb.ledger.rules.recipes import resolve_settings
+from rubricdb.schemas import BadInput, Rollout
+from rubricdb.trainers.learning import model as models
+from rubricdb.trainers.learning.forward import Forward
+from rubricdb.trainers.learning.learner import Learner
+from rubricdb.trainers.learning.zero import gathered
+from rubricdb.trainers.rollouts.engine import Prompt
+from rubricdb.trainers.rollouts.transformers_engine import TransformersEngine
+
+CPU = torch.device("cpu")
+SHARED = list(range(10, 40))
+PROMPTS = [[*SHARED, 50, 51, 52], [*SHARED, 50, 51, 52], [*SHARED, 60], [*SHARED, 70, 71, 72, 73, 74]]
+
+
+def settings_for(model, **values):
+    base = {"model.name": str(model), "train": {"lr": 0.01, "warmup_steps": 0, "micro_batch": 2, "precision": "fp32"}}
+    return resolve_settings(base, {name.replace("__", "."): value for name, value in values.items()})
+
+
+def plain_logprobs(model, ids, positions, temperature=1.0):
+    logprobs = (model(torch.tensor([ids], device=model.device)).logits[0] / temperature).log_softmax(-1)
+    return torch.stack([logprobs[position - 1, ids[position]] for position in positions]).cpu()
+
+
+def rolled_out(model, settings, advantages, seeds=(0, 0, 1, 2, 3, 4, 5, 6)):
+    prompts = [Prompt(PROMPTS[n % 4], 3 + n // 2, seed) for n, seed in enumerate(seeds)]
+    completions = TransformersEngine(model, model.device).generate(prompts, [0], settings.rollout.temperature, 1.0)
+    samples = []
+    for n, (prompt, (ids, logprobs)) in enumerate(zip(prompts, completions, strict=True)):
+        given = len(prompt.token_ids)
+        tokens = {"token_ids": [*prompt.token_ids, *ids], "loss_mask": [False] * given + [True] * len(ids)}
+        samples.append(Sample(Rollout(id=n, task="t", logprobs=[0] * given + logprobs, **tokens), advantages[n]))
+    return Batch(1, 0, samples, settings)
+
+
+def plain_loss(model, initial, batch):
+    terms = []
+    for sample in batch:
+        rollout, advantage = sample.rollout, sample.advantage
+        now = plain_logprobs(model, rollout.token_ids, sample.positions)
+        ratio = (now - torch.tensor(rollout.logprobs)[sample.positions]).exp()
+        if batch.settings.recipe == "arise":
+            terms.append(((ratio > 0.5) & (ratio < 5)) * (-ratio * advantage).clamp(max=3 * abs(advantage)))
+        else:
+            drift = (plain_logprobs(initial, rollout.token_ids, sample.positions).detach() - now).exp()
+            clipped = -torch.min(ratio * advantage, ratio.clamp(0.8, 1.2) * advantage)
+            terms.append((clipped + 0.04 * (drift - drift.log() - 1)).mean()[None])
+    return torch.cat(terms).mean()
+
+
+@pytest.mark.parametrize(
+    ("zero", "lora_rank", "recipe"),
+    [(0, 0, "arise"), (1, 4, "grpo"), (2, 4, "arise"), (2, 0, "grpo"), (3, 4, "grpo"), (3, 0, "arise")],
+)
+def test_updates_equal_those_of_a_plain_torch_loop(tiny_model, zero, lora_rank, recipe):
+    settings = settings_for(tiny_model, train__zero=zero, model__lora_rank=lora_rank, recipe=recipe, train__lr=0.002)
+    plain, _ = models.load_model(settings.model, tiny_model, torch.float32, settings.seed)
+    initial, learner = deepcopy(plain), Learner(settings, tiny_model)
+    optimizer = torch.optim.AdamW(
+        [weight for weight in plain.parameters() if weight.requires_grad], 0.002, weight_decay=0
+    )
+    stale = rolled_out(plain, settings, [1.5, -0.2, 0, -1, 0.7, 0, 2, -2])
+    for batch in (stale, stale, rolled_out(plain, settings, [0] * 8), stale):
+        expected = plain_loss(plain, initial, batch)
+        optimizer.zero_grad()
+        expected.backward()
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
+        optimizer.step()
+        assert learner.update(batch).loss == pytest.approx(expected.item(), abs=1e-4)
+    with gathered(list(learner.model.parameters()), learner.device):
+        ours, theirs, before = (
+            torch.cat([w.detach().cpu().flatten() for w in m.parameters()]) for m in (learner.model, plain, initial)
+        )
+    assert (ours - theirs).norm() < 0.01 * (theirs - before).norm()
+
+
+@pytest.mark.parametrize(("zero", "lora_rank"), [(0, 4), (1, 0), (2, 4), (3, 4), (3, 0)])
+def test_a_checkpoint_holds_the_weights_and_the_optimizer(tiny_model, tmp_path, zero, lora_rank):
+    settings = settings_for(tiny_model, train__zero=zero, model__lora_rank=lora_rank)
+    first = Learner(settings, tiny_model)
+    batch = rolled_out(first.model, settings, [1, -1] * 4)
+    hashes = [first.weights_sha256()]
+    for step in (1, 2):
+        first.update(batch)
+        hashes.append(first.weights_sha256())
+        first.save(tmp_path / str(step))
+    second = Learner(settings, tiny_model)
+    second.load(tmp_path / "1")
+    assert second.weights_sha256() == hashes[1]
+    second.update(batch)
+    assert second.weights_sha256() == hashes[2] and len(set(hashes)) == 3
+    exported = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "2" / "model")
+    with torch.no_grad():
+        expected = plain_logprobs(second.model, SHARED, [5, 9])
+        assert torch.allclose(plain_logprobs(exported, SHARED, [5, 9]), expected, atol=1e-4)
+
+
+def test_at_temperature_0_7_with_unchanged_weights_the_ratio_is_1(tiny_model):
+    settings = settings_for(tiny_model, rollout__temperature=0.7)
+    learner = Learner(settings, tiny_model)
+    batch = rolled_out(learner.model, settings, [1] * 8)
+    rollout, positions = batch.samples[-1].rollout, batch.samples[-1].positions
+    recorded = torch.tensor(rollout.logprobs)[positions]
+    assert torch.allclose(recorded, plain_logprobs(learner.model, rollout.token_ids, positions, 0.7), atol=1e-4)
+    assert not torch.allclose(recorded, plain_logprobs(learner.model, rollout.token_ids, positions), atol=1e-2)
+    loss, metrics = learner.update(batch)
+    assert (loss, metrics["max_logprob_gap"]) == pytest.approx((-1, 0), abs=1e-4)
+
+
+def test_tool_tokens_are_attended_to_but_not_learnt_and_the_end_token_trains_though_it_is_the_padding(tiny_model):
+    model, tokenizer = models.load_model(settings_for(tiny_model).model, tiny_model, torch.float32, 0)
+    ids = [5, 11, 12, 0, 21, 22, 23, 24, 25, 31, tokenizer.pad_token_id]
+    sample = Sample(Rollout(id="r", task="t", token_ids=ids, loss_mask=[0] + [1] * 3 + [0] * 5 + [1] * 2), 1.0)
+    masks = []
+    model.register_forward_pre_hook(lambda _, __, given: masks.append(given.get("attention_mask")), with_kwargs=True)
+    ours, _ = Forward(model, CPU).generated_logprobs([ids, [*ids, 7, 7]], [sample.positions, [12]], 1.0)
+    assert (len(ours), masks[0][0, 1:].sum()) == (5, 10)
+    assert torch.allclose(ours, plain_logprobs(model, ids, [1, 2, 3, 9, 10]), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        transformers.GPT2Config(vocab_size=99, n_embd=16, n_layer=2, n_head=2, initializer_range=0.3),
+        transformers.MistralConfig(
+            vocab_size=99,
+            hidden_size=16,
+            intermediate_size=16,
+            num_hidden_layers=2,
+            num_attention_heads=2,
+            num_key_value_heads=2,
+            sliding_window=8,
+            initializer_range=0.3,
+        ),
+    ],
+    ids=["absolute positions", "sliding window"],
+)
+def test_other_architectures_sample_and_score_as_a_plain_forward_pass_does(config, tiny_model):
+    torch.manual_seed(0)
+    model = transformers.AutoModelForCausalLM.from_config(config).eval()
+    batch = rolled_out(model, settings_for(tiny_model), [1] * 8)
+    sequences, positions = [s.rollout.token_ids for s in batch], [s.positions for s in batch]
+    for sample, scored in zip(batch, Forward(model, CPU).generated_logprobs(sequences, positions, 1.0), strict=True):
+        expected = plain_logprobs(model, sample.rollout.token_ids, sample.positions)
+        assert torch.allclose(scored, expected, atol=1e-4)
+        assert torch.allclose(torch.tensor(sample.rollout.logprobs)[sample.positions], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("top_p", [1.0, 0.3])
+def test_tokens_are_sampled_from_the_models_distribution(tiny_model, top_p):
+    model, _ = models.load_model(settings_for(tiny_model).model, tiny_model, torch.float32, 0)
+    completions = TransformersEngine(model, CPU).generate([Prompt(SHARED, 1, n) for n in range(4000)], [0], 0.5, top_p)
+    expected, order = (model(torch.tensor([SHARED])).logits[0, -1].detach() / 0.5).softmax(-1).sort(descending=True)
+    expected *= expected.cumsum(0) - expected < top_p
+    found = torch.bincount(torch.tensor([one.token_ids[0] for one in completions]), minlength=len(order))[order] / 4000
+    assert (found - expected / expected.sum()).abs().max() < 0.03
+    assert found[expected == 0].sum() == 0
+
+
+def test_the_learning_rate_warms_up_by_update(tiny_model):
+    settings = settings_for(tiny_model, train__warmup_steps=4)
+    learner = Learner(settings, tiny_model)
+    before = learner.model.lm_head.weight.detach().clone()
+    learner.update(rolled_out(learner.model, settings, [1, -1] * 4))
+    assert (learner.model.lm_head.weight - before).abs().max().item() == pytest.approx(0.01 / 4, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("precision", "device", "native", "expected"),
+    [
+        ("auto", "cuda", True, torch.bfloat16),
+        ("auto", "cuda", False, torch.float32),
+        ("auto", "cpu", True, torch.float32),
+        ("bf16", "cpu", True, torch.bfloat16),
+        ("fp32", "cuda", True, torch.float32),
+    ],
+)
+def test_bf16_is_used_only_where_the_device_has_it(monkeypatch, precision, device, native, expected):
+    monkeypatch.setattr(models, "has_native_bf16", lambda device: native)
+    assert models.pick_dtype(precision, torch.device(device)) == expected
+    monkeypatch.setattr(models, "has_native_bf16", lambda device: False)
+    with pytest.raises(BadInput, match="no native bf16"):
+        models.pick_dtype("bf16", torch.device(device))
+
+
+@pytest.mark.skipif(not models.has_native_bf16(models.pick_device()), reason="this device has no native bf16")
+@pytest.mark.parametrize("lora_rank", [0, 4])
+def test_a_bf16_update_raises_what_has_an_advantage(tiny_model, tmp_path, lora_rank):
+    settings = settings_for(tiny_model, train__precision="bf16", model__lora_rank=lora_rank, train__lr=0.003)
+    learner = Learner(settings, tiny_model)
+    batch = rolled_out(learner.model, settings, [1] * 8)
+    assert learner.update(batch).loss > learner.update(batch).loss
+    learner.save(tmp_path)
+    resumed = Learner(settings, tiny_model)
+    resumed.load(tmp_path)
+    assert resumed.weights_sha256() == learner.weights_sha256()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_a_gpu_is_used_where_there_is_one(tiny_model):
+    assert all(weight.is_cuda for weight in Learner(settings_for(tiny_model), tiny_model).model.parameters())
