@@ -4,6 +4,7 @@ import math
 import re
 from decimal import Decimal
 from typing import Any
+from unicodedata import normalize
 
 from ..schemas.values import Outcome, Split, to_json
 
@@ -16,6 +17,7 @@ _SPELLINGS: dict[Outcome, str] = {
 _OUTCOMES: dict[str, Outcome] = {word: outcome for outcome, words in _SPELLINGS.items() for word in words.split()}
 _SPLITS: dict[str, Split] = {"train": "train", "training": "train", "probe": "probe"}
 _SPLITS |= dict.fromkeys(("eval", "evaluation", "test", "val", "valid", "validation", "dev"), "eval")
+_UNSEEN = {0xA0: " ", 0x202F: " ", 0: None, 0x200B: None, 0xFEFF: None}
 _NO_NUMBER = {"nan", "na", "n/a", "#n/a", "null", "none", "-", "\u2013", "\u2014"}
 _SPACED = re.compile(r"(?<=\d)[ '\u2019\u00a0\u202f](?=\d{3}(\D|$))")
 _GROUPED = re.compile(
@@ -35,8 +37,14 @@ def text_of(cell: Any) -> str:
     return to_json(cell) if isinstance(cell, list | dict) else str(cell)
 
 
+def name_of(cell: Any) -> str:
+    """An id, without the differences that nobody can see: no-break spaces, zero-width marks, decomposed accents."""
+    text = text_of(cell)
+    return text if text.isascii() and text.isprintable() else normalize("NFC", text.translate(_UNSEEN)).strip()
+
+
 def outcome_of(cell: Any) -> Outcome:
-    word = re.sub(r"[\s_-]+(?=[a-z])|(?<=^[01])[.,]0+$", "", text_of(cell).casefold())
+    word = re.sub(r"[\s_-]+(?=[a-z])|(?<=^[01])[.,]0+$", "", name_of(cell).casefold())
     if word not in _OUTCOMES:
         raise ValueError("is not an outcome. Use pass/fail, true/false, yes/no, 1/0, met/unmet, n/a or error")
     return _OUTCOMES[word]

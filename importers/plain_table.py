@@ -1,6 +1,7 @@
 """The plain table: one row for each verdict."""
 
 import logging
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,16 +21,17 @@ _OF_ROLLOUT = ("step", "task", "split", "reward", "prompt", "response")
 _OF_RUBRIC = ("criterion", "capability", "weight")
 _KNOWN = (*REQUIRED, *_OF_ROLLOUT, *_OF_RUBRIC, "task_type", "judge", "score", "reason")
 _NUMBERS = ("reward", "score", "weight")
+_SUMMARY = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
 
 def _judge_of(cell: Any) -> str:
-    name = cells.text_of(cell)
+    name = cells.name_of(cell)
     kind, colon, person = name.partition(":")
     return f"human{colon}{person.strip()}" if kind.strip().casefold() == "human" else name
 
 
 def _types_of(cell: Any) -> list[str]:
-    return [name for item in (cell if isinstance(cell, list) else [cell]) if (name := cells.text_of(item))]
+    return [name for item in (cell if isinstance(cell, list) else [cell]) if (name := cells.name_of(item))]
 
 
 def _verbatim(cell: Any) -> str:
@@ -41,6 +43,7 @@ class _Table:
 
     def __init__(self, decimal_mark: str | None) -> None:
         self._readers: dict[str, Callable[[Any], Any]] = dict.fromkeys(_KNOWN, cells.text_of)
+        self._readers |= dict.fromkeys(("rollout", "task", "rubric", "capability"), cells.name_of)
         self._readers |= dict.fromkeys(_NUMBERS, lambda cell: cells.number_of(cell, decimal_mark))
         self._readers |= {"outcome": cells.outcome_of, "split": cells.split_of, "judge": _judge_of}
         self._readers |= {"task_type": _types_of, "step": lambda cell: cells.step_of(cell, decimal_mark)}
@@ -50,12 +53,16 @@ class _Table:
         self._rubrics: dict[str, tuple[dict[str, Any], str]] = {}
         self._verdicts: list[Verdict] = []
         self._outcomes: dict[tuple[str, str, str], tuple[str, str]] = {}
+        self._spellings: dict[tuple[str, str], str] = {}
         self.warnings: dict[str, str] = {}  # One of each kind.
 
     def add(self, record: Record) -> None:
         row, place = self._parsed(record), record.place
         if "rollout" not in row:
             raise BadInput(f"{place}: the rollout is blank.")
+        if _SUMMARY.fullmatch(row["rollout"]) and "rubric" not in row:
+            raise BadInput(f"{place}: {row['rollout']!r} looks like a row of totals, not a rollout. Remove it.")
+        self._note_spellings(row, place)
         known = self._rollouts.setdefault(row["rollout"], {"id": (row["rollout"], place)})
         for name in _OF_ROLLOUT:
             if name in row and (first := known.setdefault(name, (row[name], place)))[0] != row[name]:
@@ -71,6 +78,12 @@ class _Table:
         if "rubric" in row:
             self._add_verdict(row, place)
             self._add_wording(row, record)
+
+    def _note_spellings(self, row: dict[str, Any], place: str) -> None:
+        for name in (name for name in ("rubric", "judge", "capability") if name in row):
+            if (first := self._spellings.setdefault((name, row[name].casefold()), row[name])) != row[name]:
+                twins = f"{place}: the {name} {row[name]!r} differs from {first!r} only in case. They are kept apart."
+                self.warnings.setdefault(f"{name} in another case", twins)
 
     def _parsed(self, record: Record) -> dict[str, Any]:
         row = {}

@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -12,7 +13,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..schemas.errors import BadInput, suggest
+from ..schemas.errors import BadInput, describe, suggest
 from .text import MAX_FILE_BYTES, decode, json_records, read_bytes, require_size
 
 MAX_ROWS = 2_000_000
@@ -35,7 +36,9 @@ def column_name(cell: Any) -> str:
 
 def _require_rows(path: Path, rows: int) -> None:
     if rows > MAX_ROWS:
-        raise BadInput(f"{path} has {rows:,} rows, and the limit is {MAX_ROWS:,}. Split it, and give each part --run.")
+        raise BadInput(
+            f"{path} has {rows:,} rows or more, and the limit is {MAX_ROWS:,}. Split it, and give each part --run."
+        )
 
 
 def _missing_columns(place: str, names: Sequence[str], required: Sequence[str]) -> BadInput:
@@ -108,27 +111,35 @@ def _csv_records(text: str, path: Path, required: Sequence[str]) -> Iterator[Rec
     return _below_header(_csv_grid(f"{text.rstrip(chr(26))}\n{_END_MARK}", separator, path), path, required)
 
 
-def _xlsx_records(data: bytes, path: Path, required: Sequence[str]) -> Iterator[Record]:
-    import fastexcel
+def _sheets(data: bytes, path: Path) -> dict[str, list[tuple[Any, ...]]]:
+    import openpyxl
 
+    grids = {}
     try:
         require_size(path, sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
-        book = fastexcel.read_excel(data)
-        sheets = {
-            name: book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_arrow()
-            for name in book.sheet_names
-        }
-    except (zipfile.BadZipFile, fastexcel.FastExcelError) as error:
-        raise BadInput(f"{path} cannot be read as an xlsx workbook: {str(error).splitlines()[0]}.") from None
-    _require_rows(path, max((sheet.num_rows - 1 for sheet in sheets.values()), default=0))
-    grids = {name: list(zip(*sheet.to_pydict().values(), strict=True)) for name, sheet in sheets.items()}
+        with warnings.catch_warnings(action="ignore"):  # Of styles and extensions, which hold no values.
+            for sheet in openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True).worksheets:
+                sheet.reset_dimensions()  # pyright: ignore[reportAttributeAccessIssue]
+                grids[sheet.title] = list(islice(sheet.iter_rows(values_only=True), MAX_ROWS + 2))
+                _require_rows(path, len(grids[sheet.title]) - 1)
+    except BadInput:
+        raise
+    except Exception as error:  # A damaged archive can fail in zlib, in the XML parser or anywhere in openpyxl.
+        raise BadInput(f"{path} cannot be read as an xlsx workbook. {describe(error)}") from None
+    return grids
+
+
+def _xlsx_records(data: bytes, path: Path, required: Sequence[str]) -> Iterator[Record]:
+    grids = _sheets(data, path)
     tables = [
         name
         for name, grid in grids.items()
         if any(_matches(row, required)[0] == len(required) for row in grid[: 4 * _HEADER_WITHIN_ROWS])
     ]
     for name in tables or list(grids)[:1]:
-        rows = ((f"{path}, sheet {name!r}, row {number}", row) for number, row in enumerate(grids[name], 1))
+        width = max(map(len, grids[name]), default=0)
+        padded = ([*("" if cell is None else cell for cell in row), *[""] * (width - len(row))] for row in grids[name])
+        rows = ((f"{path}, sheet {name!r}, row {number}", row) for number, row in enumerate(padded, 1))
         yield from _below_header(rows, path, required)
 
 

@@ -70,7 +70,7 @@ def _legacy_encoding(data: bytes) -> str | None:
 
 def decode(data: bytes, path: Path) -> str:
     encoding = _stated_encoding(data)
-    if encoding == "utf-8" and b"\0" in data[:4096]:
+    if encoding == "utf-8" and (b"\0" in data[:16] or data.count(0, 0, 4096) > 40):
         raise BadInput(f"{path} is not a text file. If it is packed or compressed, unpack it first.")
     try:
         return data.decode(encoding)
@@ -92,10 +92,13 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = _LINE_END.sub("\n", read_text(path))
     try:
-        return tomllib.loads(_LINE_END.sub("\n", read_text(path)))
+        return tomllib.loads(text)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise BadInput(f"{path} is not valid TOML: {error}.") from None
+        pasted = re.search("[\u00a0\u201c\u201d]", text)
+        hint = " The file has no-break spaces or curly quotes, which TOML allows only inside text." if pasted else ""
+        raise BadInput(f"{path} is not valid TOML: {error}.{hint}") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -4,19 +4,19 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from .errors import BadInput
 from .facts import Rubric
 from .validation import validated
-from .values import GENERAL, Frozen, Name, Text
+from .values import GENERAL, Frozen, Name, Text, clean_text
 
 
 class Pair(Frozen):
     """With no `id`, it gets one from its criterion. `refinements` are later wordings of the skill, in order."""
 
     id: Annotated[str, Field(max_length=900)] = ""
-    criterion: Annotated[Text, Field(min_length=1)]
+    criterion: Annotated[str, Field(min_length=1), BeforeValidator(clean_text)]
     condition: Text = ""
     rule: Text = ""
     capability: Name = GENERAL

@@ -53,6 +53,10 @@ def _rate(passed: int, applicable: int, interval: list[float] | None) -> str:
     return f"{percent(passed, applicable)} passed ({passed:,} of {applicable:,}; 95% interval {low} to {high})"
 
 
+def _not_counted(not_applicable: int, errors: int) -> str:
+    return f"Not counted: {not_applicable:,} not applicable, {errors:,} judge error{'s' * (errors != 1)}."
+
+
 class Explanation(Frozen):
     """`str()` gives the text that `rubricdb why` prints. Fields can be read as attributes or by name."""
 
@@ -117,13 +121,12 @@ class Explanation(Frozen):
             skill = {"hidden": " Its skill was hidden.", "active": " Its skill was shown."}.get(evidence["skill"], "")
             return [
                 f"{_rate(review.passed or 0, review.applicable or 0, review.interval)} in {steps}; {threshold}.",
-                f"Not counted: {review.not_applicable:,} not applicable, {review.errors:,} judge errors.{judges}{skill}",
+                _not_counted(review.not_applicable or 0, review.errors or 0) + judges + skill,
             ]
         if (totals := self.totals) is not None:
             return [
                 f"{_rate(totals['passed'], totals['passed'] + totals['failed'], totals['interval'])} so far.",
-                f"Not counted: {totals['not_applicable']:,} not applicable, {totals['errors']:,} judge errors."
-                + judges,
+                _not_counted(totals["not_applicable"], totals["errors"]) + judges,
             ]
         return []
 

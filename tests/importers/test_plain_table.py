@@ -4,6 +4,7 @@ import json
 
 import polars as pl
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -46,6 +47,7 @@ SAVED_AS = {
     "header in another case": as_csv([[f" {name.upper()} " for name in HEADER], *ROWS]).encode(),
     "header repeated": as_csv([HEADER, *ROWS[:2], HEADER, *ROWS[2:]]).encode(),
     "index column": as_csv([["", *HEADER], *([n, *row] for n, row in enumerate(ROWS))]).encode(),
+    "unseen marks in ids": CLEAN.replace("cites", "\u200bcites\u00a0", 1).replace("brief", "brief\0").encode(),
     "percent": CLEAN.replace("0.9", "90%").encode(),
     "json": json.dumps(RECORDS, indent=2).encode(),
     "json lines": "\r\n".join(map(json.dumps, RECORDS)).encode(),
@@ -109,6 +111,7 @@ def test_numbers_in_any_locale(cell, mark, number):
         ("rollout,rubric,outcome\nr,a,", "line 2: the outcome is blank"),
         ("rollout,rubric,outcome\n,a,pass", "line 2: the rollout is blank"),
         ("rollout,rubric,outcome\nr,a,pass\nr2", "line 3: this row has 1 of the header's 3 cells"),
+        ("rollout,rubric,outcome,reward\nr,a,pass,1\nTotal,,,1", "line 3: 'Total' looks like a row of totals"),
         ("rollout,rubric,outcome\nr,a,b,pass", "line 2: this row has more cells"),
         ('rollout,rubric,outcome,reason\nr,a,pass,"open\nr2,a,pass,x', "line 2: a quote is never closed"),
         ("rollout,rubric,outcome\nr,a,pass\nr,a,fail", "line 3: the judge 'imported' gives rollout 'r' 'fail'"),
@@ -130,6 +133,20 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, data, message):
     with pytest.raises(BadInput) as caught:
         facts(tmp_path, data)
     assert message in str(caught.value) and "table.dat" in str(caught.value)
+
+
+def test_a_workbook_keeps_every_digit_and_its_error_cells_are_not_blanks(tmp_path):
+    def workbook(out, formula_result):
+        with xlsxwriter.Workbook(out) as book:
+            sheet = book.add_worksheet()
+            sheet.write_row(0, 0, ["rollout", "reward", "rubric", "outcome"])
+            sheet.write(1, 0, 123456789012)
+            sheet.write_formula(1, 1, "=A1", None, formula_result)
+
+    (rollout,) = facts(tmp_path, binary(lambda out: workbook(out, 1.234567890123e-12)))
+    assert (rollout.id, rollout.reward) == ("123456789012", 1.234567890123e-12)
+    with pytest.raises(BadInput, match="row 2: the reward '#DIV/0!'"):
+        facts(tmp_path, binary(lambda out: workbook(out, "#DIV/0!")))
 
 
 def test_the_limits_on_size_and_rows(tmp_path, monkeypatch):

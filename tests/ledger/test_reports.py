@@ -93,7 +93,7 @@ def test_why_reads_as_documented(ledger):
         "tidy (General) was retired at step 6 by rule arise-lifecycle v1: mastered.",
         "  Is tidy.",
         "  92.9% passed (13 of 14; 95% interval 68.5 to 98.7) in steps 5-6; the threshold is 90%.",
-        "  Not counted: 1 not applicable, 1 judge errors. Judge: main. Its skill was hidden.",
+        "  Not counted: 1 not applicable, 1 judge error. Judge: main. Its skill was hidden.",
         "  step 0  add       by the config: named in the run's rubrics",
         "  step 2  activate  0.0%",
         "  step 4  hide      50.0%",

@@ -44,7 +44,7 @@ def test_life_story(story):
         fold(state, step, [BatchSelected(actor="test", group_size=8, policy_version=0, **empty)])
         fold(state, step, [Verdict(rollout=n, rubric="r", version=1, outcome=n < per_mille) for n in range(1000)])
         events = closing(state, state.open_step).events
-        told |= {step: (event.passed, event.action) for event in events if isinstance(event, RubricDecided)}
+        told.update((step, (event.passed, event.action)) for event in events if isinstance(event, RubricDecided))
         fold(state, step, [*events, StepTrained(policy_version=0, rollouts=0)])
     assert {step: told[step] for step in windows} == windows
     assert {action for step, (_, action) in told.items() if step not in windows} <= {"keep"}

@@ -45,7 +45,7 @@ class Lookup:
         if self._looked_up:
             return Step(reward=float(re.findall(r"\d+", message["content"]) == [task.answer]), done=True)
         call = _CALL.search(message["content"])
-        if call is None or call[1].strip() != str(task.data["key"]):
+        if call is None or call[1].strip() != str(task.data["key"]).strip():
             return Step(reward=0.0, done=True)
         self._looked_up = True
         result = f"Result: {task.answer} (in {task.data['unit']}). {self._guidance}"
