@@ -1,4 +1,4 @@
-"""Times the commands, each in a new process, on a simulated run of the ARISE paper's size and on one a fifth as long."""
+"""Times the commands, each in a new process, at the ARISE paper's size and at a fifth of its steps."""
 
 import argparse
 import json

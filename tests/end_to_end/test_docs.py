@@ -1,0 +1,95 @@
+"""The docs' code runs, and their tables of settings are whole."""
+
+import json
+import re
+import shlex
+import sys
+
+import pytest
+
+from rubricdb.ledger import Ledger
+from rubricdb.ledger.rules.parts import RULES
+from rubricdb.ledger.rules.recipes import resolve_settings
+from rubricdb.schemas.dotted import flatten
+
+from support.processes import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+def test_recording_from_any_trainer(capsys):
+    names = {}
+    exec(blocks("docs/python.md", "python")[0], names)
+    assert names["rates"].select("rubric", "step", "pass_rate").rows() == [("checks-output", 1, 1.0)]
+    assert "100.0% passed (1 of 1" in capsys.readouterr().out
+
+
+def test_feeding_a_plain_torch_loop_teaches_the_task_and_the_rubric_and_resumes(capsys):
+    code = blocks("docs/python.md", "python")[1]
+    exec(code.replace("steps=60", "steps=25"), {})
+    names = {}
+    exec(code, names)
+    assert names["driver"].resume_from == "weights-25.pt"
+    assert "polite (General) was retired" in capsys.readouterr().out
+    with Ledger.open("rubricdb-data") as ledger:
+        first, *_, last = ledger.run().stats_by("step")
+        assert first["mean_reward"] < 0.6 < 0.9 < last["mean_reward"]
+        assert (ledger.runs()[0]["branch"], ledger.run().replay()["mismatches"]) == (0, [])
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md"])
+def test_the_commands_run(cli, page):
+    (session,) = blocks(page, "console")
+    for line in session.splitlines():
+        result = cli(*shlex.split(line, comments=True)[2:])
+        assert (result.status, "No rows" in result.out) == (0, False), line
+
+
+def test_the_table_imports(cli, tmp_path):
+    (tmp_path / "verdicts.csv").write_text(*blocks("docs/importing.md", "csv"))
+    assert cli("import", "verdicts.csv", "--json").json["added"] == 5
+    assert [row["pass_rate"] for row in cli("rubrics", "--json").json] == [1, 1]
+
+
+def test_the_config_trains_with_the_environment_judge_and_rubrics_of_its_page(cli, tmp_path, tiny_model):
+    config, rubrics = blocks("docs/training.md", "toml")
+    task = json.dumps({"prompt": "What does tea cost?", "answer": "3", "prices": {"tea": "3"}})
+    files = {
+        "config.toml": config,
+        "rubrics.toml": rubrics,
+        "pairs.toml": rubrics,
+        "train.jsonl": task,
+        "dev.jsonl": task,
+    }
+    for name, text in (files | {"my_env.py": blocks("docs/training.md", "python")[0]}).items():
+        (tmp_path / name).write_text(text)
+    smaller = ("--set", f"model.name={tiny_model}", "--set", "steps=1", "--set", "rollout.max_tokens=8")
+    assert cli("train", "config.toml", *smaller).status == 0
+    assert (cli("stats", "--json").json["scored_rollouts"], cli("rubrics", "--json").json[0]["failed"]) == (8, 8)
+
+
+def test_every_setting_is_documented():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    everything = {"model": "m", "simulator": {}, "reflector": {}, "judges.NAME.function": "a:b"}
+    for kind, name, _ in RULES:
+        for setting in flatten(resolve_settings(everything, {kind: name}).model_dump()):
+            assert re.search(rf"\b{setting.rpartition('.')[2]}\b", text), setting
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else [""]
+        assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
