@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import sys
@@ -62,6 +63,7 @@ def _require_text(arguments: list[str]) -> None:
 
 
 def main(arguments: list[str] | None = None) -> None:
+    gc.set_threshold(50_000)  # A step makes events by the ten thousand, and the default looks for cycles every 700.
     logger = logging.getLogger("rubricdb")
     logger.handlers, logger.propagate = [_Notices()], False
     try:

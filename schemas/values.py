@@ -4,9 +4,10 @@ import json
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 LARGEST_COUNT = 2**31 - 1
+FROM_THE_LOG = "from the log"  # As a validation's context: the values were parsed from JSON just now.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -39,11 +40,16 @@ def _plain(value: Any) -> Any:
     raise ValueError(f"a {type(value).__name__} cannot be stored as JSON")
 
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
+
+
 def to_json(value: Any) -> str:
-    return clean_text(json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain))
+    return clean_text(_ENCODER.encode(value))
 
 
-def _json_copy(value: Any) -> Any:
+def _json_copy(value: Any, info: ValidationInfo) -> Any:
+    if info.context == FROM_THE_LOG:
+        return value
     # A copy, so that a caller who goes on changing a list cannot change a buffered event.
     try:
         return json.loads(to_json(value))

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ...schemas.columns import EVENT_TYPES, Column, columns_of
 from ...schemas.event import Event
-from ...schemas.values import to_json
+from ...schemas.values import FROM_THE_LOG, to_json
 
 E = TypeVar("E", bound=Event)
 
@@ -71,7 +71,8 @@ def to_events(event_type: type[E], table: pa.Table) -> list[E]:
                 name: json.loads(value) if name in json_names else value
                 for name, value in row.items()
                 if value is not None
-            }
+            },
+            context=FROM_THE_LOG,
         )
         for row in table.select([column.name for column in columns]).to_pylist()
     ]

@@ -47,10 +47,12 @@ class BatchDraw:
         for key, capability in capabilities.items():
             applied[capability] |= evidence.of(key).applied
         members: dict[Cell, list[int]] = defaultdict(list)
+        self._cells_of: dict[int, set[Cell]] = defaultdict(set)
         for index, task in enumerate(self._tasks):
             for capability in (name for name, tasks in applied.items() if task in tasks):
                 for task_type in types_by_task[task]:
                     members[task_type, capability].append(index)
+                    self._cells_of[index].add((task_type, capability))
         self._members = dict(sorted(members.items()))
         self._tallies = evidence.read(capabilities, policy_version, settings)
         self.cells: list[Cell | None] = []
@@ -63,11 +65,10 @@ class BatchDraw:
             picks.append(pick)
             self.cells.append(cell)
             self._unpicked[index] = False
-            self._members = {
-                name: left
-                for name, members in self._members.items()
-                if (left := [member for member in members if member != index])
-            }
+            for name in self._cells_of[index] & self._members.keys():
+                self._members[name].remove(index)
+                if not self._members[name]:
+                    del self._members[name]
             if cell is not None and self.cells.count(cell) >= limit:
                 self._members.pop(cell, None)
         return picks
