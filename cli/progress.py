@@ -9,7 +9,8 @@ from contextlib import contextmanager, redirect_stdout
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from ..ledger.driver import Evaluation, StepReport
+from ..ledger.driver import StepReport
+from ..ledger.evaluation import Evaluation
 from .output import cell, note, percent
 
 _QUIET_FOR_S = 5.0
@@ -28,6 +29,8 @@ class Meter:
 
     def describe(self, label: str) -> None:
         self._progress.update(self._task, description=label)
+        if self._progress.disable and time.monotonic() - self._spoke_at > 4 * _QUIET_FOR_S:
+            self.tell(f"  ({label})")
 
     def tell(self, line: str) -> None:
         self._spoke_at = time.monotonic()

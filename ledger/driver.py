@@ -1,6 +1,5 @@
 """Runs a recipe over a policy, and hands a trainer the batches that the ledger holds."""
 
-import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -15,25 +14,18 @@ from ..schemas.settings import Settings
 from ..schemas.validation import validated
 from .batch import Batch, Sample
 from .calls import Calls
+from .evaluation import EVAL_PHASE, Evaluation, held_out_facts, mean_reward, read_evaluation
 from .log.disk import sync_tree
-from .log.keys import step_key
 from .opening import resume_point
 from .plan import Plan
 from .projections.database import Database
-from .projections.stream import current_lineage
 from .projections.views import live
 from .rules import needs
-from .rules.step import after_training, before_training, policy_version_after, rubrics_of_task, rubrics_to_judge
-from .rules.view import OpenStep, groups_of
+from .rules.step import after_training, before_training, policy_version_after
+from .rules.view import OpenStep
 from .session import Session
 
 Answer = Rollout | Verdict | Diagnosis | Proposal
-
-
-class Evaluation(NamedTuple):
-    step: int
-    rollouts: int
-    mean_reward: float | None
 
 
 class StepReport(NamedTuple):
@@ -43,11 +35,6 @@ class StepReport(NamedTuple):
     mean_reward: float | None
     decisions: list[RubricDecided]
     problems: list[str]
-
-
-def _mean(rewards: list[float | None]) -> float | None:
-    scored = [reward for reward in rewards if reward is not None]
-    return math.fsum(reward / len(scored) for reward in scored) if scored else None
 
 
 class Driver:
@@ -148,6 +135,9 @@ class Driver:
         if state is not None:
             events.append(validated(CheckpointSaved, {"policy_version": version, "head": session.head, "state": state}))
         session.catch_up()
+        if session.state.open_step is not step:  # An earlier call failed only after its commit was in the log.
+            self._training = None
+            return StepReport(step.number, None, [], [])
         while isinstance(need := after_training(session.state, step), needs.Proposals):
             self.on_phase("reflecting")
             calls = Calls(self._plan, session.state)
@@ -156,7 +146,7 @@ class Driver:
         attempts = session.state.attempts(step.number).values()
         report = StepReport(
             step.number,
-            _mean([attempt.reward for attempt in attempts]),
+            mean_reward([attempt.reward for attempt in attempts]),
             [event for event in need.events if isinstance(event, RubricDecided)],
             self._problems,
         )
@@ -189,34 +179,12 @@ class Driver:
         """Roll out the held-out tasks with no guidance. If this step was evaluated before, that is read back."""
         if not self._plan.eval_tasks.tasks:
             raise BadInput("There are no held-out tasks to evaluate on.")
-        step = self.step
-        if self._training is not None or not (commit := self._evaluation_commit(step)):
-            session = self._between_steps("evaluate()")
-            session.commit(step, "eval", self._held_out_facts(session, step))
-            commit = self._evaluation_commit(step)
-        (block,) = self._database.log.read(commit).blocks(commit, only=Rollout)
-        return Evaluation(step, block.table.num_rows, _mean(block.table["reward"].to_pylist()))
-
-    def _evaluation_commit(self, step: int) -> int:
-        run, chain = self._plan.run, self._database.log.chain
-        with self._database.lock:
-            lineage = current_lineage(self._database, run)
-        branches = (branch for branch in range(lineage.branch + 1) if lineage.holds(branch, step))
-        return max(chain.number_of(step_key(run, branch, step, "eval")) or 0 for branch in branches)
-
-    def _held_out_facts(self, session: Session, step: int) -> list[Event]:
+        if self._training is None and (recorded := read_evaluation(self._database, self._plan.run, self.step)):
+            return recorded
+        session = self._between_steps("evaluate()")
         self.on_phase("evaluating")
-        state, calls = session.state, Calls(self._plan, session.state)
-        groups = groups_of(f"eval-{step}", state.task_pools["eval"], state.settings.eval.samples)
-        wanted = [needs.WantedRollout(id_, group.id, group.task) for group in groups for id_ in group.rollouts]
-        rollouts = {rollout.id: rollout for rollout in calls.roll_out(wanted, step, "eval", state.settings)}
-        rubrics = rubrics_to_judge(state.pool, state.settings, state.task_pools["eval"])
-        judging = [
-            needs.WantedJudging(id_, own, diagnose=False)
-            for id_, rollout in rollouts.items()
-            if rollout.error is None and (own := rubrics_of_task(state.pool, rubrics, rollout.task))
-        ]
-        return [*rollouts.values(), *calls.judge(judging, rollouts)]
+        session.commit(self.step, EVAL_PHASE, held_out_facts(session.state, Calls(self._plan, session.state)))
+        return self.evaluate()
 
     def _started(self) -> Session:
         if self._session is None:

@@ -34,8 +34,14 @@ class Session:
                     f"Run {plan.run!r} got a newer checkpoint while this process was starting. Start again."
                 )
             if point.step < point.finished_steps:
-                self._branch(point)
+                cause = f"it had reached step {point.finished_steps}, and no checkpoint holds those weights"
+                self._branch(point.step, cause)
             self.state: RunState = rebuild_state(database, plan.run, self.basis)
+            begun, now = self.state.open_step, plan.settings
+            # Else a step that proved too large for the machine could never be got past.
+            if begun and (begun.settings.rollout, begun.settings.loss) != (now.rollout, now.loss):
+                self._branch(point.step, f"step {begun.number} was begun with other settings for its rollouts or loss")
+                self.state = rebuild_state(database, plan.run, self.basis)
         self._openings = 0
 
     def _take_claim(self) -> int:
@@ -50,17 +56,14 @@ class Session:
                 continue
             return claim.number
 
-    def _branch(self, point: ResumePoint) -> None:
+    def _branch(self, step: int, cause: str) -> None:
         parent = current_lineage(self._database, self._run).branch
-        cause = (
-            f"no checkpoint holds the weights after step {point.step}, and the run had reached {point.finished_steps}"
-        )
-        logger.warning("Run %r goes on from step %d on a new branch: %s.", self._run, point.step, cause)
+        logger.warning("Run %r goes on from step %d on a new branch: %s.", self._run, step, cause)
         started = BranchStarted(
             run=self._run,
             branch=parent + 1,
             parent=parent,
-            step=point.step,
+            step=step,
             actor=DRIVER_ACTOR,
             basis=self.basis,
             cause=cause,

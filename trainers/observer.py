@@ -2,7 +2,8 @@
 
 from typing import Protocol
 
-from ..ledger.driver import Evaluation, StepReport
+from ..ledger.driver import StepReport
+from ..ledger.evaluation import Evaluation
 
 
 class Observer(Protocol):

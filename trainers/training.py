@@ -34,7 +34,7 @@ class Training:
         self._plan, self._make_environment = plan_of(config, self._roll_out)
         self._driver = drive_plan(ledger, self._plan)
         self._driver.on_phase = observer.phase
-        self._require_usable_checkpoint()
+        self._require_resumable()
         if missing := [name for name in _EXTRA if find_spec(name) is None]:
             raise BadInput(
                 f"Training needs {', '.join(missing)}. Install the extra from where rubricdb came: "
@@ -65,18 +65,20 @@ class Training:
         result = {"run": self._config.run, "step": driver.step, "weights_sha256": self._checkpoint()}
         return result | {"checkpoint": driver.checkpoints()[-1]}
 
-    def _require_usable_checkpoint(self) -> None:
+    def _require_resumable(self) -> None:
         recorded, path = self._ledger.settings(self._config.run), self._driver.resume_from
-        if recorded is None or path is None:
+        if recorded is None:
             return
+        # With no checkpoint yet, the recorded rollouts still hold one model's token ids.
+        fixed = _SHAPES_A_CHECKPOINT if path else ("model.name",)
         changes = differences(recorded.model_dump(), self._config.settings.model_dump())
         for name, (old, new) in changes.items():
-            if name.startswith(_SHAPES_A_CHECKPOINT):
+            if name.startswith(fixed):
                 raise BadInput(
-                    f"{name} cannot change from {old!r} to {new!r}, since the checkpoint of run {self._config.run!r} "
+                    f"{name} cannot change from {old!r} to {new!r}, since what run {self._config.run!r} has saved "
                     "would no longer fit. Start a new run with --run."
                 )
-        if not Path(path).is_dir():
+        if path and not Path(path).is_dir():
             raise BadInput(f"The run's newest checkpoint, {path}, is gone. Restore it, or start a new run with --run.")
 
     @cached_property
@@ -102,7 +104,7 @@ class Training:
         ends = learner.model.generation_config.eos_token_id
         chat = Chat(learner.tokenizer, ends if isinstance(ends, list) else [ends])
         engine = TransformersEngine(learner.model, learner.device)
-        return Agent(engine, chat, self._make_environment, self._config.settings.env)
+        return Agent(engine, chat, self._make_environment, self._config.settings.env, self._observer.phase)
 
     def _roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
         return self._agent(requests)

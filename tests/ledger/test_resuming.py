@@ -80,6 +80,29 @@ def test_resuming_with_other_settings_records_the_change_and_it_applies_from_the
     assert ledger.run().replay()["mismatches"] == []
 
 
+def test_a_step_that_was_begun_too_large_is_abandoned_when_the_run_resumes_smaller(ledger):
+    driver = toy.drive(ledger, {"rollout.batch": 12})
+    toy.train(driver, 1, checkpoint_at=[1])
+    next(driver.batches(2))
+    (batch,) = toy.train(toy.drive(ledger), 2)
+    assert (batch.step, len(batch), ledger.run().stats()["rollouts"]) == (2, 8, 48 + 8)
+    assert ledger.run().replay()["mismatches"] == []
+
+
+def test_finishing_a_step_again_after_a_failed_sync_records_it_once(ledger, monkeypatch):
+    def fail_on_folders(path):
+        if path.is_dir():
+            raise OSError("Input/output error")
+
+    driver = toy.drive(ledger)
+    next(driver.batches(1))
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr("rubricdb.ledger.log.files.sync", fail_on_folders)
+        driver.finish_step()
+    driver.finish_step()
+    assert ledger.sql("SELECT count(*) FROM steps").item() == driver.step == 1
+
+
 def test_a_longer_window_never_reopens_a_closed_one(ledger):
     toy.train(toy.drive(ledger), 2, checkpoint_at=[2])
     toy.train(toy.drive(ledger, {"lifecycle.every": 5}), 5)

@@ -43,6 +43,9 @@ class Learner:
         self.device = pick_device()
         dtype = pick_dtype(settings.train.precision, self.device)
         self.model, self.tokenizer = load_model(settings.model, folder, dtype, settings.seed)
+        self._micro_batch = (
+            settings.train.micro_batch
+        )  # Today's, not the batch's: it is how one gets past a full memory.
         self._is_lora = bool(settings.model.lora_rank)
         needs_copy = parts_of(settings).loss.needs_reference and not self._is_lora
         initial = deepcopy(self.model).to(self.device).requires_grad_(False) if needs_copy else None
@@ -52,15 +55,15 @@ class Learner:
         self._forward = Forward(self.model, self.device, self.engine)
 
     def update(self, batch: Batch) -> Update:
-        settings = batch.settings.train
+        settings, size = batch.settings.train, self._micro_batch
         lr = settings.lr * min(1.0, (batch.policy_version + 1) / max(settings.warmup_steps, 1))
         for group in self.engine.optimizer.param_groups:
             group.update(lr=lr, betas=(settings.beta1, settings.beta2), weight_decay=settings.weight_decay)
         sequences = _distinct_sequences(batch)
         loss, gap = 0.0, 0.0
-        for start in range(0, len(sequences), settings.micro_batch):
-            self.engine.set_gradient_accumulation_boundary(start + settings.micro_batch >= len(sequences))
-            part_loss, part_gap = self._backward(batch, sequences[start : start + settings.micro_batch])
+        for start in range(0, len(sequences), size):
+            self.engine.set_gradient_accumulation_boundary(start + size >= len(sequences))
+            part_loss, part_gap = self._backward(batch, sequences[start : start + size])
             loss, gap = loss + part_loss, max(gap, part_gap)
             if not math.isfinite(loss):
                 raise RunStopped(f"The loss of step {batch.step} is not a number, so no update was made.")
@@ -88,8 +91,7 @@ class Learner:
         if self._is_lora:
             with self.model.disable_adapter():
                 return [own.tolist() for own in self._forward.generated_logprobs(*inputs)]
-        if self._initial is None:
-            raise RunStopped("The open step has a KL term, and these settings have none. Finish it with its loss.kl.")
+        assert self._initial is not None
         return [own.tolist() for own in self._initial.generated_logprobs(*inputs)]
 
     def weights_sha256(self) -> str:

@@ -23,8 +23,14 @@ _CLOSE_AFTER_TIMEOUT_S = 1.0
 
 class Agent:
     def __init__(
-        self, engine: Engine, chat: Chat, make_environment: Callable[[], Environment], settings: EnvSettings
+        self,
+        engine: Engine,
+        chat: Chat,
+        make_environment: Callable[[], Environment],
+        settings: EnvSettings,
+        on_progress: Callable[[str], None] = lambda text: None,
     ) -> None:
+        self._on_progress = on_progress
         self._engine = engine
         self._chat = chat
         self._make_environment = make_environment
@@ -34,9 +40,11 @@ class Agent:
 
     def __call__(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
         size = requests[0].settings.concurrency if requests else 1
-        return [
-            episode for start in range(0, len(requests), size) for episode in self._play(requests[start : start + size])
-        ]
+        episodes: list[Episode] = []
+        for start in range(0, len(requests), size):
+            self._on_progress(f"{requests[0].split} rollouts: {start} of {len(requests)} done")
+            episodes += self._play(requests[start : start + size])
+        return episodes
 
     def _play(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
         plays = [Play(request, self._chat) for request in requests]

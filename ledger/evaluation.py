@@ -1,0 +1,54 @@
+"""Held-out tasks: rolled out with no guidance, judged on the pool, and read by no rule."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ..schemas.event import Event
+from ..schemas.facts import Rollout
+from .calls import Calls
+from .log.keys import step_key
+from .projections.database import Database
+from .projections.state import RunState
+from .projections.stream import current_lineage
+from .rules.needs import WantedJudging, WantedRollout
+from .rules.step import rubrics_of_task, rubrics_to_judge
+from .rules.view import groups_of
+
+EVAL_PHASE = "eval"
+
+
+class Evaluation(NamedTuple):
+    step: int
+    rollouts: int
+    mean_reward: float | None
+
+
+def mean_reward(rewards: Sequence[float | None]) -> float | None:
+    scored = [reward for reward in rewards if reward is not None]
+    return math.fsum(reward / len(scored) for reward in scored) if scored else None
+
+
+def held_out_facts(state: RunState, calls: Calls) -> list[Event]:
+    step, tasks = state.finished_steps, state.task_pools["eval"]
+    groups = groups_of(f"eval-{step}", tasks, state.settings.eval.samples)
+    wanted = [WantedRollout(id_, group.id, group.task) for group in groups for id_ in group.rollouts]
+    rollouts = {rollout.id: rollout for rollout in calls.roll_out(wanted, step, "eval", state.settings)}
+    rubrics = rubrics_to_judge(state.pool, state.settings, tasks)
+    judging = [
+        WantedJudging(id_, own, diagnose=False)
+        for id_, rollout in rollouts.items()
+        if rollout.error is None and (own := rubrics_of_task(state.pool, rubrics, rollout.task))
+    ]
+    return [*rollouts.values(), *calls.judge(judging, rollouts)]
+
+
+def read_evaluation(database: Database, run: str, step: int) -> Evaluation | None:
+    with database.lock:
+        lineage = current_lineage(database, run)
+    keys = (step_key(run, n, step, EVAL_PHASE) for n in range(lineage.branch + 1) if lineage.holds(n, step))
+    commit = next(filter(None, map(database.log.chain.number_of, keys)), None)
+    if commit is None:
+        return None
+    (block,) = database.log.read(commit).blocks(commit, only=Rollout)
+    return Evaluation(step, block.table.num_rows, mean_reward(block.table["reward"].to_pylist()))
