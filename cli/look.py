@@ -147,9 +147,13 @@ def sql(
     """Query the ledger's tables and views, read-only."""
     from ..ledger.ledger import ledger_folder
     from ..ledger.reports.sql import run_query
+    from ..schemas.errors import BadInput
 
     table = run_query(ledger_folder(ledger), query, may_be_new=False)
-    rows = table.to_pylist()
+    try:
+        rows = table.to_pylist()
+    except (OverflowError, ValueError) as error:
+        raise BadInput(f"A value of the result cannot be printed ({error}). Cast it to VARCHAR.") from None
     columns = {
         name: lambda row, name=name: None if row[name] is None else str(row[name]) for name in table.column_names
     }

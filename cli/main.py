@@ -1,6 +1,7 @@
 import gc
 import logging
 import os
+import signal
 import sys
 from typing import Annotated
 
@@ -72,6 +73,8 @@ def main(arguments: list[str] | None = None) -> None:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
+        if isinstance(error, RuntimeError) and str(error) == "Query interrupted":  # How DuckDB passes on a Ctrl-C.
+            sys.exit(128 + signal.SIGINT)
         if (status := _exit_status(error)) is None:
             raise
         from .output import note

@@ -60,6 +60,10 @@ def stdout_to_stderr() -> Iterator[None]:
         os.close(saved)
 
 
+def _failures(causes: list[str]) -> str:
+    return f"  {len(causes)} failed calls, such as: {cell(causes[0])[:200]}" if causes else ""
+
+
 class RunProgress:
     """A line for every `every`-th step, for each change to the pool, and for each evaluation."""
 
@@ -82,9 +86,7 @@ class RunProgress:
         if report.step % self._every == 0 or report.step == self._steps:
             figures = [f"step {report.step}/{self._steps}", f"reward {cell(report.mean_reward)}"]
             figures += [f"loss {cell(loss)}"] * (loss is not None)
-            if report.problems:
-                figures.append(f"{len(report.problems)} failed calls ({cell(report.problems[0])[:200]})")
-            self._meter.tell("  ".join(figures))
+            self._meter.tell("  ".join(figures) + _failures(report.problems))
         for decision in (decision for decision in report.decisions if decision.action != "keep"):
             applicable = (decision.passed or 0) + (decision.failed or 0)
             rate = f" at {percent((decision.passed or 0) / applicable)}" if applicable else ""
@@ -93,4 +95,5 @@ class RunProgress:
 
     def evaluated(self, evaluation: Evaluation) -> None:
         when = f"after step {evaluation.step}" if evaluation.step else "before training"
-        self._meter.tell(f"held-out reward {when}: {cell(evaluation.mean_reward)} over {evaluation.rollouts} rollouts")
+        result = f"{cell(evaluation.mean_reward)} over {evaluation.rollouts} rollouts"
+        self._meter.tell(f"held-out reward {when}: {result}{_failures(evaluation.problems)}")

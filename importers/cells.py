@@ -82,11 +82,16 @@ def number_of(cell: Any, mark: str | None) -> float | None:
     return number
 
 
+def step_mark(cell: Any) -> str | None:
+    """The decimal mark that a step such as 1.001 proves, since as a decimal it would be no whole number."""
+    grouped = _GROUPED.fullmatch(cell.strip()) if isinstance(cell, str) else None
+    return {".": ",", ",": "."}[grouped["mark"]] if grouped and not grouped[0].endswith("000") else None
+
+
 def step_of(cell: Any, mark: str | None) -> int | None:
-    text = text_of(cell)
-    grouped = _GROUPED.fullmatch(text) if isinstance(cell, str) else None
-    if grouped and not text.endswith("000"):  # As a decimal it would be no whole number.
-        mark = "." if grouped["mark"] == "," else ","
+    text, mark = text_of(cell), step_mark(cell) or mark
+    if mark is None and isinstance(cell, str) and re.fullmatch(r"[1-9]\d{0,2}\.000", text):
+        raise ValueError(f"could be {text[:-4]} or {text.replace('.', '')}. Write one of those")
     number = number_of(cell, mark)
     if number is not None and (not number.is_integer() or number < 0):
         raise ValueError("is not a step: a whole number, counted from 1")

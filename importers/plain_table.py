@@ -144,7 +144,8 @@ def read_plain_table(path: Path, progress: Progress | None = None) -> list[Fact]
     records = list(read_records(path, REQUIRED))
     if not records:
         raise BadInput(f"{path} has no rows to import.")
-    marks = {cells.decimal_mark(record.cells.get(name)) for record in records for name in _NUMBERS} - {None}
+    marks = {cells.decimal_mark(record.cells.get(name)) for record in records for name in _NUMBERS}
+    marks = (marks | {cells.step_mark(record.cells.get("step")) for record in records}) - {None}
     table = _Table(marks.pop() if len(marks) == 1 else None)
     for done, record in enumerate(records, 1):
         table.add(record)

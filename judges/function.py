@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from ..plugins.worker import CallTimedOut, Worker, settled
 from ..schemas.calls import Assessment, Case, Finding, Judgement
-from ..schemas.errors import BadInput, describe
+from ..schemas.errors import USER_CODE_ERRORS, BadInput, describe
 from ..schemas.facts import Rubric
 from ..schemas.values import Outcome
 
@@ -93,7 +93,7 @@ class FunctionJudge:
         available = {"task": case.task, "rollout": case.rollout, "rubric": rubric}
         try:
             answer = self._call({name: available[name] for name in self._parameters})
-        except Exception as error:
+        except USER_CODE_ERRORS as error:
             return Judgement("error", describe(error))
         return None if answer is NotImplemented else to_judgement(answer)
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from random import Random
 from typing import Any
 
 from pydantic import ValidationError
 
 from ..plugins.worker import settled
-from ..schemas.calls import MAX_FINDINGS, Assessment, Case, Judge, Judgement
-from ..schemas.errors import describe
+from ..schemas.calls import MAX_FINDINGS, Assessment, Case, Finding, Judge, Judgement
+from ..schemas.errors import USER_CODE_ERRORS, describe
 from ..schemas.facts import Diagnosis, Rollout, Rubric, Verdict
 from ..schemas.secrets import masked
 
@@ -20,10 +21,16 @@ def _assessments(judge: Judge, cases: Sequence[Case]) -> Sequence[Assessment]:
         assessments = list(settled(judge.assess(cases)))
         if len(assessments) != len(cases) or not all(isinstance(one, Assessment) for one in assessments):
             raise ValueError(f"the judge should return one Assessment for each of its {len(cases)} cases")
-    except Exception as error:
+    except USER_CODE_ERRORS as error:
         failure = Judgement("error", describe(error))
         return [Assessment({rubric.id: failure for rubric in case.rubrics}, (), failure.reason) for case in cases]
     return assessments
+
+
+def _some(findings: Sequence[Finding], kind: str, rollout: str) -> list[Finding]:
+    """Not simply the first, or a fault that a catalogue lists late would never be seen."""
+    own = [finding for finding in findings if finding.kind == kind]
+    return own if len(own) <= MAX_FINDINGS else Random(rollout).sample(own, MAX_FINDINGS)
 
 
 class Panel:
@@ -82,8 +89,7 @@ class Panel:
             return Verdict(outcome="error", **fields | {"reason": None, "cause": cause})
 
     def _diagnosis(self, case: Case, judge: str, assessment: Assessment) -> Diagnosis:
-        faults = [finding for finding in assessment.findings if finding.kind == "fault"][:MAX_FINDINGS]
-        strategies = [finding for finding in assessment.findings if finding.kind == "strategy"][:MAX_FINDINGS]
+        faults, strategies = (_some(assessment.findings, kind, case.rollout.id) for kind in ("fault", "strategy"))
         return Diagnosis(
             run=case.rollout.run,
             branch=case.rollout.branch,

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from ..judges.panel import Panel
 from ..plugins.worker import settled
 from ..schemas.calls import Case, Episode, Finding, PairRequest, RefineRequest, RolloutRequest
-from ..schemas.errors import BadInput, describe
+from ..schemas.errors import USER_CODE_ERRORS, BadInput, describe
 from ..schemas.facts import Diagnosis, Proposal, Rollout, Verdict
 from ..schemas.secrets import masked, named_secrets
 from ..schemas.settings import Settings
@@ -91,7 +91,7 @@ class Calls:
         findings |= {diagnosis.rollout: [Finding(**item) for item in diagnosis.items] for diagnosis in diagnoses}
         try:
             return Proposal(items=masked(self._ask(wanted, findings), self._secrets), **fields)
-        except Exception as error:
+        except USER_CODE_ERRORS as error:
             return Proposal(error=masked(describe(error), self._secrets), **fields)
 
     def _ask(self, wanted: WantedProposal, findings: Mapping[str, Sequence[Finding]]) -> list[Any]:

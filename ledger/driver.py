@@ -1,5 +1,6 @@
 """Runs a recipe over a policy, and hands a trainer the batches that the ledger holds."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +17,7 @@ from .batch import Batch, Sample
 from .calls import Calls
 from .evaluation import EVAL_PHASE, Evaluation, held_out_facts, mean_reward, read_evaluation
 from .log.disk import sync_tree
-from .opening import resume_point
+from .opening import recorded_settings, resume_point
 from .plan import Plan
 from .projections.database import Database
 from .projections.views import live
@@ -35,6 +36,15 @@ class StepReport(NamedTuple):
     mean_reward: float | None
     decisions: list[RubricDecided]
     problems: list[str]
+
+
+def _plain(number: Any) -> Any:
+    return number.item() if getattr(number, "ndim", None) == 0 else number
+
+
+def _finite(value: Any) -> Any:
+    """A metric that overflowed is no reason to lose a step whose update has been made."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class Driver:
@@ -98,6 +108,8 @@ class Driver:
         if steps is not None and steps != self.settings.steps:
             settings = validated(Settings, dict(self.settings) | {"steps": steps}, noun="setting")
             self._plan = replace(self._plan, settings=settings)
+        if self._changes_a_finished_run():
+            self._started()
         empty_steps = 0
         while self.step < self.settings.steps:
             batch, step = self._prepare()
@@ -129,8 +141,8 @@ class Driver:
         if step is None or session is None:
             raise BadInput("finish_step() needs a batch from batches() that is not finished yet.")
         version, trained = policy_version_after(step), len(step.advantages.rollouts) if step.advantages else 0
-        fields = {"policy_version": version, "rollouts": trained, "metrics": metrics or {}}
-        fields["loss"] = loss.item() if hasattr(loss, "item") else loss
+        fields = {"policy_version": version, "rollouts": trained, "loss": _plain(loss)}
+        fields["metrics"] = {name: _finite(_plain(value)) for name, value in (metrics or {}).items()}
         events: list[Event] = [validated(StepTrained, fields, f"Step {step.number}")]
         if state is not None:
             events.append(validated(CheckpointSaved, {"policy_version": version, "head": session.head, "state": state}))
@@ -164,8 +176,8 @@ class Driver:
         if os.path.exists(location):  # noqa: PTH110 (an address may be no valid path at all)
             local = Path(location).resolve()
             sync_tree(local)
-            if in_ledger := local.is_relative_to(folder):
-                location = local.relative_to(folder).as_posix()
+            in_ledger = local.is_relative_to(folder)
+            location = str(local.relative_to(folder) if in_ledger else Path(location).absolute())
         saved = CheckpointSaved(
             policy_version=session.state.policy_version,
             head=session.head,
@@ -185,6 +197,13 @@ class Driver:
         self.on_phase("evaluating")
         session.commit(self.step, EVAL_PHASE, held_out_facts(session.state, Calls(self._plan, session.state)))
         return self.evaluate()
+
+    def _changes_a_finished_run(self) -> bool:
+        if not self.settings.steps <= self.step == self._point.finished_steps:
+            return False
+        with self._database.lock:
+            recorded = recorded_settings(self._database, self._plan.run)
+        return recorded is not None and recorded.model_copy(update={"steps": self.settings.steps}) != self.settings
 
     def _started(self) -> Session:
         if self._session is None:

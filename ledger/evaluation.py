@@ -22,6 +22,7 @@ class Evaluation(NamedTuple):
     step: int
     rollouts: int
     mean_reward: float | None
+    problems: list[str]  # Why rollouts were broken off.
 
 
 def mean_reward(rewards: Sequence[float | None]) -> float | None:
@@ -51,4 +52,5 @@ def read_evaluation(database: Database, run: str, step: int) -> Evaluation | Non
     if commit is None:
         return None
     (block,) = database.log.read(commit).blocks(commit, only=Rollout)
-    return Evaluation(step, block.table.num_rows, mean_reward(block.table["reward"].to_pylist()))
+    rewards, errors = (block.table[name].to_pylist() for name in ("reward", "error"))
+    return Evaluation(step, len(rewards), mean_reward(rewards), [error for error in errors if error])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ..schemas.errors import BadInput, Conflict
 from ..schemas.event import Event
 from ..schemas.facts import Rollout, Rubric, Task, Verdict
+from ..schemas.values import is_person
 from .log.blocks import to_events
 from .projections.database import Database
 from .projections.stream import current_lineage, read_events
@@ -65,6 +66,7 @@ class Intake:
         self._database = database
         self._run = run
         self._head = 0
+        self._driven = False
         self.branch = 0
         self.places: dict[str, Place] = {}
 
@@ -72,6 +74,8 @@ class Intake:
         head = self._database.log.chain.head
         if head == self._head:
             return
+        driven = "SELECT 1 FROM runs WHERE run = $run AND settings IS NOT NULL"
+        self._driven = bool(self._database.rows(driven, {"run": self._run}))
         branch = current_lineage(self._database, self._run).branch
         if branch != self.branch:
             self._head, self.branch, self.places = 0, branch, {}
@@ -79,6 +83,15 @@ class Intake:
         table = self._database.query(f"SELECT id, commit, branch, step, split FROM {newer}", {"run": self._run})
         self.places |= {id_: Place(*place) for id_, *place in zip(*table.to_pydict().values(), strict=True)}
         self._head = head
+
+    def intrusion(self, rollout: Rollout) -> BadInput | None:
+        """A training rollout that no batch selected would steer the run's rules."""
+        if not self._driven or rollout.split != "train" or rollout.id in self.places:
+            return None
+        return BadInput(
+            f"Run {self._run!r} is driven by a recipe, which makes its training rollouts, and {rollout.id!r} is not "
+            "one of them. Choose another name for the run."
+        )
 
     def recorded_rollouts(self, rollouts: Iterable[Rollout]) -> dict[str, Rollout]:
         ids = [rollout.id for rollout in rollouts if rollout.id in self.places]
@@ -97,10 +110,10 @@ class Intake:
     def _stamped(self, fact: Fact, **fields: Any) -> Any:
         return fact.model_copy(update={"run": self._run, "branch": self.branch} | fields)
 
-    def _recorded(self, event_type: type[Event], column: str, ids: Iterable[str], order: str = "commit, row") -> Any:
+    def _recorded(self, event_type: type[Event], column: str, ids: Iterable[str]) -> Any:
         wanted = sorted(set(ids))
         rows = live(event_type.table, f"run = $run AND {column} IN (SELECT unnest($ids::VARCHAR[]))")
-        return self._database.query(f"FROM {rows} ORDER BY {order}", {"run": self._run, "ids": wanted})
+        return self._database.query(f"FROM {rows} ORDER BY commit, row", {"run": self._run, "ids": wanted})
 
     def _sort_tasks(self, tasks: list[Task], result: Sorted) -> None:
         recorded = to_events(Task, self._recorded(Task, "id", (task.id for task in tasks))) if tasks else []
@@ -135,7 +148,9 @@ class Intake:
         known = self.recorded_rollouts(rollouts)
         places: dict[str, Place] = {}
         for rollout in rollouts:
-            if rollout.id not in known:
+            if intrusion := self.intrusion(rollout):
+                result.refused.append(intrusion)
+            elif rollout.id not in known:
                 known[rollout.id] = self._stamped(rollout)
                 places[rollout.id] = Place(0, self.branch, rollout.step, rollout.split)
                 result.new.append(known[rollout.id])
@@ -153,6 +168,12 @@ class Intake:
         result: Sorted,
         strict: bool,
     ) -> None:
+        earlier: dict[tuple[str, str, int, str], list[tuple[Any, ...]]] = defaultdict(list)
+        if judged := {verdict.rollout for verdict in verdicts if verdict.rollout in self.places}:
+            for row in self._recorded(Verdict, "rollout", judged).to_pylist():
+                key = row["rollout"], row["rubric"], row["version"], row["judge"]
+                earlier[key].append(tuple(map(row.get, _OPINION)))
+        judged_on = {(rollout, rubric): version for rollout, rubric, version, _ in sorted(earlier)}
         incoming: dict[tuple[str, str, int, str], list[Verdict]] = defaultdict(list)
         stamped: list[Verdict] = []
         for verdict in verdicts:
@@ -160,17 +181,13 @@ class Intake:
             if place is None:
                 result.refused.append(unknown_rollout(self._run, verdict))
                 continue
-            version = verdict.version or versions.get(verdict.rubric, 1)
+            version = (
+                verdict.version or judged_on.get((verdict.rollout, verdict.rubric)) or versions.get(verdict.rubric, 1)
+            )
             stamped.append(
                 self._stamped(verdict, branch=place.branch, step=place.step, split=place.split, version=version)
             )
             incoming[verdict.rollout, verdict.rubric, version, verdict.judge].append(stamped[-1])
-        earlier: dict[tuple[str, str, int, str], list[tuple[Any, ...]]] = defaultdict(list)
-        if judged := {rollout for rollout, *_ in incoming if rollout in self.places}:
-            for row in self._recorded(Verdict, "rollout", judged).to_pylist():
-                earlier[row["rollout"], row["rubric"], row["version"], row["judge"]].append(
-                    tuple(map(row.get, _OPINION))
-                )
         repeats: set[int] = set()
         for key, sent in incoming.items():
             if key in earlier or len(sent) > 1:
@@ -182,7 +199,9 @@ class Intake:
         self, earlier: list[tuple[Any, ...]], sent: list[Verdict], result: Sorted, strict: bool
     ) -> list[Verdict]:
         opinions = [tuple(getattr(verdict, name) for name in _OPINION) for verdict in sent]
-        if not strict:
+        if not strict and not is_person(sent[0].judge):
+            return [one for n, one in enumerate(sent) if opinions[n] in (*earlier, *opinions[:n])]
+        if not strict:  # A person may go back to what they said before.
             retried = _overlap(earlier, opinions)
             return [one for n, one in enumerate(sent) if n < retried or (n and opinions[n] == opinions[n - 1])]
         outcomes = [opinion[0] for opinion in earlier or opinions[:1]]

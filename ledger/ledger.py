@@ -47,7 +47,6 @@ class Ledger:
         self.folder = folder
         self._database = Database(FileLog(folder, may_be_new=create))
         self._recorder = Recorder(self._database)
-        self._closed = False
         atexit.register(self.flush)
 
     @classmethod
@@ -72,10 +71,9 @@ class Ledger:
 
     def close(self) -> None:
         with self._database.lock:
-            if self._closed:
+            if self._database.closed:
                 return
-            self._recorder.close()
-            self._closed = True
+            self._recorder.flush()
             atexit.unregister(self.flush)
             self._database.close(publish=True)
 

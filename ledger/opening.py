@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..schemas.decisions import RubricDecided, TaskPoolReplaced
+from ..schemas.decisions import RubricDecided, SkillDecided, TaskPoolReplaced
 from ..schemas.dotted import differences
 from ..schemas.errors import BadInput
 from ..schemas.event import Event
@@ -73,6 +73,7 @@ def opening_events(state: RunState, plan: Plan) -> list[Event]:
         *_settings_events(state.recorded_settings, plan),
         *_task_events(state, plan),
         *(event for pair in plan.pairs for event in _pair_events(state.pool, pair)),
+        *_removals(state.pool, {pair.full_id for pair in plan.pairs}),
     ]
 
 
@@ -112,6 +113,10 @@ def _pair_events(pool: PoolFold, pair: Pair) -> list[Event]:
         return add_pair(pair, id_, CONFIG_ACTOR, "named in the run's rubrics", {})
     events: list[Event] = []
     rubric = pool.rubrics[id_]
+    if rubric.status == "retired":
+        if rubric.status_by != CONFIG_ACTOR:
+            return []
+        events += _turned(pool, id_, "reinstate", "hide", "named in the run's rubrics again")
     wording = pair.as_rubric(version=rubric.wording.version + 1, actor=CONFIG_ACTOR)
     cause = "its wording changed"
     if differing_field(pool.configured.get((Rubric.tag, id_), rubric.wording), wording, _WORDING):
@@ -119,6 +124,21 @@ def _pair_events(pool: PoolFold, pair: Pair) -> list[Event]:
         events += [wording, revised]
     skill = pool.skills.get(skill_id(id_))
     before = pool.configured.get((Skill.tag, skill_id(id_)), skill and skill.wording)
-    if pair.skill and rubric.status == "active" and pair.skill != getattr(before, "text", None):
+    if pair.skill and pair.skill != getattr(before, "text", None):
         events += write_skill(id_, skill.wording.version + 1 if skill else 1, pair.skill, CONFIG_ACTOR, cause)
+    return events
+
+
+def _removals(pool: PoolFold, named: set[str]) -> list[Event]:
+    configured = (rubric.key[0] for rubric in pool.active_rubrics() if (Rubric.tag, rubric.key[0]) in pool.configured)
+    cause = "no longer named in the run's rubrics"
+    return [event for id_ in configured if id_ not in named for event in _turned(pool, id_, "retire", "delete", cause)]
+
+
+def _turned(pool: PoolFold, id_: str, action: str, skill_action: str, cause: str) -> list[Event]:
+    rubric, common = pool.rubrics[id_], {"actor": CONFIG_ACTOR, "rubric": id_, "cause": cause}
+    events: list[Event] = [RubricDecided.model_validate(common | {"version": rubric.key[1], "action": action})]
+    if skill := pool.skills.get(rubric.skill or ""):
+        fields = {"skill": skill.wording.id, "version": skill.wording.version, "action": skill_action}
+        events.append(SkillDecided.model_validate(common | fields))
     return events

@@ -1,5 +1,6 @@
 """All that a driver is given, checked before anything is written."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,8 @@ from ..schemas.settings import Settings
 from ..schemas.task_rows import TaskSet
 from ..schemas.values import Source
 from .recorder import require_run_name
+
+logger = logging.getLogger("rubricdb")
 
 AnyJudge = Judge | Callable[..., Any]
 
@@ -37,13 +40,19 @@ class Plan:
             raise BadInput("The policy should be a function from a list of requests to a list of episodes.")
         if self.reflector is not None and not self.judges:
             raise BadInput("A reflector reads a judge's diagnoses, and there is no judge. Add one under 'judges'.")
+        if self.reflector is not None and self.settings.lifecycle.name == "none" and self.source != "simulate":
+            logger.warning("The lifecycle is 'none', so the reflector is not used and the pool stays as it is.")
         for id_, task in self.eval_tasks.tasks.items():
             if self.tasks.tasks.get(id_, task) != task:
                 raise BadInput(
                     f"{self.eval_tasks.places[id_]}: the id {id_!r} belongs to a different task, at "
                     f"{self.tasks.places[id_]}. Training and held-out tasks share one set of ids."
                 )
-        pair_list(self.pairs, "The rubrics")
+        for pair in pair_list(self.pairs, "The rubrics"):
+            if pair.task is not None and pair.task not in self.tasks.tasks and pair.task not in self.eval_tasks.tasks:
+                raise BadInput(f"The rubric {pair.id!r} is for the task {pair.task!r}, and there is no such task.")
+        if shared := self.tasks.tasks.keys() & self.eval_tasks.tasks.keys():
+            logger.warning("%d of the held-out tasks are training tasks too, such as %r.", len(shared), min(shared))
 
     @property
     def pairs(self) -> list[Pair]:

@@ -7,7 +7,7 @@ from hashlib import sha256
 
 from ..schemas.errors import BadInput
 from ..schemas.event import Event
-from ..schemas.facts import Rollout, RunStarted, Verdict
+from ..schemas.facts import Rollout, Rubric, RunStarted, Verdict
 from ..schemas.release import VERSION
 from ..schemas.values import Source
 from .intake import Fact, Intake, Sorted, rollout_conflict, unknown_rollout
@@ -40,7 +40,6 @@ class Recorder:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._intakes: dict[str, Intake] = {}
-        self._closed = False
         self._empty()
 
     def _empty(self) -> None:
@@ -55,8 +54,6 @@ class Recorder:
 
     def add(self, run: str, facts: Sequence[Fact]) -> None:
         """Takes all of the facts, or raises and takes none."""
-        if self._closed:
-            raise BadInput("The ledger is closed, so this would never be written. Record inside its `with` block.")
         self._database.refresh()
         intake = self._intake(run)
         intake.refresh()
@@ -64,8 +61,12 @@ class Recorder:
         known = intake.recorded_rollouts(sent)
         for rollout in sent:
             old = known.setdefault(rollout.id, self._waiting_rollouts.get((run, rollout.id), rollout))
-            if old is not rollout and (conflict := rollout_conflict(run, old, rollout)):
-                raise conflict
+            if refusal := intake.intrusion(rollout) or (old is not rollout and rollout_conflict(run, old, rollout)):
+                raise refusal
+        if rubrics := [fact for fact in facts if isinstance(fact, Rubric)]:
+            waiting = [fact for fact in self._waiting.get(run, ()) if isinstance(fact, Rubric)]
+            if refused := intake.sort([*waiting, *rubrics], strict=False).refused:
+                raise refused[0]
         for verdict in (fact for fact in facts if isinstance(fact, Verdict)):
             id_ = verdict.rollout
             if id_ not in known and id_ not in intake.places and (run, id_) not in self._waiting_rollouts:
@@ -87,10 +88,6 @@ class Recorder:
             self._empty()
             if result.refused:
                 raise result.refused[0]
-
-    def close(self) -> None:
-        self.flush()
-        self._closed = True
 
     def commit(self, facts_by_run: Mapping[str, Sequence[Fact]], source: Source) -> Sorted:
         """One commit. An import is refused whole if any of it is."""

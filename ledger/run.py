@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 from ..schemas.errors import BadInput
-from ..schemas.facts import Rollout, Verdict
+from ..schemas.facts import Rollout, Rubric, Task, Verdict
 from ..schemas.validation import validated
 from .audit.explanation import Explanation
 from .audit.replay import replay
@@ -30,7 +30,7 @@ class Within(TypedDict, total=False):
     split: str | None
 
 
-def _facts(given: Any) -> Iterator[Fact]:
+def _facts(given: Any, kind: type[Fact]) -> Iterator[Fact]:
     if isinstance(given, Fact):
         yield given
         return
@@ -41,9 +41,9 @@ def _facts(given: Any) -> Iterator[Fact]:
         raise BadInput(f"record() takes lists or Polars frames of rollouts and verdicts, not a {type(given).__name__}.")
     for index, row in enumerate(rows):
         if isinstance(row, Mapping):
-            kind = Verdict if row.keys() & {"rubric", "outcome"} else Rollout
+            own = Verdict if kind is Rollout and "outcome" in row else kind  # Verdicts alone may come first.
             values = {name: value for name, value in row.items() if value is not None}
-            yield validated(kind, values, f"{kind.__name__} {index}")
+            yield validated(own, values, f"{own.__name__} {index}")
         elif isinstance(row, Fact):
             yield row
         else:
@@ -58,11 +58,10 @@ class Run:
         self._database = database
         self._recorder = recorder
 
-    def record(
-        self, rollouts: Any = (), verdicts: Any = (), *, tasks: Iterable[Fact] = (), rubrics: Iterable[Fact] = ()
-    ) -> None:
+    def record(self, rollouts: Any = (), verdicts: Any = (), *, tasks: Any = (), rubrics: Any = ()) -> None:
         """Buffer facts, as objects, dicts or Polars frames. `flush()` makes them durable; a repeat adds nothing."""
-        facts = [fact for given in (tasks, rubrics, rollouts, verdicts) if given is not None for fact in _facts(given)]
+        arguments = ((tasks, Task), (rubrics, Rubric), (rollouts, Rollout), (verdicts, Verdict))
+        facts = [fact for given, kind in arguments if given is not None for fact in _facts(given, kind)]
         with self._database.lock:
             self._recorder.add(self.name, facts)
 

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ..schemas.errors import BadInput, describe, suggest
+from ..schemas.errors import USER_CODE_ERRORS, BadInput, describe, suggest
 
 
 def load_object(reference: str, setting: str, folder: Path) -> Any:
@@ -17,7 +17,7 @@ def load_object(reference: str, setting: str, folder: Path) -> Any:
         sys.path.insert(0, str(folder))
     try:
         found: Any = importlib.import_module(module_name.removesuffix(".py"))
-    except (Exception, SystemExit) as error:
+    except USER_CODE_ERRORS as error:
         raise BadInput(
             f"{setting}: cannot import {module_name!r}, looking in {folder} and the installed packages. "
             + describe(error)

@@ -43,9 +43,11 @@ class Episode(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _no_reward_from_a_failure(cls, values: Any) -> Any:
-        if not isinstance(values, dict) or (reward := values.get("reward")) is None:
+        if not isinstance(values, dict):
             return values
-        if values.get("error"):
+        values = values | {"error": values.get("error") or None}
+        reward = values.get("reward")
+        if reward is None or values["error"]:
             return values | {"reward": None}
         if hasattr(reward, "__float__") and not math.isfinite(reward):
             return values | {"reward": None, "error": f"the reward was {float(reward)}"}

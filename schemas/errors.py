@@ -32,6 +32,10 @@ class RunStopped(RubricdbError):
     """The run cannot make progress. All that it recorded is kept."""
 
 
+# What users' code may raise without ending the run. A judge that runs a model's program can meet exit().
+USER_CODE_ERRORS = (Exception, SystemExit)
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that names the nearest known words, to append to a message; empty if none is near."""
     by_folded = {name.casefold(): name for name in known}

@@ -168,7 +168,7 @@ class Verdict(Event):
 
     rollout: Name
     rubric: Name
-    version: Version | None = None  # The rubric's newest, unless given.
+    version: Version | None = None  # If left out: that which the rollout was judged on, else the newest.
     outcome: Outcome
     judge: Name = "default"
     fingerprint: str | None = None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from hashlib import sha256
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -28,7 +29,10 @@ class Pair(Frozen):
     @model_validator(mode="after")
     def _name_by_criterion(self) -> Self:
         if not self.id:
-            self._derive("id", "-".join(re.findall(r"\w+", self.criterion.casefold())[:6])[:60] or "rubric")
+            words = re.findall(r"\w+", self.criterion.casefold())
+            name = "-".join(words[:6])[:60]
+            whole = name and name == "-".join(words)
+            self._derive("id", name if whole else f"{name}-{sha256(self.criterion.encode()).hexdigest()[:4]}")
         return self
 
     @property

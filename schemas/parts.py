@@ -39,6 +39,7 @@ class AdaptiveSampler(Part):
     prior: AboveZero = 1.0
     min_discovery: Share = 0.1
     cell_share: Share = 0.25
+    max_broken: Positive = 3
 
 
 class AriseLifecycle(Part):

@@ -6,13 +6,19 @@ from typing import Any
 
 from .dotted import flatten
 
-_SECRET_NAME = re.compile(
-    r"(api|access|secret|private)[-_]?key$|(secret|password|passwd|authorization|credentials?)$"
-    r"|(^|\.|(api|auth|access|hf|hub|bearer|session|github|refresh)[-_]?)token$",
+_SECRET_NAME = re.compile(r"(key|token|secret|password|passwd|pwd|authorization|credentials?)$", re.IGNORECASE)
+_HARMLESS_NAME = re.compile(
+    r"(^|[._-])((sort|answer|id|input|output|prompt|text|label|cache|primary)_key|(eos|bos|pad|stop|end|start)_token)$",
     re.IGNORECASE,
 )
+_SECRET_VALUE = re.compile(r"\b(sk-|hf_|gh[pos]_|glpat-|xox[abp]-|AKIA|AIza)(?=\S*\d)[\w-]{16,}|^Bearer \S")
 _SECRET_URL = re.compile(r"://[^/\s:@]*:[^/\s]*@|://\S*[?&](api[-_]?key|key|token|access_token)=", re.IGNORECASE)
 _SHORTEST_SECRET = 6
+
+
+def _looks_secret(name: str, value: str) -> bool:
+    by_name = _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name) and len(value) >= _SHORTEST_SECRET
+    return bool(by_name or _SECRET_URL.search(value) or _SECRET_VALUE.search(value))
 
 
 def refuse_secrets(values: Any, name: str = "") -> None:
@@ -22,7 +28,7 @@ def refuse_secrets(values: Any, name: str = "") -> None:
     elif isinstance(values, list | tuple):
         for value in values:
             refuse_secrets(value, name)
-    elif isinstance(values, str | int) and values and (_SECRET_NAME.search(name) or _SECRET_URL.search(str(values))):
+    elif isinstance(values, str | int) and _looks_secret(name, str(values)):
         raise ValueError(
             f"{name} looks like a secret, and settings are recorded for good. Put it in an environment variable, "
             "and give that variable's name in a setting that ends in _env"

@@ -54,6 +54,7 @@ class EvalSettings(Frozen):
 
 class ModelSettings(Frozen):
     name: Name
+    revision: Name = "main"
     lora_rank: Whole = 0
     lora_alpha: AboveZero | None = None
     lora_layers: Positive | None = None

@@ -24,10 +24,11 @@ class TaskSet:
 
     def add(self, row: Any, where: str) -> None:
         task, rubrics = (row, []) if isinstance(row, Task) else _from_row(row, where)
+        pairs = [_own_pair(task.id, number, rubric, where) for number, rubric in enumerate(rubrics, 1)]
         if task.id not in self.tasks:
             self.tasks[task.id], self.places[task.id] = task, where
-            self.pairs += [_own_pair(task.id, number, rubric, where) for number, rubric in enumerate(rubrics, 1)]
-        elif self.tasks[task.id] != task:
+            self.pairs += pairs
+        elif self.tasks[task.id] != task or pairs != [pair for pair in self.pairs if pair.task == task.id]:
             raise BadInput(f"{where}: the id {task.id!r} belongs to a different task, at {self.places[task.id]}.")
 
 

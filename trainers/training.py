@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("rubricdb")
 
 _EXTRA = ("torch", "deepspeed", "transformers", "peft")
-_SHAPES_A_CHECKPOINT = ("model.", "train.zero", "train.precision")
+_SHAPES_A_CHECKPOINT = ("model.name", "model.lora_", "train.zero", "train.precision")
 
 
 class Training:
@@ -62,6 +62,8 @@ class Training:
             if driver.is_between_steps:
                 self._checkpoint()
             raise
+        if self._ledger.run(self._config.run).stats()["scored_rollouts"] == 0:
+            raise RunStopped("No rollout had a reward, so nothing was trained. `rubricdb rollouts` gives the causes.")
         result = {"run": self._config.run, "step": driver.step, "weights_sha256": self._checkpoint()}
         return result | {"checkpoint": driver.checkpoints()[-1]}
 
@@ -90,6 +92,8 @@ class Training:
         if (path := self._driver.resume_from) and (checkpoint := self._driver.resume_checkpoint):
             try:
                 learner.load(Path(path))
+            except BadInput:
+                raise
             except Exception as error:
                 raise DamagedLedger(f"The checkpoint {path} cannot be loaded. {describe(error)}") from error
             if learner.weights_sha256() != checkpoint.weights_sha256:

@@ -3,6 +3,8 @@
 import shlex
 from typing import Any, Literal
 
+from pydantic import Field
+
 from ...schemas.values import CONFIG_ACTOR, Frozen, is_rule
 
 _PAST = {"retire": "retired", "reinstate": "reinstated"}
@@ -21,6 +23,7 @@ class Moment(Frozen):
     errors: int | None = None
     interval: list[float] | None = None
     first_step: int | None = None
+    basis: int = Field(exclude=True)
     cause: str | None = None
     reason: str | None = None
     overridden: bool = False
@@ -67,6 +70,7 @@ class Explanation(Frozen):
     version: int
     text: str | None = None
     capability: str | None = None
+    steps: tuple[int, int] | None = None
     decisions: list[Moment]
     warnings: list[str]
     simulated: bool
@@ -96,18 +100,20 @@ class Explanation(Frozen):
 
     def _headline(self) -> str:
         name = f"{self.id} ({self.capability})" if self.capability else self.id
+        name += f", version {self.version}," * (self.version > 1)
         standing = [moment for moment in self.decisions if not moment.overridden]
+        within = f" in steps {self.steps[0]}-{self.steps[1]}" if self.steps else ""
         if not standing:
-            return f"{name} is {self.status}. No decision on it is recorded."
+            return f"{name} is {self.status}. No decision on it is recorded{within}."
         last = standing[-1]
         when = f"at step {last.step} by {_who(last.actor)}: {last.reason or last.cause}."
-        if last.action in _PAST:
+        if last.action in _PAST and not self.steps:
             return f"{name} was {_PAST[last.action]} {when}"
-        return f"{name} is {self.status}. The last decision was {last.action}, {when}"
+        return f"{name} is {self.status}. The last decision{within} was {last.action}, {when}"
 
     def _evidence(self) -> list[str]:
         judges = f" Judge{'s' * (len(self.judges) > 1)}: {', '.join(self.judges)}." if self.judges else ""
-        review = last_review(self.decisions)
+        review = last_review(self.decisions, self.version)
         if review is not None:
             evidence = review.evidence
             steps = (
@@ -131,5 +137,7 @@ class Explanation(Frozen):
         return []
 
 
-def last_review(decisions: list[Moment]) -> Moment | None:
-    return next((moment for moment in reversed(decisions) if moment.first_step and not moment.overridden), None)
+def last_review(decisions: list[Moment], version: int) -> Moment | None:
+    """Of this version: an earlier one's counts say nothing about today's wording."""
+    standing = (moment for moment in reversed(decisions) if moment.version == version and not moment.overridden)
+    return next((moment for moment in standing if moment.first_step), None)

@@ -47,7 +47,7 @@ def _doubts(review: Moment | None) -> list[str]:
     return doubts
 
 
-def _explain_rubric(scope: Scope, id_: str, pool: PoolFold, decisions: list[Moment], basis: int | None) -> Explanation:
+def _explain_rubric(scope: Scope, id_: str, pool: PoolFold, decisions: list[Moment]) -> Explanation:
     rubric = pool.rubrics.get(id_)
     if rubric is None:
         versions = f"SELECT max(version) AS version FROM {live('verdicts', f'{scope.known} AND rubric = $id')}"
@@ -56,8 +56,8 @@ def _explain_rubric(scope: Scope, id_: str, pool: PoolFold, decisions: list[Mome
         version = rubric.wording.version
     counted = counted_verdicts(f"{scope.in_split} AND {_OF_VERSION}", scope.known)
     totals = scope.rows(f"SELECT {COUNTS} FROM {counted}", id=id_, version=version)[0]
-    if review := last_review(decisions):
-        then = f"{scope.known} AND commit <= {basis}"
+    if review := last_review(decisions, version):
+        then = f"{scope.known} AND commit <= {review.basis}"
         window = f"{then} AND split = 'train' AND step BETWEEN {review.first_step} AND {review.step}"
         counted = counted_verdicts(f"{window} AND {_OF_VERSION}", then)
     behind = scope.rows(
@@ -65,7 +65,7 @@ def _explain_rubric(scope: Scope, id_: str, pool: PoolFold, decisions: list[Mome
             max_by(rollout, (step, commit, row), {_FAILURES_SHOWN})
                 FILTER (outcome = 'fail') AS failing FROM {counted}""",
         id=id_,
-        version=review.version if review else version,
+        version=version,
     )[0]
     wording = pool.wordings.get((id_, version))
     return Explanation(
@@ -76,6 +76,7 @@ def _explain_rubric(scope: Scope, id_: str, pool: PoolFold, decisions: list[Mome
         version=version,
         text=wording.criterion if wording else None,
         capability=wording.capability if wording else None,
+        steps=scope.steps,
         decisions=decisions,
         warnings=_late_verdicts(scope, id_) + _doubts(review),
         simulated=scope.run["simulated"],
@@ -93,16 +94,14 @@ def why(scope: Scope, id_: str) -> Explanation:
         require_known(scope, "rubric or skill", id_, ("verdicts", "rubric"), ("rubrics", "id"), ("skills", "id"))
     first, last = scope.steps or (0, None)
     decisions: list[Moment] = []
-    basis = None
     for commit, event in events:
         if not isinstance(event, SkillDecided if is_skill else RubricDecided):
             continue
         subject = event.skill if isinstance(event, SkillDecided) else event.rubric
         if subject == id_ and first <= event.step and (last is None or event.step <= last):
             decisions.append(_moment(event, (commit, id_) in pool.overridden))
-            basis = event.basis if last_review(decisions[-1:]) else basis
     if not is_skill:
-        return _explain_rubric(scope, id_, pool, decisions, basis)
+        return _explain_rubric(scope, id_, pool, decisions)
     skill = pool.skills[id_]
     return Explanation(
         id=id_,
@@ -111,6 +110,7 @@ def why(scope: Scope, id_: str) -> Explanation:
         status=skill.status,
         version=skill.wording.version,
         text=skill.wording.text,
+        steps=scope.steps,
         decisions=decisions,
         warnings=[],
         simulated=scope.run["simulated"],

@@ -10,6 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from ...schemas.columns import Column, database_tables
+from ...schemas.errors import BadInput
 from ..log.chain import Link
 from ..log.files import FileLog
 from . import stored
@@ -39,6 +40,7 @@ class Database:
     def __init__(self, log: FileLog) -> None:
         self.log = log
         self.lock = threading.RLock()
+        self.closed = False
         self._user_views = False
         self._connection = stored.connect()
         links = stored.attach(self._connection, log.folder)
@@ -51,6 +53,8 @@ class Database:
         self.refresh()
 
     def refresh(self) -> int:
+        if self.closed:
+            raise BadInput("The ledger is closed. Use it inside its `with` block.")
         head = self.log.catch_up()
         tail = head - max(self._stored, self._failed_at)
         if tail >= max(_MIN_TAIL_TO_PUBLISH, self._stored // 10):
@@ -96,6 +100,7 @@ class Database:
         """A writer publishes what it wrote, and anyone a file that is missing. A reader leaves a good file alone."""
         if publish and (self.log.has_written or not (self._stored or self._failed_at)):
             self.publish()
+        self.closed = True
         self._connection.close()
 
     def _publish(self) -> None:

@@ -52,7 +52,8 @@ class PoolFold(Pool):
         if decision.action == "add" and wording:
             self.rubrics[decision.rubric] = PoolRubric(wording)
         elif rubric:  # A person's decision can outlive the branch that added its subject.
-            rubric.status = _RUBRIC_STATUS.get(decision.action, rubric.status)
+            if status := _RUBRIC_STATUS.get(decision.action):
+                rubric.status, rubric.status_by = status, decision.actor
             if decision.action == "revise" and wording:
                 rubric.wording = wording
 

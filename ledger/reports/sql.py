@@ -27,7 +27,10 @@ def run_query(folder: Path, query: str, *, may_be_new: bool) -> pa.Table:
         try:
             statements = connection.extract_statements(query)
             if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-                raise BadInput("The ledger is read-only: give one query, such as SELECT, DESCRIBE or SHOW TABLES.")
+                raise BadInput(
+                    "The ledger is read-only: give one query, such as SELECT, DESCRIBE or SHOW TABLES. "
+                    "A PIVOT must list its values, as in ON outcome IN ('pass', 'fail')."
+                )
             table = connection.sql(query).to_arrow_table()
         except duckdb.Error as error:
             raise BadInput(f"The query failed. {error}") from None

@@ -37,9 +37,11 @@ class BatchDraw:
         self._settings = settings
         self._tasks = sorted(types_by_task)
         self._unpicked = np.ones(len(self._tasks), dtype=bool)
-        self._novelty = np.array([1 / (1 + evidence.attempts[task]) for task in self._tasks])
+        self._novelty = np.array([1 / (1 + evidence.attempts[task] + evidence.broken[task]) for task in self._tasks])
         covered = set(self._tasks).intersection(*(evidence.of(key).covered for key in capabilities))
-        self._uncovered = np.array([task not in covered for task in self._tasks])
+        # A task that always breaks is never covered, and would in the end take every discovery pick.
+        hopeless = {task for task, groups in evidence.broken.items() if groups >= settings.max_broken}
+        self._uncovered = np.array([task not in covered and task not in hopeless for task in self._tasks])
         self.coverage = evidence.coverage(capabilities, set(self._tasks))
         self.discovery_rate = max(settings.min_discovery, 1 - self.coverage)
 
@@ -121,6 +123,8 @@ class Adaptive:
                 verdicts = [outcomes.get(rollout, {}) for rollout in group.rollouts]
                 types = types_of(view.tasks[group.task])
                 evidence.add_group(group.task, types, verdicts, capabilities, step.batch.policy_version, self.settings)
+            else:
+                evidence.broken[group.task] += 1
         return evidence
 
     def close(self, view: RunView, step: OpenStep, retired: Collection[str], policy_version: int) -> list[Decision]:

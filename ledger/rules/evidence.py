@@ -54,6 +54,7 @@ class RubricEvidence:
 class Evidence:
     rubrics: dict[RubricKey, RubricEvidence] = field(default_factory=dict)
     attempts: Counter[str] = field(default_factory=Counter)
+    broken: Counter[str] = field(default_factory=Counter)  # Incomplete groups since the task's last complete one.
 
     def of(self, key: RubricKey) -> RubricEvidence:
         return self.rubrics.get(key) or RubricEvidence()
@@ -72,6 +73,7 @@ class Evidence:
     ) -> None:
         """Take in a complete group."""
         self.attempts[task] += 1
+        del self.broken[task]
         for key in capabilities:
             if all(outcomes.get(key, "error") != "error" for outcomes in group):
                 self.rubrics.setdefault(key, RubricEvidence()).covered.add(task)

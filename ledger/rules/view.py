@@ -40,6 +40,7 @@ class Group(NamedTuple):
 class PoolRubric:
     wording: Rubric
     status: str = "active"
+    status_by: str | None = None
     skill: str | None = None
 
     @property

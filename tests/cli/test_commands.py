@@ -73,6 +73,7 @@ def test_sql_prints_any_value_as_json(simulated, cli):
         "ATTACH '{folder}/new.duckdb'",
         "FROM glob('{folder}/*')",
         "SELEC 1",
+        "SELECT 'infinity'::TIMESTAMP",
         "",
     ],
 )
@@ -96,6 +97,13 @@ def test_text_from_users_and_models_stays_text(folder, cli):
 def test_help_imports_nothing_heavy():
     script = "import sys, rubricdb.cli.main; print({'duckdb', 'pyarrow', 'numpy', 'torch'} & set(sys.modules))"
     assert run(sys.executable, "-c", script).stdout.strip() == "set()"
+
+
+def test_ctrl_c_during_a_query_gives_no_traceback(simulated):
+    interrupt = "import os, threading; threading.Timer(3, os.kill, (os.getpid(), 2)).start()"
+    script = f"import signal; signal.signal(2, signal.default_int_handler); {interrupt}; import rubricdb.cli.__main__"
+    endless = "SELECT count(*) FROM range(1000000000000)"
+    assert run(sys.executable, "-c", script, "sql", endless, status=130).stderr.strip() == ""
 
 
 def test_a_reader_that_stops_early_gets_no_traceback(simulated):

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -39,7 +40,7 @@ def test_feeding_a_plain_torch_loop_teaches_the_task_and_the_rubric_and_resumes(
     exec(code.replace("steps=60", "steps=25"), {})
     names = {}
     exec(code, names)
-    assert names["driver"].resume_from == "weights-25.pt"
+    assert names["driver"].resume_from == str(Path("weights-25.pt").absolute())
     assert "polite (General) was retired" in capsys.readouterr().out
     with Ledger.open("rubricdb-data") as ledger:
         first, *_, last = ledger.run().stats_by("step")

@@ -30,7 +30,7 @@ def source(tmp_path_factory):
 def test_the_core_runs_without_torch_and_the_extra_trains(source, tmp_path, tiny_model, kind):
     from support.tiny_model import write_config
 
-    url = f"git+{source.as_uri()}"
+    url = f"git+file://localhost{source}"  # Older pips refuse a URL with no host.
     if kind == "wheel":
         run(sys.executable, "-m", "build", source, "--outdir", tmp_path / "dist")
         url = next((tmp_path / "dist").glob("*.whl")).as_uri()

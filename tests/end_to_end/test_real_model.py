@@ -29,7 +29,7 @@ def test_the_demo_learns_and_retires_a_rubric_that_began_badly_for_three_seeds(f
             assert (last.action, last.actor) == ("retire", "arise-lifecycle v1")
             assert str(why).splitlines()[0] in printed
             assert demo.replay()["mismatches"] == []
-            histories.append(repr(why.decisions))
+            histories.append(repr(why["decisions"]))
     assert len(set(histories)) == 3
 
 

@@ -117,6 +117,7 @@ def test_numbers_in_any_locale(cell, mark, number):
         ("rollout,rubric,outcome\nr,a,pass\nr,a,fail", "line 3: the judge 'imported' gives rollout 'r' 'fail'"),
         ("rollout,rubric,outcome,step\nr,a,pass,1\nr,b,pass,2", "line 3: rollout 'r' has the step 2 here, and 1 at"),
         ("rollout,rubric,outcome,step\nr,a,pass,1.5", "is not a step"),
+        ("rollout;rubric;outcome;step\nr;a;pass;2.000", "could be 2 or 2000"),
         ("rollout,rubric,outcome,step\nr,a,pass,0", "line 2: steps count from 1"),
         ("rollout,rubric,outcome,reward\nr,a,pass,inf", "not a finite number"),
         ('rollout,rubric,outcome,reward\nr,a,pass,"1,234"', "could be 1.234 or 1234"),
@@ -147,6 +148,13 @@ def test_a_workbook_keeps_every_digit_and_its_error_cells_are_not_blanks(tmp_pat
     assert (rollout.id, rollout.reward) == ("123456789012", 1.234567890123e-12)
     with pytest.raises(BadInput, match="row 2: the reward '#DIV/0!'"):
         facts(tmp_path, binary(lambda out: workbook(out, "#DIV/0!")))
+
+
+def test_one_step_can_show_how_the_others_are_written(tmp_path):
+    assert [rollout.step for rollout in facts(tmp_path, "rollout;rubric;outcome;step\na;;;1.000\nb;;;1.001")] == [
+        1000,
+        1001,
+    ]
 
 
 def test_the_limits_on_size_and_rows(tmp_path, monkeypatch):

@@ -60,5 +60,10 @@ def test_a_bad_rubric_file(tmp_path, text, message):
         read_rubrics(written(tmp_path, text.encode()))
 
 
+def test_the_same_task_with_other_rubrics_is_refused(tmp_path):
+    with pytest.raises(BadInput, match=r"line 2: the id .* belongs to a different task"):
+        read_tasks(written(tmp_path, b'{"prompt": "A", "rubrics": ["One."]}\n{"prompt": "A", "rubrics": ["Two."]}'))
+
+
 def test_gsm8k_reads_as_it_is(public_data):
     assert len(read_tasks(public_data / "gsm8k/train_first500.jsonl").tasks) == 500

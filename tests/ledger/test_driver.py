@@ -200,3 +200,19 @@ def test_a_policy_and_a_judge_may_be_async(ledger):
 
     toy.train(toy.drive(ledger, policy=policy, judge=judge), 1)
     assert ledger.run("toy").rubrics()[0]["pass_rate"] == 0.5
+
+
+def test_a_training_rollout_from_outside_cannot_steer_a_driven_run(ledger):
+    toy.train(toy.drive(ledger), 1)
+    with pytest.raises(BadInput, match="driven by a recipe"):
+        ledger.run().record([Rollout(id="foreign", task="t0")])
+    ledger.run().record([Rollout(id="foreign", task="t0", split="eval")])
+    assert (ledger.run().stats()["rollouts"], ledger.run().stats(split="eval")["rollouts"]) == (8, 1)
+
+
+def test_a_blank_error_is_none_and_a_metric_that_is_no_number_is_null(ledger):
+    driver = toy.drive(ledger, policy=lambda requests: [{"reward": 1, "error": ""}] * 8)
+    next(driver.batches(1))
+    driver.finish_step(metrics={"grad_norm": float("inf")})
+    assert ledger.run().stats()["verdicts"] == 8
+    assert ledger.sql("SELECT metrics FROM steps").item() == '{"grad_norm":null}'

@@ -73,7 +73,9 @@ def test_4_replay_reads_each_commit_once_and_folds_each_row_a_bounded_number_of_
     assert cost(8) < 2
 
 
-@pytest.mark.parametrize("answer", [lambda: 1 / 0, lambda: float("nan"), lambda: "Looks fine to me", lambda: 7])
+@pytest.mark.parametrize(
+    "answer", [lambda: 1 / 0, lambda: sys.exit(0), lambda: float("nan"), lambda: "Looks fine to me", lambda: 7]
+)
 def test_5_a_judges_failure_is_never_a_reward_a_pass_rate_or_a_retirement(ledger, answer):
     batches = toy.train(toy.drive(ledger, judge=answer, policy=lambda requests: [{"reward": 1}] * 8), 2)
     assert {sample.advantage for batch in batches for sample in batch} == {0}
@@ -116,6 +118,8 @@ SECRET = "sk-test-0123456789"
         {"env.options.url": f"https://user:{SECRET}@example.com/v1"},
         {"env.options.url": f"https://example.com/v1?key={SECRET}"},
         {"hf_token": SECRET},
+        {"env.options.OPENAI_KEY": SECRET},
+        {"env.options.login": f"{SECRET}abcdef"},
     ],
 )
 def test_8_a_secret_in_the_settings_is_refused_and_not_repeated(ledger, settings):

@@ -100,8 +100,30 @@ def test_the_versions_of_a_rubric_are_counted_apart(ledger):
     run = ledger.run("x")
     run.record([R1], [verdict("fail")])
     run.flush()
-    run.record(verdicts=[verdict("pass")], rubrics=[Rubric(id="a", version=2)])
+    run.record(
+        [Rollout(id="r2", task="t")],
+        [Verdict(rollout="r2", rubric="a", outcome=True)],
+        rubrics=[{"id": "a", "version": 2}],
+    )
     assert counts(run) == [(0, 1), (1, 0)]
+    run.record(verdicts=[verdict("pass", "human")])
+    assert counts(run) == [(1, 0), (1, 0)]
+
+
+def test_a_late_retry_does_not_undo_a_judges_correction(ledger):
+    run = ledger.run("x")
+    for outcome in ("pass", "fail", "pass"):
+        run.record([R1], [verdict(outcome)])
+        run.flush()
+    assert (counts(run), run.stats()["verdicts"]) == ([(0, 1)], 2)
+
+
+def test_another_wording_of_the_same_version_is_refused_with_its_verdicts(ledger):
+    run = ledger.run("x")
+    run.record([R1], rubrics=[Rubric(id="a", criterion="Old.")])
+    with pytest.raises(Conflict, match="new version"):
+        run.record(verdicts=[verdict("pass")], rubrics=[Rubric(id="a", criterion="New.")])
+    assert run.stats()["verdicts"] == 0
 
 
 @pytest.mark.parametrize("number", [float("nan"), float("inf")])

@@ -76,3 +76,9 @@ def test_a_reflector_that_fails_adds_nothing_and_leaves_the_skill_as_it_was(ledg
         "ZeroDivisionError: division by zero",
         "ConnectionError: the model is down",
     }
+
+
+def test_a_fault_late_in_the_catalogue_is_seen_and_criteria_that_begin_alike_stay_apart(ledger):
+    catalogue = [{"criterion": f"The response does not contain any {letter}."} for letter in "abcdefgh"]
+    toy.train(toy.drive(ledger, rubrics=[], reflector=catalogue, judge=lambda: False), 2)
+    assert len(added(ledger)) == 8

@@ -147,3 +147,25 @@ def test_a_checkpoint_inside_the_ledger_moves_with_it(folder):
     with Ledger.open(moved) as ledger:
         assert toy.drive(ledger).resume_from == str(moved / "weights.bin")
         assert verify(moved, ledger.sql("SELECT head FROM checkpoints").item())["ok"]
+
+
+def test_a_rubric_that_leaves_the_config_retires_and_returns_with_it(ledger):
+    for steps, rubrics in ((1, [toy.PAIR]), (2, []), (3, [toy.PAIR | {"criterion": "Is neat."}])):
+        toy.train(toy.drive(ledger, rubrics=rubrics), steps, checkpoint_at=[steps])
+    assert toy.actions(ledger.run()) == [(0, "add"), (1, "retire"), (2, "reinstate"), (2, "revise")]
+    assert [row["verdicts"] for row in ledger.run().stats_by("step")] == [8, 0, 8]
+    assert ledger.run().skills()[0]["status"] == "hidden"
+    assert ledger.run().replay()["mismatches"] == []
+
+
+def test_why_gives_a_reworded_rubric_no_counts_of_its_old_wording(ledger):
+    toy.train(toy.drive(ledger), 2, checkpoint_at=[2])
+    toy.train(toy.drive(ledger, rubrics=[toy.PAIR | {"criterion": "Is neat."}], judge=lambda: False), 3)
+    headline, wording, rate, *_ = str(ledger.run().why("tidy")).splitlines()
+    assert ("version 2" in headline, wording, rate[:23]) == (True, "  Is neat.", "  0.0% passed (0 of 8; ")
+
+
+def test_a_change_is_recorded_even_if_no_step_remains(ledger):
+    toy.train(toy.drive(ledger), 2, checkpoint_at=[2])
+    toy.train(toy.drive(ledger, {"seed": 5}), 2)
+    assert [row["subject"] for row in ledger.run().history("settings")] == ["seed"]

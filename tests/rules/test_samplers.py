@@ -73,3 +73,11 @@ def test_the_uniform_sampler_takes_every_task_once_an_epoch(ledger):
 def test_random_streams_are_those_that_stored_ledgers_were_made_with():
     assert derived_seed(0, "1-0000-0") == 866711492
     assert stream(0, 1, "batch").random_sample() == 0.786740803066787
+
+
+def test_tasks_that_always_break_do_not_take_over_the_batches(ledger):
+    def policy(requests):
+        return [{"error": "too long"} if request.task.id == "t0" else {"reward": 1} for request in requests]
+
+    toy.train(toy.drive(ledger, {"lifecycle.every": 99, "sampler.min_discovery": 1}, policy=policy), 20)
+    assert len(ledger.run().rollouts(task="t0")) == 3 * 4

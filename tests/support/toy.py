@@ -62,5 +62,5 @@ def reports(run, **within):
         "priorities": run.priorities(**within),
         "rollouts": run.rollouts(**within),
         "history": run.history(**within),
-        "why": [run.why(rubric["id"], **within) for rubric in rubrics[:4]],
+        "why": [run.why(rubric["id"], **within).model_dump() for rubric in rubrics[:4]],
     }

@@ -81,6 +81,14 @@ def test_a_template_that_knows_tools_gets_them_and_their_results_in_its_own_way(
     assert text.startswith("[search]<|im_start|>user") and "<|im_start|>tool\n3 cats" in text
 
 
+def test_where_the_template_has_no_system_role_guidance_goes_before_the_task():
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = "{% if messages[0].role == 'system' %}{{ raise_exception('No') }}{% endif %}" + TEMPLATE
+    episode = play(Script(said("Done")), guidance="Be brief.", tokenizer=tokenizer)
+    assert episode.reward == 1
+    assert tokenizer.decode(episode.token_ids).startswith("<|im_start|>user\nBe brief.")
+
+
 def test_sampled_pieces_stay_as_they_were_in_the_next_turn_and_in_the_batch(ledger):
     pieces = TOKENIZER.convert_tokens_to_ids(["ca", "t"])
     assert len(said("cat")) == 2

@@ -3,6 +3,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from transformers import AutoModelForCausalLM
 
 from support.processes import snapshot
 from support.tiny_model import write_config
@@ -46,6 +47,22 @@ def test_a_resume_that_cannot_work_is_refused(config, folder, cli):
     assert "cannot be loaded" in cli("train", config).err
     shutil.rmtree(checkpoint)
     assert "is gone" in cli("train", config).err
+
+
+def test_other_weights_under_the_same_name_are_refused(config, tiny_model, tmp_path, cli):
+    shutil.copytree(tiny_model, tmp_path / "base")
+    cli("train", config, "--set", "model.name=base", "--set", "steps=1")
+    model = AutoModelForCausalLM.from_pretrained(tiny_model)
+    model.lm_head.weight.data *= 1.1
+    model.save_pretrained(tmp_path / "base")
+    result = cli("train", config, "--set", "model.name=base")
+    assert (result.status, "other weights" in result.err) == (2, True)
+
+
+def test_a_run_whose_environment_always_fails_does_not_pass_for_trained(config, cli, monkeypatch):
+    monkeypatch.setenv("KILL_AT_RESET", "not a number")
+    result = cli("train", config, "--set", "steps=1")
+    assert (result.status, result.err.count("reset failed: ValueError")) == (1, 3)  # The step, and both evaluations.
 
 
 def test_a_model_that_does_not_load_writes_nothing(config, folder, tmp_path, cli):

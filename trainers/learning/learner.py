@@ -13,13 +13,14 @@ import torch
 
 from ...ledger.batch import Batch, Sample
 from ...ledger.rules.parts import parts_of
-from ...schemas.errors import RunStopped
+from ...schemas.errors import BadInput, RunStopped
 from ...schemas.settings import Settings
 from .forward import Forward
-from .model import load_model, pick_device, pick_dtype
+from .model import fingerprint, load_model, pick_device, pick_dtype
 from .zero import gathered, start_engine
 
 _ENGINE_STATE = "deepspeed"
+_BASE = "base-fingerprint.txt"
 
 
 class Update(NamedTuple):
@@ -46,6 +47,7 @@ class Learner:
         self._micro_batch = (
             settings.train.micro_batch
         )  # Today's, not the batch's: it is how one gets past a full memory.
+        self._base = fingerprint(self.model)
         self._is_lora = bool(settings.model.lora_rank)
         needs_copy = parts_of(settings).loss.needs_reference and not self._is_lora
         initial = deepcopy(self.model).to(self.device).requires_grad_(False) if needs_copy else None
@@ -107,6 +109,12 @@ class Learner:
         with gathered(list(self._trained.values()), self.device):
             self.model.save_pretrained(folder / "model", **({"save_embedding_layers": False} if self._is_lora else {}))
         self.tokenizer.save_pretrained(folder / "model")
+        (folder / _BASE).write_text(self._base, "ascii")
 
     def load(self, folder: Path) -> None:
+        if (folder / _BASE).read_text("ascii") != self._base:
+            raise BadInput(
+                "model.name now holds other weights than those that this run started from. Put those back, set "
+                "model.revision to their commit on the hub, or start a new run with --run."
+            )
         self.engine.load_checkpoint(str(folder), _ENGINE_STATE, load_module_strict=False)

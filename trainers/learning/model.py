@@ -1,5 +1,6 @@
 """Loading a model onto this machine's device, whole or with LoRA."""
 
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -34,11 +35,12 @@ def load_model(settings: ModelSettings, folder: Path, dtype: torch.dtype, seed: 
     """The model and its tokenizer. The name is a folder, relative to `folder`, or a model on the Hugging Face hub."""
     local = folder / Path(settings.name).expanduser()
     source = str(local) if local.is_dir() else settings.name
+    options: dict[str, Any] = {"revision": settings.revision, "trust_remote_code": False}
     torch.manual_seed(seed)
     transformers.logging.disable_progress_bar()
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
-        model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype, trust_remote_code=False)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
+        model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype, **options)
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
         raise BadInput(
@@ -68,3 +70,13 @@ def _with_lora(model: Any, settings: ModelSettings) -> Any:
     alpha: Any = settings.lora_alpha or 2 * settings.lora_rank
     config = LoraConfig(r=settings.lora_rank, lora_alpha=alpha, target_modules=targets, task_type="CAUSAL_LM")
     return get_peft_model(model, config)
+
+
+def fingerprint(model: Any) -> str:
+    """Tells one model's weights from another's by a sample of each tensor, since hashing all can take minutes."""
+    digest = sha256()
+    for name, weight in model.named_parameters():
+        if "lora_" not in name:
+            flat = weight.detach().flatten()
+            digest.update(flat[:: max(1, len(flat) // 1024)].bfloat16().float().cpu().numpy().tobytes())
+    return digest.hexdigest()

@@ -33,6 +33,7 @@ class Chat:
         self._special_text = re.compile("|".join([*map(re.escape, marks), "[\U000f0000-\U000f0002]"]))
         user = {"role": "user", "content": "Hello"}
         self._places_tools = "probe_tool" in self._render([user], [_PROBE_TOOL])
+        self._has_system_role = self._shows([{"role": "system", "content": _REPLY}, user])
         after_reply = self._encode(self._after_reply([user]), [])
         self.end_ids = {*end_ids, tokenizer.eos_token_id, *(id_ for id_ in after_reply[:1] if id_ in special)} - {None}
 
@@ -41,6 +42,8 @@ class Chat:
         shown = (
             list(messages) if self._places_tools or not tools else with_system_text(messages, tool_instructions(tools))
         )
+        if not self._has_system_role and [message["role"] for message in shown[:2]] == ["system", "user"]:
+            shown = [{**shown[1], "content": f"{shown[0]['content']}\n\n{shown[1]['content']}"}, *shown[2:]]
         held: list[str] = []
         return shown, self._encode(self._render(self._guarded(shown, held), tools if self._places_tools else ()), held)
 
@@ -54,6 +57,14 @@ class Chat:
 
     def text(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode([id_ for id_ in ids if id_ not in self.end_ids], skip_special_tokens=False)
+
+    def _shows(self, messages: Sequence[Message]) -> bool:
+        from jinja2 import TemplateError  # It comes with the train extra.
+
+        try:
+            return _REPLY in self._render(messages)
+        except TemplateError:
+            return False
 
     def _render(self, messages: Sequence[Message], tools: Tools = ()) -> str:
         return self._tokenizer.apply_chat_template(
