@@ -98,6 +98,7 @@ class Database:
 
     def close(self, *, publish: bool = False) -> None:
         """A writer publishes what it wrote, and anyone a file that is missing. A reader leaves a good file alone."""
+        self._connection.interrupt()  # After a Ctrl-C, a query runs on in DuckDB's threads, and closing waits for it.
         if publish and (self.log.has_written or not (self._stored or self._failed_at)):
             self.publish()
         self.closed = True

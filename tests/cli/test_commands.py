@@ -102,8 +102,8 @@ def test_help_imports_nothing_heavy():
 def test_ctrl_c_during_a_query_gives_no_traceback(simulated):
     interrupt = "import os, threading; threading.Timer(3, os.kill, (os.getpid(), 2)).start()"
     script = f"import signal; signal.signal(2, signal.default_int_handler); {interrupt}; import rubricdb.cli.__main__"
-    endless = "SELECT count(*) FROM range(1000000000000)"
-    assert run(sys.executable, "-c", script, "sql", endless, status=130).stderr.strip() == ""
+    endless = "SELECT count(*) FROM range(1000000000000000)"
+    assert run(sys.executable, "-c", script, "sql", endless, status=130, timeout=120).stderr.strip() == ""
 
 
 def test_a_reader_that_stops_early_gets_no_traceback(simulated):
