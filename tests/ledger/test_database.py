@@ -72,6 +72,14 @@ def test_a_database_that_cannot_be_written_is_done_without(simulated, monkeypatc
     assert rubrics(simulated) == expected
 
 
+def test_a_folders_name_means_nothing_to_the_database(tmp_path):
+    folder = tmp_path / "step=7" / "it's ?a=b [1]*"
+    with Ledger.open(folder) as ledger:
+        ledger.run("x").record([Rollout(id="r", task="t", step=2)])
+    with Ledger.open(folder) as ledger:
+        assert (ledger.runs()[0]["step"], ledger._database.log.bytes_read) == (2, 0)
+
+
 def test_an_older_database_is_never_published_over_a_newer(folder):
     with Ledger.open(folder) as slow:
         slow.run("x").record([Rollout(id="r1", task="t")])
