@@ -134,9 +134,7 @@ def publish(log: FileLog, *, afresh: bool) -> None:
         if not afresh:
             shutil.copyfile(path, private)
         with connect() as connection:
-            # A private copy needs no write-ahead log, and DuckDB could not name one in a path that holds a "?".
-            options = "TYPE duckdb, STORAGE_VERSION 'v1.2.0', RECOVERY_MODE no_wal_writes"
-            connection.execute(f"ATTACH {quoted(private)} AS next ({options}); USE next")
+            connection.execute(f"ATTACH {quoted(private)} AS next (TYPE duckdb, STORAGE_VERSION 'v1.2.0'); USE next")
             if afresh:
                 _create(connection)
             held, built_as = connection.execute("SELECT (SELECT count(*) FROM commits), layout FROM about").fetchall()[
@@ -154,3 +152,4 @@ def publish(log: FileLog, *, afresh: bool) -> None:
             sync(log.folder)
     finally:
         private.unlink(missing_ok=True)
+        _wal(private).unlink(missing_ok=True)
