@@ -1,5 +1,6 @@
 """The commands that report on a run."""
 
+import signal
 from typing import Annotated
 
 from typer import Argument, Option
@@ -149,7 +150,12 @@ def sql(
     from ..ledger.reports.sql import run_query
     from ..schemas.errors import BadInput
 
-    table = run_query(ledger_folder(ledger), query, may_be_new=False)
+    # DuckDB does not always stop a query on Ctrl-C, and a reader has nothing to clean up.
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        table = run_query(ledger_folder(ledger), query, may_be_new=False)
+    finally:
+        signal.signal(signal.SIGINT, handler)
     try:
         rows = table.to_pylist()
     except (OverflowError, ValueError) as error:

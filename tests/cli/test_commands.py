@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from collections import Counter
@@ -99,11 +100,22 @@ def test_help_imports_nothing_heavy():
     assert run(sys.executable, "-c", script).stdout.strip() == "set()"
 
 
-def test_ctrl_c_during_a_query_gives_no_traceback(simulated):
-    interrupt = "import os, threading; threading.Timer(3, os.kill, (os.getpid(), 2)).start()"
-    script = f"import signal; signal.signal(2, signal.default_int_handler); {interrupt}; import rubricdb.cli.__main__"
-    endless = "SELECT count(*) FROM range(1000000000000000)"
-    assert run(sys.executable, "-c", script, "sql", endless, status=130, timeout=120).stderr.strip() == ""
+INTERRUPTED_IN_A_QUERY = """
+import os, signal, threading
+from rubricdb.cli.main import main
+from rubricdb.ledger.projections.database import Database
+
+def sandboxed(self, original=Database.sandboxed):
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    return original(self)
+
+Database.sandboxed = sandboxed
+main(["sql", "SELECT count(*) FROM range(1000000000000000)"])
+"""
+
+
+def test_ctrl_c_ends_a_query_with_no_traceback(simulated):
+    assert run(sys.executable, "-c", INTERRUPTED_IN_A_QUERY, status=-signal.SIGINT, timeout=120).stderr == ""
 
 
 def test_a_reader_that_stops_early_gets_no_traceback(simulated):

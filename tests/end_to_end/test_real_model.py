@@ -45,8 +45,12 @@ def test_the_demo_says_so_when_no_rubric_retires(ledger):
 def test_training_on_gsm8k_changes_the_weights_and_replays(folder, public_data):
     tasks = public_data / "gsm8k/train_first500.jsonl"
     train = ["train", REPOSITORY / "examples/gsm8k.toml", "--set", f"tasks.train={tasks}"]
-    first, last = rubricdb(*train, "--set", "steps=1"), rubricdb(*train)
+    first = last = rubricdb(*train, "--set", "steps=1")
+    not_zero = "FROM (SELECT unnest(advantages) AS a FROM advantages WHERE step > 1) WHERE a != 0"
+    # A model this small solves few, and the step at which it first does depends on how the CPU rounds.
+    while not rubricdb("sql", not_zero) and last["step"] < 13:
+        last = rubricdb(*train, "--set", f"steps={last['step'] + 2}")
+    assert rubricdb("sql", not_zero)
     assert first["weights_sha256"] != last["weights_sha256"]
-    assert rubricdb("sql", "FROM (SELECT unnest(advantages) AS a FROM advantages) WHERE a != 0")
     assert rubricdb("stats")["tasks"] == 500
     assert rubricdb("replay") == {"decisions": 3 * last["step"], "mismatches": []}
