@@ -10,7 +10,7 @@ from ..plugins.worker import CallTimedOut, Worker, settled
 from ..schemas.calls import Assessment, Case, Finding, Judgement
 from ..schemas.errors import USER_CODE_ERRORS, BadInput, describe
 from ..schemas.facts import Rubric
-from ..schemas.values import Outcome
+from ..schemas.values import Outcome, plain_number
 
 _PARAMETERS = ("task", "rollout", "rubric")
 
@@ -47,8 +47,7 @@ def to_judgement(answer: Any) -> Judgement:
         return answer
     answer, reason = answer if isinstance(answer, tuple) and len(answer) == 2 else (answer, None)
     reason = None if reason is None else str(reason)
-    if getattr(answer, "ndim", None) == 0:
-        answer = answer.item()
+    answer = plain_number(answer)
     if answer is None:
         return Judgement("not_applicable", reason)
     if isinstance(answer, bool):

@@ -13,6 +13,7 @@ from ..schemas.event import Event
 from ..schemas.facts import CheckpointSaved, Diagnosis, Proposal, Rollout, StepTrained, Verdict
 from ..schemas.settings import Settings
 from ..schemas.validation import validated
+from ..schemas.values import plain_number
 from .batch import Batch, Sample
 from .calls import Calls
 from .evaluation import EVAL_PHASE, Evaluation, held_out_facts, mean_reward, read_evaluation
@@ -36,10 +37,6 @@ class StepReport(NamedTuple):
     mean_reward: float | None
     decisions: list[RubricDecided]
     problems: list[str]
-
-
-def _plain(number: Any) -> Any:
-    return number.item() if getattr(number, "ndim", None) == 0 else number
 
 
 def _finite(value: Any) -> Any:
@@ -141,8 +138,8 @@ class Driver:
         if step is None or session is None:
             raise BadInput("finish_step() needs a batch from batches() that is not finished yet.")
         version, trained = policy_version_after(step), len(step.advantages.rollouts) if step.advantages else 0
-        fields = {"policy_version": version, "rollouts": trained, "loss": _plain(loss)}
-        fields["metrics"] = {name: _finite(_plain(value)) for name, value in (metrics or {}).items()}
+        fields = {"policy_version": version, "rollouts": trained, "loss": plain_number(loss)}
+        fields["metrics"] = {name: _finite(plain_number(value)) for name, value in (metrics or {}).items()}
         events: list[Event] = [validated(StepTrained, fields, f"Step {step.number}")]
         if state is not None:
             events.append(validated(CheckpointSaved, {"policy_version": version, "head": session.head, "state": state}))

@@ -19,16 +19,20 @@ class TaskSet:
     """Tasks by id, and the rubrics that came with them."""
 
     tasks: dict[str, Task] = field(default_factory=dict)
-    pairs: list[Pair] = field(default_factory=list)
     places: dict[str, str] = field(default_factory=dict)
+    _pairs_by_task: dict[str, list[Pair]] = field(default_factory=dict)
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return [pair for own in self._pairs_by_task.values() for pair in own]
 
     def add(self, row: Any, where: str) -> None:
         task, rubrics = (row, []) if isinstance(row, Task) else _from_row(row, where)
         pairs = [_own_pair(task.id, number, rubric, where) for number, rubric in enumerate(rubrics, 1)]
         if task.id not in self.tasks:
             self.tasks[task.id], self.places[task.id] = task, where
-            self.pairs += pairs
-        elif self.tasks[task.id] != task or pairs != [pair for pair in self.pairs if pair.task == task.id]:
+            self._pairs_by_task[task.id] = pairs
+        elif self.tasks[task.id] != task or pairs != self._pairs_by_task[task.id]:
             raise BadInput(f"{where}: the id {task.id!r} belongs to a different task, at {self.places[task.id]}.")
 
 

@@ -32,6 +32,11 @@ def clean_text(value: Any) -> Any:
     return value
 
 
+def plain_number(value: Any) -> Any:
+    """A NumPy or torch scalar as Python's own. Anything else stays as it is."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
 def _plain(value: Any) -> Any:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")

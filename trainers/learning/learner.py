@@ -44,9 +44,8 @@ class Learner:
         self.device = pick_device()
         dtype = pick_dtype(settings.train.precision, self.device)
         self.model, self.tokenizer = load_model(settings.model, folder, dtype, settings.seed)
-        self._micro_batch = (
-            settings.train.micro_batch
-        )  # Today's, not the batch's: it is how one gets past a full memory.
+        # Today's, not the batch's: it is how one gets past a full memory.
+        self._micro_batch = settings.train.micro_batch
         self._base = fingerprint(self.model)
         self._is_lora = bool(settings.model.lora_rank)
         needs_copy = parts_of(settings).loss.needs_reference and not self._is_lora
