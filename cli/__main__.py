@@ -1,3 +1,4 @@
 from .main import main
 
-main()
+if __name__ == "__main__":  # vLLM starts its engine by importing the main module again.
+    main()

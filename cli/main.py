@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from . import audit, look, make
+from . import audit, look, make, model
 
 app = typer.Typer(
     help="An event ledger for reinforcement learning with rubrics: train through it, then ask why.",
@@ -16,7 +16,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("train")(make.train)
+for command in (model.train, model.evaluate, model.retrain):
+    app.command()(command)
 app.command("simulate")(make.simulate)
 app.command("import")(make.import_)
 for command in (look.runs, look.stats, look.rubrics, look.skills, look.priorities, look.rollouts, look.show):
@@ -36,6 +37,8 @@ def _print_version(asked: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[bool, typer.Option("--version", help="Print the version.", callback=_print_version)] = False,
+    # The deepspeed launcher puts this before every other argument, and sets the variable LOCAL_RANK too.
+    local_rank: Annotated[int, typer.Option("--local_rank", hidden=True)] = 0,
 ) -> None:
     pass
 

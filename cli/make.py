@@ -1,4 +1,4 @@
-"""The commands that write to a ledger."""
+"""The commands that make a run without a model."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,38 +6,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from .options import JsonFlag, LedgerFlag, SetFlag, flags_to_repeat, setting_layers
-from .output import cell, say, say_json
+from .output import say, say_json
 
 _SIMULATION_LINES_EVERY = 10
-
-
-def train(
-    config: Annotated[Path, Argument(metavar="CONFIG", help="A TOML file; see docs/training.md.")],
-    ledger: LedgerFlag = None,
-    run: Annotated[str | None, Option(metavar="NAME", help="Instead of the config's run.")] = None,
-    set_: SetFlag = None,
-    json: JsonFlag = False,
-) -> None:
-    """Train a model through the ledger. Resumes if the run exists."""
-    from ..ledger import Ledger
-    from ..trainers.config import read_config
-    from ..trainers.training import Training
-    from .progress import RunProgress, meter, stdout_to_stderr
-
-    read = read_config(config, [*setting_layers(set_), {} if run is None else {"run": run}])
-    with stdout_to_stderr(), Ledger.open(ledger) as opened:
-        with meter("starting") as progress:
-            result = Training(opened, read, RunProgress(progress)).run()
-        evaluations = opened.run(read.run).stats_by("step", split="eval")
-    result["held_out"] = [{"step": row["step"], "mean_reward": row["mean_reward"]} for row in evaluations]
-    if json:
-        return say_json(result)
-    say(f"Run {result['run']} is at step {result['step']}, with weights {result['weights_sha256']}.")
-    if evaluations:
-        ends = [evaluations[0], *evaluations[1:][-1:]]
-        say("Held-out reward: " + ", ".join(f"{cell(row['mean_reward'])} at step {row['step']}" for row in ends) + ".")
-    say(f"Checkpoint: {result['checkpoint']}")
-    say(f"Next: rubricdb stats --by step{flags_to_repeat(ledger, read.run)}")
 
 
 def simulate(

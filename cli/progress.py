@@ -82,6 +82,9 @@ class RunProgress:
     def phase(self, phase: str) -> None:
         self._meter.describe(phase)
 
+    def tell(self, line: str) -> None:
+        self._meter.tell(line)
+
     def stepped(self, report: StepReport, loss: float | None) -> None:
         if report.step % self._every == 0 or report.step == self._steps:
             figures = [f"step {report.step}/{self._steps}", f"reward {cell(report.mean_reward)}"]

@@ -16,6 +16,10 @@ def _fields(*names: str) -> dict[str, str]:
     return {name.replace("_", " "): name for name in names}
 
 
+def _interval(row: Row) -> str | None:
+    return row["interval"] and " to ".join(f"{100 * bound:.1f}" for bound in row["interval"])
+
+
 def _say_first(rows: Sequence[Row], limit: int, columns: Columns, empty: str, prose: Sequence[str] = ()) -> None:
     say_table(rows[:limit], columns, "" if rows else empty, prose)
     if len(rows) > limit:
@@ -50,7 +54,7 @@ def rubrics(rows: Sequence[Row]) -> None:
         **_fields("id", "version"),
         "status": lambda row: "superseded" if row["superseded"] else row["status"],
         "pass rate": lambda row: percent(row["pass_rate"]),
-        "95% interval": lambda row: row["interval"] and " to ".join(f"{100 * bound:.1f}" for bound in row["interval"]),
+        "95% interval": _interval,
         **_fields("passed", "failed"),
         "n/a": "not_applicable",
         **_fields("errors", "capability"),
@@ -120,6 +124,15 @@ def transcript(rollout: Row) -> None:
     say_table(rollout["verdicts"], columns, "No verdicts.")
     for finding in rollout["diagnosis"]:
         say(f"{finding['kind']} ({finding['tag']}): {finding['text']}")
+    if shortened := max((row["shortened_by"] or 0 for row in rollout["verdicts"]), default=0):
+        say(f"The judge was not shown {shortened:,} characters of this transcript (max_transcript_chars).")
+    if calls := rollout["judge_calls"]:
+        tokens = [sum(call[name] or 0 for call in calls) for name in ("prompt_tokens", "completion_tokens")]
+        failed = sum(bool(call["error"]) for call in calls)
+        say(
+            f"Judge calls: {len(calls)} ({failed} failed), {tokens[0]:,} tokens in and {tokens[1]:,} out. "
+            "--json has the raw replies."
+        )
 
 
 def history(rows: Sequence[Row], *, abridged: bool) -> None:
@@ -138,3 +151,22 @@ def history(rows: Sequence[Row], *, abridged: bool) -> None:
             + ", ".join(f"{kind} ({count:,})" for kind, count in routine.items())
             + "."
         )
+
+
+def checkup(result: Row) -> None:
+    say(f"Run {result['run']}, with the weights of step {result['step']} and no guidance.")
+    if result["rollouts"]:
+        stats(result)
+    figures: Columns = {
+        "pass rate": lambda row: percent(row["pass_rate"]),
+        "95% interval": _interval,
+        **_fields("passed", "failed", "errors"),
+    }
+    if result["rubrics"]:
+        say("\nOn the held-out tasks:")
+        say_table(result["rubrics"], {**_fields("id", "status"), **figures}, "")
+    if result["retention"]:
+        say("\nRetired rubrics, on tasks of the window that retired them:")
+        kept = {True: "yes", False: "NO", None: "no verdicts"}
+        retained: Columns = {"retained": lambda row: kept[row["retained"]]}
+        say_table(result["retention"], {**_fields("id", "retired_at_step"), **figures, **retained}, "")

@@ -10,10 +10,12 @@ from pydantic import ValidationError
 from ..plugins.worker import settled
 from ..schemas.calls import MAX_FINDINGS, Assessment, Case, Finding, Judge, Judgement
 from ..schemas.errors import USER_CODE_ERRORS, describe
-from ..schemas.facts import Diagnosis, Rollout, Rubric, Verdict
+from ..schemas.facts import Diagnosis, ModelCall, Rollout, Rubric, Verdict
 from ..schemas.secrets import masked
 
 _NOBODY = "none"
+
+Judged = Verdict | Diagnosis | ModelCall
 
 
 def _assessments(judge: Judge, cases: Sequence[Case]) -> Sequence[Assessment]:
@@ -33,6 +35,18 @@ def _some(findings: Sequence[Finding], kind: str, rollout: str) -> list[Finding]
     return own if len(own) <= MAX_FINDINGS else Random(rollout).sample(own, MAX_FINDINGS)
 
 
+def _place(rollout: Rollout) -> dict[str, Any]:
+    return {"run": rollout.run, "branch": rollout.branch, "step": rollout.step}
+
+
+def _item(finding: Finding) -> dict[str, Any]:
+    return {name: value for name, value in finding._asdict().items() if value != ()}
+
+
+def placed_call(call: ModelCall, place: Mapping[str, Any], secrets: list[str]) -> ModelCall:
+    return call.model_copy(update={**place, "error": masked(call.error, secrets), "raw": masked(call.raw, secrets)})
+
+
 class Panel:
     """Each judge gets what those before it left out or failed on."""
 
@@ -40,16 +54,20 @@ class Panel:
         self._judges = judges
         self._secrets = secrets
 
-    def judge(self, cases: Sequence[Case]) -> list[Verdict | Diagnosis]:
+    def judge(self, cases: Sequence[Case]) -> list[Judged]:
         """At least one verdict for each rubric asked about, and one diagnosis for each that was asked for."""
         verdicts: list[Verdict] = []
+        calls: list[ModelCall] = []
         diagnoses = {case.rollout.id: self._diagnosis(case, _NOBODY, Assessment()) for case in cases if case.diagnose}
         failed: set[tuple[str, str]] = set()
         for name, judge in self._judges.items():
             left: list[Case] = []
-            source = {"judge": name, "fingerprint": judge.fingerprint}
             for case, assessment in zip(cases, _assessments(judge, cases) if cases else (), strict=True):
                 unsettled = []
+                source: dict[str, Any] = {"judge": name, "fingerprint": judge.fingerprint}
+                source["shortened_by"] = assessment.shortened_by or None
+                place = {"judge": name, "subject": case.rollout.id, **_place(case.rollout)}
+                calls += [placed_call(call, place, self._secrets) for call in assessment.calls]
                 for rubric in case.rubrics:
                     if (judgement := assessment.judgements.get(rubric.id)) is not None:
                         verdicts.append(self._verdict(case.rollout, rubric, judgement, source))
@@ -57,7 +75,9 @@ class Panel:
                             continue
                         failed.add((case.rollout.id, rubric.id))
                     unsettled.append(rubric)
-                if case.diagnose:
+                # A judge that did not look must not hide the failure of one that did.
+                looked = assessment.findings or assessment.calls or case.candidates
+                if case.diagnose and (looked or not diagnoses[case.rollout.id].error):
                     diagnoses[case.rollout.id] = self._diagnosis(case, name, assessment)
                 if (diagnose := case.diagnose and not assessment.findings) or unsettled:
                     left.append(replace(case, rubrics=unsettled, diagnose=diagnose))
@@ -66,13 +86,11 @@ class Panel:
         for case in cases:
             unanswered = (rubric for rubric in case.rubrics if (case.rollout.id, rubric.id) not in failed)
             verdicts += [self._verdict(case.rollout, rubric, declined, {"judge": _NOBODY}) for rubric in unanswered]
-        return [*verdicts, *diagnoses.values()]
+        return [*verdicts, *diagnoses.values(), *calls]
 
     def _verdict(self, rollout: Rollout, rubric: Rubric, judgement: Judgement, source: dict[str, Any]) -> Verdict:
         fields = {
-            "run": rollout.run,
-            "branch": rollout.branch,
-            "step": rollout.step,
+            **_place(rollout),
             "split": rollout.split,
             "rollout": rollout.id,
             "rubric": rubric.id,
@@ -91,13 +109,11 @@ class Panel:
     def _diagnosis(self, case: Case, judge: str, assessment: Assessment) -> Diagnosis:
         faults, strategies = (_some(assessment.findings, kind, case.rollout.id) for kind in ("fault", "strategy"))
         return Diagnosis(
-            run=case.rollout.run,
-            branch=case.rollout.branch,
-            step=case.rollout.step,
+            **_place(case.rollout),
             rollout=case.rollout.id,
             judge=judge,
             faults=len(faults),
             strategies=len(strategies),
             error=masked(assessment.diagnosis_error, self._secrets),
-            items=masked([finding._asdict() for finding in faults + strategies], self._secrets),
+            items=masked([_item(finding) for finding in faults + strategies], self._secrets),
         )

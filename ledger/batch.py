@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,15 @@ class Sample:
         return [position for position, generated in enumerate(self.rollout.loss_mask or ()) if generated]
 
 
+class BatchAddress(NamedTuple):
+    """The commits that hold a batch."""
+
+    advantages: int
+    rollouts: Sequence[int]
+    policy_version: int
+    settings: Settings
+
+
 @dataclass(frozen=True)
 class Batch:
     """The rollouts that passed the gate and have a reward, read back from the ledger. Iterate to get its samples."""
@@ -33,6 +42,8 @@ class Batch:
     policy_version: int
     samples: Sequence[Sample]
     settings: Settings
+    address: BatchAddress | None = None
+    whole: BatchSize | None = None  # Of the batch that this is one rank's share of.
 
     def __iter__(self) -> Iterator[Sample]:
         return iter(self.samples)
@@ -42,7 +53,8 @@ class Batch:
 
     @cached_property
     def size(self) -> BatchSize:
-        return BatchSize(len(self.samples), sum(sample.rollout.generated_tokens or 0 for sample in self.samples))
+        tokens = sum(sample.rollout.generated_tokens or 0 for sample in self.samples)
+        return self.whole or BatchSize(len(self.samples), tokens)
 
     @cached_property
     def _loss(self) -> Loss:

@@ -1,16 +1,18 @@
 """Gets what a step lacks from the policy, the judges and the reflector, and turns their answers into facts."""
 
+import inspect
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from ..judges.panel import Panel
-from ..plugins.worker import settled
-from ..schemas.calls import Case, Episode, Finding, PairRequest, RefineRequest, RolloutRequest
+from ..judges.llm.transcript import task_text
+from ..judges.panel import Judged, Panel, placed_call
+from ..plugins.worker import all_settled, settled
+from ..schemas.calls import Case, Episode, Failure, Finding, Notes, PairRequest, RefineRequest, RolloutRequest, Summary
 from ..schemas.errors import USER_CODE_ERRORS, BadInput, describe
-from ..schemas.facts import Diagnosis, Proposal, Rollout, Verdict
+from ..schemas.facts import Diagnosis, ModelCall, Proposal, Rollout, Task
 from ..schemas.secrets import masked, named_secrets
 from ..schemas.settings import Settings
 from ..schemas.validation import validated
@@ -19,6 +21,16 @@ from .plan import Plan
 from .projections.state import RunState
 from .rules.chance import derived_seed
 from .rules.needs import WantedJudging, WantedProposal, WantedRollout
+
+_LONGEST_TASK_SUMMARY = 240
+
+
+class Reflection(NamedTuple):
+    """A proposal that a step wants, with what the log holds on its rollouts."""
+
+    wanted: WantedProposal
+    diagnoses: Sequence[Diagnosis]
+    reasons: Mapping[str, str]
 
 
 class Calls:
@@ -66,9 +78,10 @@ class Calls:
             }
         return Rollout(id=wanted.id, task=wanted.task, group=wanted.group, **common, **fields)
 
-    def judge(self, wanted: Sequence[WantedJudging], rollouts: Mapping[str, Rollout]) -> list[Verdict | Diagnosis]:
+    def judge(self, wanted: Sequence[WantedJudging], rollouts: Mapping[str, Rollout]) -> list[Judged]:
         pool, reflector = self._state.pool, self._plan.reflector
-        covered = {rubric.wording.origin or rubric.wording.id for rubric in pool.shared_rubrics()}
+        shared = [rubric.wording for rubric in pool.shared_rubrics()]
+        covered = {rubric.origin or rubric.id for rubric in shared}
         candidates = [rubric for rubric in (reflector.candidates if reflector else ()) if rubric.id not in covered]
         cases = [
             Case(
@@ -77,33 +90,72 @@ class Calls:
                 rubrics=[pool.wordings[key] for key in one.rubrics],
                 diagnose=one.diagnose,
                 candidates=candidates if one.diagnose else (),
+                pool=shared,
             )
             for one in wanted
         ]
         return self._panel.judge(cases)
 
-    def propose(self, wanted: WantedProposal, diagnoses: Sequence[Diagnosis]) -> Proposal:
+    def type_tasks(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, list[ModelCall], str | None]]:
+        """Each task as it is to be recorded again, the calls that it took, and why they failed if they did."""
+        typer = self._plan.typer
+        assert typer is not None
+        for task, (types, error, calls) in zip(tasks, typer.type_tasks(tasks), strict=True):
+            typed = task.model_copy(update={"types": list(types), "typed_by": typer.label, "run": "", "time": None})
+            placed = [placed_call(call, {"subject": task.id}, self._secrets) for call in calls]
+            yield typed, placed, masked(error, self._secrets)
+
+    def propose(self, reflections: Sequence[Reflection]) -> list[Proposal | ModelCall]:
         """A reflector's failure is a fact like any other, and the run goes on."""
-        reflector = self._plan.reflector
-        fields: dict[str, Any] = {"purpose": wanted.purpose, "subject": wanted.subject, "rollouts": wanted.rollouts}
-        fields["author"] = reflector.label if reflector else "none"
-        findings = {rollout: [] for rollout in wanted.rollouts}
+        notes = [Notes() for _ in reflections]
+        # A plain function answers here, in the caller's thread. An async one only gets ready.
+        begun = [self._begin(reflection, own) for reflection, own in zip(reflections, notes, strict=True)]
+        events: list[Proposal | ModelCall] = []
+        for (wanted, *_), own, answer in zip(reflections, notes, all_settled(map(_outcome, begun)), strict=True):
+            events.append(self._proposal(wanted, own, answer))
+            events += [placed_call(call, {"subject": wanted.subject}, self._secrets) for call in own.calls]
+        return events
+
+    def _begin(self, reflection: Reflection, notes: Notes) -> Any:
+        (wanted, diagnoses, reasons), state, reflector = reflection, self._state, self._plan.reflector
+        if reflector is None:
+            return LookupError("the run was resumed without its reflector")
+        findings: dict[str, list[Finding]] = {rollout: [] for rollout in wanted.rollouts}
         findings |= {diagnosis.rollout: [Finding(**item) for item in diagnosis.items] for diagnosis in diagnoses}
+        window = [state.attempts(step) for step in range(state.window_start, state.finished_steps + 2)]
+        attempts = {id_: made[id_] for made in window for id_ in findings if id_ in made}
         try:
-            return Proposal(items=masked(self._ask(wanted, findings), self._secrets), **fields)
+            if wanted.subject is None:
+                pool = [rubric.wording for rubric in state.pool.shared_rubrics()]
+                summaries = {id_: self._summary(one.task, one.skills) for id_, one in attempts.items()}
+                return reflector.propose(PairRequest(findings, pool, wanted.limit, summaries, notes))
+            rubric = state.pool.rubrics[wanted.subject]
+            skill = state.pool.skills[rubric.skill or ""].wording
+            outcomes = {id_: Failure(one.reward, reasons.get(id_)) for id_, one in attempts.items()}
+            return reflector.refine(RefineRequest(rubric.wording, skill, findings, outcomes, notes))
+        except USER_CODE_ERRORS as error:
+            return error
+
+    def _summary(self, task_id: str, skills: Sequence[str]) -> Summary:
+        task = self._state.tasks[task_id]
+        return Summary(task_text(task, _LONGEST_TASK_SUMMARY), task.types, skills)
+
+    def _proposal(self, wanted: WantedProposal, notes: Notes, answer: Any) -> Proposal:
+        fields: dict[str, Any] = {"purpose": wanted.purpose, "subject": wanted.subject}
+        fields["rollouts"] = [id_ for id_ in wanted.rollouts if id_ not in notes.unread]
+        fields["author"] = self._plan.reflector.label if self._plan.reflector else "none"
+        try:
+            if isinstance(answer, BaseException):
+                raise answer
+            given = answer if wanted.subject is None else [{"skill": answer}] * bool(answer)
+            items = [item.model_dump(mode="json") if isinstance(item, BaseModel) else item for item in given]
+            return Proposal(items=masked(items, self._secrets), **fields)
         except USER_CODE_ERRORS as error:
             return Proposal(error=masked(describe(error), self._secrets), **fields)
 
-    def _ask(self, wanted: WantedProposal, findings: Mapping[str, Sequence[Finding]]) -> list[Any]:
-        pool, reflector = self._state.pool, self._plan.reflector
-        if reflector is None:
-            raise LookupError("the run was resumed without its reflector")
-        if wanted.subject is None:
-            request = PairRequest(findings, [rubric.wording for rubric in pool.shared_rubrics()], wanted.limit)
-            items = settled(reflector.propose(request))
-            return [item.model_dump(mode="json") if isinstance(item, BaseModel) else item for item in items]
-        rubric = pool.rubrics[wanted.subject]
-        text = settled(
-            reflector.refine(RefineRequest(rubric.wording, pool.skills[rubric.skill or ""].wording, findings))
-        )
-        return [{"skill": text}] if text else []
+
+async def _outcome(begun: Awaitable[Any] | Any) -> Any:
+    try:
+        return await begun if inspect.isawaitable(begun) else begun
+    except USER_CODE_ERRORS as error:
+        return error

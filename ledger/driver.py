@@ -2,32 +2,36 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from ..schemas.decisions import RubricDecided
 from ..schemas.errors import BadInput, RunStopped
 from ..schemas.event import Event
-from ..schemas.facts import CheckpointSaved, Diagnosis, Proposal, Rollout, StepTrained, Verdict
+from ..schemas.facts import CheckpointSaved, Diagnosis, ModelCall, Proposal, Rollout, StepTrained, Verdict
 from ..schemas.settings import Settings
 from ..schemas.validation import validated
 from ..schemas.values import plain_number
-from .batch import Batch, Sample
-from .calls import Calls
+from .batch import Batch
+from .calls import Calls, Reflection
 from .evaluation import EVAL_PHASE, Evaluation, held_out_facts, mean_reward, read_evaluation
 from .log.disk import sync_tree
 from .opening import recorded_settings, resume_point
+from .outages import Outage, failed_judging, find_outage
 from .plan import Plan
 from .projections.database import Database
-from .projections.views import live
 from .rules import needs
 from .rules.step import after_training, before_training, policy_version_after
 from .rules.view import OpenStep
+from .saved import location, saved_checkpoints
 from .session import Session
+from .shares import read_batch
+from .task_typing import type_tasks
 
-Answer = Rollout | Verdict | Diagnosis | Proposal
+Answer = Rollout | Verdict | Diagnosis | Proposal | ModelCall
 
 
 class StepReport(NamedTuple):
@@ -80,22 +84,21 @@ class Driver:
     def resume_from(self) -> str | None:
         """The path of the newest checkpoint when this driver was made, or None."""
         checkpoint = self._point.checkpoint
-        return self._located(checkpoint.path, checkpoint.in_ledger) if checkpoint and checkpoint.path else None
+        return location(self._database, checkpoint) if checkpoint else None
 
-    def checkpoints(self) -> list[str]:
+    def checkpoints(self, *, abandoned_too: bool = False) -> list[str]:
         """The paths of all the checkpoints that count, oldest first."""
-        saved = live("checkpoints", "run = $run AND path IS NOT NULL")
-        with self._database.lock:
-            rows = self._database.rows(f"SELECT path, in_ledger FROM {saved} ORDER BY commit", {"run": self._plan.run})
-        return [self._located(**row) for row in rows]
-
-    def _located(self, path: str, in_ledger: bool) -> str:
-        return str(self._database.log.folder / path) if in_ledger else path
+        saved = saved_checkpoints(self._database, self._plan.run, abandoned_too=abandoned_too)
+        return [location(self._database, checkpoint) or "" for checkpoint in saved]
 
     @property
     def head(self) -> str:
         """The chain's hash at the last commit read. Kept elsewhere, it lets `verify` detect tampering."""
         return self._started().head
+
+    def begin(self) -> None:
+        """Claim the run now, and branch it if that is due. Otherwise the first batch does."""
+        self._started()
 
     def batches(self, steps: int | None = None, *, include_empty: bool = False) -> Iterator[Batch]:
         """Yields a batch for each step up to step `steps`. Call `finish_step` after training on each.
@@ -107,6 +110,8 @@ class Driver:
             self._plan = replace(self._plan, settings=settings)
         if self._changes_a_finished_run():
             self._started()
+        if self.step < self.settings.steps:
+            type_tasks(self._started(), self._plan, self.on_phase)
         empty_steps = 0
         while self.step < self.settings.steps:
             batch, step = self._prepare()
@@ -149,9 +154,15 @@ class Driver:
             return StepReport(step.number, None, [], [])
         while isinstance(need := after_training(session.state, step), needs.Proposals):
             self.on_phase("reflecting")
-            calls = Calls(self._plan, session.state)
-            proposals = [calls.propose(one, session.diagnoses(step.number, one.rollouts)) for one in need.wanted]
-            self._record(session, step, "proposals", proposals)
+            reflections = [
+                Reflection(
+                    one,
+                    session.diagnoses(step.number, one.rollouts),
+                    session.reasons(one.subject, one.rollouts) if one.subject and one.rollouts else {},
+                )
+                for one in need.wanted
+            ]
+            self._record(session, step, "proposals", Calls(self._plan, session.state).propose(reflections))
         attempts = session.state.attempts(step.number).values()
         report = StepReport(
             step.number,
@@ -219,8 +230,16 @@ class Driver:
     def _prepare(self) -> tuple[Batch, OpenStep]:
         session = self._started()
         state, calls = session.state, Calls(self._plan, session.state)
+        has_judged = False
         while (need := before_training(state)) is not None or state.open_step is None:
             step = state.open_step
+            if isinstance(need, needs.Decisions) and step and not step.gates:
+                # A step that an outage stopped asks again for what failed, whatever today's limit is.
+                outage = find_outage(state, step, self.settings)
+                if not has_judged and (outage or find_outage(state, step, step.settings)):
+                    need = needs.Judging(failed_judging(state, step))
+                elif outage:
+                    self._stop(step, outage)
             if isinstance(need, needs.Decisions):
                 session.commit(need.step, need.phase, need.events)
             elif isinstance(need, needs.Rollouts) and step:
@@ -231,19 +250,22 @@ class Driver:
                 self.on_phase("judging")
                 rollouts = session.rollouts(step.number, [one.rollout for one in need.wanted])
                 self._record(session, step, "verdicts", calls.judge(need.wanted, rollouts))
-        step = state.open_step
-        assigned = (
-            dict(zip(step.advantages.rollouts, step.advantages.advantages, strict=True)) if step.advantages else {}
-        )
-        rollouts = session.rollouts(step.number, list(assigned))
-        samples = [Sample(rollouts[id_], advantage) for id_, advantage in assigned.items()]
+                has_judged = True
         self.on_phase("training")
-        return Batch(step.number, step.batch.policy_version, samples, step.settings), step
+        return read_batch(self._database.log, session.address(state.open_step)), state.open_step
+
+    def _stop(self, step: OpenStep, outage: Outage) -> NoReturn:
+        causes, self._problems = Counter(self._problems).most_common(1), []
+        raise RunStopped(
+            f"Stopped in step {step.number}: {outage}."
+            + "".join(f" The commonest cause: {cause}." for cause, _ in causes)
+            + " Its rollouts are kept, and resuming judges what is missing."
+        )
 
     def _record(self, session: Session, step: OpenStep, phase: str, answers: Sequence[Answer]) -> None:
         session.commit(step.number, phase, answers)
-        causes = (answer.cause if isinstance(answer, Verdict) else answer.error for answer in answers)
-        self._problems += filter(None, causes)
+        final = (answer for answer in answers if not isinstance(answer, ModelCall))
+        self._problems += filter(None, (one.cause if isinstance(one, Verdict) else one.error for one in final))
 
     def _why_empty(self, step: OpenStep) -> str:
         attempts = self._started().state.attempts(step.number).values()

@@ -147,6 +147,12 @@ def drive_plan(ledger: Ledger, plan: Plan) -> Driver:
     return ledger._drive(plan)
 
 
+def database_of(ledger: Ledger) -> Database:
+    """For this package's own trainers, up to date."""
+    with ledger._database.lock:
+        return ledger._current()
+
+
 def import_facts(ledger: Ledger, facts_by_run: Mapping[str, Sequence[Fact]]) -> Sorted:
     """For this package's importers: one commit, or an error and none."""
     return ledger._import({require_run_name(run): facts for run, facts in facts_by_run.items()})

@@ -21,6 +21,7 @@ from .projections.state import RunState
 from .projections.views import live
 from .reports.runs import list_runs
 from .rules.pairs import add_pair, skill_id, write_skill
+from .saved import checkpoints_on_disk
 
 _MADE_BY = {
     "train": "rubricdb train",
@@ -41,8 +42,9 @@ class ResumePoint:
     finished_steps: int = 0
 
 
-def recorded_settings(database: Database, run: str) -> Settings | None:
-    selects = (f"SELECT commit, settings FROM {live(table, 'run = $run')}" for table in ("runs", "settings_changes"))
+def recorded_settings(database: Database, run: str, at_commit: int | None = None) -> Settings | None:
+    where = "run = $run" if at_commit is None else f"run = $run AND commit <= {at_commit:d}"
+    selects = (f"SELECT commit, settings FROM {live(table, where)}" for table in ("runs", "settings_changes"))
     newest = database.rows(f"{' UNION ALL '.join(selects)} ORDER BY commit DESC LIMIT 1", {"run": run})
     return Settings.model_validate_json(newest[0]["settings"]) if newest and newest[0]["settings"] else None
 
@@ -50,12 +52,16 @@ def recorded_settings(database: Database, run: str) -> Settings | None:
 def resume_point(database: Database, plan: Plan) -> ResumePoint:
     runs = list_runs(database, plan.run)
     if not runs:
+        if plan.from_step is not None:
+            raise BadInput(f"--from-step branches a run, and the ledger has no run {plan.run!r}.")
         return ResumePoint()
     if runs[0]["source"] != plan.source:
         raise BadInput(
             f"Run {plan.run!r} was made by {_MADE_BY[runs[0]['source']]}, so {_MADE_BY[plan.source]} cannot go on with "
             "it. Choose another name for the run."
         )
+    if plan.from_step is not None:
+        return _chosen_point(database, plan.run, plan.from_step, runs[0]["step"])
     parameters = {"run": plan.run}
     newest = database.rows(f"SELECT max(commit) AS commit FROM {live('checkpoints', 'run = $run')}", parameters)
     checkpoint = None
@@ -65,6 +71,14 @@ def resume_point(database: Database, plan: Plan) -> ResumePoint:
     unchanged = live("steps", f"run = $run AND policy_version = {checkpoint.policy_version if checkpoint else 0}")
     step = database.rows(f"SELECT coalesce(max(step), 0) AS step FROM {unchanged}", parameters)[0]["step"]
     return ResumePoint(checkpoint, step, runs[0]["step"])
+
+
+def _chosen_point(database: Database, run: str, step: int, finished_steps: int) -> ResumePoint:
+    """Its checkpoint may be older than the step. The trainer then repeats the recorded updates in between."""
+    if not 0 <= step <= finished_steps:
+        raise BadInput(f"--from-step {step}: run {run!r} has the steps 0 to {finished_steps} to go on from.")
+    usable = [checkpoint for checkpoint in checkpoints_on_disk(database, run) if checkpoint.step <= step]
+    return ResumePoint(usable[-1] if usable else None, step, finished_steps)
 
 
 def opening_events(state: RunState, plan: Plan) -> list[Event]:
@@ -91,12 +105,16 @@ def _settings_events(recorded: Settings | None, plan: Plan) -> list[Event]:
     return [SettingsChanged(changes=changes, **fields)] if changes else []
 
 
+def task_differs(recorded: Task, given: Task, *, has_typer: bool) -> bool:
+    by_the_typer = {"types", "typed_by"} if has_typer and recorded.typed_by and not given.types else set()
+    return differing_field(recorded, given, set(Task.model_fields) - {"step"} - by_the_typer) is not None
+
+
 def _task_events(state: RunState, plan: Plan) -> list[Event]:
-    content = set(Task.model_fields) - {"step"}
     events: list[Event] = [
         task
         for id_, task in (plan.tasks.tasks | plan.eval_tasks.tasks).items()
-        if id_ not in state.tasks or differing_field(state.tasks[id_], task, content)
+        if id_ not in state.tasks or task_differs(state.tasks[id_], task, has_typer=plan.typer is not None)
     ]
     cause = "start" if state.recorded_settings is None else "the tasks changed"
     pools: dict[Split, TaskSet] = {"train": plan.tasks, "eval": plan.eval_tasks}

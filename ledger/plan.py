@@ -7,7 +7,8 @@ from typing import Any
 
 from ..judges.catalogue import CatalogueReflector
 from ..judges.function import FunctionJudge, name_of
-from ..schemas.calls import Judge, Policy, Reflector
+from ..judges.llm.judge import LlmJudge
+from ..schemas.calls import Judge, Policy, Reflector, Typer
 from ..schemas.errors import BadInput
 from ..schemas.pair import Pair, pair_list
 from ..schemas.settings import Settings
@@ -31,6 +32,8 @@ class Plan:
     rubrics: list[Pair] = field(default_factory=list)
     judges: Mapping[str, Judge] = field(default_factory=dict)
     reflector: Reflector | None = None
+    typer: Typer | None = None
+    from_step: int | None = None
 
     def __post_init__(self) -> None:
         require_run_name(self.run)
@@ -73,13 +76,16 @@ def as_reflector(given: Reflector | Iterable[Pair | Mapping[str, Any]] | None) -
     return CatalogueReflector(given)
 
 
+def _judge_settings(judge: Judge) -> dict[str, Any]:
+    if isinstance(judge, LlmJudge):
+        return judge.settings.model_dump(exclude_defaults=True)
+    return {"function": name_of(judge.function if isinstance(judge, FunctionJudge) else judge)}
+
+
 def settings_for(judges: Mapping[str, Judge], reflector: Reflector | None) -> dict[str, Any]:
     """How objects that were passed in Python show in the run's settings."""
-    names = {
-        name: name_of(judge.function if isinstance(judge, FunctionJudge) else judge) for name, judge in judges.items()
-    }
     reflecting = {"min_share": reflector.min_share} if isinstance(reflector, CatalogueReflector) else {}
     return {
-        "judges": {name: {"function": function} for name, function in names.items()},
+        "judges": {name: _judge_settings(judge) for name, judge in judges.items()},
         "reflector": None if reflector is None else reflecting,
     }

@@ -9,6 +9,7 @@ from ..schemas.errors import Conflict, DriverReplaced
 from ..schemas.event import Event
 from ..schemas.facts import Diagnosis, DriverClaimed, Rollout
 from ..schemas.values import DRIVER_ACTOR
+from .batch import BatchAddress
 from .log.blocks import to_tables
 from .log.keys import claim_key, run_key, step_key
 from .opening import ResumePoint, opening_events, resume_point
@@ -16,6 +17,8 @@ from .plan import Plan
 from .projections.database import Database
 from .projections.state import RunState
 from .projections.stream import current_lineage, read_events, rebuild_state
+from .projections.views import live
+from .rules.view import OpenStep
 
 logger = logging.getLogger("rubricdb")
 
@@ -35,11 +38,11 @@ class Session:
                 )
             if point.step < point.finished_steps:
                 cause = f"it had reached step {point.finished_steps}, and no checkpoint holds those weights"
-                self._branch(point.step, cause)
+                self._branch(point.step, cause if plan.from_step is None else f"--from-step {point.step} asked for it")
             self.state: RunState = rebuild_state(database, plan.run, self.basis)
             begun, now = self.state.open_step, plan.settings
             # Else a step that proved too large for the machine could never be got past.
-            if begun and (begun.settings.rollout, begun.settings.loss) != (now.rollout, now.loss):
+            if begun and not (begun.settings.rollout.plays_like(now.rollout) and begun.settings.loss == now.loss):
                 self._branch(point.step, f"step {begun.number} was begun with other settings for its rollouts or loss")
                 self.state = rebuild_state(database, plan.run, self.basis)
         self._openings = 0
@@ -109,6 +112,20 @@ class Session:
         with self._database.lock:
             self._write(events, key)
             self.catch_up()
+
+    def address(self, step: OpenStep) -> BatchAddress:
+        assigned = self._log.chain.number_of(step_key(self._run, step.batch.branch, step.number, "advantages"))
+        assert assigned is not None
+        rollouts = sorted({attempt.commit for attempt in self.state.attempts(step.number).values()})
+        return BatchAddress(assigned, rollouts, step.batch.policy_version, step.settings)
+
+    def reasons(self, rubric: str, ids: Sequence[str]) -> dict[str, str]:
+        """Why these rollouts of the open window failed the rubric."""
+        where = f"run = $run AND step >= {self.state.window_start:d} AND rubric = $rubric AND outcome = 'fail'"
+        query = f"SELECT rollout, reason FROM {live('verdicts', where)} WHERE list_contains($ids, rollout)"
+        with self._database.lock:
+            rows = self._database.rows(f"{query} ORDER BY commit", {"run": self._run, "rubric": rubric, "ids": ids})
+        return {row["rollout"]: row["reason"] for row in rows}
 
     def rollouts(self, step: int, ids: Sequence[str]) -> dict[str, Rollout]:
         attempts = self.state.attempts(step)

@@ -3,10 +3,12 @@
 import asyncio
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future, wait
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class CallTimedOut(Exception):
@@ -36,9 +38,11 @@ class Worker:
 
     def call(self, function: Callable[..., Any], *arguments: Any, timeout_s: float | None = None) -> Any:
         future = self.start(function, *arguments)
-        if not wait([future], timeout_s).done:
-            future.cancel()
-            raise CallTimedOut(f"no answer within {timeout_s:g} s")
+        try:
+            if not wait([future], timeout_s).done:
+                raise CallTimedOut(f"no answer within {timeout_s:g} s")
+        finally:
+            future.cancel()  # After a Ctrl-C too, or paid calls would go on behind the caller's back.
         return future.result()
 
     def stop(self) -> None:
@@ -60,3 +64,12 @@ def _shared_worker() -> Worker:
 def settled(value: Any) -> Any:
     """The value, awaited if it needs that. One loop serves all calls, so users' clients can live across them."""
     return _shared_worker().call(lambda: value) if inspect.isawaitable(value) else value
+
+
+def all_settled(calls: Iterable[Awaitable[T]]) -> list[T]:
+    """Side by side, on that same loop."""
+
+    async def gather() -> list[T]:
+        return await asyncio.gather(*calls)
+
+    return settled(gather())

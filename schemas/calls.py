@@ -7,10 +7,10 @@ from typing import Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 from pydantic import Field, model_validator
 
-from .facts import Rollout, Rubric, Skill, Task, check_tokens
+from .facts import ModelCall, Rollout, Rubric, Skill, Task, check_tokens
 from .pair import ProposedPair
 from .settings import RolloutSettings
-from .values import Flags, Floats, Frozen, JsonObjects, Outcome, Split, Text, TokenIds
+from .values import Flags, Floats, Frozen, JsonObjects, Name, Outcome, Split, Text, TokenIds
 
 MAX_FINDINGS = 5  # Of each kind, in one diagnosis.
 
@@ -78,17 +78,20 @@ class Finding(NamedTuple):
     tag: str
     text: str
     candidate: str | None = None
+    signals: Sequence[str] = ()
+    related: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Case:
-    """A rollout to judge on `rubrics`. If `diagnose`, also say what else it shows, looking for `candidates`."""
+    """A rollout to judge on `rubrics`. If `diagnose`, also say what it shows beyond `pool`, such as `candidates`."""
 
     task: Task
     rollout: Rollout
     rubrics: Sequence[Rubric]
     diagnose: bool = False
     candidates: Sequence[Rubric] = ()
+    pool: Sequence[Rubric] = ()
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,8 @@ class Assessment:
     judgements: Mapping[str, Judgement] = field(default_factory=dict)
     findings: Sequence[Finding] = ()
     diagnosis_error: str | None = None
+    calls: Sequence[ModelCall] = ()
+    shortened_by: int = 0
 
 
 @runtime_checkable
@@ -108,6 +113,27 @@ class Judge(Protocol):
     def assess(self, cases: Sequence[Case]) -> Sequence[Assessment]: ...
 
 
+class Summary(NamedTuple):
+    """What a diagnosed rollout was asked to do, and the skills that it was shown."""
+
+    task: str
+    types: Sequence[str]
+    skills: Sequence[str]
+
+
+class Failure(NamedTuple):
+    reward: float | None
+    reason: str | None  # The judge's, for failing the rubric.
+
+
+@dataclass
+class Notes:
+    """A reflector fills this in, and it is recorded even if the reflector then raises."""
+
+    calls: list[ModelCall] = field(default_factory=list)
+    unread: set[str] = field(default_factory=set)  # Rollouts whose diagnoses it had no room for.
+
+
 @dataclass(frozen=True)
 class PairRequest:
     """Asks for up to `limit` pairs, new beside `pool`. It holds no reward and no transcript."""
@@ -115,6 +141,8 @@ class PairRequest:
     diagnoses: Mapping[str, Sequence[Finding]]
     pool: Sequence[Rubric]
     limit: int
+    summaries: Mapping[str, Summary] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Notes)
 
 
 @dataclass(frozen=True)
@@ -124,16 +152,45 @@ class RefineRequest:
     rubric: Rubric
     skill: Skill
     failures: Mapping[str, Sequence[Finding]]
+    outcomes: Mapping[str, Failure] = field(default_factory=dict)
+    notes: Notes = field(default_factory=Notes)
+
+
+Proposed = Sequence[ProposedPair | Mapping[str, Any]]
 
 
 @runtime_checkable
 class Reflector(Protocol):
+    """Where its methods are async, the calls of one window run side by side."""
+
     @property
     def label(self) -> str: ...
 
     @property
     def candidates(self) -> Sequence[Rubric]: ...
 
-    def propose(self, request: PairRequest) -> Sequence[ProposedPair | Mapping[str, Any]]: ...
+    def propose(self, request: PairRequest) -> Proposed | Awaitable[Proposed]: ...
 
-    def refine(self, request: RefineRequest) -> str | None: ...
+    def refine(self, request: RefineRequest) -> str | Awaitable[str | None] | None: ...
+
+
+class TaskType(Frozen):
+    id: Name
+    definition: Text
+    includes: Text = ""
+    excludes: Text = ""
+
+
+class Typing(NamedTuple):
+    types: Sequence[str]
+    error: str | None
+    calls: Sequence[ModelCall]
+
+
+class Typer(Protocol):
+    @property
+    def label(self) -> str:
+        """Changes whenever its answers might."""
+        ...
+
+    def type_tasks(self, tasks: Sequence[Task]) -> Sequence[Typing]: ...

@@ -25,6 +25,7 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     facts.Verdict,
     facts.Diagnosis,
     facts.Proposal,
+    facts.ModelCall,
     decisions.GateDecided,
     decisions.AdvantagesAssigned,
     decisions.RubricDecided,

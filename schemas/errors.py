@@ -32,6 +32,10 @@ class RunStopped(RubricdbError):
     """The run cannot make progress. All that it recorded is kept."""
 
 
+class CallFailed(RubricdbError):
+    """A model behind a URL gave no usable answer. The message is the cause, as it is recorded."""
+
+
 # What users' code may raise without ending the run. A judge that runs a model's program can meet exit().
 USER_CODE_ERRORS = (Exception, SystemExit)
 
@@ -45,4 +49,6 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def describe(error: BaseException) -> str:
     """An exception from someone else's code, as a cause to record."""
+    if isinstance(error, CallFailed):
+        return str(error)
     return f"{type(error).__name__}: {error}"[:2000].removesuffix(": ")

@@ -67,6 +67,7 @@ class Task(Event):
     answer: Text | None = None
     messages: JsonObjects | None = None
     types: list[Name] = Field(default_factory=list)
+    typed_by: str | None = None  # The typer and its fingerprint, where a model gave the types.
     environment: str | None = None
     data: JsonObject = Field(default_factory=dict)
 
@@ -176,6 +177,7 @@ class Verdict(Event):
     score: Annotated[float, Field(ge=0, le=1)] | None = None
     reason: Text | None = None
     cause: Text | None = None
+    shortened_by: Count | None = None  # Characters of the transcript that the judge was not shown.
     raw: Annotated[Text | None, Bulk] = None
 
     @field_validator("outcome", mode="before")
@@ -210,6 +212,25 @@ class Proposal(Event):
     rollouts: list[Name] = Field(default_factory=list)
     items: JsonObjects = Field(default_factory=list)
     error: Text | None = None
+
+
+class ModelCall(Event):
+    """One request to a model behind a URL, with its raw reply. `subject` is a rollout, a rubric or a task."""
+
+    tag = "model_call"
+    table = "model_calls"
+
+    judge: Name = "default"
+    purpose: str
+    subject: Name | None = None
+    fingerprint: str
+    model: Text | None = None  # As the server names it.
+    attempt: Version = 1
+    prompt_tokens: Count | None = None
+    completion_tokens: Count | None = None
+    seconds: float = 0.0
+    error: Text | None = None
+    raw: Annotated[Text | None, Bulk] = None
 
 
 class StepTrained(Event):

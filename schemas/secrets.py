@@ -38,7 +38,7 @@ def refuse_secrets(values: Any, name: str = "") -> None:
 def named_secrets(settings: Mapping[str, Any], environment: Mapping[str, str]) -> list[str]:
     """The values of the variables that settings ending in `_env` name, longest first."""
     variables = (value for name, value in flatten(settings).items() if name.endswith("_env"))
-    values = {environment.get(variable, "") for variable in variables if isinstance(variable, str)}
+    values = {environment.get(variable, "").strip() for variable in variables if isinstance(variable, str)}
     return sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
 
 
@@ -51,4 +51,4 @@ def masked(value: Any, secrets: list[str]) -> Any:
         return value
     if isinstance(value, dict):
         return {key: masked(item, secrets) for key, item in value.items()}
-    return [masked(item, secrets) for item in value] if isinstance(value, list) else value
+    return [masked(item, secrets) for item in value] if isinstance(value, list | tuple) else value

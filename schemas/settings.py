@@ -1,8 +1,10 @@
 """A run's settings, as they are recorded: a recipe's parts, and how rollouts and updates are made."""
 
+import re
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from . import parts
 from .parts import AboveZero, Amount, Positive, Share, Whole
@@ -12,8 +14,34 @@ from .values import Frozen, JsonObject, Name, is_person
 MAX_ROLLOUTS_PER_STEP = 1_000_000
 
 
+def _server_address(url: str) -> str:
+    """No message repeats the address, which may hold a key."""
+    try:
+        split = urlsplit(url.strip())
+        usable = split.scheme in ("http", "https") and split.hostname and split.port != 0 and url.strip().isprintable()
+    except ValueError:
+        usable = False
+    if not usable or "@" in url or "?" in url:
+        raise ValueError(
+            "should be an address such as http://localhost:8000/v1, with no user, password or query. "
+            "A key goes in the variable that api_key_env names"
+        )
+    return url.strip().rstrip("/")
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise ValueError("should be the name of an environment variable, such as JUDGE_KEY, and never the key itself")
+    return name
+
+
+Url = Annotated[str, AfterValidator(_server_address)]
+Variable = Annotated[str, AfterValidator(_variable_name)]
+Seconds = Annotated[AboveZero, Field(le=1e6)]
+
+
 class RolloutSettings(Frozen):
-    engine: Literal["transformers"] = "transformers"
+    engine: Literal["transformers", "vllm"] = "transformers"
     batch: Positive = 32
     group: Positive = 8
     max_tokens: Positive = 1024
@@ -21,6 +49,28 @@ class RolloutSettings(Frozen):
     temperature: AboveZero = 1.0
     top_p: Annotated[Share, Field(gt=0)] = 1.0
     concurrency: Positive = 64
+    wait_s: Annotated[Amount, Field(le=1e6)] = 0.25
+    max_logprob_gap: AboveZero = 0.1
+    base_url: Url | None = None
+    api_key_env: Variable | None = None
+    timeout_s: Seconds = 3600.0
+    options: JsonObject = Field(default_factory=dict)
+    weights_dir: Name | None = None
+
+    def plays_like(self, other: "RolloutSettings") -> bool:
+        """Where the engine runs, and how long it is waited for, does not shape a rollout."""
+        shaping = {"engine", "batch", "group", "max_tokens", "max_turn_tokens", "temperature", "top_p", "concurrency"}
+        return self.model_dump(include=shaping) == other.model_dump(include=shaping)
+
+    @model_validator(mode="after")
+    def _fits_the_engine(self) -> Self:
+        if self.engine == "vllm" and self.top_p < 1:
+            raise ValueError(
+                "rollout.top_p must be 1 with vLLM, whose log-probabilities would be those left after top-p"
+            )
+        if self.engine != "vllm" and self.base_url:
+            raise ValueError('rollout.base_url names a vLLM server, so set rollout.engine = "vllm" too')
+        return self
 
     @model_validator(mode="after")
     def _can_learn(self) -> Self:
@@ -32,7 +82,7 @@ class RolloutSettings(Frozen):
 
 
 class TrainSettings(Frozen):
-    ranks: Literal[1] = 1
+    ranks: Annotated[Positive, Field(le=4096)] = 1
     zero: Annotated[Whole, Field(le=3)] = 2
     lr: Amount = 1e-6
     warmup_steps: Whole = 0
@@ -41,6 +91,8 @@ class TrainSettings(Frozen):
     weight_decay: Amount = 0.0
     max_grad_norm: Amount = 1.0
     micro_batch: Positive = 8
+    micro_batch_tokens: Positive = 16_384
+    gradient_checkpointing: bool | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     checkpoint_every: Positive = 10
     keep_checkpoints: Positive = 2
@@ -50,6 +102,7 @@ class TrainSettings(Frozen):
 class EvalSettings(Frozen):
     every: Whole = 0
     samples: Positive = 4
+    retention_tasks: Whole = 32
 
 
 class ModelSettings(Frozen):
@@ -64,7 +117,7 @@ class ModelSettings(Frozen):
 class EnvSettings(Frozen):
     name: Name = "qa"
     max_turns: Positive = 20
-    timeout_s: Annotated[AboveZero, Field(le=1e6)] = 300.0
+    timeout_s: Seconds = 300.0
     options: JsonObject = Field(default_factory=dict)
 
 
@@ -74,13 +127,49 @@ class TaskFiles(Frozen):
 
 
 class JudgeSettings(Frozen):
-    function: Name
-    timeout_s: Annotated[AboveZero, Field(le=1e6)] | None = None
+    """A judge in code has a `function`. All that follows `max_error_rate` is for a model behind a URL."""
+
+    function: Name | None = None
+    timeout_s: Seconds | None = None
+    max_error_rate: Share | None = None
+
+    base_url: Url | None = None
+    model: Name | None = None
+    api_key_env: Variable | None = None
+    concurrency: Annotated[Positive, Field(le=1000)] = 16
+    retries: Annotated[Whole, Field(le=20)] = 3
+    temperature: Amount = 0.0
+    max_tokens: Positive = 4096
+    structured_output: Literal["auto", "json_schema", "json_object", "none"] = "auto"
+    rubrics_per_call: Positive = 16
+    max_transcript_chars: Annotated[Positive, Field(ge=200)] | None = None
+    prompts: Name | None = None
+    extra_body: JsonObject = Field(default_factory=dict)
+
+    @property
+    def error_limit(self) -> float:
+        return self.max_error_rate if self.max_error_rate is not None else 0.5 if self.base_url else 1.0
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if self.function is None and not (self.base_url and self.model):
+            raise ValueError("a judge needs either function, or both base_url and model")
+        for name, field in type(self).model_fields.items() if self.function else ():
+            for_models = name not in ("function", "timeout_s", "max_error_rate")
+            if for_models and getattr(self, name) != field.get_default(call_default_factory=True):
+                raise ValueError(f"{name} is for a judge behind a URL, and this one is a function")
+        return self
 
 
 class ReflectorSettings(Frozen):
+    judge: Name | None = None
     catalogue: Name | None = None
     min_share: Share = 0.1
+
+
+class TyperSettings(Frozen):
+    judge: Name
+    types: Name
 
 
 class SimulatorSettings(Frozen):
@@ -112,6 +201,7 @@ class Settings(Frozen):
     rubrics: Name | None = None
     judges: dict[Name, JudgeSettings] = Field(default_factory=dict)
     reflector: ReflectorSettings | None = None
+    typer: TyperSettings | None = None
     simulator: SimulatorSettings | None = None
 
     @model_validator(mode="before")

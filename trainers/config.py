@@ -1,24 +1,34 @@
 """A training config, with every file and function that it names read and checked."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..importers.rubric_file import read_rubrics
 from ..importers.task_file import read_tasks
 from ..importers.text import read_toml
+from ..importers.type_file import read_task_types
 from ..judges.catalogue import CatalogueReflector
 from ..judges.function import FunctionJudge
+from ..judges.llm.judge import LlmJudge
+from ..judges.llm.reflector import LlmReflector
+from ..judges.llm.typer import LlmTyper
+from ..ledger.ledger import Ledger, database_of
 from ..ledger.plan import Plan
+from ..ledger.reports.runs import find_run
 from ..ledger.rules.recipes import resolve_settings
 from ..plugins.loading import load_object
-from ..schemas.calls import Judge, Policy
-from ..schemas.errors import BadInput
+from ..schemas.calls import Judge, Policy, Reflector
+from ..schemas.dotted import differences
+from ..schemas.errors import BadInput, suggest
 from ..schemas.settings import JudgeSettings, Settings
 from ..schemas.task_rows import TaskSet
 from .environments.loading import environment_factory
-from .environments.protocol import Environment
+from .ranks.place import place_under_launcher
+
+logger = logging.getLogger("rubricdb")
 
 
 @dataclass(frozen=True)
@@ -40,28 +50,73 @@ def read_config(path: Path, overrides: Sequence[Mapping[str, Any]] = ()) -> Conf
             raise BadInput(f"{path}: the setting {name!r} is missing. A config needs run, tasks and model.")
     if settings.simulator is not None:
         raise BadInput(f"{path}: 'simulator' is a setting of rubricdb simulate, and means nothing to a real run.")
-    if settings.reflector is not None and settings.reflector.catalogue is None:
-        raise BadInput(f"{path}: the setting 'reflector.catalogue' is missing.")
+    if settings.reflector and (settings.reflector.judge is None) == (settings.reflector.catalogue is None):
+        raise BadInput(f"{path}: give one of 'reflector.judge' and 'reflector.catalogue'.")
+    behind_urls = [name for name, judge in settings.judges.items() if judge.base_url]
+    for role, part in (("reflector", settings.reflector), ("typer", settings.typer)):
+        if part and part.judge and part.judge not in behind_urls:
+            hint = suggest(part.judge, behind_urls) or f" Give [judges.{part.judge}] a base_url and a model."
+            raise BadInput(f"{path}: {role}.judge names {part.judge!r}, and there is no such judge with a URL.{hint}")
     if isinstance(runs[-1], bool) or not isinstance(runs[-1], str | int):
         raise BadInput(f"{path}: run should be a name in quotes.")
     return Config(str(runs[-1]), settings, path.absolute().parent)
 
 
+def with_launchers_ranks(config: Config) -> Config:
+    """Under a launcher, it is the launcher that says how many ranks there are."""
+    place, settings = place_under_launcher(), config.settings
+    if place is None or place.size == settings.train.ranks:
+        return config
+    if settings.train.ranks > 1:
+        logger.warning(
+            "The launcher started %d ranks, so train.ranks is that, not %d.", place.size, settings.train.ranks
+        )
+    train = settings.train.model_copy(update={"ranks": place.size})
+    return replace(config, settings=settings.model_copy(update={"train": train}))
+
+
+def trained_run(ledger: Ledger, run: str) -> tuple[int, Settings]:
+    """The step that it has reached, and its settings there."""
+    database = database_of(ledger)
+    with database.lock:
+        row = find_run(database, run)
+    if row["source"] != "train" or (settings := ledger.settings(run)) is None:
+        raise BadInput(f"Run {run!r} was not made by rubricdb train, so it has no model to go with it.")
+    return row["step"], settings
+
+
+def require_unchanged(config: Config, recorded: Settings | None, names: tuple[str, ...], fix: str) -> None:
+    changes = differences(recorded.model_dump(), config.settings.model_dump()) if recorded else {}
+    for name, (old, new) in changes.items():
+        if name.startswith(names):
+            raise BadInput(
+                f"{name} cannot change from {old!r} to {new!r}, since what run {config.run!r} has saved "
+                f"would no longer fit. {fix}"
+            )
+
+
 def _judge(config: Config, name: str, settings: JudgeSettings) -> Judge:
+    if settings.function is None:
+        prompts: dict[str, Any] = {"prompts": config.path(settings.prompts)} if settings.prompts else {}
+        return LlmJudge(name=name, **settings.model_dump() | prompts)
     found = load_object(settings.function, f"judges.{name}.function", config.folder)
     return (
         found if isinstance(found, Judge) and not isinstance(found, type) else FunctionJudge(found, settings.timeout_s)
     )
 
 
-def plan_of(config: Config, policy: Policy) -> tuple[Plan, Callable[[], Environment]]:
+def _reflector(config: Config, judges: Mapping[str, Any]) -> Reflector | None:
+    settings = config.settings.reflector
+    if settings and settings.catalogue:
+        return CatalogueReflector(read_rubrics(config.path(settings.catalogue)), settings.min_share)
+    return LlmReflector(judges[settings.judge]) if settings and settings.judge else None
+
+
+def plan_of(config: Config, policy: Policy) -> Plan:
     settings = config.settings
     assert settings.tasks is not None
-    reflector = None
-    if settings.reflector and settings.reflector.catalogue:
-        reflector = CatalogueReflector(
-            read_rubrics(config.path(settings.reflector.catalogue)), settings.reflector.min_share
-        )
+    judges: dict[str, Any] = {name: _judge(config, name, judge) for name, judge in settings.judges.items()}
+    typer = settings.typer
     plan = Plan(
         run=config.run,
         source="train",
@@ -70,7 +125,9 @@ def plan_of(config: Config, policy: Policy) -> tuple[Plan, Callable[[], Environm
         eval_tasks=read_tasks(config.path(settings.tasks.eval)) if settings.tasks.eval else TaskSet(),
         rubrics=read_rubrics(config.path(settings.rubrics)) if settings.rubrics else [],
         policy=policy,
-        judges={name: _judge(config, name, judge) for name, judge in settings.judges.items()},
-        reflector=reflector,
+        judges=judges,
+        reflector=_reflector(config, judges),
+        typer=LlmTyper(judges[typer.judge], read_task_types(config.path(typer.types))) if typer else None,
     )
-    return plan, environment_factory(settings.env, config.folder, [plan.tasks, plan.eval_tasks])
+    environment_factory(settings.env, config.folder, [plan.tasks, plan.eval_tasks])
+    return plan

@@ -2,58 +2,61 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..ledger.ledger import Ledger, drive_plan
+from ..ledger.batch import Batch
+from ..ledger.ledger import Ledger, database_of, drive_plan
+from ..ledger.shares import recorded_steps
 from ..schemas.calls import Episode, RolloutRequest
-from ..schemas.dotted import differences
-from ..schemas.errors import BadInput, DamagedLedger, RunStopped, describe
+from ..schemas.errors import BadInput, DamagedLedger, RubricdbError, RunStopped, describe
 from .checkpoints import save_checkpoint
-from .config import Config, plan_of
+from .config import Config, plan_of, require_unchanged
 from .observer import Observer
-from .rollouts.agent import Agent
-from .rollouts.chat import Chat
-
-if TYPE_CHECKING:
-    from .learning.learner import Learner
+from .preflight import require_extras, require_servers
+from .ranks.crew import Crew
+from .rehearsal import rehearse
+from .retraining import repeat_updates
 
 logger = logging.getLogger("rubricdb")
 
-_EXTRA = ("torch", "deepspeed", "transformers", "peft")
-_SHAPES_A_CHECKPOINT = ("model.name", "model.lora_", "train.zero", "train.precision")
+_SHAPES_A_CHECKPOINT = ("model.name", "model.lora_", "train.zero", "train.precision", "train.ranks")
 
 
 class Training:
-    """Making one checks all that can be checked without the model, and writes nothing."""
+    """Making one checks all that can be checked without the model and the servers, and writes nothing."""
 
-    def __init__(self, ledger: Ledger, config: Config, observer: Observer) -> None:
-        self._ledger, self._config, self._observer = ledger, config, observer
-        self._plan, self._make_environment = plan_of(config, self._roll_out)
+    def __init__(
+        self, ledger: Ledger, config: Config, crew: Crew, observer: Observer, from_step: int | None = None
+    ) -> None:
+        self._ledger, self._config, self._idle_crew, self._observer = ledger, config, crew, observer
+        self._plan = replace(plan_of(config, self._roll_out), from_step=from_step)
         self._driver = drive_plan(ledger, self._plan)
         self._driver.on_phase = observer.phase
         self._require_resumable()
-        if missing := [name for name in _EXTRA if find_spec(name) is None]:
-            raise BadInput(
-                f"Training needs {', '.join(missing)}. Install the extra from where rubricdb came: "
-                'pip install ".[train]" in a clone, or pip install "rubricdb[train] @ URL" with its wheel or git URL.'
-            )
+        require_extras(config.settings)
         checkpoint = self._driver.resume_checkpoint
-        self._saved = (self._driver.step, checkpoint.weights_sha256) if checkpoint else None
+        self._has_updates_to_repeat = from_step is not None and from_step > (checkpoint.step if checkpoint else 0)
+        is_saved = checkpoint and not self._has_updates_to_repeat
+        self._saved = (self._driver.step, checkpoint.weights_sha256) if checkpoint and is_saved else None
 
-    def run(self) -> dict[str, Any]:
+    def run(self, *, check: bool = False) -> dict[str, Any]:
         driver, settings = self._driver, self._config.settings
         if not self._plan.judges:
             logger.warning("There is no judge, so this run trains on the task reward alone.")
         self._observer.started(driver.step, settings.steps)
         if driver.step < settings.steps:
-            _ = self._agent  # A model that does not load must fail before anything is written.
-        self._evaluate_if_due()
+            self._crew.get_ready_to_play()  # A model that does not load must fail before anything is written.
+        if check:
+            rehearse(self._plan, self._observer.tell)
+        if self._plan.from_step is not None:
+            self._branch()
         try:
+            self._evaluate_if_due()
             for batch in driver.batches(include_empty=True):
-                loss, metrics = self._learner.update(batch) if batch.samples else (None, None)
+                loss, metrics = self._update(batch) if batch.samples else (None, None)
                 self._observer.stepped(driver.finish_step(loss, metrics), loss)
                 if batch.step % settings.train.checkpoint_every == 0 or batch.step == settings.steps:
                     self._checkpoint()
@@ -62,56 +65,65 @@ class Training:
             if driver.is_between_steps:
                 self._checkpoint()
             raise
-        if self._ledger.run(self._config.run).stats()["scored_rollouts"] == 0:
+        if driver.step and self._ledger.run(self._config.run).stats()["scored_rollouts"] == 0:
             raise RunStopped("No rollout had a reward, so nothing was trained. `rubricdb rollouts` gives the causes.")
         result = {"run": self._config.run, "step": driver.step, "weights_sha256": self._checkpoint()}
         return result | {"checkpoint": driver.checkpoints()[-1]}
 
     def _require_resumable(self) -> None:
-        recorded, path = self._ledger.settings(self._config.run), self._driver.resume_from
-        if recorded is None:
-            return
-        # With no checkpoint yet, the recorded rollouts still hold one model's token ids.
-        fixed = _SHAPES_A_CHECKPOINT if path else ("model.name",)
-        changes = differences(recorded.model_dump(), self._config.settings.model_dump())
-        for name, (old, new) in changes.items():
-            if name.startswith(fixed):
-                raise BadInput(
-                    f"{name} cannot change from {old!r} to {new!r}, since what run {self._config.run!r} has saved "
-                    "would no longer fit. Start a new run with --run."
-                )
+        path, step = self._driver.resume_from, self._driver.step
+        # With no weights to take over, the recorded rollouts still hold one model's token ids.
+        fixed = _SHAPES_A_CHECKPOINT if path or self._plan.from_step else ("model.name",)
+        require_unchanged(self._config, self._ledger.settings(self._config.run), fixed, "Start a new run with --run.")
         if path and not Path(path).is_dir():
-            raise BadInput(f"The run's newest checkpoint, {path}, is gone. Restore it, or start a new run with --run.")
+            raise BadInput(
+                f"The run's newest checkpoint, {path}, is gone. Restore it, or make its weights again from the "
+                f"recorded batches with --from-step {step}."
+            )
 
     @cached_property
-    def _learner(self) -> "Learner":
-        self._observer.phase("loading the model")
-        from .learning.learner import Learner
-
-        learner = Learner(self._config.settings, self._config.folder)
-        if (path := self._driver.resume_from) and (checkpoint := self._driver.resume_checkpoint):
+    def _crew(self) -> Crew:
+        """With the weights of the step that the run goes on from."""
+        crew, checkpoint = self._idle_crew, self._driver.resume_checkpoint
+        self._observer.phase("reaching the servers")
+        require_servers(self._plan)
+        crew.start()
+        if (path := self._driver.resume_from) and checkpoint:
             try:
-                learner.load(Path(path))
-            except BadInput:
+                crew.load(Path(path))
+            except RubricdbError:
                 raise
             except Exception as error:
                 raise DamagedLedger(f"The checkpoint {path} cannot be loaded. {describe(error)}") from error
-            if learner.weights_sha256() != checkpoint.weights_sha256:
+            if crew.weights_sha256() != checkpoint.weights_sha256:
                 raise DamagedLedger(f"The checkpoint {path} does not hold the weights that the ledger recorded for it.")
-        return learner
+        if self._has_updates_to_repeat:
+            first, last = checkpoint.step + 1 if checkpoint else 1, self._driver.step
+            logger.warning("No checkpoint holds step %d, so steps %d to %d are trained again.", last, first, last)
+            steps = recorded_steps(database_of(self._ledger), self._config.run, first, last)
+            if differing := [row["step"] for row in repeat_updates(crew, steps, self._observer) if not row["matches"]]:
+                logger.warning("At step %d the weights are not bit for bit those that were recorded.", differing[0])
+        return crew
 
-    @cached_property
-    def _agent(self) -> Agent:
-        learner = self._learner
-        from .rollouts.transformers_engine import TransformersEngine
-
-        ends = learner.model.generation_config.eos_token_id
-        chat = Chat(learner.tokenizer, ends if isinstance(ends, list) else [ends])
-        engine = TransformersEngine(learner.model, learner.device)
-        return Agent(engine, chat, self._make_environment, self._config.settings.env, self._observer.phase)
+    def _branch(self) -> None:
+        _ = self._crew
+        self._driver.begin()
+        if self._has_updates_to_repeat or self._saved is None:
+            self._checkpoint()
 
     def _roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
-        return self._agent(requests)
+        return self._crew.roll_out(requests)
+
+    def _update(self, batch: Batch) -> tuple[float, dict[str, Any]]:
+        settings = self._config.settings
+        loss, metrics = self._crew.update(batch, settings.train)
+        if metrics["logprob_gap"] > settings.rollout.max_logprob_gap:
+            logger.warning(
+                "In step %d the engine's log-probabilities differ from the trainer's by %.3g a token, above "
+                "rollout.max_logprob_gap = %g. It may be sampling from old weights, or from another model.",
+                *(batch.step, metrics["logprob_gap"], settings.rollout.max_logprob_gap),
+            )
+        return loss, metrics
 
     def _evaluate_if_due(self) -> None:
         step, settings = self._driver.step, self._config.settings
@@ -122,8 +134,8 @@ class Training:
     def _checkpoint(self) -> str | None:
         """Saves unless this step's weights are saved already, and returns their hash."""
         if self._saved is None or self._saved[0] != self._driver.step:
+            weights = self._crew.weights_sha256()
             self._observer.phase("saving a checkpoint")
-            weights = self._learner.weights_sha256()
-            save_checkpoint(self._driver, self._ledger.folder, self._config.run, self._learner.save, weights)
+            save_checkpoint(self._driver, self._ledger.folder, self._config.run, self._crew.save, weights)
             self._saved = self._driver.step, weights
         return self._saved[1]

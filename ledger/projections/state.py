@@ -20,9 +20,10 @@ from .pool import PoolFold
 
 _ROLLOUT_FIELDS = ("split", "id", "task", "reward", "error", "generated_tokens", "skills")
 _VERDICT_FIELDS = ("split", "rollout", "rubric", "version", "judge", "outcome")
-_DIAGNOSIS_FIELDS = ("rollout", "faults", "strategies")
+_DIAGNOSIS_FIELDS = ("rollout", "faults", "strategies", "judge", "error")
 _PLACE = ("run", "branch", "step")
 
+NOT_FOLDED = (decisions.PrioritiesUpdated, facts.ModelCall)
 # All that the fold reads of the types that are many.
 FOLDED_COLUMNS: dict[type[Event], tuple[str, ...]] = {
     facts.Rollout: _PLACE + _ROLLOUT_FIELDS,
@@ -69,6 +70,9 @@ class RunState:
     def diagnosed(self, step: int) -> Mapping[str, Diagnosed]:
         return self._held(step).diagnosed
 
+    def opinions(self, step: int) -> Mapping[str, Mapping[RubricKey, tuple[Opinion, ...]]]:
+        return self._held(step).opinions
+
     def is_judged(self, step: int, rollout: str, rubric: RubricKey) -> bool:
         return rubric in self._held(step).opinions.get(rollout, ())
 
@@ -104,9 +108,9 @@ class RunState:
                         id_, task, reward, error, tokens or 0, skills, block.commit
                     )
         elif block.event_type is facts.Diagnosis:
-            for step, (rollout, faults, strategies) in self._open_rows(block):
-                self._facts[step].diagnosed[rollout] = Diagnosed(faults + strategies, block.commit)
-        elif block.event_type is not decisions.PrioritiesUpdated:
+            for step, (rollout, faults, strategies, judge, error) in self._open_rows(block):
+                self._facts[step].diagnosed[rollout] = Diagnosed(faults + strategies, block.commit, judge, bool(error))
+        elif block.event_type not in NOT_FOLDED:
             for event in to_events(block.event_type, block.table):
                 if self._inherits(event):
                     self._take(event, block.commit)

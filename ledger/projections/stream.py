@@ -5,13 +5,12 @@ from itertools import groupby
 from typing import TypeVar
 
 from ...schemas.columns import EVENT_TYPES
-from ...schemas.decisions import PrioritiesUpdated
 from ...schemas.event import Event
 from ..log.blocks import Block, to_events
 from ..log.files import FileLog
 from .database import Database
 from .lineage import Lineage
-from .state import FOLDED_COLUMNS, RunState
+from .state import FOLDED_COLUMNS, NOT_FOLDED, RunState
 
 E = TypeVar("E", bound=Event)
 _EVENTS_PER_QUERY = 100_000
@@ -49,7 +48,7 @@ def _blocks(database: Database, event_type: type[Event], run: str, first: int, l
 
 def rebuild_state(database: Database, run: str, head: int) -> RunState:
     state = RunState(run, current_lineage(database, run))
-    folded = [event_type for event_type in EVENT_TYPES if event_type is not PrioritiesUpdated]
+    folded = [event_type for event_type in EVENT_TYPES if event_type not in NOT_FOLDED]
     for first, last in _commit_ranges(database, head):
         blocks = [block for event_type in folded for block in _blocks(database, event_type, run, first, last)]
         for block in sorted(blocks, key=lambda block: (block.commit, block.first_row)):

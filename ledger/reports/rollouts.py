@@ -3,7 +3,8 @@
 from typing import get_args
 
 from ...schemas.errors import BadInput
-from ...schemas.facts import Diagnosis, Rollout
+from ...schemas.event import Event
+from ...schemas.facts import Diagnosis, ModelCall, Rollout
 from ...schemas.values import Outcome
 from ..projections.stream import read_events
 from ..projections.views import counted_verdicts, live
@@ -62,13 +63,15 @@ def show(scope: Scope, id_: str, branch: int | None = None) -> Row:
     log = scope.database.log
     rollout = next(r for r in read_events(log, Rollout, [found[0]["commit"]], "id", [id_]) if r.run == scope.name)
     verdicts = scope.rows(
-        f"""SELECT rubric, version, outcome, judge, score, reason, cause,
+        f"""SELECT rubric, version, outcome, judge, score, reason, cause, fingerprint, shortened_by,
             (commit, row) IN (SELECT (commit, row) FROM {counted_verdicts(own, scope.known)}) AS counts
         FROM verdicts WHERE {own} ORDER BY rubric, version, commit, row""",
         id=id_,
     )
     diagnosed = [row["commit"] for row in scope.rows(f"SELECT commit FROM diagnoses WHERE {own}", id=id_)]
     diagnoses = read_events(log, Diagnosis, diagnosed, "rollout", [id_])
+    called = scope.rows(f"SELECT commit FROM model_calls WHERE {place} AND subject = $id", id=id_)
+    calls = read_events(log, ModelCall, (row["commit"] for row in called), "subject", [id_])
     step = f"{scope.known} AND branch >= {rollout.branch} AND step = {rollout.step}"
     assigned = scope.rows(
         f"SELECT advantages[list_position(rollouts, $id)] AS value FROM advantages WHERE {step} ORDER BY commit", id=id_
@@ -77,4 +80,5 @@ def show(scope: Scope, id_: str, branch: int | None = None) -> Row:
         "advantage": assigned[0]["value"] if assigned else None,
         "verdicts": verdicts,
         "diagnosis": [item for diagnosis in diagnoses for item in diagnosis.items],
+        "judge_calls": [call.model_dump(exclude={*Event.model_fields, "subject"}) for call in calls],
     }

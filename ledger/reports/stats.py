@@ -13,7 +13,7 @@ from .scope import Scope
 _GROUPINGS = {"step": "step", "task_type": f"coalesce(task_type, '{UNTYPED}')", "policy": "policy"}
 
 
-def _totals(rows: Sequence[Row]) -> Row:
+def totals(rows: Sequence[Row]) -> Row:
     scored = [row for row in rows if row["reward"] is not None]
     attempts: Counter[str] = Counter()
     successes: Counter[str] = Counter()
@@ -53,12 +53,12 @@ def _tallies(scope: Scope, by: str | None) -> list[Row]:
 def stats(scope: Scope) -> Row:
     """Over a whole run, `tasks` includes those in its pool that no batch has reached yet."""
     rows = _tallies(scope, None)
-    totals = _totals(rows)
+    whole = totals(rows)
     if scope.steps is None:
         pools = live("task_pools", f"{scope.known} AND split = $split")
         newest = scope.rows(f"SELECT tasks FROM {pools} ORDER BY commit DESC LIMIT 1")
-        totals["tasks"] = len({row["task"] for row in rows}.union(*(pool["tasks"] for pool in newest)))
-    return totals
+        whole["tasks"] = len({row["task"] for row in rows}.union(*(pool["tasks"] for pool in newest)))
+    return whole
 
 
 def stats_by(scope: Scope, by: str) -> list[Row]:
@@ -67,4 +67,4 @@ def stats_by(scope: Scope, by: str) -> list[Row]:
     groups: dict[Any, list[Row]] = defaultdict(list)
     for row in _tallies(scope, by):
         groups[row["key"]].append(row)
-    return [{by: key, **_totals(rows)} for key, rows in groups.items()]
+    return [{by: key, **totals(rows)} for key, rows in groups.items()]

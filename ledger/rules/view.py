@@ -28,6 +28,8 @@ class Attempt(NamedTuple):
 class Diagnosed(NamedTuple):
     findings: int
     commit: int
+    judge: str
+    failed: bool
 
 
 class Group(NamedTuple):

@@ -60,7 +60,7 @@ from rubricdb.cli.main import main
 from rubricdb.trainers.learning.learner import Learner
 
 def save_half(self, folder):
-    self.model.save_pretrained(folder / "model")
+    self.model.save_pretrained(folder)
     os.kill(os.getpid(), signal.SIGKILL)
 
 Learner.save = save_half

@@ -13,6 +13,7 @@ from rubricdb.trainers.learning import model as models
 from rubricdb.trainers.learning.forward import Forward
 from rubricdb.trainers.learning.learner import Learner
 from rubricdb.trainers.learning.zero import gathered
+from rubricdb.trainers.ranks.group import pick_device
 from rubricdb.trainers.rollouts.engine import Prompt
 from rubricdb.trainers.rollouts.transformers_engine import TransformersEngine
 
@@ -76,7 +77,7 @@ def test_updates_equal_those_of_a_plain_torch_loop(tiny_model, zero, lora_rank, 
         torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
         optimizer.step()
         assert learner.update(batch).loss == pytest.approx(expected.item(), abs=1e-4)
-    with gathered(list(learner.model.parameters()), learner.device):
+    with gathered(list(learner.model.parameters()), learner.group):
         ours, theirs, before = (
             torch.cat([w.detach().cpu().flatten() for w in m.parameters()]) for m in (learner.model, plain, initial)
         )
@@ -98,7 +99,7 @@ def test_a_checkpoint_holds_the_weights_and_the_optimizer(tiny_model, tmp_path, 
     assert second.weights_sha256() == hashes[1]
     second.update(batch)
     assert second.weights_sha256() == hashes[2] and len(set(hashes)) == 3
-    exported = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "2" / "model")
+    exported = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "2")
     with torch.no_grad():
         expected = plain_logprobs(second.model, SHARED, [5, 9])
         assert torch.allclose(plain_logprobs(exported, SHARED, [5, 9]), expected, atol=1e-4)
@@ -192,7 +193,7 @@ def test_bf16_is_used_only_where_the_device_has_it(monkeypatch, precision, devic
         models.pick_dtype("bf16", torch.device(device))
 
 
-@pytest.mark.skipif(not models.has_native_bf16(models.pick_device()), reason="this device has no native bf16")
+@pytest.mark.skipif(not models.has_native_bf16(pick_device()), reason="this device has no native bf16")
 @pytest.mark.parametrize("lora_rank", [0, 4])
 def test_a_bf16_update_raises_what_has_an_advantage(tiny_model, tmp_path, lora_rank):
     settings = settings_for(tiny_model, train__precision="bf16", model__lora_rank=lora_rank, train__lr=0.003)

@@ -11,7 +11,7 @@ from rubricdb.schemas.settings import EnvSettings, RolloutSettings
 from rubricdb.trainers import Step
 from rubricdb.trainers.rollouts.agent import Agent
 from rubricdb.trainers.rollouts.chat import Chat
-from rubricdb.trainers.rollouts.engine import Completion
+from rubricdb.trainers.rollouts.engine import Completion, InBatches
 
 from support import toy
 from support.tiny_model import TEMPLATE, tiny_tokenizer
@@ -55,7 +55,7 @@ class Shop:
 
 def play(engine, environment=Shop, guidance="", tokenizer=TOKENIZER, max_tokens=500, **settings):
     request = RolloutRequest("r", Task(prompt="Go"), 1, "train", 0, 0, guidance, RolloutSettings(max_tokens=max_tokens))
-    return Agent(engine, Chat(tokenizer), environment, EnvSettings(**settings))([request])[0]
+    return Agent(InBatches(engine), Chat(tokenizer), environment, EnvSettings(**settings))([request])[0]
 
 
 def sampled(episode):
@@ -93,7 +93,7 @@ def test_sampled_pieces_stay_as_they_were_in_the_next_turn_and_in_the_batch(ledg
     pieces = TOKENIZER.convert_tokens_to_ids(["ca", "t"])
     assert len(said("cat")) == 2
     engine = Script([*pieces, *said(GOOD_CALL)], said("Done"))
-    (batch,) = toy.train(toy.drive(ledger, policy=Agent(engine, Chat(TOKENIZER), Shop, EnvSettings())), 1)
+    (batch,) = toy.train(toy.drive(ledger, policy=Agent(InBatches(engine), Chat(TOKENIZER), Shop, EnvSettings())), 1)
     first, second = engine.prompts
     assert list(second[: len(first) + 2]) == [*first, *pieces]
     assert batch.samples[0].rollout.token_ids == [*second, *said("Done")]
@@ -112,7 +112,7 @@ def test_sampled_pieces_stay_as_they_were_in_the_next_turn_and_in_the_batch(ledg
 )
 def test_a_malformed_call_gets_an_error_message_and_the_rollout_is_judged_as_usual(ledger, call, complaint):
     engine = Script(said(f"<tool_call>{call}</tool_call>"), said("Sorry."))
-    (batch,) = toy.train(toy.drive(ledger, policy=Agent(engine, Chat(TOKENIZER), Shop, EnvSettings())), 1)
+    (batch,) = toy.train(toy.drive(ledger, policy=Agent(InBatches(engine), Chat(TOKENIZER), Shop, EnvSettings())), 1)
     assert complaint in TOKENIZER.decode(engine.prompts[1])
     assert (len(batch), batch.samples[0].rollout.reward, ledger.run().stats()["verdicts"]) == (8, 1, 8)
 
@@ -177,7 +177,7 @@ def test_an_environment_that_raises_or_hangs_costs_only_its_own_rollouts_their_r
         async def close(self):
             closed.append(self.task.id)
 
-    agent = Agent(Script(said("Done")), Chat(TOKENIZER), Flaky, EnvSettings(timeout_s=1))
+    agent = Agent(InBatches(Script(said("Done"))), Chat(TOKENIZER), Flaky, EnvSettings(timeout_s=1))
     RELEASED.clear()
     (batch,) = toy.train(toy.drive(ledger, policy=agent, tasks=toy.TASKS[:2]), 1)
     RELEASED.set()

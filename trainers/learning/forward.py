@@ -2,13 +2,20 @@
 
 import inspect
 from collections.abc import Sequence
+from functools import partial
 from itertools import islice, takewhile
-from typing import Any
+from typing import Any, cast
 
 import torch
+from torch.utils.checkpoint import checkpoint
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 _SHORTEST_PREFIX = 16  # Below this, a pass of its own costs more than it saves.
+_LOGITS_AT_ONCE = 2**27
+
+
+def _logprobs(logits: torch.Tensor, tokens: torch.Tensor, temperature: float) -> torch.Tensor:
+    return -torch.nn.functional.cross_entropy(logits.float() / temperature, tokens, reduction="none")
 
 
 class Forward:
@@ -22,6 +29,7 @@ class Forward:
         # A sliding window or a recurrent state would count the padding between a prefix and the rest.
         full_attention = all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
         self._can_share = full_attention and "position_ids" in self._takes
+        self.may_share = True
 
     def tensor(self, values: Any) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.long, device=self._device)
@@ -42,7 +50,7 @@ class Forward:
         """The length of what all begin with, up to `limit`, and its cache for each. Gradients flow through it."""
         columns = islice(zip(*sequences, strict=False), limit)
         prefix = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
-        if not self._can_share or len(sequences) < 2 or len(prefix) < _SHORTEST_PREFIX:
+        if not (self._can_share and self.may_share) or len(sequences) < 2 or len(prefix) < _SHORTEST_PREFIX:
             return 0, None
         ids = self.tensor([prefix])
         _, cache = self.logits(ids, torch.ones_like(ids), None, [0], keep_cache=True)
@@ -64,6 +72,11 @@ class Forward:
         column = {position: index for index, position in enumerate(needed)}
         rows = [row for row, own in enumerate(positions) for _ in own]
         flat = [position for own in positions for position in own]
-        picked = logits[rows, [column[position] for position in flat]].float() / temperature
-        logprobs = -torch.nn.functional.cross_entropy(picked, ids[rows, flat], reduction="none")
+        picked = logits[rows, [column[position] for position in flat]]
+        del logits
+        size = max(1, _LOGITS_AT_ONCE // picked.shape[1])
+        pieces = list(zip(picked.split(size), ids[rows, flat].split(size), strict=True))
+        # In 32 bits, a long rollout's logits take tens of gigabytes. So each piece's are made again for its gradient.
+        score = _logprobs if len(pieces) == 1 else partial(checkpoint, _logprobs, use_reentrant=False)
+        logprobs = torch.cat([cast(torch.Tensor, score(*piece, temperature)) for piece in pieces])
         return list(logprobs.split([len(own) for own in positions]))

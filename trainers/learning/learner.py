@@ -1,8 +1,7 @@
-"""One optimizer update for each batch that the ledger gives."""
+"""One optimizer update for each batch that the ledger gives. With several ranks, all call each method together."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from hashlib import sha256
 from pathlib import Path
@@ -13,79 +12,112 @@ import torch
 
 from ...ledger.batch import Batch, Sample
 from ...ledger.rules.parts import parts_of
-from ...schemas.errors import BadInput, RunStopped
-from ...schemas.settings import Settings
+from ...schemas.errors import RunStopped
+from ...schemas.settings import Settings, TrainSettings
+from ..ranks.group import Group
 from .forward import Forward
-from .model import fingerprint, load_model, pick_device, pick_dtype
-from .zero import gathered, start_engine
+from .model import BASE_FINGERPRINT, fingerprint, load_model, pick_dtype, require_same_base
+from .packing import MicroBatch, pack
+from .recomputing import Recomputing
+from .zero import gathered, set_step_settings, start_engine
 
 _ENGINE_STATE = "deepspeed"
-_BASE = "base-fingerprint.txt"
 
 
 class Update(NamedTuple):
     loss: float
-    metrics: dict[str, float]
+    metrics: dict[str, Any]
 
 
-def _distinct_sequences(batch: Batch) -> list[list[Sample]]:
-    """Equal rollouts share one forward pass, and those with no gradient get none. Shortest first, to pad little."""
-    equal: dict[tuple[Any, ...], list[Sample]] = defaultdict(list)
-    for sample in batch:
-        if sample.advantage or batch.needs_reference:
-            equal[tuple(sample.rollout.token_ids or ()), tuple(sample.positions)].append(sample)
-    # With no gradient at all there is still an update, by the optimizer's momentum, and it needs a backward pass.
-    return sorted(equal.values(), key=lambda same: len(same[0].rollout.token_ids or ())) or [[batch.samples[0]]]
+class _Tally(NamedTuple):
+    """Of one sequence. A gap is between a token's log-probability now and that which its engine gave."""
+
+    loss: float
+    tokens: int
+    summed_gap: float
+    largest_gap: float
 
 
 class Learner:
-    def __init__(self, settings: Settings, folder: Path) -> None:
+    def __init__(self, settings: Settings, folder: Path, group: Group | None = None) -> None:
         assert settings.model is not None
-        self.device = pick_device()
-        dtype = pick_dtype(settings.train.precision, self.device)
-        self.model, self.tokenizer = load_model(settings.model, folder, dtype, settings.seed)
-        # Today's, not the batch's: it is how one gets past a full memory.
-        self._micro_batch = settings.train.micro_batch
+        self.group = group = group or Group()
+        self.device, self._settings = group.device, settings
+        with group.together():
+            dtype = pick_dtype(settings.train.precision, self.device)
+            self.model, self.tokenizer = load_model(settings.model, folder, dtype, settings.seed)
         self._base = fingerprint(self.model)
         self._is_lora = bool(settings.model.lora_rank)
         needs_copy = parts_of(settings).loss.needs_reference and not self._is_lora
         initial = deepcopy(self.model).to(self.device).requires_grad_(False) if needs_copy else None
         self._initial = None if initial is None else Forward(initial, self.device)
+        # Under ZeRO 3 every forward pass is a collective, and the ranks' rollouts end when they please.
+        is_sharded = settings.train.zero == 3 and group.size > 1 and settings.rollout.engine == "transformers"
+        self._replica = deepcopy(self.model).requires_grad_(False) if is_sharded else None
+        self._recomputing = Recomputing(self.model)
         self._trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
-        self.engine = start_engine(self.model, settings.train, self.device, dtype)
+        self.engine = start_engine(self.model, settings.train, group, dtype)
         self._forward = Forward(self.model, self.device, self.engine)
 
-    def update(self, batch: Batch) -> Update:
-        settings, size = batch.settings.train, self._micro_batch
+    def update(
+        self, batch: Batch, micro_batches: Sequence[MicroBatch] | None = None, today: TrainSettings | None = None
+    ) -> Update:
+        """`today`'s settings, not the batch's, say how to save memory: that is how one gets past a full one."""
+        settings, today = batch.settings.train, today or self._settings.train
+        micro_batches = micro_batches or pack(batch, today)[0]
         lr = settings.lr * min(1.0, (batch.policy_version + 1) / max(settings.warmup_steps, 1))
-        for group in self.engine.optimizer.param_groups:
-            group.update(lr=lr, betas=(settings.beta1, settings.beta2), weight_decay=settings.weight_decay)
-        sequences = _distinct_sequences(batch)
-        loss, gap = 0.0, 0.0
-        for start in range(0, len(sequences), size):
-            self.engine.set_gradient_accumulation_boundary(start + size >= len(sequences))
-            part_loss, part_gap = self._backward(batch, sequences[start : start + size])
-            loss, gap = loss + part_loss, max(gap, part_gap)
-            if not math.isfinite(loss):
-                raise RunStopped(f"The loss of step {batch.step} is not a number, so no update was made.")
-            self.engine.step()
-        return Update(loss, {"lr": lr, "sequences": len(sequences), "max_logprob_gap": gap})
+        set_step_settings(self.engine, settings, lr)
+        self._save_memory(today)
+        samples = {sample.rollout.id: sample for sample in batch}
+        tallies: list[_Tally] = []
+        for number, micro_batch in enumerate(micro_batches, 1):
+            self.engine.set_gradient_accumulation_boundary(number == len(micro_batches))
+            tallies += self._backward(batch, [[samples[id_] for id_ in equal] for equal in micro_batch])
+            if number < len(micro_batches):
+                self.engine.step()
+        tallies = [tally for own in self.group.share(tallies) for tally in own]
+        if not math.isfinite(loss := sum(tally.loss for tally in tallies)):
+            raise RunStopped(f"The loss of step {batch.step} is not a number, so no update was made.")
+        self.engine.step()
+        metrics = {
+            "lr": lr,
+            "sequences": len(tallies),
+            "micro_batches": len(micro_batches),
+            "logprob_gap": sum(tally.summed_gap for tally in tallies) / sum(tally.tokens for tally in tallies),
+            "max_logprob_gap": max(tally.largest_gap for tally in tallies),
+            "device": self.device.type,
+            "threads": torch.get_num_threads(),
+        }
+        return Update(loss, metrics)
 
-    def _backward(self, batch: Batch, sequences: Sequence[list[Sample]]) -> tuple[float, float]:
-        firsts, temperature = [same[0] for same in sequences], batch.settings.rollout.temperature
-        inputs = [first.rollout.token_ids or [] for first in firsts], [first.positions for first in firsts], temperature
-        references = self._reference(*inputs) if batch.needs_reference else [None] * len(firsts)
+    def _save_memory(self, today: TrainSettings) -> None:
+        if self._replica is not None:
+            self._replica.cpu()
+        wanted = today.gradient_checkpointing
+        self._recomputing.is_on = self.device.type == "cuda" if wanted is None else wanted
+        # A shared prefix is a pass more, which the other ranks may not make, and a cache, which recomputing would fill
+        # a second time.
+        self._forward.may_share = self.group.size == 1 and not self._recomputing.is_on
+
+    def _backward(self, batch: Batch, sequences: Sequence[list[Sample]]) -> list[_Tally]:
+        """With no sequences, it keeps the other ranks company by a pass that adds nothing."""
+        ids = [same[0].rollout.token_ids or [] for same in sequences] or [[0, 0]]
+        inputs = ids, [same[0].positions for same in sequences] or [[1]], batch.settings.rollout.temperature
+        references = self._reference(*inputs) if batch.needs_reference else [None] * len(ids)
         logprobs = self._forward.generated_logprobs(*inputs)
-        loss, gap, gradients = 0.0, 0.0, []
-        for same, own, reference in zip(sequences, logprobs, references, strict=True):
+        tallies, gradients = [], []
+        for same, own, reference in zip(sequences, logprobs, references, strict=False):
             now = np.array(own.tolist())
             shares = [batch.loss(sample, now, reference) for sample in same]
-            loss += sum(share.value for share in shares) if np.isfinite(now).all() else math.nan
+            loss = sum(share.value for share in shares) if np.isfinite(now).all() else math.nan
+            gaps = np.abs(now - np.array(same[0].rollout.logprobs)[same[0].positions])
+            tallies.append(_Tally(loss, len(gaps), float(gaps.sum()), float(gaps.max())))
             gradients.append(np.sum([share.gradient for share in shares], axis=0))
-            gap = max(gap, float(np.abs(now - np.array(same[0].rollout.logprobs)[same[0].positions]).max()))
-        weights = torch.tensor(np.concatenate(gradients), dtype=torch.float32, device=self.device)
+        # The shares are of the whole batch's loss, and DeepSpeed takes the mean over ranks where the sum is wanted.
+        scaled = np.concatenate(gradients or [[0.0]]) * self.group.size
+        weights = torch.tensor(scaled, dtype=torch.float32, device=self.device)
         self.engine.backward((torch.cat(logprobs) * weights).sum())
-        return loss, gap
+        return tallies
 
     @torch.no_grad()
     def _reference(self, *inputs: Any) -> list[Any]:
@@ -95,25 +127,53 @@ class Learner:
         assert self._initial is not None
         return [own.tolist() for own in self._initial.generated_logprobs(*inputs)]
 
-    def weights_sha256(self) -> str:
-        """Of the weights that train: with LoRA, the adapter's."""
-        digest = sha256()
+    def _trained_weights(self) -> Iterator[tuple[str, torch.Tensor]]:
+        """One at a time, since a device that holds a shard may have no room for all. Each is valid until the next."""
         for name, weight in sorted(self._trained.items()):
-            with gathered([weight], self.device):
-                digest.update(name.encode() + weight.detach().float().cpu().numpy().tobytes())
+            with gathered([weight], self.group):
+                yield name, weight.detach()
+
+    def whole_model(self) -> Any:
+        """One that this rank can run by itself, with today's weights."""
+        if self._replica is None:
+            return self.model
+        self._replica.to(self.device)
+        for name, weight in self._trained_weights():
+            self._replica.get_parameter(name).copy_(weight)
+        return self._replica
+
+    def weights_sha256(self) -> str:
+        """Of the weights that train: with LoRA, the adapter's. Only rank 0 works it out."""
+        digest = sha256()
+        for name, weight in self._trained_weights():
+            if self.group.rank == 0:
+                digest.update(name.encode() + weight.float().cpu().numpy().tobytes())
         return digest.hexdigest()
+
+    def export(self, folder: Path, *, with_tokenizer: bool = True) -> None:
+        """In the form that `from_pretrained` and vLLM load: the whole model, or the adapter."""
+        leads = self.group.rank == 0
+        whole = {
+            id(self._trained[name]): weight.to("cpu", copy=True) for name, weight in self._trained_weights() if leads
+        }
+        if not leads:
+            return
+        # By identity, so that tied weights stay tied.
+        held = self.model.state_dict(keep_vars=True).items()
+        state = {name: whole.get(id(value), value) for name, value in held if id(value) in whole or not self._is_lora}
+        self.model.save_pretrained(
+            folder, state_dict=state, **({"save_embedding_layers": False} if self._is_lora else {})
+        )
+        if with_tokenizer:
+            self.tokenizer.save_pretrained(folder)
 
     def save(self, folder: Path) -> None:
         self.engine.save_checkpoint(str(folder), _ENGINE_STATE, save_latest=False, exclude_frozen_parameters=True)
-        with gathered(list(self._trained.values()), self.device):
-            self.model.save_pretrained(folder / "model", **({"save_embedding_layers": False} if self._is_lora else {}))
-        self.tokenizer.save_pretrained(folder / "model")
-        (folder / _BASE).write_text(self._base, "ascii")
+        self.export(folder)
+        if self.group.rank == 0:
+            (folder / BASE_FINGERPRINT).write_text(self._base, "ascii")
 
     def load(self, folder: Path) -> None:
-        if (folder / _BASE).read_text("ascii") != self._base:
-            raise BadInput(
-                "model.name now holds other weights than those that this run started from. Put those back, set "
-                "model.revision to their commit on the hub, or start a new run with --run."
-            )
+        with self.group.together():
+            require_same_base(folder, self._base)
         self.engine.load_checkpoint(str(folder), _ENGINE_STATE, load_module_strict=False)

@@ -6,14 +6,13 @@ from typing import Any
 
 import torch
 import transformers
-from peft import LoraConfig, get_peft_model
+from peft import LoraConfig, PeftModel, get_peft_model
 
-from ...schemas.errors import BadInput
+from ...schemas.errors import BadInput, DamagedLedger, describe
 from ...schemas.settings import ModelSettings
+from ..rollouts.chat import Chat
 
-
-def pick_device() -> torch.device:
-    return torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+BASE_FINGERPRINT = "base-fingerprint.txt"
 
 
 def has_native_bf16(device: torch.device) -> bool:
@@ -31,10 +30,15 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if wanted else torch.float32
 
 
-def load_model(settings: ModelSettings, folder: Path, dtype: torch.dtype, seed: int) -> tuple[Any, Any]:
-    """The model and its tokenizer. The name is a folder, relative to `folder`, or a model on the Hugging Face hub."""
+def model_source(settings: ModelSettings, folder: Path) -> str:
+    """The name is a folder, relative to `folder`, or a model on the Hugging Face hub."""
     local = folder / Path(settings.name).expanduser()
-    source = str(local) if local.is_dir() else settings.name
+    return str(local) if local.is_dir() else settings.name
+
+
+def load_model(settings: ModelSettings, folder: Path, dtype: torch.dtype, seed: int) -> tuple[Any, Any]:
+    """The model and its tokenizer."""
+    source = model_source(settings, folder)
     options: dict[str, Any] = {"revision": settings.revision, "trust_remote_code": False}
     torch.manual_seed(seed)
     transformers.logging.disable_progress_bar()
@@ -48,6 +52,28 @@ def load_model(settings: ModelSettings, folder: Path, dtype: torch.dtype, seed: 
         ) from None
     # Dropout stays off, or the trainer's probabilities would differ from those that the rollouts were sampled with.
     return (_with_lora(model, settings) if settings.lora_rank else model).eval(), tokenizer
+
+
+def load_trained(settings: ModelSettings, folder: Path, dtype: torch.dtype, checkpoint: Path | None) -> tuple[Any, Any]:
+    """As `load_model`, with a checkpoint's weights if there is one."""
+    if checkpoint is None:
+        return load_model(settings, folder, dtype, 0)
+    base = None
+    if settings.lora_rank:
+        base = load_model(settings.model_copy(update={"lora_rank": 0}), folder, dtype, 0)
+        require_same_base(checkpoint, fingerprint(base[0]))
+    try:
+        if base is None:
+            return load_model(ModelSettings(name=str(checkpoint)), folder, dtype, 0)
+        adapted = PeftModel.from_pretrained(base[0], checkpoint, autocast_adapter_dtype=False, local_files_only=True)
+    except Exception as error:
+        raise DamagedLedger(f"The checkpoint {checkpoint} cannot be loaded. {describe(error)}") from error
+    return adapted.eval(), base[1]
+
+
+def chat_of(tokenizer: Any, generation_config: Any) -> Chat:
+    ends = generation_config.eos_token_id
+    return Chat(tokenizer, ends if isinstance(ends, list) else [ends])
 
 
 def _with_lora(model: Any, settings: ModelSettings) -> Any:
@@ -80,3 +106,11 @@ def fingerprint(model: Any) -> str:
             flat = weight.detach().flatten()
             digest.update(flat[:: max(1, len(flat) // 1024)].bfloat16().float().cpu().numpy().tobytes())
     return digest.hexdigest()
+
+
+def require_same_base(checkpoint: Path, base: str) -> None:
+    if (checkpoint / BASE_FINGERPRINT).read_text("ascii") != base:
+        raise BadInput(
+            "model.name now holds other weights than those that this run started from. Put those back, set "
+            "model.revision to their commit on the hub, or start a new run with --run."
+        )

@@ -1,6 +1,8 @@
 """What the turn loop needs of whatever samples tokens."""
 
 from collections.abc import Collection, Sequence
+from concurrent.futures import Future
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 
@@ -8,6 +10,12 @@ class Prompt(NamedTuple):
     token_ids: Sequence[int]
     max_tokens: int
     seed: int
+
+
+class Sampling(NamedTuple):
+    end_ids: Collection[int]
+    temperature: float
+    top_p: float
 
 
 class Completion(NamedTuple):
@@ -21,6 +29,59 @@ class Engine(Protocol):
     @property
     def context_tokens(self) -> int: ...
 
+    @property
+    def wants_whole_batches(self) -> bool:
+        """Whether a prompt that comes late has to wait for all those before it."""
+        ...
+
+    def submit(self, prompt: Prompt, sampling: Sampling) -> Future[Completion]: ...
+
+    def work(self) -> bool:
+        """Does some of what has to be done in the caller's thread. False if there was none."""
+        ...
+
+
+class SeparateEngine(Engine, Protocol):
+    """One with a copy of the weights of its own."""
+
+    def load(self, folder: Path) -> None:
+        """A whole model or a LoRA adapter, in a folder whose name was never used before."""
+        ...
+
+    def rest(self) -> None:
+        """Leaves the device to the trainer until the next `load`."""
+        ...
+
+    def close(self) -> None: ...
+
+
+class BatchSampler(Protocol):
+    @property
+    def context_tokens(self) -> int: ...
+
     def generate(
         self, prompts: Sequence[Prompt], end_ids: Collection[int], temperature: float, top_p: float
     ) -> list[Completion]: ...
+
+
+class InBatches:
+    """An engine that samples all that has been submitted in one go."""
+
+    wants_whole_batches = True
+
+    def __init__(self, sampler: BatchSampler) -> None:
+        self._sampler = sampler
+        self.context_tokens = sampler.context_tokens
+        self._waiting: list[tuple[Prompt, Sampling, Future[Completion]]] = []
+
+    def submit(self, prompt: Prompt, sampling: Sampling) -> Future[Completion]:
+        self._waiting.append((prompt, sampling, Future()))
+        return self._waiting[-1][2]
+
+    def work(self) -> bool:
+        batch, self._waiting = self._waiting, []
+        if batch:
+            completions = self._sampler.generate([prompt for prompt, _, _ in batch], *batch[0][1])
+            for (_, _, future), completion in zip(batch, completions, strict=True):
+                future.set_result(completion)
+        return bool(batch)

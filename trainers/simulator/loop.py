@@ -16,7 +16,7 @@ from .policy import SimulatedPolicy
 from .world import World
 
 _SIMULATED = {"simulator": {}, "reflector": {}, "judges": {"simulated": {"function": "simulated"}}}
-_NEEDS_A_REAL_RUN = ("model", "tasks", "rubrics", "env", "judges", "reflector.catalogue")
+_NEEDS_A_REAL_RUN = ("model", "tasks", "rubrics", "env", "judges", "reflector.catalogue", "reflector.judge", "typer")
 
 
 def _settings(recorded: Settings | None, layers: Sequence[Mapping[str, Any]]) -> Settings:

@@ -1,0 +1,133 @@
+"""The commands that load a model."""
+
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from . import reports
+from .options import JsonFlag, LedgerFlag, SetFlag, flags_to_repeat, setting_layers
+from .output import cell, note, percent, say, say_json
+
+ConfigArgument = Annotated[Path, Argument(metavar="CONFIG", help="A TOML file; see docs/training.md.")]
+OtherRunFlag = Annotated[str | None, Option("--run", metavar="NAME", help="Instead of the config's run.")]
+
+
+def _overrides(assignments: list[str] | None, run: str | None) -> list[dict[str, Any]]:
+    return [*setting_layers(assignments), {} if run is None else {"run": run}]
+
+
+def _follow_if_not_rank_0() -> None:
+    """Under a launcher every rank runs the command, and all but the first only take its orders."""
+    from ..trainers.ranks.crew import follow
+    from ..trainers.ranks.place import place_under_launcher
+    from .progress import stdout_to_stderr
+
+    if (place := place_under_launcher()) and place.rank:
+        with stdout_to_stderr():
+            follow(place)
+        raise Exit
+
+
+def train(
+    config: ConfigArgument,
+    ledger: LedgerFlag = None,
+    run: OtherRunFlag = None,
+    set_: SetFlag = None,
+    check: Annotated[
+        bool, Option("--check", help="First try one rollout and each judge, and stop if one fails.")
+    ] = False,
+    from_step: Annotated[int | None, Option(metavar="N", help="Go on from step N, on a new branch.")] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Train a model through the ledger. Resumes if the run exists."""
+    from ..ledger import Ledger
+    from ..trainers.config import read_config, with_launchers_ranks
+    from ..trainers.ranks.crew import Crew
+    from ..trainers.training import Training
+    from .progress import RunProgress, meter, stdout_to_stderr
+
+    _follow_if_not_rank_0()
+    read = with_launchers_ranks(read_config(config, _overrides(set_, run)))
+    with stdout_to_stderr(), Ledger.open(ledger) as opened:
+        with meter("starting") as progress, closing(Crew(read, opened.folder, progress.describe)) as crew:
+            result = Training(opened, read, crew, RunProgress(progress), from_step).run(check=check)
+        evaluations = opened.run(read.run).stats_by("step", split="eval")
+    result["held_out"] = [{"step": row["step"], "mean_reward": row["mean_reward"]} for row in evaluations]
+    if json:
+        return say_json(result)
+    say(f"Run {result['run']} is at step {result['step']}, with weights {result['weights_sha256']}.")
+    if evaluations:
+        ends = [evaluations[0], *evaluations[1:][-1:]]
+        say("Held-out reward: " + ", ".join(f"{cell(row['mean_reward'])} at step {row['step']}" for row in ends) + ".")
+    say(f"Checkpoint: {result['checkpoint']}")
+    say(f"Next: rubricdb stats --by step{flags_to_repeat(ledger, read.run)}")
+
+
+def evaluate(
+    config: ConfigArgument,
+    checkpoint: Annotated[
+        int | None, Option(metavar="N", help="The step. Default: the newest. 0 is untrained.")
+    ] = None,
+    ledger: LedgerFlag = None,
+    run: OtherRunFlag = None,
+    set_: SetFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Evaluate a checkpoint on the held-out tasks, and check that it still meets the rubrics that have retired."""
+    from ..ledger import Ledger
+    from ..schemas.errors import BadInput, RunStopped
+    from ..trainers.config import read_config
+    from ..trainers.evaluating import Evaluating
+    from ..trainers.ranks.place import place_under_launcher
+    from .progress import RunProgress, meter, stdout_to_stderr
+
+    if place_under_launcher():
+        raise BadInput("evaluate runs in one process. Start it without a launcher.")
+    read = read_config(config, _overrides(set_, run))
+    with stdout_to_stderr(), Ledger.open(ledger, create=False) as opened, meter("evaluating") as progress:
+        result = Evaluating(opened, read, checkpoint, RunProgress(progress)).run()
+    problems = Counter(result.pop("problems"))
+    result["warnings"] = [f"{n} calls failed: {cause}" for cause, n in problems.most_common(3)] + [
+        f"{row['id']} retired at step {row['retired_at_step']}, and now passes {percent(row['pass_rate'])} "
+        f"({row['passed']} of {row['passed'] + row['failed']}), below {100 * row['threshold']:g}%."
+        for row in result["retention"]
+        if row["retained"] is False
+    ]
+    if problems and not result["rollouts"] and all(row["retained"] is None for row in result["retention"]):
+        raise RunStopped(f"Nothing could be evaluated. {result['warnings'][0]}")
+    say_json(result) if json else reports.checkup(result)
+    for warning in result["warnings"]:
+        note(f"Warning: {warning}")
+
+
+def retrain(
+    config: ConfigArgument,
+    to: Annotated[Path, Option(metavar="DIR", help="A new folder for the weights.")],
+    ledger: LedgerFlag = None,
+    run: OtherRunFlag = None,
+    set_: SetFlag = None,
+    json: JsonFlag = False,
+) -> None:
+    """Train again from a run's recorded batches alone, with no rollout and no judge. The ledger is only read."""
+    from ..ledger import Ledger
+    from ..trainers.config import read_config
+    from ..trainers.retraining import retrain as train_again
+    from .progress import RunProgress, meter, stdout_to_stderr
+
+    _follow_if_not_rank_0()
+    overrides = _overrides(set_, run)
+    read = read_config(config, overrides)
+    with stdout_to_stderr(), Ledger.open(ledger, create=False) as opened, meter("retraining") as progress:
+        result = train_again(opened, read, overrides, to.expanduser(), RunProgress(progress))
+    if json:
+        return say_json(result)
+    say(f"Run {result['run']} was trained again up to step {result['step']}, with weights {result['weights_sha256']}.")
+    steps = [str(row["step"]) for row in result["compared"] if row["matches"] == result["matches"]]
+    if result["matches"]:
+        say(f"They equal the run's, bit for bit, at each step that had a checkpoint: {', '.join(steps)}.")
+    elif steps:
+        say(f"They differ from the run's at step {steps[0]}. Other settings, ranks or hardware, or a GPU, can do that.")
+    say(f"Saved in {result['checkpoint']}")

@@ -1,0 +1,28 @@
+"""One question whose answer is a single value, as the reflector's and the typer's are."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from ...schemas.facts import ModelCall
+from .endpoint import Endpoint, Question, Reply
+from .judge import ASK_AGAIN
+
+T = TypeVar("T")
+
+
+async def ask(
+    endpoint: Endpoint, question: Question, read: Callable[[str], T | None], like: ModelCall, calls: list[ModelCall]
+) -> T:
+    """`read` gives None for a reply that will not do."""
+    answers: list[T | None] = []
+
+    def asked() -> Question:
+        return question._replace(prompt=f"{question.prompt}\n\n{ASK_AGAIN}") if answers else question
+
+    def take(reply: Reply) -> None:
+        answers.append(read(reply.text))
+        if answers[-1] is None:
+            reply.lacks("answer in the form asked for")
+
+    await endpoint.converse(asked, take, like, calls)
+    return next(answer for answer in answers if answer is not None)

@@ -1,0 +1,137 @@
+"""A judge that is a model behind an OpenAI-compatible URL. It diagnoses in the same call."""
+
+import asyncio
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+from ...plugins.worker import all_settled, settled
+from ...schemas.calls import Assessment, Case, Finding, Judgement
+from ...schemas.errors import CallFailed
+from ...schemas.facts import ModelCall, Rubric
+from ...schemas.settings import JudgeSettings
+from ...schemas.validation import validated
+from ...schemas.values import to_json
+from .endpoint import Endpoint, Question, Reply, TooLong
+from .prompting import as_data, filled, read_prompts
+from .reaching import require_reachable
+from .transcript import shown_messages, task_text
+from .verdicts import read_diagnosis, read_verdicts, reply_form, reply_schema
+
+ASK_AGAIN = "An earlier reply to this could not be read. Keep to the form, and keep it short."
+_SHAPES_AN_ANSWER = {"model", "temperature", "max_tokens", "rubrics_per_call", "max_transcript_chars", "extra_body"}
+_LONGEST_TASK = 100_000
+
+
+def described(rubric: Rubric) -> dict[str, str]:
+    return {name: text for name in ("id", "criterion", "condition", "rule") if (text := getattr(rubric, name))}
+
+
+class LlmJudge:
+    """Takes the settings of a config's `[judges.NAME]`. `name` is for messages."""
+
+    def __init__(self, base_url: str, model: str, *, name: str = "main", **settings: Any) -> None:
+        folder = Path(settings["prompts"]).expanduser() if settings.get("prompts") else None
+        given = settings | {"base_url": base_url, "model": model, "prompts": folder and str(folder)}
+        self.settings = validated(JudgeSettings, given, "LlmJudge", noun="setting")
+        self.endpoint = Endpoint(self.settings, name)
+        self.prompts = read_prompts(folder)
+        self.fingerprint = self.fingerprint_of("judge", "diagnose")
+
+    def fingerprint_of(self, *prompts: str, more: Any = None) -> str:
+        """Not of the URL: the same model answers the same wherever it runs."""
+        parts = [self.settings.model_dump(include=_SHAPES_AN_ANSWER), [self.prompts[name] for name in prompts], more]
+        return sha256(to_json(parts).encode()).hexdigest()[:16]
+
+    def require_reachable(self) -> None:
+        """Sends one small request, and raises `BadInput`, with the fix, if the judge cannot be used."""
+        settled(require_reachable(self.endpoint))
+
+    def assess(self, cases: Sequence[Case]) -> list[Assessment]:
+        return all_settled(_Hearing(self, case).assessment() for case in cases)
+
+
+class _Hearing:
+    """The calls about one rollout."""
+
+    def __init__(self, judge: LlmJudge, case: Case) -> None:
+        self._judge, self._case = judge, case
+        self._pool = list({rubric.id: rubric for rubric in (*case.pool, *case.rubrics)}.values())
+        self._judgements: dict[str, Judgement] = {}
+        self._findings: list[Finding] | None = None
+        self._diagnosis_error: str | None = None
+        self._calls: list[ModelCall] = []
+        self._shortened_by = 0
+
+    async def assessment(self) -> Assessment:
+        case, size = self._case, self._judge.settings.rubrics_per_call
+        own = {rubric.id for rubric in case.rubrics}
+        candidates = [rubric for rubric in case.candidates if case.diagnose and rubric.id not in own]
+        rubrics = [*case.rubrics, *candidates]
+        # A reflector with candidates picks among those alone, and has no use for a diagnosis in words.
+        diagnose = case.diagnose and not case.candidates
+        parts = [rubrics[start : start + size] for start in range(0, len(rubrics), size)] or [[]] * diagnose
+        await asyncio.gather(*(self._ask(part, diagnose and number == 0) for number, part in enumerate(parts)))
+        findings = self._findings or []
+        for candidate in candidates:
+            outcome, reason, _ = self._judgements.pop(candidate.id)
+            if outcome in ("pass", "fail"):
+                kind = "fault" if outcome == "fail" else "strategy"
+                findings.append(Finding(kind, candidate.capability, reason or candidate.criterion, candidate.id))
+            elif outcome == "error":
+                self._diagnosis_error = reason
+        return Assessment(self._judgements, findings, self._diagnosis_error, self._calls, self._shortened_by)
+
+    async def _ask(self, rubrics: Sequence[Rubric], diagnose: bool) -> None:
+        """A retry asks only for what is still missing."""
+        was_unreadable = False
+
+        def missing() -> list[Rubric]:
+            return [rubric for rubric in rubrics if rubric.id not in self._judgements]
+
+        def question() -> Question:
+            return self._question(missing(), diagnose and self._findings is None, was_unreadable)
+
+        def read(reply: Reply) -> None:
+            nonlocal was_unreadable
+            self._judgements |= read_verdicts(reply.text, [rubric.id for rubric in missing()])
+            if diagnose and self._findings is None:
+                self._findings = read_diagnosis(reply.text, [rubric.id for rubric in self._pool])
+            if left := missing():
+                reply.lacks(f"verdict on {', '.join(rubric.id for rubric in left[:3])}{' and more' * (len(left) > 3)}")
+            elif diagnose and self._findings is None and (reply.is_cut_off or not rubrics):
+                reply.lacks("diagnosis")
+            was_unreadable = reply.problem is not None
+
+        like = ModelCall(purpose="judge", fingerprint=self._judge.fingerprint)
+        try:
+            await self._judge.endpoint.converse(question, read, like, self._calls)
+        except CallFailed as error:
+            cause = f"{error}. max_transcript_chars would shorten it" if isinstance(error, TooLong) else str(error)
+            self._judgements |= dict.fromkeys((rubric.id for rubric in missing()), Judgement("error", cause))
+            if diagnose and self._findings is None:
+                self._diagnosis_error = cause
+
+    def _question(self, rubrics: Sequence[Rubric], diagnose: bool, again: bool) -> Question:
+        case, prompts, limit = self._case, self._judge.prompts, self._judge.settings.max_transcript_chars
+        messages, self._shortened_by = shown_messages(case.rollout, limit)
+        # An environment opens with its task, but a recorded rollout may hold the replies alone.
+        if not any(message.get("role") == "user" for message in case.rollout.messages):
+            messages = [{"role": "user", "content": task_text(case.task, limit or _LONGEST_TASK)}, *messages]
+        ids = [rubric.id for rubric in rubrics]
+        sections = [
+            filled(
+                prompts["judge"],
+                transcript=as_data("transcript", messages),
+                rubrics=as_data("rubrics", map(described, rubrics)),
+                reward=as_data("verifier", [{"reward": case.rollout.reward, "cut_off": case.rollout.truncated}]),
+                answer=as_data("answer", [case.task.answer]),
+            )
+        ]
+        if diagnose:
+            others = (described(rubric) for rubric in self._pool if rubric.id not in ids)
+            sections.append(filled(prompts["diagnose"], other_rubrics=as_data("other_rubrics", others)))
+        sections += [reply_form(ids, diagnose=diagnose), *[ASK_AGAIN] * again]
+        schema = reply_schema(ids, [rubric.id for rubric in self._pool], diagnose=diagnose)
+        return Question("\n\n".join(sections), schema)

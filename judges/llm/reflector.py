@@ -1,0 +1,126 @@
+"""A reflector that is a model: it writes new pairs from diagnoses, and makes skills more concrete."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from ...schemas.calls import Finding, Notes, PairRequest, RefineRequest
+from ...schemas.facts import ModelCall, Rubric
+from .asking import ask
+from .endpoint import Question, TooLong
+from .judge import LlmJudge, described
+from .prompting import CAPABILITIES, as_data, choice_schema, filled, ids_schema, list_schema, record_schema, text_schema
+from .replies import capability_of, first_of, json_values, last_with, lowered, text_of, texts_of
+
+T = TypeVar("T")
+
+_WORDING = {"criterion": 200, "condition": 300, "rule": 400, "skill": 1000}
+_MOST_EXAMPLES = 8
+_PAIR_FORM = (
+    'Reply with one JSON object and nothing else:\n{"pairs": [{"id": "a-short-name", "criterion": "...", '
+    '"condition": "...", "rule": "...", "skill": "...", "capability": "...", "evidence": ["a diagnosis\'s id"], '
+    '"counterexamples": ["a diagnosis\'s id"]}]}'
+)
+_SKILL_FORM = 'Reply with one JSON object and nothing else:\n{"skill": "the new text, in Markdown"}'
+
+
+def _shown(findings: Sequence[Finding]) -> list[dict[str, Any]]:
+    return [{name: value for name, value in finding._asdict().items() if value} for finding in findings]
+
+
+def _pair(item: Any) -> dict[str, Any] | None:
+    """Whether its evidence holds is for the lifecycle to say."""
+    record = lowered(item)
+    wording = {name: text_of(record.get(name)) for name in _WORDING}
+    capability = capability_of(record.get("capability"))
+    if not all(wording.values()) or capability is None:
+        return None
+    return wording | {
+        "id": "-".join(re.findall(r"\w+", text_of(record.get("id")).casefold()))[:60],
+        "capability": capability,
+        "evidence": texts_of(first_of(record, "evidence", "evidence_ids")),
+        "counterexamples": texts_of(first_of(record, "counterexamples", "counter_examples", "counterexample")),
+    }
+
+
+def read_pairs(reply: str) -> list[dict[str, Any]] | None:
+    """Unusable items are dropped. An empty list is an answer, and a list of nothing usable is none."""
+    values = list(json_values(reply))
+    if record := last_with(reply, "pairs", "rubrics", "items"):
+        items = first_of(record, "pairs", "rubrics", "items")
+    else:
+        items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    if not values or not isinstance(items, list):
+        return None
+    return [pair for item in items if (pair := _pair(item))] or (None if items else [])
+
+
+def read_skill(reply: str) -> str | None:
+    return text_of((last_with(reply, "skill") or {}).get("skill")) or None
+
+
+class LlmReflector:
+    """It shares the judge's server, limits and prompts."""
+
+    candidates: Sequence[Rubric] = ()
+
+    def __init__(self, judge: LlmJudge) -> None:
+        self.judge = judge
+        self.label = f"model {judge.settings.model}"
+
+    async def propose(self, request: PairRequest) -> list[dict[str, Any]]:
+        def question(ids: Sequence[str]) -> Question:
+            summaries = {id_: summary._asdict() for id_, summary in request.summaries.items()}
+            records = ({"id": id_, **summaries.get(id_, {}), "items": _shown(request.diagnoses[id_])} for id_ in ids)
+            prompt = filled(
+                self.judge.prompts["generate"],
+                limit=str(request.limit),
+                pool=as_data("pool", map(described, request.pool)),
+                diagnoses=as_data("diagnoses", records),
+            )
+            examples = ids_schema(ids, _MOST_EXAMPLES)
+            pair = record_schema(
+                id=text_schema(40),
+                **{name: text_schema(longest) for name, longest in _WORDING.items()},
+                capability=choice_schema(CAPABILITIES),
+                evidence=examples,
+                counterexamples=examples,
+            )
+            return Question(f"{prompt}\n\n{_PAIR_FORM}", record_schema(pairs=list_schema(pair, request.limit)))
+
+        return await self._about(request.diagnoses, "generate", question, read_pairs, request.notes)
+
+    async def refine(self, request: RefineRequest) -> str | None:
+        def question(ids: Sequence[str]) -> Question:
+            outcomes = {id_: outcome._asdict() for id_, outcome in request.outcomes.items()}
+            records = ({**outcomes.get(id_, {}), "items": _shown(request.failures[id_])} for id_ in ids)
+            prompt = filled(
+                self.judge.prompts["refine"],
+                rubric=as_data("rubric", [described(request.rubric)]),
+                skill=as_data("skill", [{"revision": request.skill.version, "text": request.skill.text}]),
+                failures=as_data("failures", records),
+            )
+            return Question(f"{prompt}\n\n{_SKILL_FORM}", record_schema(skill=text_schema(_WORDING["skill"])))
+
+        if not request.failures:
+            return None
+        return await self._about(request.failures, "refine", question, read_skill, request.notes)
+
+    async def _about(
+        self,
+        rollouts: Mapping[str, Any],
+        purpose: str,
+        question: Callable[[Sequence[str]], Question],
+        read: Callable[[str], T | None],
+        notes: Notes,
+    ) -> T:
+        """The rollouts are a random sample already, so where they do not fit, half of them serve as well."""
+        ids, like = list(rollouts), ModelCall(purpose=purpose, fingerprint=self.judge.fingerprint_of(purpose))
+        while True:
+            try:
+                return await ask(self.judge.endpoint, question(ids), read, like, notes.calls)
+            except TooLong:
+                if len(ids) <= 1:
+                    raise
+                notes.unread.update(ids[1::2])
+                ids = ids[::2]

@@ -1,0 +1,52 @@
+"""What a model is shown of a rollout and of a task."""
+
+from typing import Any
+
+from ...schemas.facts import Rollout, Task
+from ...schemas.values import Message, to_json
+
+_SHOWN = ("role", "name", "content", "tool_calls", "tool_call_id")
+_SHORTEST_CUT_MESSAGE = 200
+
+
+def _without_middle(text: str, keep: int) -> str:
+    head = keep // 2
+    return f"{text[:head]} [{len(text) - keep} characters left out] {text[len(text) - (keep - head) :]}"
+
+
+def _as_text(message: Message) -> str:
+    content = message.get("content") or ""
+    calls = to_json(message["tool_calls"]) if message.get("tool_calls") else ""
+    return (content if isinstance(content, str) else to_json(content)) + calls
+
+
+def shown_messages(rollout: Rollout, limit: int | None) -> tuple[list[Any], int]:
+    """The messages, and how many characters of theirs are left out to keep within `limit`.
+
+    The longest lose their middles first. Only if that leaves too little of each do the middle messages go.
+    """
+    messages = [{name: message[name] for name in _SHOWN if name in message} for message in rollout.messages]
+    texts = [_as_text(message) for message in messages]
+    total = sum(map(len, texts))
+    if limit is None or total <= limit:
+        return messages, 0
+    kept = list(range(len(messages)))
+    while len(kept) > 2 and sum(min(len(texts[n]), _SHORTEST_CUT_MESSAGE) for n in kept) > limit:
+        del kept[len(kept) // 2]
+    room, allowed = limit, {}
+    for done, n in enumerate(sorted(kept, key=lambda n: len(texts[n]))):
+        allowed[n] = min(len(texts[n]), room // (len(kept) - done))
+        room -= allowed[n]
+    shown: list[Any] = []
+    for previous, n in zip([-1, *kept], kept, strict=False):
+        shown += [f"[{n - previous - 1} messages left out]"] * (n - previous > 1)
+        is_whole = allowed[n] == len(texts[n])
+        cut = {"role": messages[n].get("role"), "content": _without_middle(texts[n], allowed[n])}
+        shown.append(messages[n] if is_whole else cut)
+    return shown, total - sum(allowed.values())
+
+
+def task_text(task: Task, longest: int) -> str:
+    """Its instructions alone: `answer` and `data` may hold the solution."""
+    text = task.prompt or "\n".join(map(_as_text, task.messages or ()))
+    return text if len(text) <= longest else _without_middle(text, longest)

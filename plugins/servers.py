@@ -1,0 +1,57 @@
+"""The client for a server that the settings name: a judge's, or vLLM's."""
+
+import os
+from typing import TYPE_CHECKING
+
+from ..schemas.errors import BadInput
+from ..schemas.secrets import masked
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+_LONGEST_BODY = 300
+
+
+def read_key(variable: str | None, setting: str) -> str | None:
+    if variable is None:
+        return None
+    key = os.environ.get(variable, "").strip()
+    if not key:
+        # What does not look like a variable's name may be the key itself.
+        name = variable if variable.isupper() and len(variable) < 40 else "that it names"
+        raise BadInput(
+            f"{setting}.api_key_env: the environment variable {name} is not set. "
+            "Export the key under that name, or leave api_key_env out if the server needs none."
+        )
+    if not key.isascii() or not key.isprintable():
+        raise BadInput(f"{setting}.api_key_env: {variable} holds a line break or a character that no key has.")
+    return key
+
+
+def client_for(base_url: str, key: str | None) -> "AsyncOpenAI":
+    """Its callers set the deadline and retry, since they must know of each failure."""
+    from openai import AsyncOpenAI
+
+    # Left to itself, the client would send $OPENAI_API_KEY to whatever server this is.
+    return AsyncOpenAI(base_url=base_url, api_key=key or "none", max_retries=0, timeout=None)
+
+
+def cause_of(error: BaseException, key: str | None) -> str:
+    """Why a request failed, in one line, without the key, which servers do repeat."""
+    from openai import APIConnectionError, APIStatusError
+
+    if isinstance(error, APIStatusError):
+        message = error.body.get("message") if isinstance(error.body, dict) else None
+        text = f"HTTP {error.status_code}: {message or error.response.text}"
+    elif isinstance(error, APIConnectionError):
+        text = f"no connection: {str(error.__cause__ or '') or type(error.__cause__).__name__}"
+    elif isinstance(error, TimeoutError):
+        text = "timed out"
+    else:
+        text = f"the reply is not in OpenAI's shape ({type(error).__name__}: {error})"
+    return " ".join(without_key(text, key).split())[:_LONGEST_BODY].removesuffix(":")
+
+
+def without_key(text: str, key: str | None) -> str:
+    # A stand-in such as "x", for a server that checks none, would blot out half of the text.
+    return masked(text, [key] if key and len(key) >= 6 else [])

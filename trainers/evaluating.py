@@ -1,0 +1,81 @@
+"""`rubricdb evaluate`: a checkpoint's weights play in one process, with no optimizer."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..ledger.checkup import Checkup
+from ..ledger.ledger import Ledger, database_of
+from ..ledger.saved import checkpoints_on_disk, location
+from ..schemas.calls import Episode, RolloutRequest
+from ..schemas.errors import BadInput
+from ..schemas.facts import CheckpointSaved
+from .config import Config, plan_of, require_unchanged, trained_run
+from .observer import Observer
+from .outbox import Outbox
+from .preflight import require_extras, require_servers
+from .rollouts.agent import Agent
+from .rollouts.engine import InBatches
+from .rollouts.engines import agent_of, start_vllm
+
+
+def _chosen(ledger: Ledger, run: str, step: int | None) -> CheckpointSaved | None:
+    """None is the model that the run started from."""
+    saved = {checkpoint.step: checkpoint for checkpoint in checkpoints_on_disk(database_of(ledger), run)}
+    if step == 0 or (step is None and saved) or step in saved:
+        return saved.get(max(saved) if step is None else step)
+    listed = ", ".join(map(str, sorted({0, *saved})))
+    raise BadInput(
+        f"Run {run!r} has no checkpoint{'' if step is None else f' of step {step}'} on disk. --checkpoint takes "
+        f"{listed}, where 0 is the model before training. train.keep_checkpoints says how many are kept."
+    )
+
+
+class Evaluating:
+    def __init__(self, ledger: Ledger, config: Config, step: int | None, observer: Observer) -> None:
+        self._ledger, self._config, self._observer = ledger, config, observer
+        _, recorded = trained_run(ledger, config.run)
+        require_unchanged(config, recorded, ("model.name", "model.lora_"), "Give it as the run had it.")
+        checkpoint, database = _chosen(ledger, config.run, step), database_of(ledger)
+        self._folder = Path(location(database, checkpoint) or "") if checkpoint else None
+        self._plan = plan_of(config, self._roll_out)
+        place = (checkpoint.step, checkpoint.policy_version) if checkpoint else (0, 0)
+        self._checkup = Checkup(database, self._plan, *place)
+        require_extras(config.settings)
+        self._cleanups = ExitStack()
+
+    def run(self) -> dict[str, Any]:
+        self._observer.phase("reaching the servers")
+        require_servers(self._plan)
+        with self._cleanups:
+            return self._checkup.run(self._observer.phase)
+
+    def _roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
+        return self._agent(requests)
+
+    @cached_property
+    def _agent(self) -> Agent:
+        self._observer.phase("loading the model")
+        from .learning.model import chat_of, load_trained, pick_dtype
+        from .ranks.group import pick_device
+        from .rollouts.transformers_engine import TransformersEngine
+
+        config, device = self._config, pick_device()
+        settings = config.settings
+        assert settings.model is not None
+        dtype = pick_dtype(settings.train.precision, device)
+        model, tokenizer = load_trained(settings.model, config.folder, dtype, self._folder)
+        chat = chat_of(tokenizer, model.generation_config)
+        if settings.rollout.engine == "transformers":
+            engine = InBatches(TransformersEngine(model.to(device), device))
+            return agent_of(config, engine, chat, self._observer.phase)
+        outbox = Outbox(config, self._ledger.folder, "evaluate")
+        self._cleanups.callback(outbox.clear)
+        vllm = self._cleanups.enter_context(closing(start_vllm(config, device)))
+        # A copy, since a live run may delete its checkpoint, and a server may see only rollout.weights_dir.
+        with outbox.next_folder() as folder:
+            model.save_pretrained(folder, **({"save_embedding_layers": False} if settings.model.lora_rank else {}))
+            vllm.load(folder)
+        return agent_of(config, vllm, chat, self._observer.phase)

@@ -1,0 +1,37 @@
+"""The folders through which vLLM gets the trainer's weights."""
+
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from .checkpoints import folder_name
+from .config import Config
+
+
+class Outbox:
+    def __init__(self, config: Config, ledger: Path, purpose: str = "train") -> None:
+        given = config.settings.rollout.weights_dir
+        # With a dot, since a folder that holds other files and no commits is not taken for a ledger.
+        self._root = config.path(given).absolute() if given else ledger / ".weights"
+        self._home = self._root / f"{folder_name(config.run, str(ledger))}-{purpose}"
+        self._is_used = False
+
+    @contextmanager
+    def next_folder(self) -> Iterator[Path]:
+        """A new name each time, since vLLM caches by name. Older folders go once the block has loaded this one."""
+        self._is_used = True
+        older = list(self._home.glob("weights-*"))
+        folder = self._home / f"weights-{uuid.uuid4().hex[:12]}"
+        folder.mkdir(parents=True)
+        yield folder
+        for stale in older:
+            shutil.rmtree(stale, ignore_errors=True)
+
+    def clear(self) -> None:
+        if self._is_used:
+            shutil.rmtree(self._home, ignore_errors=True)
+            with suppress(OSError):
+                if self._root.name == ".weights":
+                    self._root.rmdir()

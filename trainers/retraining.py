@@ -1,0 +1,95 @@
+"""`rubricdb retrain`: the recorded batches make the weights again, with no rollout and no judge."""
+
+import json
+import logging
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..ledger.ledger import Ledger, database_of
+from ..ledger.log.disk import sync_tree, temporary_path
+from ..ledger.rules.recipes import resolve_settings
+from ..ledger.shares import RecordedStep, recorded_steps
+from ..schemas.dotted import differences
+from ..schemas.errors import BadInput
+from ..schemas.settings import Settings
+from .checkpoints import write_about
+from .config import Config, trained_run, with_launchers_ranks
+from .observer import Observer
+from .preflight import require_extras
+from .ranks.crew import Crew
+
+logger = logging.getLogger("rubricdb")
+
+_SHAPES_THE_WEIGHTS = ("model.", "train.", "loss.", "seed")
+
+
+def repeat_updates(
+    crew: Crew,
+    steps: Iterable[RecordedStep],
+    observer: Observer,
+    adjusted: Callable[[Settings], Settings] = lambda settings: settings,
+) -> list[dict[str, Any]]:
+    """Returns, for each step that had a checkpoint, whether the weights came out the same."""
+    compared = []
+    for step in steps:
+        if step.batch.samples and step.batch.address:
+            settings, metrics = adjusted(step.batch.settings), json.loads(step.metrics)
+            batch = replace(step.batch, settings=settings, address=step.batch.address._replace(settings=settings))
+            # The number of threads decides the order in which a CPU adds.
+            threads = metrics.get("threads") if metrics.get("device") == "cpu" else None
+            loss, _ = crew.update(batch, adjusted(step.trained_under).train, threads)
+            observer.tell(f"step {step.number} again  loss {loss:.4g}")
+        if step.weights_sha256:
+            compared.append({"step": step.number, "matches": crew.weights_sha256() == step.weights_sha256})
+    return compared
+
+
+def _require_free(target: Path, ledger: Path) -> None:
+    if target.exists() and not (target.is_dir() and not any(target.iterdir())):
+        raise BadInput(f"--to: {target} is there already. Name a new or empty folder.")
+    if target.resolve().is_relative_to(ledger.resolve() / "commits"):
+        raise BadInput(f"--to: {target} is inside the ledger's log.")
+
+
+def retrain(
+    ledger: Ledger, config: Config, overrides: Sequence[Mapping[str, Any]], target: Path, observer: Observer
+) -> dict[str, Any]:
+    """Each step's settings are those that were recorded with it, with `overrides` laid over them."""
+    reached, recorded = trained_run(ledger, config.run)
+    layers = [{name: value for name, value in layer.items() if name != "run"} for layer in overrides]
+
+    def adjusted(settings: Settings) -> Settings:
+        return resolve_settings(settings.model_dump(), *layers, where="--set")
+
+    last = min(reached, adjusted(recorded).steps) if any("steps" in layer for layer in layers) else reached
+    if not last:
+        raise BadInput(f"Run {config.run!r} has finished no step, so there is nothing to train on.")
+    _require_free(target, ledger.folder)
+    database = database_of(ledger)
+    first = next(recorded_steps(database, config.run, 1, 1))
+    start = with_launchers_ranks(replace(config, settings=adjusted(first.trained_under)))
+    require_extras(start.settings, plays=False)
+    unused = differences(adjusted(recorded).model_dump(), config.settings.model_dump())
+    if names := [name for name in unused if name.startswith(_SHAPES_THE_WEIGHTS)]:
+        logger.warning("The run's recorded %s holds, not the config's. --set changes it.", ", ".join(names))
+    private = temporary_path(target.absolute().parent)
+    private.mkdir(parents=True)  # Now, so that a place which cannot be written to is found before the work.
+    try:
+        with closing(Crew(start, ledger.folder, observer.phase)) as crew:
+            crew.start()
+            compared = repeat_updates(crew, recorded_steps(database, config.run, 1, last), observer, adjusted)
+            result = {"run": config.run, "step": last, "weights_sha256": crew.weights_sha256()}
+            crew.export(private)
+        write_about(private, **result, retrained=True)
+        sync_tree(private)
+        target.mkdir(exist_ok=True)
+        for file in private.iterdir():
+            shutil.move(file, target)
+    finally:
+        shutil.rmtree(private, ignore_errors=True)
+    matches = all(row["matches"] for row in compared) if compared else None
+    return result | {"checkpoint": str(target.absolute()), "matches": matches, "compared": compared}

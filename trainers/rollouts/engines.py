@@ -1,0 +1,40 @@
+"""From the settings to an engine, and an agent around it."""
+
+import resource
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from ..config import Config
+from ..environments.loading import environment_factory
+from .agent import Agent
+from .chat import Chat
+from .engine import Engine, SeparateEngine
+from .vllm_local import LocalVllm
+from .vllm_server import VllmServer
+
+if TYPE_CHECKING:
+    import torch
+
+
+def start_vllm(config: Config, device: "torch.device", *, leads: bool = True) -> SeparateEngine:
+    from ..learning.model import model_source, pick_dtype
+
+    settings = config.settings
+    if settings.rollout.base_url:
+        return VllmServer(settings, leads=leads)
+    assert settings.model is not None
+    dtype = str(pick_dtype(settings.train.precision, device)).removeprefix("torch.")
+    gpu = device.index if device.type == "cuda" else None
+    return LocalVllm(settings, model_source(settings.model, config.folder), dtype, gpu)
+
+
+def agent_of(config: Config, engine: Engine, chat: Chat, on_progress: Callable[[str], None]) -> Agent:
+    # Each environment's event loop takes three descriptors, and a shell often allows 1,024.
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 1024 + 8 * config.settings.rollout.concurrency
+    with suppress(ValueError, OSError):
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
+    make_environment = environment_factory(config.settings.env, config.folder, [])
+    return Agent(engine, chat, make_environment, config.settings.env, on_progress)

@@ -1,0 +1,139 @@
+"""vLLM on the trainer's own device. It samples between updates, and sleeps during them.
+
+Its engine core is a child process, as vLLM has it by default, so its process groups never meet DeepSpeed's.
+"""
+
+import os
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from importlib import import_module
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from ...schemas.errors import BadInput, RunStopped, describe
+from ...schemas.settings import Settings
+from .engine import Completion, Prompt, Sampling
+
+_LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
+_SHARE_OF_A_DEVICE = 0.4
+_OF_THE_TRAINERS_GROUP = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE")
+
+
+@contextmanager
+def _alone_on(gpu: int | None) -> Iterator[None]:
+    """The environment that the child process inherits."""
+    changes: dict[str, str | None] = dict.fromkeys(_OF_THE_TRAINERS_GROUP)
+    if gpu is not None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        changes["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
+    changes |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "1", "VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
+    changes |= {"VLLM_HOST_IP": "127.0.0.1"}
+    before = {name: os.environ.get(name) for name in changes}
+
+    def apply(values: dict[str, str | None]) -> None:
+        for name, value in values.items():
+            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+
+    apply(changes)
+    try:
+        yield
+    finally:
+        apply(before)
+
+
+def _engine_arguments(settings: Settings, source: str, dtype: str, gpu: int | None) -> dict[str, Any]:
+    assert settings.model is not None
+    defaults = {"gpu_memory_utilization": _SHARE_OF_A_DEVICE, "enable_sleep_mode": gpu is not None, "dtype": dtype}
+    fixed: dict[str, Any] = {
+        "model": source,
+        "revision": None if Path(source).is_dir() else settings.model.revision,
+        "logprobs_mode": "processed_logprobs",  # The default ignores the temperature.
+        "generation_config": "vllm",
+        "skip_tokenizer_init": True,
+    }
+    if rank := settings.model.lora_rank:
+        fixed |= {"enable_lora": True, "max_lora_rank": next((n for n in _LORA_RANKS if n >= rank), rank)}
+    if taken := sorted(settings.rollout.options.keys() & fixed):
+        raise BadInput(f"rollout.options.{taken[0]} is set by rubricdb. Leave it out.")
+    return defaults | settings.rollout.options | fixed
+
+
+class LocalVllm:
+    wants_whole_batches = False
+
+    def __init__(self, settings: Settings, source: str, dtype: str, gpu: int | None) -> None:
+        arguments = _engine_arguments(settings, source, dtype, gpu)
+        os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+        with _alone_on(gpu):
+            try:
+                self._vllm = import_module("vllm")
+                self._llm = self._vllm.LLM(**arguments)
+            except Exception as error:
+                raise BadInput(
+                    f"vLLM did not start ({describe(error)}). Its own log is above. If memory was short, set "
+                    "rollout.options.max_model_len or rollout.options.gpu_memory_utilization."
+                ) from error
+        self._engine = self._llm.llm_engine
+        self.context_tokens: int = self._llm.model_config.max_model_len
+        self._is_lora, self._sleeps = "enable_lora" in arguments, arguments["enable_sleep_mode"]
+        self._is_asleep = False
+        self._adapter: Any = None
+        self._numbers = count(1)
+        self._futures: dict[str, Future[Completion]] = {}
+
+    def load(self, folder: Path) -> None:
+        # The cache comes back last, since loading needs room too.
+        if self._is_asleep:
+            self._llm.wake_up(tags=["weights"])
+        if self._is_lora:
+            if self._adapter:
+                self._engine.remove_lora(self._adapter.lora_int_id)
+            request = import_module("vllm.lora.request").LoRARequest
+            self._adapter = request(lora_name=folder.name, lora_int_id=next(self._numbers), lora_path=str(folder))
+            self._engine.add_lora(self._adapter)
+        else:
+            self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(folder)})
+        if self._is_asleep:
+            self._llm.wake_up()
+            self._is_asleep = False
+        if not self._llm.reset_prefix_cache():
+            raise RunStopped("vLLM did not drop the prefixes that it had cached with the old weights.")
+
+    def rest(self) -> None:
+        if self._sleeps and not self._is_asleep:
+            # Level 2 forgets the weights, which with LoRA are the base model's and are never sent.
+            self._llm.sleep(level=1 if self._is_lora else 2)
+            self._is_asleep = True
+
+    def submit(self, prompt: Prompt, sampling: Sampling) -> Future[Completion]:
+        parameters = self._vllm.SamplingParams(
+            temperature=sampling.temperature,
+            max_tokens=prompt.max_tokens,
+            seed=prompt.seed,
+            stop_token_ids=sorted(sampling.end_ids),
+            logprobs=0,
+            detokenize=False,
+            output_kind=import_module("vllm.sampling_params").RequestOutputKind.FINAL_ONLY,
+        )
+        id_ = str(next(self._numbers))
+        tokens = {"type": "token", "prompt_token_ids": list(prompt.token_ids)}
+        self._engine.add_request(id_, tokens, parameters, lora_request=self._adapter)
+        self._futures[id_] = Future()
+        return self._futures[id_]
+
+    def work(self) -> bool:
+        if not self._futures:
+            return False
+        for request in (request for request in self._engine.step() if request.finished):
+            (output,) = request.outputs
+            logprobs = [choices[id_].logprob for id_, choices in zip(output.token_ids, output.logprobs, strict=True)]
+            if not logprobs:
+                raise RunStopped(f"vLLM ended a request with no token ({output.finish_reason}).")
+            self._futures.pop(request.request_id).set_result(Completion(list(output.token_ids), logprobs))
+        return True
+
+    def close(self) -> None:
+        self._engine.engine_core.shutdown()
