@@ -12,13 +12,14 @@ _HARMLESS_NAME = re.compile(
     re.IGNORECASE,
 )
 _SECRET_VALUE = re.compile(r"\b(sk-|hf_|gh[pos]_|glpat-|xox[abp]-|AKIA|AIza)(?=\S*\d)[\w-]{16,}|^Bearer \S")
+_SECRET_INSIDE = re.compile(r"(api.?key|secret|password|authorization)[\"']?\s*[=:]\s*[\"']?\S{6}", re.IGNORECASE)
 _SECRET_URL = re.compile(r"://[^/\s:@]*:[^/\s]*@|://\S*[?&](api[-_]?key|key|token|access_token)=", re.IGNORECASE)
 _SHORTEST_SECRET = 6
 
 
 def _looks_secret(name: str, value: str) -> bool:
     by_name = _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name) and len(value) >= _SHORTEST_SECRET
-    return bool(by_name or _SECRET_URL.search(value) or _SECRET_VALUE.search(value))
+    return bool(by_name or _SECRET_URL.search(value) or _SECRET_VALUE.search(value) or _SECRET_INSIDE.search(value))
 
 
 def refuse_secrets(values: Any, name: str = "") -> None:

@@ -2,6 +2,7 @@ import json
 import logging
 import os
 import shutil
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,8 @@ from rubricdb.cli.main import main
 from rubricdb.ledger import Ledger
 
 from support.processes import SMALL_SIMULATION, rubricdb
+from support.scripted_judge import ScriptedJudge
+from support.servers import serving
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
@@ -72,12 +75,44 @@ def simulated(simulated_once, folder):
     return folder
 
 
+def provided(variable, what):
+    """What CI installs is named by a variable. Elsewhere, a test that lacks it skips."""
+    path = os.environ.get(variable, "")
+    if not path or not Path(path).exists():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{variable} does not name {what}")
+    return Path(path).resolve()
+
+
 @pytest.fixture(scope="session")
 def public_data():
-    path = os.environ.get("RUBRICDB_TEST_DATA", "")
-    if not path or not Path(path).is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("RUBRICDB_TEST_DATA does not name the public data")
-    return Path(path).resolve()
+    return provided("RUBRICDB_TEST_DATA", "the public data")
+
+
+@pytest.fixture(scope="session")
+def llama_server():
+    return provided("RUBRICDB_TEST_LLAMA_SERVER", "llama.cpp's llama-server")
+
+
+@pytest.fixture(scope="session")
+def vllm_wheel():
+    return provided("RUBRICDB_TEST_VLLM_WHEEL", "a wheel of the vLLM release that the extra names")
+
+
+@pytest.fixture
+def judge_server(monkeypatch):
+    monkeypatch.setattr("rubricdb.judges.llm.endpoint.FIRST_PAUSE_S", 0.001)
+    judge = ScriptedJudge()
+    with serving(judge) as judge.url:
+        yield judge
+
+
+@pytest.fixture
+def config(tmp_path, tiny_model, monkeypatch):
+    """Of a whole run on the tiny model."""
+    from support.tiny_model import write_config
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    return write_config(tmp_path, tiny_model)
 
 
 @pytest.fixture(scope="session")

@@ -85,6 +85,14 @@ def trained_run(ledger: Ledger, run: str) -> tuple[int, Settings]:
     return row["step"], settings
 
 
+def first_seed(ledger: Ledger, config: Config) -> int:
+    """The run's own, whatever the setting is now, so that its first weights can always be made again."""
+    database = database_of(ledger)
+    with database.lock:
+        rows = database.rows("SELECT seed FROM runs WHERE run = $run", {"run": config.run})
+    return rows[0]["seed"] if rows else config.settings.seed
+
+
 def require_unchanged(config: Config, recorded: Settings | None, names: tuple[str, ...], fix: str) -> None:
     changes = differences(recorded.model_dump(), config.settings.model_dump()) if recorded else {}
     for name, (old, new) in changes.items():

@@ -17,14 +17,14 @@ from ..schemas.dotted import differences
 from ..schemas.errors import BadInput
 from ..schemas.settings import Settings
 from .checkpoints import write_about
-from .config import Config, trained_run, with_launchers_ranks
+from .config import Config, first_seed, trained_run, with_launchers_ranks
 from .observer import Observer
 from .preflight import require_extras
 from .ranks.crew import Crew
 
 logger = logging.getLogger("rubricdb")
 
-_SHAPES_THE_WEIGHTS = ("model.", "train.", "loss.", "seed")
+_SHAPES_THE_WEIGHTS = ("model.", "train.", "loss.")
 
 
 def repeat_updates(
@@ -80,7 +80,7 @@ def retrain(
     private.mkdir(parents=True)  # Now, so that a place which cannot be written to is found before the work.
     try:
         with closing(Crew(start, ledger.folder, observer.phase)) as crew:
-            crew.start()
+            crew.start(first_seed(ledger, config))
             compared = repeat_updates(crew, recorded_steps(database, config.run, 1, last), observer, adjusted)
             result = {"run": config.run, "step": last, "weights_sha256": crew.weights_sha256()}
             crew.export(private)

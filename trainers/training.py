@@ -13,7 +13,7 @@ from ..ledger.shares import recorded_steps
 from ..schemas.calls import Episode, RolloutRequest
 from ..schemas.errors import BadInput, DamagedLedger, RubricdbError, RunStopped, describe
 from .checkpoints import save_checkpoint
-from .config import Config, plan_of, require_unchanged
+from .config import Config, first_seed, plan_of, require_unchanged
 from .observer import Observer
 from .preflight import require_extras, require_servers
 from .ranks.crew import Crew
@@ -87,7 +87,7 @@ class Training:
         crew, checkpoint = self._idle_crew, self._driver.resume_checkpoint
         self._observer.phase("reaching the servers")
         require_servers(self._plan)
-        crew.start()
+        crew.start(first_seed(self._ledger, self._config))
         if (path := self._driver.resume_from) and checkpoint:
             try:
                 crew.load(Path(path))

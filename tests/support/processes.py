@@ -22,6 +22,10 @@ def rubricdb(*arguments, **options):
     return json.loads(run(*COMMAND, *arguments, "--json", **options).stdout)
 
 
+def setting(*assignments):
+    return [word for assignment in assignments for word in ("--set", assignment)]
+
+
 def commit_files(folder):
     return sorted(Path(folder).glob("commits/*/*.parquet"))
 

@@ -12,6 +12,7 @@ from rubricdb.schemas import BadInput, Rollout
 from rubricdb.trainers.learning import model as models
 from rubricdb.trainers.learning.forward import Forward
 from rubricdb.trainers.learning.learner import Learner
+from rubricdb.trainers.learning.packing import pack
 from rubricdb.trainers.learning.zero import gathered
 from rubricdb.trainers.ranks.group import pick_device
 from rubricdb.trainers.rollouts.engine import Prompt
@@ -82,6 +83,41 @@ def test_updates_equal_those_of_a_plain_torch_loop(tiny_model, zero, lora_rank, 
             torch.cat([w.detach().cpu().flatten() for w in m.parameters()]) for m in (learner.model, plain, initial)
         )
     assert (ours - theirs).norm() < 0.01 * (theirs - before).norm()
+
+
+def test_micro_batches_keep_to_the_token_budget_and_every_rank_gets_as_many(tiny_model):
+    settings = settings_for(tiny_model, train__micro_batch=3, train__micro_batch_tokens=40)
+    rollouts = [
+        Rollout(id=f"{length}-{n}", task="t", token_ids=[n] * length, loss_mask=[0] + [1] * (length - 1))
+        for n, length in enumerate([50, 20, 5, 5, 20, 5, 5, 21])
+    ]
+    batch = Batch(1, 0, [Sample(rollout, 1.0) for rollout in rollouts], settings)
+
+    def lengths(ranks):
+        shares = pack(batch, settings.train, ranks)
+        return [[[int(equal[0].partition("-")[0]) for equal in micro] for micro in share] for share in shares]
+
+    assert lengths(1) == [[[5, 5, 5], [5, 20], [20], [21], [50]]]
+    assert lengths(3) == [[[5, 5], [21]], [[5, 20], [50]], [[5, 20], []]]
+
+
+@pytest.mark.parametrize(("zero", "lora_rank"), [(2, 0), (3, 4)])
+def test_saving_memory_keeps_less_and_leaves_the_update_as_it_was(tiny_model, monkeypatch, zero, lora_rank):
+    def update(**saving):
+        settings = settings_for(tiny_model, train__zero=zero, model__lora_rank=lora_rank, **saving)
+        learner, kept = Learner(settings, tiny_model), []
+        batch = rolled_out(learner.model, settings, [1, -2] * 4)
+        before = torch.cat([weight.flatten().to("cpu", copy=True) for _, weight in learner._trained_weights()])
+        with torch.autograd.graph.saved_tensors_hooks(lambda saved: kept.append(saved.numel()) or saved, lambda x: x):
+            learner.update(batch)
+        return torch.cat(
+            [weight.flatten().to("cpu", copy=True) for _, weight in learner._trained_weights()]
+        ) - before, sum(kept)
+
+    plain, plain_size = update(train__gradient_checkpointing=False)
+    monkeypatch.setattr("rubricdb.trainers.learning.forward._LOGITS_AT_ONCE", 1000)
+    thrifty, thrifty_size = update(train__gradient_checkpointing=True, train__micro_batch_tokens=40)
+    assert (plain - thrifty).norm() < 0.01 * plain.norm() and thrifty_size < plain_size / 2
 
 
 @pytest.mark.parametrize(("zero", "lora_rank"), [(0, 4), (1, 0), (2, 4), (3, 4), (3, 0)])

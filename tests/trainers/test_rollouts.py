@@ -185,3 +185,70 @@ def test_an_environment_that_raises_or_hangs_costs_only_its_own_rollouts_their_r
     assert len(broken) == 4 and all(row["reward"] is None and cause in row["error"] for row in broken)
     assert [sample.rollout.task for sample in batch] == ["t1"] * 4
     assert len(closed) >= (4 if fault is blocks else 8)
+
+
+def requests_for(count, **settings):
+    own = RolloutSettings(**settings)
+    return [RolloutRequest(f"r{n}", Task(id=f"t{n}", prompt="Go"), 1, "train", n, n, "", own) for n in range(count)]
+
+
+class CallsThriceAndEnds:
+    context_tokens = 10_000
+
+    def __init__(self):
+        self.batches = []
+
+    def generate(self, prompts, *_):
+        self.batches.append(len(prompts))
+        texts = ("Done" if TOKENIZER.decode(p.token_ids).count("3 cats") == 3 else GOOD_CALL for p in prompts)
+        return [Completion(said(text), [-1.0] * len(said(text))) for text in texts]
+
+
+@pytest.mark.parametrize("blocks_its_thread", [True, False])
+def test_while_one_tool_is_slow_the_other_rollouts_take_all_their_turns_and_later_ones_begin(blocks_its_thread):
+    closed, open_now, most_open, others_done = [], set(), [], threading.Event()
+
+    class OneIsSlow(Shop):
+        async def step(self, message):
+            open_now.add(self)
+            most_open.append(len(open_now))
+            if self.task.id == "t0":
+                others_done.wait(30) if blocks_its_thread else await asyncio.to_thread(others_done.wait, 30)
+            return await super().step(message)
+
+        async def close(self):
+            open_now.discard(self)
+            closed.append(self.task.id)
+            if len(closed) == 6:
+                others_done.set()
+
+    agent = Agent(InBatches(CallsThriceAndEnds()), Chat(TOKENIZER), OneIsSlow, EnvSettings())
+    episodes = agent(requests_for(7, concurrency=3, wait_s=0.05))
+    assert (closed[-1], [episode.reward for episode in episodes], max(most_open) <= 3) == ("t0", [1] * 7, True)
+
+
+def test_tools_run_at_once_and_quick_ones_leave_the_batches_whole():
+    all_four = threading.Barrier(4, timeout=30)
+
+    class Uneven(Shop):
+        async def step(self, message):
+            await asyncio.sleep(0.005 * all_four.wait())
+            return await super().step(message)
+
+    engine = CallsThriceAndEnds()
+    episodes = Agent(InBatches(engine), Chat(TOKENIZER), Uneven, EnvSettings())(
+        requests_for(8, concurrency=4, wait_s=30)
+    )
+    assert (engine.batches, [episode.reward for episode in episodes]) == ([4] * 8, [1] * 8)
+
+
+def test_when_the_engine_fails_every_open_environment_is_closed():
+    closed = []
+
+    class Tidy(Shop):
+        def close(self):
+            closed.append(self.task.id)
+
+    with pytest.raises(StopIteration):
+        Agent(InBatches(Script()), Chat(TOKENIZER), Tidy, EnvSettings())(requests_for(5, concurrency=2, wait_s=30))
+    assert sorted(closed) == ["t0", "t1"]

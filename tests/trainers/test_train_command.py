@@ -1,18 +1,9 @@
 import shutil
-import sys
 from pathlib import Path
 
-import pytest
 from transformers import AutoModelForCausalLM
 
 from support.processes import snapshot
-from support.tiny_model import write_config
-
-
-@pytest.fixture
-def config(tmp_path, tiny_model, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-    return write_config(tmp_path, tiny_model)
 
 
 def test_a_whole_run_with_a_users_environment_and_judge(config, folder, cli):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
+from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,6 @@ import numpy as np
 import torch
 
 from ...ledger.batch import Batch, Sample
-from ...ledger.rules.parts import parts_of
 from ...schemas.errors import RunStopped
 from ...schemas.settings import Settings, TrainSettings
 from ..ranks.group import Group
@@ -42,15 +42,12 @@ class Learner:
     def __init__(self, settings: Settings, folder: Path, group: Group | None = None) -> None:
         assert settings.model is not None
         self.group = group = group or Group()
-        self.device, self._settings = group.device, settings
+        self.device, self._settings, self._folder = group.device, settings, folder
         with group.together():
             dtype = pick_dtype(settings.train.precision, self.device)
             self.model, self.tokenizer = load_model(settings.model, folder, dtype, settings.seed)
         self._base = fingerprint(self.model)
         self._is_lora = bool(settings.model.lora_rank)
-        needs_copy = parts_of(settings).loss.needs_reference and not self._is_lora
-        initial = deepcopy(self.model).to(self.device).requires_grad_(False) if needs_copy else None
-        self._initial = None if initial is None else Forward(initial, self.device)
         # Under ZeRO 3 every forward pass is a collective, and the ranks' rollouts end when they please.
         is_sharded = settings.train.zero == 3 and group.size > 1 and settings.rollout.engine == "transformers"
         self._replica = deepcopy(self.model).requires_grad_(False) if is_sharded else None
@@ -119,12 +116,18 @@ class Learner:
         self.engine.backward((torch.cat(logprobs) * weights).sum())
         return tallies
 
+    @cached_property
+    def _initial(self) -> Forward:
+        """Loaded only for a loss that needs it, which a later step's may be."""
+        assert self._settings.model is not None
+        model, _ = load_model(self._settings.model, self._folder, self.model.dtype, self._settings.seed)
+        return Forward(model.to(self.device).requires_grad_(False), self.device)
+
     @torch.no_grad()
     def _reference(self, *inputs: Any) -> list[Any]:
         if self._is_lora:
             with self.model.disable_adapter():
                 return [own.tolist() for own in self._forward.generated_logprobs(*inputs)]
-        assert self._initial is not None
         return [own.tolist() for own in self._initial.generated_logprobs(*inputs)]
 
     def _trained_weights(self) -> Iterator[tuple[str, torch.Tensor]]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import warnings
 from functools import cache
 from typing import Any
 
@@ -22,6 +23,7 @@ def _deepspeed(device: torch.device, place: Place, backend: str) -> Any:
     import deepspeed  # It reads the variables above as it is imported.
 
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", r"`torch\..* is deprecated", FutureWarning)  # It would say so at each collective.
     # Its shared-memory collectives for CPUs take most of a minute to compile.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # pyright: ignore[reportAttributeAccessIssue]
     deepspeed.init_distributed(backend, auto_mpi_discovery=False, verbose=False)

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -51,9 +52,11 @@ class Crew:
         self._is_ready_to_play = False
         self._outbox = Outbox(config, ledger)
 
-    def start(self) -> None:
+    def start(self, seed: int) -> None:
+        """`seed` draws a new adapter's first weights."""
         self._on_progress("loading the model")
-        self._order("start", self._config, sys.path)
+        settings = self._config.settings.model_copy(update={"seed": seed})
+        self._order("start", replace(self._config, settings=settings), sys.path)
 
     def load(self, folder: Path) -> None:
         self._order("load", folder)

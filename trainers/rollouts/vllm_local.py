@@ -18,6 +18,7 @@ from .engine import Completion, Prompt, Sampling
 
 _LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 _SHARE_OF_A_DEVICE = 0.4
+_TO_END_S = 20.0
 _OF_THE_TRAINERS_GROUP = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "TORCHELASTIC_USE_AGENT_STORE")
 
 
@@ -43,6 +44,15 @@ def _alone_on(gpu: int | None) -> Iterator[None]:
         apply(before)
 
 
+@contextmanager
+def _stopping_the_run() -> Iterator[None]:
+    """So that the trainer, whose weights are whole, saves them."""
+    try:
+        yield
+    except Exception as error:
+        raise RunStopped(f"vLLM failed ({describe(error)}). Its own log is above. The same command resumes.") from error
+
+
 def _engine_arguments(settings: Settings, source: str, dtype: str, gpu: int | None) -> dict[str, Any]:
     assert settings.model is not None
     defaults = {"gpu_memory_utilization": _SHARE_OF_A_DEVICE, "enable_sleep_mode": gpu is not None, "dtype": dtype}
@@ -51,7 +61,6 @@ def _engine_arguments(settings: Settings, source: str, dtype: str, gpu: int | No
         "revision": None if Path(source).is_dir() else settings.model.revision,
         "logprobs_mode": "processed_logprobs",  # The default ignores the temperature.
         "generation_config": "vllm",
-        "skip_tokenizer_init": True,
     }
     if rank := settings.model.lora_rank:
         fixed |= {"enable_lora": True, "max_lora_rank": next((n for n in _LORA_RANKS if n >= rank), rank)}
@@ -84,6 +93,7 @@ class LocalVllm:
         self._numbers = count(1)
         self._futures: dict[str, Future[Completion]] = {}
 
+    @_stopping_the_run()
     def load(self, folder: Path) -> None:
         # The cache comes back last, since loading needs room too.
         if self._is_asleep:
@@ -100,14 +110,16 @@ class LocalVllm:
             self._llm.wake_up()
             self._is_asleep = False
         if not self._llm.reset_prefix_cache():
-            raise RunStopped("vLLM did not drop the prefixes that it had cached with the old weights.")
+            raise RuntimeError("it kept the prefixes that it had cached with the old weights")
 
+    @_stopping_the_run()
     def rest(self) -> None:
         if self._sleeps and not self._is_asleep:
             # Level 2 forgets the weights, which with LoRA are the base model's and are never sent.
             self._llm.sleep(level=1 if self._is_lora else 2)
             self._is_asleep = True
 
+    @_stopping_the_run()
     def submit(self, prompt: Prompt, sampling: Sampling) -> Future[Completion]:
         parameters = self._vllm.SamplingParams(
             temperature=sampling.temperature,
@@ -124,16 +136,17 @@ class LocalVllm:
         self._futures[id_] = Future()
         return self._futures[id_]
 
+    @_stopping_the_run()
     def work(self) -> bool:
         if not self._futures:
             return False
         for request in (request for request in self._engine.step() if request.finished):
             (output,) = request.outputs
             logprobs = [choices[id_].logprob for id_, choices in zip(output.token_ids, output.logprobs, strict=True)]
-            if not logprobs:
-                raise RunStopped(f"vLLM ended a request with no token ({output.finish_reason}).")
+            if output.finish_reason not in ("stop", "length"):
+                raise RuntimeError(f"a request ended by {output.finish_reason!r}")
             self._futures.pop(request.request_id).set_result(Completion(list(output.token_ids), logprobs))
         return True
 
     def close(self) -> None:
-        self._engine.engine_core.shutdown()
+        self._engine.engine_core.shutdown(timeout=_TO_END_S)

@@ -1,0 +1,86 @@
+"""A real server with a real model as judge, reflector and typer. This tests the protocol, not the judge's wisdom."""
+
+import os
+
+import pytest
+
+from rubricdb.judges import LlmJudge, LlmReflector
+from rubricdb.plugins.worker import settled
+from rubricdb.schemas import BadInput, Case, Finding, PairRequest, RefineRequest, Rollout, Rubric, Skill, Task
+
+from support.processes import REPOSITORY, rubricdb
+from support.servers import running
+
+pytestmark = pytest.mark.slow
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+KEY = "llama-key-4711"
+RUBRIC = Rubric(id="gives-the-unit", criterion="The answer gives the value together with its unit.")
+
+
+@pytest.fixture(scope="module")
+def url(llama_server, tmp_path_factory):
+    from support.gguf_file import write_gguf
+
+    folder = tmp_path_factory.mktemp("llama")
+    write_gguf(MODEL, folder / "model.gguf")
+    command = [llama_server, "-m", folder / "model.gguf", "--jinja", "-np", 2, "-c", 2 * 6144, "--api-key", KEY]
+    command += ["-ctk", "f32", "-ctv", "f32", "-fa", "off"]  # This build converts 16-bit floats in software.
+    with running(command, folder / "log") as address:
+        yield address
+
+
+@pytest.fixture
+def judge(url, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", KEY)
+    return LlmJudge(url, "smol", api_key_env="JUDGE_KEY", structured_output="json_schema")
+
+
+def test_a_run_from_a_pool_of_one_rubric_is_judged_and_reflected_on(url, folder, tmp_path):
+    tasks = (REPOSITORY / "examples/lookup/train.jsonl").read_text().splitlines()[:2]
+    (tmp_path / "tasks.jsonl").write_text("\n".join(task.replace('"types"', '"were"') for task in tasks))
+    (tmp_path / "types.toml").write_text('[[types]]\nid = "look-up"\ndefinition = "Fetches a fact with a tool."')
+    (tmp_path / "rubrics.toml").write_text(f'[[rubrics]]\nid = "{RUBRIC.id}"\ncriterion = "{RUBRIC.criterion}"')
+    (tmp_path / "config.toml").write_text(f"""
+        run = "judged"
+        steps = 3
+        rubrics = "rubrics.toml"
+        tasks.train = "tasks.jsonl"
+        model = {{ name = "{MODEL}", lora_rank = 8, lora_layers = 4 }}
+        env = {{ name = "lookup", max_turns = 2 }}
+        rollout = {{ batch = 1, group = 2, max_turn_tokens = 16 }}
+        lifecycle = {{ every = 2, min_applicable = 100, max_added = 1, max_diagnoses = 3 }}
+        reflector.judge = "main"
+        typer = {{ judge = "main", types = "types.toml" }}
+        judges.main = {{ base_url = "{url}", model = "smol", api_key_env = "JUDGE_KEY", max_error_rate = 0.2 }}
+    """)
+    assert rubricdb("train", tmp_path / "config.toml", env=os.environ | {"JUDGE_KEY": KEY})["step"] == 3
+    (first,) = (row for row in rubricdb("rubrics") if row["id"] == RUBRIC.id)
+    assert (first["passed"] + first["failed"] + first["not_applicable"], first["errors"]) == (6, 0)
+    assert rubricdb("sql", "SELECT count(*) AS n, count(error) AS failed FROM diagnoses") == [{"n": 6, "failed": 0}]
+    used = "SELECT DISTINCT purpose FROM model_calls WHERE prompt_tokens > 0 AND completion_tokens > 0 ORDER BY 1"
+    assert [row["purpose"] for row in rubricdb("sql", used)] == ["generate", "judge", "type"]
+    assert rubricdb("sql", "SELECT step, author FROM proposals") == [{"step": 2, "author": "model smol"}]
+    assert '"verdicts"' in rubricdb("show", "1-0000-0")["judge_calls"][-1]["raw"]
+    assert rubricdb("replay")["mismatches"] == []
+
+
+def test_the_server_takes_the_generators_and_the_refiners_schemas(judge):
+    findings = {"1-0000-0": [Finding("fault", "Execution", "It left out the unit.")], "1-0000-1": []}
+    refinement = RefineRequest(RUBRIC, Skill(id="s", text="Give the unit."), findings)
+    assert settled(LlmReflector(judge).refine(refinement))
+    pairs = settled(LlmReflector(judge).propose(PairRequest(findings, [], 1)))
+    assert len(pairs) <= 1 and all(set(pair["evidence"]) <= findings.keys() for pair in pairs)
+
+
+def test_its_refusal_of_a_long_transcript_is_an_error_with_that_cause_and_no_retry(judge):
+    rollout = Rollout(id="r", task="t", messages=[{"role": "user", "content": "many words " * 5000}])
+    (assessment,) = judge.assess([Case(Task(id="t"), rollout, [RUBRIC])])
+    outcome, cause, _ = assessment.judgements[RUBRIC.id]
+    assert (outcome, "context length" in cause, len(assessment.calls)) == ("error", True, 1)
+
+
+def test_a_wrong_key_is_found_at_once(url, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", "another-key")
+    with pytest.raises(BadInput, match=r"HTTP 401.*Put a valid key in JUDGE_KEY"):
+        LlmJudge(url, "smol", api_key_env="JUDGE_KEY").require_reachable()

@@ -1,0 +1,137 @@
+"""Two real ranks: on the CPU, and on GPUs where there are two."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from rubricdb.trainers.ranks.group import Group
+
+from support import fake_vllm, two_ranks
+from support.processes import COMMAND, REPOSITORY, rubricdb, run, setting
+from support.servers import free_port, serving
+
+pytestmark = pytest.mark.slow
+
+BIN = Path(sys.executable).parent
+ON_TWO_GPUS = pytest.param(
+    "gpu", marks=pytest.mark.skipif(torch.cuda.device_count() < 2, reason="there are no two GPUs")
+)
+
+
+@pytest.fixture
+def on_the_cpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.fixture(scope="module", params=["cpu", ON_TWO_GPUS])
+def on_two_ranks(request, tiny_model, tmp_path_factory):
+    out = tmp_path_factory.mktemp("ranks") / "results"
+    variables = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")}
+    variables |= {"CUDA_VISIBLE_DEVICES": ""} if request.param == "cpu" else {}
+
+    def rank(number):
+        run(sys.executable, "-m", "support.two_ranks", tiny_model, out, number, 2, env=variables, timeout=300)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(rank, range(2)))
+    return torch.load(out)
+
+
+@pytest.mark.parametrize("case", two_ranks.CASES)
+def test_two_ranks_match_one_ranks_updates_however_uneven_the_batch(on_two_ranks, tiny_model, case):
+    two, one = on_two_ranks[case], two_ranks.updates(tiny_model, Group(), case)
+    assert two["losses"] == pytest.approx(one["losses"], abs=1e-5)
+    assert two["norms"] == pytest.approx(one["norms"], rel=1e-3, abs=1e-6) and min(one["norms"][:4]) > 0.1
+    assert (two["change"] - one["change"]).norm() < 1e-3 * one["change"].norm()
+
+
+def test_a_token_mean_uses_the_count_over_all_ranks(on_two_ranks):
+    assert on_two_ranks["zero 2"]["losses"][0] == pytest.approx(1, abs=1e-4)
+
+
+def test_two_ranks_leave_every_rollout_and_resume_and_retrain_to_the_same_weights(config, folder, tmp_path, on_the_cpu):
+    flags = setting("train.ranks=2", "train.zero=3", "model.lora_rank=0", "rollout.batch=8", "train.micro_batch=4")
+    flags += setting("recipe=grpo", "lifecycle=none", "loss.kl=0.01")
+    config.write_text("\n".join(line for line in config.read_text().splitlines() if "lifecycle" not in line))
+    rubricdb("train", config, *flags, "--set", "steps=1")
+    (metrics,) = (json.loads(row["metrics"]) for row in rubricdb("sql", "SELECT metrics FROM steps"))
+    assert (metrics["micro_batches"], metrics["sequences"], rubricdb("stats")["scored_rollouts"]) == (4, 32, 32)
+
+    resumed = rubricdb("train", config, *flags, "--set", "steps=3")
+    gaps = rubricdb("sql", "SELECT max((metrics->>'max_logprob_gap')::DOUBLE) AS gap FROM steps")
+    assert gaps[0]["gap"] < 1e-3 and rubricdb("replay")["mismatches"] == []
+    assert (
+        "train.ranks cannot change" in run(*COMMAND, "train", config, *flags, "--set", "train.ranks=1", status=2).stderr
+    )
+    (tmp_path / "parity.py").unlink()
+    again = rubricdb("retrain", config, "--to", tmp_path / "again")
+    assert (again["weights_sha256"], again["matches"]) == (resumed["weights_sha256"], True)
+    saved, retrained = (AutoModelForCausalLM.from_pretrained(one["checkpoint"]) for one in (resumed, again))
+    assert all(
+        torch.equal(*pair) and pair[0].numel() for pair in zip(saved.parameters(), retrained.parameters(), strict=True)
+    )
+
+
+def test_every_rank_samples_from_the_adapter_that_rank_0_sent_to_a_server(config, folder, tiny_model, on_the_cpu):
+    with serving(fake_vllm.Server(tiny_model)) as url:
+        flags = setting(
+            "train.ranks=2", "train.zero=3", "rollout.engine=vllm", f"rollout.base_url={url}", "train.lr=0.05"
+        )
+        assert rubricdb("train", config, *flags)["step"] == 4
+    assert rubricdb("sql", "SELECT max((metrics->>'max_logprob_gap')::DOUBLE) AS gap FROM steps")[0]["gap"] < 1e-3
+
+
+def watched(*command, until=lambda: False):
+    """The process, all its descendants, and the addresses that they listened on."""
+    process = psutil.Popen([str(part) for part in command], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    family, addresses = set(), set()
+    while process.poll() is None and not until():
+        with suppress(psutil.Error):
+            family.update(process.children(recursive=True))
+            connections = [one for member in (process, *family) for one in member.net_connections()]
+            addresses.update(one.laddr.ip for one in connections if one.status == psutil.CONN_LISTEN)
+        time.sleep(0.1)
+    return process, family, addresses
+
+
+def test_the_launchers_reach_the_weights_that_the_one_command_does(config, tmp_path, monkeypatch, on_the_cpu):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("DS_ACCELERATOR", "cpu")
+    # So that torchrun itself opens no port, as it would on every interface.
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+    by_file = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={tmp_path / 'rendezvous'}"]
+    commands = {
+        "own": [*COMMAND],
+        "torchrun": [BIN / "torchrun", "--nproc-per-node=2", *by_file, "--local-addr=127.0.0.1", "-m", "rubricdb.cli"],
+        "deepspeed": [BIN / "deepspeed", "--num_gpus=2", f"--master_port={free_port()}", "--module", "rubricdb.cli"],
+    }
+    weights = set()
+    for name, command in commands.items():
+        flags = setting("steps=2", "rollout.wait_s=10", *["train.ranks=2"] * (name == "own"))
+        process, _, addresses = watched(*command, "train", config, *flags, "--ledger", tmp_path / name, "--json")
+        out, err = process.communicate()
+        assert (process.returncode, addresses) == (0, {"127.0.0.1"}), err[-3000:]
+        (result,) = (json.loads(line) for line in out.splitlines() if line.startswith("{"))
+        weights.add(result["weights_sha256"])
+        assert rubricdb("sql", "SELECT count(*) AS n FROM driver_claims", "--ledger", tmp_path / name) == [{"n": 1}]
+    assert len(weights) == 1
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_when_a_rank_is_killed_the_other_ends_too(config, folder, victim, on_the_cpu):
+    command = [*COMMAND, "train", config, *setting("train.ranks=2", "steps=1000")]
+    leader, (follower,), _ = watched(*command, until=lambda: len(list(folder.glob("commits/*/*"))) > 12)
+    (leader, follower)[victim].kill()
+    err = leader.communicate(timeout=60)[1]  # The pipes close only when both have ended.
+    assert victim == 0 or (leader.returncode == 1 and "Rank 1 was killed by signal 9" in err)
+    assert "Traceback" not in err

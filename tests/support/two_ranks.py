@@ -1,0 +1,76 @@
+"""Run as `python -m support.two_ranks MODEL OUT RANK SIZE`: makes the same updates on any number of ranks."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from rubricdb.ledger import Batch, Sample
+from rubricdb.ledger.rules.recipes import resolve_settings
+from rubricdb.schemas import Rollout
+from rubricdb.trainers.learning.learner import Learner
+from rubricdb.trainers.learning.model import load_model
+from rubricdb.trainers.learning.packing import pack
+from rubricdb.trainers.ranks.group import Group
+from rubricdb.trainers.ranks.place import Place
+
+CASES = {
+    "zero 1, lora": {"train.zero": 1, "model.lora_rank": 4},
+    "zero 2": {"train.zero": 2},
+    "zero 2, lora, grpo": {"train.zero": 2, "model.lora_rank": 4, "recipe": "grpo"},
+    "zero 3": {"train.zero": 3},
+    "zero 3, lora, grpo, recomputed": {
+        "train.zero": 3,
+        "model.lora_rank": 4,
+        "recipe": "grpo",
+        "train.gradient_checkpointing": True,
+    },
+}
+# Generated tokens and advantage. First, one token of loss 4 for one rank and three of loss 0 for the other.
+BATCHES = {
+    "1 and 3 tokens": [(1, -4.0), (3, 1e-30)],
+    "three on two": [(5, 1.0), (2, -0.5), (9, -1.0)],
+    "one on two": [(4, 1.0)],
+    "uneven micro-batches": [(n % 7 + 1, (-1) ** n * n / 4) for n in range(1, 10)],
+    "no gradient": [(2, 0.0), (3, 0.0)],
+}
+
+
+def batch_of(shapes, model, settings):
+    samples = []
+    for n, (generated, advantage) in enumerate(shapes):
+        ids = torch.tensor([*range(10, 40), *range(50 + n, 50 + n + generated)])
+        logprobs = model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])[:, 0].tolist()
+        tokens = {"token_ids": ids, "loss_mask": [0] * 30 + [1] * generated, "logprobs": [0, *logprobs]}
+        samples.append(Sample(Rollout(id=n, task="t", **tokens), advantage))
+    return Batch(1, 0, samples, settings)
+
+
+def updates(model, group, case):
+    """AdamW hides a gradient's scale, so its norm is taken too."""
+    train = {"lr": 0.001, "warmup_steps": 0, "micro_batch": 2, "precision": "fp32"}
+    settings = resolve_settings({"model.name": str(model), "train": train}, CASES[case])
+    learner, (initial, _) = Learner(settings, model, group), load_model(settings.model, model, torch.float32, 0)
+
+    def weights():
+        return torch.cat([weight.flatten().to("cpu", copy=True) for _, weight in learner._trained_weights()])
+
+    before, losses, norms = weights(), [], []
+    for shapes in BATCHES.values():
+        whole = batch_of(shapes, initial, settings)
+        micro_batches = pack(whole, settings.train, group.size)[group.rank]
+        own = {id_ for micro_batch in micro_batches for equal in micro_batch for id_ in equal}
+        share = replace(whole, samples=[sample for sample in whole if sample.rollout.id in own], whole=whole.size)
+        losses.append(learner.update(share, micro_batches).loss)
+        norms.append(float(learner.engine.get_global_grad_norm()))
+    return {"change": weights() - before, "losses": losses, "norms": norms}
+
+
+if __name__ == "__main__":
+    model, out, rank, size = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4])
+    group = Group(Place(rank, size, rank, size, f"{out}.store"))
+    results = {case: updates(model, group, case) for case in CASES}
+    if rank == 0:
+        torch.save(results, out)
+    group.leave()

@@ -1,0 +1,48 @@
+"""Reads signatures, fields and routes out of a vLLM wheel, which cannot be imported without a GPU's libraries."""
+
+import ast
+import zipfile
+from inspect import Parameter, Signature
+
+_FILES = {
+    "LLM": "entrypoints/llm.py",
+    "EngineArgs": "engine/arg_utils.py",
+    "LLMEngine": "v1/engine/llm_engine.py",
+    "MPClient": "v1/engine/core_client.py",
+    "SamplingParams": "sampling_params.py",
+    "LoRARequest": "lora/request.py",
+    "GPUModelRunner": "v1/worker/gpu_model_runner.py",
+    "RequestOutput": "outputs.py",
+    "CompletionOutput": "outputs.py",
+    "CompletionRequest": "entrypoints/openai/completion/protocol.py",
+    "CompletionResponseChoice": "entrypoints/openai/completion/protocol.py",
+    "CompletionLogProbs": "entrypoints/openai/completion/protocol.py",
+    "LoadLoRAAdapterRequest": "entrypoints/serve/lora/protocol.py",
+    "UnloadLoRAAdapterRequest": "entrypoints/serve/lora/protocol.py",
+}
+
+
+class VllmSource:
+    def __init__(self, wheel):
+        with zipfile.ZipFile(wheel) as archive:
+            wanted = {f"vllm/{name}" for name in _FILES.values()}
+            names = [name for name in archive.namelist() if name in wanted or name.endswith("api_router.py")]
+            self._texts = {name.removeprefix("vllm/"): archive.read(name).decode() for name in names}
+
+    def _members(self, name):
+        tree = ast.parse(self._texts[_FILES[name]])
+        return next(node for node in tree.body if isinstance(node, ast.ClassDef) and node.name == name).body
+
+    def fields(self, name):
+        return {node.target.id for node in self._members(name) if isinstance(node, ast.AnnAssign)}
+
+    def signature(self, name, method):
+        """Without `self`, and with `**kwargs` left out, which would take any mistake."""
+        *_, found = (node.args for node in self._members(name) if getattr(node, "name", None) == method)
+        defaults = [*[None] * (len(found.args) - len(found.defaults)), *found.defaults, *found.kw_defaults]
+        kinds = [Parameter.POSITIONAL_OR_KEYWORD] * len(found.args) + [Parameter.KEYWORD_ONLY] * len(found.kwonlyargs)
+        listed = zip([*found.args, *found.kwonlyargs], kinds, defaults, strict=True)
+        return Signature([Parameter(a.arg, kind, default=d or Parameter.empty) for a, kind, d in listed][1:])
+
+    def has_route(self, path):
+        return any(f'"{path}"' in text for name, text in self._texts.items() if name.endswith("api_router.py"))
