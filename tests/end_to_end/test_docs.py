@@ -13,7 +13,7 @@ from rubricdb.ledger.rules.parts import RULES
 from rubricdb.ledger.rules.recipes import resolve_settings
 from rubricdb.schemas.dotted import flatten
 
-from support.processes import REPOSITORY
+from support.processes import REPOSITORY, setting
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
@@ -62,29 +62,43 @@ def test_the_table_imports(cli, tmp_path):
     assert [row["pass_rate"] for row in cli("rubrics", "--json").json] == [1, 1]
 
 
-def test_the_config_trains_with_the_environment_judge_and_rubrics_of_its_page(cli, tmp_path, tiny_model):
+def test_the_config_trains_with_the_environment_judges_and_files_of_the_pages(
+    cli, tmp_path, tiny_model, judge_server, monkeypatch
+):
+    monkeypatch.setenv("JUDGE_KEY", "some-key")
     config, rubrics = blocks("docs/training.md", "toml")
+    judges, types = blocks("docs/judges.md", "toml")
     task = json.dumps({"prompt": "What does tea cost?", "answer": "3", "prices": {"tea": "3"}})
     files = {
         "config.toml": config,
+        "with_a_model.toml": config.partition("reflector =")[0] + judges,
         "rubrics.toml": rubrics,
         "pairs.toml": rubrics,
+        "types.toml": types,
         "train.jsonl": task,
         "dev.jsonl": task,
     }
     for name, text in (files | {"my_env.py": blocks("docs/training.md", "python")[0]}).items():
         (tmp_path / name).write_text(text)
-    smaller = ("--set", f"model.name={tiny_model}", "--set", "steps=1", "--set", "rollout.max_tokens=8")
+    smaller = setting(f"model.name={tiny_model}", "steps=1", "rollout.max_tokens=8")
     assert cli("train", "config.toml", *smaller).status == 0
     assert (cli("stats", "--json").json["scored_rollouts"], cli("rubrics", "--json").json[0]["failed"]) == (8, 8)
+    assert (
+        cli(
+            "train", "with_a_model.toml", *smaller, *setting("steps=2", f"judges.main.base_url={judge_server.url}")
+        ).status
+        == 0
+    )
+    usage, gaps = (cli("sql", *blocks(f"docs/{page}.md", "sql"), "--json").json for page in ("judges", "scaling"))
+    assert ({row["purpose"]: row["requests"] for row in usage}, len(gaps)) == ({"type": 1, "judge": 8}, 2)
 
 
 def test_every_setting_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
     everything = {"model": "m", "simulator": {}, "reflector": {}, "judges.NAME.function": "a:b"}
-    for kind, name, _ in RULES:
-        for setting in flatten(resolve_settings(everything, {kind: name}).model_dump()):
-            assert re.search(rf"\b{setting.rpartition('.')[2]}\b", text), setting
+    for kind, part, _ in RULES:
+        for name in flatten(resolve_settings(everything, {kind: part}).model_dump()):
+            assert re.search(rf"\b{name.rpartition('.')[2]}\b", text), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -92,16 +92,16 @@ def test_every_rank_samples_from_the_adapter_that_rank_0_sent_to_a_server(config
 
 
 def watched(*command, until=lambda: False):
-    """The process, all its descendants, and the addresses that they listened on."""
+    """The process, and the addresses that it and its descendants listened on."""
     process = psutil.Popen([str(part) for part in command], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
-    family, addresses = set(), set()
+    addresses = set()
     while process.poll() is None and not until():
         with suppress(psutil.Error):
-            family.update(process.children(recursive=True))
-            connections = [one for member in (process, *family) for one in member.net_connections()]
+            family = [process, *process.children(recursive=True)]
+            connections = [one for member in family for one in member.net_connections()]
             addresses.update(one.laddr.ip for one in connections if one.status == psutil.CONN_LISTEN)
         time.sleep(0.1)
-    return process, family, addresses
+    return process, addresses
 
 
 def test_the_launchers_reach_the_weights_that_the_one_command_does(config, tmp_path, monkeypatch, on_the_cpu):
@@ -118,7 +118,7 @@ def test_the_launchers_reach_the_weights_that_the_one_command_does(config, tmp_p
     weights = set()
     for name, command in commands.items():
         flags = setting("steps=2", "rollout.wait_s=10", *["train.ranks=2"] * (name == "own"))
-        process, _, addresses = watched(*command, "train", config, *flags, "--ledger", tmp_path / name, "--json")
+        process, addresses = watched(*command, "train", config, *flags, "--ledger", tmp_path / name, "--json")
         out, err = process.communicate()
         assert (process.returncode, addresses) == (0, {"127.0.0.1"}), err[-3000:]
         (result,) = (json.loads(line) for line in out.splitlines() if line.startswith("{"))
@@ -129,9 +129,9 @@ def test_the_launchers_reach_the_weights_that_the_one_command_does(config, tmp_p
 
 @pytest.mark.parametrize("victim", [0, 1])
 def test_when_a_rank_is_killed_the_other_ends_too(config, folder, victim, on_the_cpu):
-    command = [*COMMAND, "train", config, *setting("train.ranks=2", "steps=1000")]
-    leader, (follower,), _ = watched(*command, until=lambda: len(list(folder.glob("commits/*/*"))) > 12)
-    (leader, follower)[victim].kill()
+    command = [*COMMAND, "train", config, *setting("train.ranks=2", "steps=100")]
+    leader, _ = watched(*command, until=lambda: len(list(folder.glob("commits/*/*"))) > 12)
+    [leader, *leader.children()][victim].kill()
     err = leader.communicate(timeout=60)[1]  # The pipes close only when both have ended.
     assert victim == 0 or (leader.returncode == 1 and "Rank 1 was killed by signal 9" in err)
     assert "Traceback" not in err
