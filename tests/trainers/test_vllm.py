@@ -2,6 +2,8 @@
 
 import json
 import re
+import signal
+import subprocess
 import sys
 import tomllib
 
@@ -11,7 +13,7 @@ from rubricdb.trainers.rollouts.vllm_local import LocalVllm
 from rubricdb.trainers.rollouts.vllm_server import VllmServer
 
 from support import fake_vllm
-from support.processes import REPOSITORY, setting
+from support.processes import REPOSITORY, run, setting
 from support.scripted_judge import refusal
 from support.servers import serving
 from support.vllm_source import VllmSource
@@ -126,3 +128,19 @@ def test_a_server_that_goes_away_stops_the_run_with_a_checkpoint(config, server,
     server.respond = sound
     assert cli("train", config, *server.flags, "--set", "steps=2").status == 0
     assert cli("runs", "--json").json[0]["branch"] == 0 and max(gaps(cli)) < 1e-3
+
+
+GUARDING = """
+import os, signal, sys
+from rubricdb.trainers.rollouts.orphans import OrphanGuard
+guard = OrphanGuard([int(sys.argv[1])])
+guard.stand_down() if sys.argv[2] == "ends" else os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_an_engines_process_does_not_outlive_a_trainer_that_is_killed():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as engine:
+        run(sys.executable, "-c", GUARDING, engine.pid, "ends")
+        assert engine.poll() is None
+        run(sys.executable, "-c", GUARDING, engine.pid, "is killed", status=-signal.SIGKILL)
+        assert engine.wait(30) == -signal.SIGTERM

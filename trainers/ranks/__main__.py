@@ -1,6 +1,5 @@
 """A rank that `Followers` started. Its arguments are its number, the number of ranks, and where they meet."""
 
-import multiprocessing
 import os
 import signal
 import sys
@@ -11,8 +10,6 @@ from .place import Place
 
 def _end_with_the_parent() -> None:
     os.read(0, 1)
-    for child in multiprocessing.active_children():  # vLLM's, which would keep their hold on the device.
-        child.kill()
     os._exit(1)
 
 

@@ -3,6 +3,7 @@
 Its engine core is a child process, as vLLM has it by default, so its process groups never meet DeepSpeed's.
 """
 
+import multiprocessing
 import os
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -15,6 +16,7 @@ from typing import Any
 from ...schemas.errors import BadInput, RunStopped, describe
 from ...schemas.settings import Settings
 from .engine import Completion, Prompt, Sampling
+from .orphans import OrphanGuard
 
 _LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 _SHARE_OF_A_DEVICE = 0.4
@@ -76,6 +78,7 @@ class LocalVllm:
         arguments = _engine_arguments(settings, source, dtype, gpu)
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+        earlier = multiprocessing.active_children()
         with _alone_on(gpu):
             try:
                 self._vllm = import_module("vllm")
@@ -85,6 +88,7 @@ class LocalVllm:
                     f"vLLM did not start ({describe(error)}). Its own log is above. If memory was short, set "
                     "rollout.options.max_model_len or rollout.options.gpu_memory_utilization."
                 ) from error
+        self._guard = OrphanGuard(child.pid for child in multiprocessing.active_children() if child not in earlier)
         self._engine = self._llm.llm_engine
         self.context_tokens: int = self._llm.model_config.max_model_len
         self._is_lora, self._sleeps = "enable_lora" in arguments, arguments["enable_sleep_mode"]
@@ -150,3 +154,4 @@ class LocalVllm:
 
     def close(self) -> None:
         self._engine.engine_core.shutdown(timeout=_TO_END_S)
+        self._guard.stand_down()
