@@ -4,6 +4,7 @@ It takes no claim on the run, since nothing that it records is read by a rule.
 """
 
 import json
+import logging
 import uuid
 from collections.abc import Callable, Sequence
 from hashlib import sha256
@@ -11,13 +12,15 @@ from typing import Any, NamedTuple
 
 from ..schemas.errors import BadInput
 from ..schemas.event import Event
-from ..schemas.facts import Rollout, Verdict
+from ..schemas.facts import Rollout, Rubric, Verdict
+from ..schemas.pair import Pair
 from ..schemas.settings import Settings
 from ..schemas.values import CONFIG_ACTOR, Split, to_json
 from .calls import Calls
+from .intake import differing_field
 from .log.blocks import to_tables
 from .log.keys import run_key
-from .opening import recorded_settings, task_differs
+from .opening import WORDING, recorded_settings, task_differs
 from .plan import Plan
 from .projections.database import Database
 from .projections.stream import read_events, rebuild_state
@@ -30,6 +33,8 @@ from .rules.needs import WantedJudging, WantedRollout
 from .rules.numbers import exact
 from .rules.step import rubrics_of_task
 from .rules.view import RubricKey, groups_of
+
+logger = logging.getLogger("rubricdb")
 
 _SAMPLING = {"engine", "max_tokens", "max_turn_tokens", "temperature", "top_p"}
 
@@ -45,6 +50,10 @@ class _Trial(NamedTuple):
     @property
     def ids(self) -> list[str]:
         return [one.id for one in self.wanted]
+
+
+def _digest(value: Any) -> str:
+    return sha256(to_json(value).encode()).hexdigest()[:6]
 
 
 def _conditions(settings: Settings) -> list[Any]:
@@ -79,12 +88,17 @@ class Checkup:
             for id_, version in sorted(self._held_out.rubrics)
         ]
         more = {"rubrics": rubrics, "retention": self._retention_rows(), "problems": self._problems}
-        return {"run": self._plan.run, "step": self._step} | self._totals(self._held_out) | more
+        return (
+            {"run": self._plan.run, "step": self._step, "split": self._held_out.split}
+            | self._totals(self._held_out)
+            | more
+        )
 
     def _rows(self, sql: str, **parameters: Any) -> list[Row]:
         with self._database.lock:
             self._database.refresh()
-            return self._database.rows(sql, {"run": self._plan.run, **parameters})
+            fingerprints = [judge.fingerprint for judge in self._plan.judges.values()]
+            return self._database.rows(sql, {"run": self._plan.run, "fingerprints": fingerprints, **parameters})
 
     def _take_in_tasks(self) -> None:
         state, tasks = self._state, self._plan.eval_tasks
@@ -96,9 +110,20 @@ class Checkup:
                 raise BadInput(
                     f"{tasks.places[id_]}: the run has another task with the id {id_!r}. Give this a new id."
                 )
-        for rubric in (pair.as_rubric() for pair in tasks.pairs if pair.full_id not in state.pool.rubrics):
-            if state.pool.wordings.setdefault((rubric.id, rubric.version), rubric) is rubric:
-                self._unrecorded.append(rubric)
+
+    def _is_in_the_pool(self, pair: Pair) -> bool:
+        recorded = self._state.pool.configured.get((Rubric.tag, pair.full_id))
+        return recorded is not None and not differing_field(recorded, pair.as_rubric(), WORDING)
+
+    def _own_rubric(self, pair: Pair) -> RubricKey:
+        """A task's rubric that the run has not seen is named by its wording, so as never to meet another's verdicts."""
+        pool = self._state.pool
+        if self._is_in_the_pool(pair):
+            return pool.rubrics[pair.full_id].key
+        rubric = pair.as_rubric(id=f"{pair.full_id}@{_digest(pair)}")
+        if pool.wordings.setdefault((rubric.id, rubric.version), rubric) is rubric:
+            self._unrecorded.append(rubric)
+        return rubric.id, rubric.version
 
     def _trial(self, split: Split, name: str, tasks: Sequence[str], rubrics: list[RubricKey]) -> _Trial:
         prefix = f"eval-{self._step}{name}"
@@ -109,24 +134,32 @@ class Checkup:
     def _mark(self, tasks: Sequence[str]) -> str:
         """Tells apart the evaluations of one step that were made under other conditions."""
         settings = self._plan.settings
-        return sha256(to_json([_conditions(settings), settings.eval.samples, tasks]).encode()).hexdigest()[:6]
+        return _digest([_conditions(settings), settings.eval.samples, tasks])
 
     def _held_out_trial(self) -> _Trial:
-        pool, tasks = self._state.pool, sorted(self._plan.eval_tasks.tasks)
+        state, given = self._state, self._plan.eval_tasks
         # One that was taken out of the config may be unknown to today's judges.
-        known = (one for one in pool.rubrics.values() if one.status == "active" or one.status_by != CONFIG_ACTOR)
-        rubrics = [one.key for one in known if one.wording.task in {None, *tasks} and tasks]
-        rubrics += [(pair.full_id, 1) for pair in self._plan.eval_tasks.pairs if pair.full_id not in pool.rubrics]
+        shared = (one for one in state.pool.rubrics.values() if one.wording.task is None and given.tasks)
+        rubrics = [one.key for one in shared if one.status == "active" or one.status_by != CONFIG_ACTOR]
+        rubrics += map(self._own_rubric, given.pairs)
+        if unused := [pair.id for pair in self._plan.rubrics if not self._is_in_the_pool(pair)]:
+            logger.warning("The run's recorded rubrics are judged, not the config's new wording of %s.", unused[0])
+        tasks, conditions = sorted(given.tasks), _conditions(self._plan.settings)
         in_training = self._trial("eval", "", tasks, rubrics)
         made = self._made(in_training)
-        if made and [made.get(one.id, {}).get("task") for one in in_training.wanted] == [
-            one.task for one in in_training.wanted
-        ]:
+        if made and all(made.get(one.id, {}).get("task") == one.task for one in in_training.wanted):
             with self._database.lock:
                 then = recorded_settings(self._database, self._plan.run, made[in_training.ids[0]]["commit"])
-            if then and _conditions(then) == _conditions(self._plan.settings):
+            if then and _conditions(then) == conditions:
                 return in_training
-        return self._trial("eval", f"-{self._mark(tasks)}", tasks, rubrics)
+        trial = self._trial("eval", f"-{self._mark(tasks)}", tasks, rubrics)
+        if made := self._made(trial):
+            return trial._replace(split=made[trial.ids[0]]["split"])
+        # Reports pool a step's held-out rollouts, so those made under other conditions must stay out of them.
+        held_out = live("rollouts", f"run = $run AND step = {self._step:d} AND split = 'eval'")
+        pool = state.task_pools["eval"]
+        is_comparable = not pool or (tasks, conditions) == (pool, _conditions(state.settings))
+        return trial if is_comparable and not self._rows(f"FROM {held_out} LIMIT 1") else trial._replace(split="probe")
 
     def _retirements_by_rule(self) -> list[Row]:
         where = f"run = $run AND action = 'retire' AND first_step IS NOT NULL AND step <= {self._step:d}"
@@ -150,9 +183,17 @@ class Checkup:
     def _within(self, column: str) -> str:
         return f"run = $run AND step = {self._step:d} AND {column} IN (SELECT unnest($ids::VARCHAR[]))"
 
+    def _todays_verdicts(self) -> str:
+        """Those of a judge that has since changed do not count here. People's do, and so does having found no judge."""
+        todays = "fingerprint IS NULL OR list_contains($fingerprints::VARCHAR[], fingerprint)"
+        return counted_verdicts(f"{self._within('rollout')} AND ({todays})", "run = $run")
+
     def _made(self, trial: _Trial) -> dict[str, Row]:
         rollouts = live("rollouts", self._within("id"))
-        return {row["id"]: row for row in self._rows(f"SELECT id, task, commit, error FROM {rollouts}", ids=trial.ids)}
+        return {
+            row["id"]: row
+            for row in self._rows(f"SELECT id, task, split, commit, error FROM {rollouts}", ids=trial.ids)
+        }
 
     def _append(self, events: Sequence[Event], name: str) -> None:
         stamped = [event if event.run else event.model_copy(update=self._place) for event in events]
@@ -161,16 +202,18 @@ class Checkup:
 
     def _complete(self, trial: _Trial, on_phase: Callable[[str], None]) -> None:
         calls = Calls(self._plan, self._state)
+        if self._unrecorded:
+            self._append(self._unrecorded, uuid.uuid4().hex)
+            self._unrecorded = []
         if trial.wanted and not self._made(trial):
             rollouts = calls.roll_out(trial.wanted, self._step, trial.split, self._plan.settings)
             if all(rollout.error for rollout in rollouts):  # Recorded, they would be read back for ever.
                 self._problems += [rollout.error or "" for rollout in rollouts]
                 return
-            self._append([*self._unrecorded, *rollouts], f"{self._place['branch']}.{trial.prefix}")
-            self._unrecorded = []
+            self._append(rollouts, f"{self._place['branch']}.{trial.prefix}")
         made = self._made(trial)
         self._problems += [row["error"] for row in made.values() if row["error"]]
-        settled = f"FROM {counted_verdicts(self._within('rollout'), 'run = $run')} WHERE outcome != 'error'"
+        settled = f"FROM {self._todays_verdicts()} WHERE outcome != 'error'"
         judged = {(row["rollout"], row["rubric"], row["version"]) for row in self._rows(settled, ids=trial.ids)}
         wanted = []
         for id_ in (id_ for id_ in trial.ids if id_ in made and not made[id_]["error"]):
@@ -191,7 +234,7 @@ class Checkup:
         return totals(self._rows(query, ids=trial.ids))
 
     def _counts(self, trial: _Trial) -> dict[RubricKey, Row]:
-        verdicts = counted_verdicts(self._within("rollout"), "run = $run")
+        verdicts = self._todays_verdicts()
         rows = self._rows(f"SELECT rubric, version, {COUNTS} FROM {verdicts} GROUP BY rubric, version", ids=trial.ids)
         return {(row.pop("rubric"), row.pop("version")): row for row in rows}
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..schemas.event import Event
-from ..schemas.facts import Rollout
+from ..schemas.facts import Rollout, Verdict
 from .calls import Calls
 from .log.keys import step_key
 from .projections.database import Database
@@ -22,7 +22,7 @@ class Evaluation(NamedTuple):
     step: int
     rollouts: int
     mean_reward: float | None
-    problems: list[str]  # Why rollouts were broken off.
+    problems: list[str]  # Why rollouts were broken off, and why judges failed.
 
 
 def mean_reward(rewards: Sequence[float | None]) -> float | None:
@@ -51,6 +51,7 @@ def read_evaluation(database: Database, run: str, step: int) -> Evaluation | Non
     commit = next(filter(None, map(database.log.chain.number_of, keys)), None)
     if commit is None:
         return None
-    (block,) = database.log.read(commit).blocks(commit, only=Rollout)
-    rewards, errors = (block.table[name].to_pylist() for name in ("reward", "error"))
+    tables = {block.event_type: block.table for block in database.log.read(commit).blocks(commit)}
+    rewards, errors = (tables[Rollout][name].to_pylist() for name in ("reward", "error"))
+    errors += tables[Verdict]["cause"].to_pylist() if Verdict in tables else []
     return Evaluation(step, len(rewards), mean_reward(rewards), [error for error in errors if error])

@@ -30,7 +30,7 @@ _MADE_BY = {
     "record": "Run.record",
     "import": "rubricdb import",
 }
-_WORDING = ("criterion", "condition", "rule", "capability", "weight")
+WORDING = ("criterion", "condition", "rule", "capability", "weight")
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ def _pair_events(pool: PoolFold, pair: Pair) -> list[Event]:
         events += _turned(pool, id_, "reinstate", "hide", "named in the run's rubrics again")
     wording = pair.as_rubric(version=rubric.wording.version + 1, actor=CONFIG_ACTOR)
     cause = "its wording changed"
-    if differing_field(pool.configured.get((Rubric.tag, id_), rubric.wording), wording, _WORDING):
+    if differing_field(pool.configured.get((Rubric.tag, id_), rubric.wording), wording, WORDING):
         revised = RubricDecided(actor=CONFIG_ACTOR, rubric=id_, version=wording.version, action="revise", cause=cause)
         events += [wording, revised]
     skill = pool.skills.get(skill_id(id_))

@@ -36,14 +36,19 @@ class Session:
                 raise DriverReplaced(
                     f"Run {plan.run!r} got a newer checkpoint while this process was starting. Start again."
                 )
+            asked = None if plan.from_step is None else f"--from-step {point.step} asked for it"
             if point.step < point.finished_steps:
                 cause = f"it had reached step {point.finished_steps}, and no checkpoint holds those weights"
-                self._branch(point.step, cause if plan.from_step is None else f"--from-step {point.step} asked for it")
+                self._branch(point.step, asked or cause)
             self.state: RunState = rebuild_state(database, plan.run, self.basis)
             begun, now = self.state.open_step, plan.settings
             # Else a step that proved too large for the machine could never be got past.
-            if begun and not (begun.settings.rollout.plays_like(now.rollout) and begun.settings.loss == now.loss):
-                self._branch(point.step, f"step {begun.number} was begun with other settings for its rollouts or loss")
+            has_changed = begun and not (
+                begun.settings.rollout.plays_like(now.rollout) and begun.settings.loss == now.loss
+            )
+            if begun and (has_changed or asked):
+                cause = f"step {begun.number} was begun with other settings for its rollouts or loss"
+                self._branch(point.step, asked or cause)
                 self.state = rebuild_state(database, plan.run, self.basis)
         self._openings = 0
 

@@ -1,7 +1,7 @@
 """The client for a server that the settings name: a judge's, or vLLM's."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..schemas.errors import BadInput
 from ..schemas.secrets import masked
@@ -28,12 +28,18 @@ def read_key(variable: str | None, setting: str) -> str | None:
     return key
 
 
-def client_for(base_url: str, key: str | None) -> "AsyncOpenAI":
-    """Its callers set the deadline and retry, since they must know of each failure."""
-    from openai import AsyncOpenAI
+def client_for(base_url: str, key: str | None, retries: int = 0) -> "AsyncOpenAI":
+    """Its callers set the deadline."""
+    from openai import AsyncOpenAI, omit
 
-    # Left to itself, the client would send $OPENAI_API_KEY to whatever server this is.
-    return AsyncOpenAI(base_url=base_url, api_key=key or "none", max_retries=0, timeout=None)
+    # Left to itself, the client would send what the OPENAI_ variables hold, keys too, to whatever server this is.
+    ambient = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")]
+    names = {*ambient, "OpenAI-Organization", "OpenAI-Project"}
+    headers: dict[str, Any] = {name: omit for name in names if name.lower() not in ("", "authorization")}
+    headers["Authorization"] = f"Bearer {key or 'none'}"
+    return AsyncOpenAI(
+        base_url=base_url, api_key=key or "none", default_headers=headers, max_retries=retries, timeout=None
+    )
 
 
 def cause_of(error: BaseException, key: str | None) -> str:

@@ -1,8 +1,10 @@
 """The log is for ever, so settings name an environment variable and never hold a secret."""
 
+import json
 import re
 from collections.abc import Mapping
 from typing import Any
+from urllib.parse import quote
 
 from .dotted import flatten
 
@@ -48,7 +50,8 @@ def masked(value: Any, secrets: list[str]) -> Any:
         return value
     if isinstance(value, str):
         for secret in secrets:
-            value = value.replace(secret, "[secret]")
+            for spelling in (secret, secret.replace("/", "\\/"), json.dumps(secret)[1:-1], quote(secret, safe="")):
+                value = value.replace(spelling, "[secret]")
         return value
     if isinstance(value, dict):
         return {key: masked(item, secrets) for key, item in value.items()}

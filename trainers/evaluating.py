@@ -39,7 +39,7 @@ class Evaluating:
         _, recorded = trained_run(ledger, config.run)
         require_unchanged(config, recorded, ("model.name", "model.lora_"), "Give it as the run had it.")
         checkpoint, database = _chosen(ledger, config.run, step), database_of(ledger)
-        self._folder = Path(location(database, checkpoint) or "") if checkpoint else None
+        self._saved = checkpoint and (Path(location(database, checkpoint) or ""), checkpoint.weights_sha256)
         self._plan = plan_of(config, self._roll_out)
         place = (checkpoint.step, checkpoint.policy_version) if checkpoint else (0, 0)
         self._checkup = Checkup(database, self._plan, *place)
@@ -58,7 +58,7 @@ class Evaluating:
     @cached_property
     def _agent(self) -> Agent:
         self._observer.phase("loading the model")
-        from .learning.model import chat_of, load_trained, pick_dtype
+        from .learning.model import chat_of, load_model, load_trained, pick_dtype
         from .ranks.group import pick_device
         from .rollouts.transformers_engine import TransformersEngine
 
@@ -66,7 +66,10 @@ class Evaluating:
         settings = config.settings
         assert settings.model is not None
         dtype = pick_dtype(settings.train.precision, device)
-        model, tokenizer = load_trained(settings.model, config.folder, dtype, self._folder)
+        if self._saved:
+            model, tokenizer = load_trained(settings.model, config.folder, dtype, *self._saved)
+        else:
+            model, tokenizer = load_model(settings.model, config.folder, dtype, 0)
         chat = chat_of(tokenizer, model.generation_config)
         if settings.rollout.engine == "transformers":
             engine = InBatches(TransformersEngine(model.to(device), device))

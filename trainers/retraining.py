@@ -15,6 +15,7 @@ from ..ledger.rules.recipes import resolve_settings
 from ..ledger.shares import RecordedStep, recorded_steps
 from ..schemas.dotted import differences
 from ..schemas.errors import BadInput
+from ..schemas.parts import PART_KINDS
 from ..schemas.settings import Settings
 from .checkpoints import write_about
 from .config import Config, first_seed, trained_run, with_launchers_ranks
@@ -25,6 +26,7 @@ from .ranks.crew import Crew
 logger = logging.getLogger("rubricdb")
 
 _SHAPES_THE_WEIGHTS = ("model.", "train.", "loss.")
+_DECIDED_THE_BATCHES = {"recipe", *PART_KINDS} - {"loss"}
 
 
 def repeat_updates(
@@ -55,6 +57,17 @@ def _require_free(target: Path, ledger: Path) -> None:
         raise BadInput(f"--to: {target} is inside the ledger's log.")
 
 
+def _require_of_use(recorded: Settings, wanted: Settings) -> None:
+    changed = differences(recorded.model_dump(), wanted.model_dump())
+    for name in (name for name in changed if not name.startswith((*_SHAPES_THE_WEIGHTS, "steps"))):
+        if name.partition(".")[0] in _DECIDED_THE_BATCHES:
+            raise BadInput(
+                f"--set {name}: retrain takes the batches and their advantages as they were recorded. "
+                "It can change model, train, loss and steps."
+            )
+        logger.warning("--set %s changes nothing in retraining.", name)
+
+
 def retrain(
     ledger: Ledger, config: Config, overrides: Sequence[Mapping[str, Any]], target: Path, observer: Observer
 ) -> dict[str, Any]:
@@ -63,8 +76,10 @@ def retrain(
     layers = [{name: value for name, value in layer.items() if name != "run"} for layer in overrides]
 
     def adjusted(settings: Settings) -> Settings:
-        return resolve_settings(settings.model_dump(), *layers, where="--set")
+        wanted = resolve_settings(settings.model_dump(), *layers, where="--set")
+        return settings.model_copy(update={name: getattr(wanted, name) for name in ("model", "train", "loss", "steps")})
 
+    _require_of_use(recorded, resolve_settings(recorded.model_dump(), *layers, where="--set"))
     last = min(reached, adjusted(recorded).steps) if any("steps" in layer for layer in layers) else reached
     if not last:
         raise BadInput(f"Run {config.run!r} has finished no step, so there is nothing to train on.")

@@ -20,7 +20,7 @@ async def ask(
         return question._replace(prompt=f"{question.prompt}\n\n{ASK_AGAIN}") if answers else question
 
     def take(reply: Reply) -> None:
-        answers.append(read(reply.text))
+        answers.append(None if reply.is_cut_off else read(reply.text))
         if answers[-1] is None:
             reply.lacks("answer in the form asked for")
 

@@ -166,6 +166,8 @@ class Endpoint:
         if form == "json_schema":
             shape[form] = {"name": purpose, "strict": True, "schema": question.schema}
         completion = await self.send(question.prompt, {} if form == "none" else {"response_format": shape})
+        if not getattr(completion, "choices", None) and (said := getattr(completion, "error", None)):
+            raise ValueError(said.get("message", said) if isinstance(said, dict) else said)
         choice, usage = completion.choices[0], completion.usage
         self._formats[purpose] = form
         reply = Reply(without_key(_text(choice.message), self.key), choice.finish_reason == "length")

@@ -16,6 +16,7 @@ from ...schemas.values import to_json
 from .endpoint import Endpoint, Question, Reply, TooLong
 from .prompting import as_data, filled, read_prompts
 from .reaching import require_reachable
+from .replies import begins_with_json
 from .transcript import shown_messages, task_text
 from .verdicts import read_diagnosis, read_verdicts, reply_form, reply_schema
 
@@ -95,12 +96,14 @@ class _Hearing:
 
         def read(reply: Reply) -> None:
             nonlocal was_unreadable
-            self._judgements |= read_verdicts(reply.text, [rubric.id for rubric in missing()])
-            if diagnose and self._findings is None:
+            # A reply that is cut off amid prose may be thinking still, and its JSON a draft.
+            if not reply.is_cut_off or begins_with_json(reply.text):
+                self._judgements |= read_verdicts(reply.text, [rubric.id for rubric in missing()])
+            if diagnose and self._findings is None and not reply.is_cut_off:
                 self._findings = read_diagnosis(reply.text, [rubric.id for rubric in self._pool])
             if left := missing():
                 reply.lacks(f"verdict on {', '.join(rubric.id for rubric in left[:3])}{' and more' * (len(left) > 3)}")
-            elif diagnose and self._findings is None and (reply.is_cut_off or not rubrics):
+            elif diagnose and self._findings is None:
                 reply.lacks("diagnosis")
             was_unreadable = reply.problem is not None
 

@@ -7,9 +7,16 @@ from typing import Any
 
 from .prompting import CAPABILITIES
 
-_THINKING = re.compile(r"\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)", re.DOTALL)
+_THINKING = re.compile(
+    r"\s*(<(think|thinking|reasoning)>.*?(</\2>|\Z)|\[THINK\].*?(\[/THINK\]|\Z)"
+    r"|<\|channel\|>analysis.*?(<\|channel\|>final.*?<\|message\|>|\Z))",
+    re.DOTALL,
+)
 _END_OF_THINKING = re.compile(r"^[ \t]*</think>|</think>[ \t]*$", re.MULTILINE)
 _OPENING = re.compile(r"""\{\s*["'}\w/]|\[\s*[{"'\]]""")
+_BEFORE_AN_ANSWER = re.compile(r"[\s,]*(`+\s*(json)?|<\w+>)?\s*", re.IGNORECASE)
+_AFTER_AN_ANSWER = re.compile(r"[\s`.]*(</\w+>)?\s*")
+_DECIDING_VALUE = re.compile(r"""["'](?:pass|fail)(?:ed)?["'](?!\s*:)|:\s*(?:true|false)\b""", re.IGNORECASE)
 _LONGEST_TO_REPAIR = 100_000
 
 
@@ -29,26 +36,44 @@ def answer_part(reply: str) -> str:
     return reply[thinking.end() :] if thinking else reply
 
 
+def begins_with_json(reply: str) -> bool:
+    text = answer_part(reply)
+    opening = _OPENING.search(text)
+    return bool(opening and _BEFORE_AN_ANSWER.fullmatch(text[: opening.start()]))
+
+
 def _repaired(text: str) -> Any:
+    """None if the repair loses a word that could decide a verdict, as it does of a key that is there twice."""
     from json_repair import loads
 
     # Whatever follows the last bracket may be half a word, and half of "not_applicable" is "no".
     whole = text[: max(text.rfind("}"), text.rfind("]")) + 1]
     try:
-        return loads(whole, skip_json_loads=True) if len(whole) <= _LONGEST_TO_REPAIR else None
+        value = loads(whole, skip_json_loads=True) if len(whole) <= _LONGEST_TO_REPAIR else None
+        kept = len(_DECIDING_VALUE.findall(json.dumps(value)))
     except (ValueError, RecursionError):
         return None
+    return value if kept >= len(_DECIDING_VALUE.findall(whole)) else None
 
 
 def json_values(reply: str) -> Iterator[Any]:
-    text, position = answer_part(reply), 0
+    """Those that start a line, or that end the reply after a sentence. JSON within a sentence is a quotation."""
+    text, position, follows_an_answer = answer_part(reply), 0, True
     while opening := _OPENING.search(text, position):
+        _, line_break, before = text[position : opening.start()].rpartition("\n")
+        stands_alone = (line_break or follows_an_answer) and _BEFORE_AN_ANSWER.fullmatch(before)
+        is_announced = re.search(r"[:.!]\s*(`+\s*(json)?\s*)?$", before[-40:], re.IGNORECASE)
         try:
             value, position = _DECODER.raw_decode(text, opening.start())
         except (ValueError, RecursionError):
-            yield _repaired(text[opening.start() :])
-            return
-        yield value
+            if stands_alone or is_announced:
+                yield _repaired(text[opening.start() :])
+                return
+            position, follows_an_answer = opening.end(), False
+            continue
+        follows_an_answer = bool(stands_alone or (is_announced and _AFTER_AN_ANSWER.fullmatch(text, position)))
+        if follows_an_answer:
+            yield value
 
 
 def lowered(value: Any) -> dict[str, Any]:

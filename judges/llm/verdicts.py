@@ -18,6 +18,7 @@ _OUTCOMES: dict[str, Outcome] = {word: outcome for outcome, words in _SPELLINGS.
 _ID_KEYS = ("id", "rubric_id", "rubric")
 _OUTCOME_KEYS = ("verdict", "outcome", "result", "pass", "passed", "pass_fail", "status", "score")
 _DIAGNOSIS_KEYS = ("diagnosis", "faults", "strategies")
+_WRAPPERS = ("verdicts", "Verdicts", "results", "rubrics", "judgements", "judgments", "evaluations")
 _KINDS = (("fault", "faults"), ("strategy", "strategies"), (None, "items"))
 _DEEPEST = 4
 
@@ -82,14 +83,12 @@ def _entries(value: Any, ids: Mapping[str, str], depth: int = 0) -> Iterator[tup
         yield from (found for item in value for found in _entries(item, ids, depth + 1))
     elif isinstance(name := first_of(record, *_ID_KEYS), str | int) and known(name):
         yield known(name) or "", value
-    elif "verdicts" in record and not depth:
-        yield from _entries(record["verdicts"], ids, depth + 1)
     elif record:
         for name, item in value.items():
-            if id_ := known(name):
-                yield id_, item
-            elif name not in _DIAGNOSIS_KEYS:
+            if name in _WRAPPERS or (isinstance(item, list) and name not in _DIAGNOSIS_KEYS and not known(name)):
                 yield from _entries(item, ids, depth + 1)
+            if (id_ := known(name)) and (depth or "verdicts" not in record):
+                yield id_, item
 
 
 def read_verdicts(reply: str, ids: Sequence[str]) -> dict[str, Judgement]:
@@ -104,7 +103,10 @@ def read_verdicts(reply: str, ids: Sequence[str]) -> dict[str, Judgement]:
 
 def _finding(item: Any, kind: str | None, pool: Sequence[str]) -> Finding | None:
     record = lowered(item) or {"text": item}
-    text, kind = text_of(first_of(record, "text", "description")), kind or text_of(record.get("kind")).casefold()
+    text, kind = (
+        text_of(first_of(record, "text", "description", "issue")),
+        kind or text_of(record.get("kind")).casefold(),
+    )
     if not text or kind not in ("fault", "strategy"):
         return None
     tag = capability_of(first_of(record, "tag", "capability", "issue_tag")) or GENERAL
@@ -113,10 +115,12 @@ def _finding(item: Any, kind: str | None, pool: Sequence[str]) -> Finding | None
 
 
 def read_diagnosis(reply: str, pool: Sequence[str]) -> list[Finding] | None:
-    """None if the reply has no diagnosis, which differs from one that found nothing."""
+    """None if the reply has no diagnosis that can be read, which differs from one that found nothing."""
     if (record := last_with(reply, *_DIAGNOSIS_KEYS)) is None:
         return None
     diagnosis = record.get("diagnosis", record)
     lists = [(None, diagnosis), *((kind, lowered(diagnosis).get(key)) for kind, key in _KINDS)]
-    items = ((kind, item) for kind, listed in lists if isinstance(listed, list) for item in listed)
-    return list(dict.fromkeys(finding for kind, item in items if (finding := _finding(item, kind, pool))))
+    items = [(kind, item) for kind, listed in lists if isinstance(listed, list) for item in listed]
+    findings = list(dict.fromkeys(finding for kind, item in items if (finding := _finding(item, kind, pool))))
+    found_nothing = not items and (not diagnosis or any(listed is not None for _, listed in lists[1:]))
+    return findings if findings or found_nothing else None

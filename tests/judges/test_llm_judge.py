@@ -5,12 +5,13 @@ import time
 
 import pytest
 
-from rubricdb.judges import LlmJudge
+from rubricdb.judges import LlmJudge, LlmReflector
 from rubricdb.judges.llm import endpoint
 from rubricdb.judges.llm.transcript import shown_messages
-from rubricdb.schemas import BadInput, Case, Rollout, Rubric, Task
+from rubricdb.plugins.worker import settled
+from rubricdb.schemas import BadInput, Case, RefineRequest, Rollout, Rubric, Skill, Task
 
-from support.scripted_judge import completion, refusal, verdicts
+from support.scripted_judge import completion, refusal, sensibly, verdicts
 from support.servers import Response, free_port, serving
 
 MESSAGES = [{"role": "user", "content": "Go."}, {"role": "assistant", "content": "Done."}]
@@ -45,10 +46,11 @@ FAULTS = {
     "no answer": (hanging, "timed out after 0.5 s"),
     "an answer that never ends": (trickling, "timed out after 0.5 s"),
     "half a body": (Response(200, '{"choices": [', (("content-length", "99"),)), "no connection"),
-    "no choices": (Response(200, {"error": "overloaded"}), "not in OpenAI's shape"),
+    "no choices": (Response(200, {"error": {"message": "Overloaded."}}), "Overloaded."),
     "a page where JSON should be": (Response(200, "<html>"), "not in OpenAI's shape"),
     "no content": (completion(None), "the reply was empty"),
     "prose": (completion("Looks fine to me"), "no verdict on a: 'Looks fine to me'"),
+    "cut off while thinking": (completion('I might say:\n{"a": "pass"}\nBut wait, the', "length"), "cut off"),
     "cut off": (completion('{"verdicts": {"a": {"applicable": true, "rea', "length"), "cut off at max_tokens"),
 }
 
@@ -184,12 +186,45 @@ def test_in_an_outage_the_rest_of_a_step_is_not_asked_and_the_next_step_is(judge
 
 def test_no_key_is_sent_but_the_one_that_is_named(judge_server, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "for-another-server")
+    monkeypatch.setenv("OPENAI_ORG_ID", "for-another-server")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "authorization: for-another-server\nX-Api-Key: for-another-server")
     monkeypatch.setenv("OWN", "for-this-one\n")
     assess(judge_server), assess(judge_server, api_key_env="OWN")
     assert [request.headers["authorization"] for request in judge_server.requests] == [
         "Bearer none",
         "Bearer for-this-one",
     ]
+    assert not any("another" in str(request.headers) for request in judge_server.requests)
+
+
+def test_a_key_is_masked_however_a_server_spells_it(judge_server, monkeypatch):
+    monkeypatch.setenv("OWN", "abc/def+123")
+    judge_server.answers_in_turn(Response(401, r'{"detail": "abc\/def+123 or abc%2Fdef%2B123"}'))
+    assert "[secret] or [secret]" in assess(judge_server, api_key_env="OWN").judgements["a"].reason
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        completion({"a": "fail"}),
+        completion({"a": "fail", "diagnosis": {"faults": [{"what": "Under another key."}]}}),
+        completion('{"a": "fail", "diagnosis": {"faults": [{"signals": ["x"], "text": "Half a sen', "length"),
+    ],
+)
+def test_a_diagnosis_that_cannot_be_read_is_asked_for_again_and_is_never_taken_for_no_faults(judge_server, first):
+    judge_server.answers_in_turn(first, sensibly)
+    assert [finding.text for finding in assess(judge_server, case(diagnose=True)).findings] == ["It never looked."]
+    judge_server.answers_in_turn(first)
+    failed = assess(judge_server, case(diagnose=True))
+    assert (failed.judgements["a"].outcome, "no diagnosis" in failed.diagnosis_error) == ("fail", True)
+
+
+def test_half_a_skill_is_no_skill(judge_server):
+    judge_server.answers_in_turn(
+        completion('{"skill": "Check results[0] and then', "length"), completion({"skill": "All."})
+    )
+    request = RefineRequest(Rubric(id="a"), Skill(id="s", text="Old."), {"r": []})
+    assert settled(LlmReflector(LlmJudge(judge_server.url, "judge")).refine(request)) == "All."
 
 
 def test_a_users_prompt_is_used_and_the_fingerprint_follows_what_shapes_an_answer(judge_server, tmp_path):

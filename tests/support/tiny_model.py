@@ -28,9 +28,8 @@ def save_tiny_model(folder, **other_sizes):
     tokenizer = tiny_tokenizer()
     torch.manual_seed(0)
     sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
-    config = LlamaConfig(
-        vocab_size=len(tokenizer), eos_token_id=0, bos_token_id=1, initializer_range=0.2, **sizes | other_sizes
-    )
+    sizes["vocab_size"] = len(tokenizer)
+    config = LlamaConfig(eos_token_id=0, bos_token_id=1, initializer_range=0.2, **sizes | other_sizes)
     LlamaForCausalLM(config).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from rubricdb.ledger import Ledger
 
 from support.processes import setting, snapshot
+from support.tiny_model import save_tiny_model
 
 
 def test_retraining_reaches_the_same_weights_with_no_judge_environment_or_tasks(config, folder, tmp_path, cli):
@@ -29,6 +30,11 @@ def test_retraining_reaches_the_same_weights_with_no_judge_environment_or_tasks(
         tmp_path / "again"
     )
     assert "is there already" in cli("retrain", config, "--to", tmp_path / "again").err
+    assert (
+        "as they were recorded" in cli("retrain", config, "--to", tmp_path / "other", "--set", "advantage=outcome").err
+    )
+    smaller = save_tiny_model(tmp_path / "smaller", vocab_size=20)
+    assert "lacks" in cli("retrain", config, "--to", tmp_path / "other", "--set", f"model.name={smaller}").err
     assert "They differ" in cli("retrain", config, "--to", tmp_path / "other", "--set", "train.lr=0.5").out
 
 
@@ -82,21 +88,30 @@ def test_evaluate_judges_retired_rubrics_and_warns_of_a_relapse(with_a_retiremen
     before = snapshot(folder)
     assert "NO" in cli("evaluate", config).out and snapshot(folder) == before
     assert [cli(report, "--json").json for report in ("stats", "rubrics", "history", "runs")] == trained
+    (folder.parent / "kind.py").write_text("def check():\n    return True")
+    assert cli("evaluate", config, "--set", "judges.checks.function=kind:check", "--json").json["warnings"] == []
     assert cli("train", config, "--set", "steps=5").status == cli("replay").status == 0
 
 
 @pytest.mark.parametrize("lora_rank", [0, 4])
 def test_evaluate_plays_the_checkpoints_weights_on_todays_tasks(config, tmp_path, cli, lora_rank):
     own = setting(f"model.lora_rank={lora_rank}", "steps=2", "train.lr=0.1")
-    cli("train", config, *own)
+    trained = cli("train", config, *own, "--json").json
     assert "--checkpoint takes 0, 2" in cli("evaluate", config, *own, "--checkpoint", 1).err
     (tmp_path / "dev.jsonl").write_text('{"id": "new", "prompt": "New", "rubrics": ["Is new."]}')
     for step in (0, 2):
         result = cli("evaluate", config, *own, "--checkpoint", step, "--json").json
-        assert (result["tasks"], result["rollouts"], result["rubrics"][-1]["id"]) == (1, 2, "new/1")
+        assert (result["tasks"], result["rollouts"], result["rubrics"][-1]["id"][:6]) == (1, 2, "new/1@")
     query = "SELECT step, id FROM rollouts WHERE task = 'new' AND id LIKE '%-0' ORDER BY step"
     before, after = (cli("show", row["id"], "--json").json["messages"] for row in cli("sql", query, "--json").json)
     assert before != after  # They draw the same random numbers, so the weights alone differ.
+    assert (result["split"], cli("stats", "--split", "eval", "--json").json["rollouts"]) == ("probe", 8)
+    (tmp_path / "dev.jsonl").write_text('{"id": "new", "prompt": "New", "rubrics": ["Is old."]}')
+    assert cli("evaluate", config, *own, "--json").json["rubrics"][-1]["id"] != result["rubrics"][-1]["id"]
+
+    weights = next(Path(trained["checkpoint"]).glob("*.safetensors"))
+    weights.write_bytes(weights.read_bytes()[:-4] + bytes(4))
+    assert "does not hold the weights" in cli("evaluate", config, *own, "--set", "eval.samples=1").err
     (tmp_path / "dev.jsonl").write_text('{"id": "new", "prompt": "Changed"}')
     assert "Give this a new id" in cli("evaluate", config, *own).err
 

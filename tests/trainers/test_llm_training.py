@@ -137,3 +137,11 @@ def test_check_tries_a_rollout_and_the_judge_and_records_nothing_of_it(judged, j
     passed = cli("train", judged, "--check", "--set", "steps=1", "--json")
     assert (passed.json["step"], "check: the judge main gave fives fail" in passed.err) == (1, True)
     assert cli("sql", "SELECT count(*) AS n FROM rollouts", "--json").json == [{"n": 8 + 2 * 4}]
+
+
+def test_from_step_discards_the_step_that_an_outage_left_open(judged, judge_server, cli):
+    judge_server.answers_in_turn(refusal(503))
+    assert "over 4 rollouts  4 failed calls" in cli("train", judged).err
+    judge_server.answer = sensibly
+    assert cli("train", judged, "--from-step", 0, "--set", "steps=1").status == 0
+    assert (cli("runs", "--json").json[0]["branch"], cli("stats", "--json").json["verdicts"]) == (1, 8)

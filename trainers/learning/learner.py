@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
-from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +11,11 @@ import numpy as np
 import torch
 
 from ...ledger.batch import Batch, Sample
-from ...schemas.errors import RunStopped
+from ...schemas.errors import BadInput, RunStopped
 from ...schemas.settings import Settings, TrainSettings
 from ..ranks.group import Group
 from .forward import Forward
-from .model import BASE_FINGERPRINT, fingerprint, load_model, pick_dtype, require_same_base
+from .model import BASE_FINGERPRINT, fingerprint, load_model, pick_dtype, require_same_base, weights_digest
 from .packing import MicroBatch, pack
 from .recomputing import Recomputing
 from .zero import gathered, set_step_settings, start_engine
@@ -87,6 +86,11 @@ class Learner:
         }
         return Update(loss, metrics)
 
+    def require_vocabulary(self, batch: Batch) -> None:
+        known = self.model.config.get_text_config().vocab_size
+        if any(max(sample.rollout.token_ids or [0]) >= known for sample in batch):
+            raise BadInput(f"model.name: step {batch.step} has token ids that this model lacks. It is not the run's.")
+
     def _save_memory(self, today: TrainSettings) -> None:
         if self._replica is not None:
             self._replica.cpu()
@@ -147,11 +151,7 @@ class Learner:
 
     def weights_sha256(self) -> str:
         """Of the weights that train: with LoRA, the adapter's. Only rank 0 works it out."""
-        digest = sha256()
-        for name, weight in self._trained_weights():
-            if self.group.rank == 0:
-                digest.update(name.encode() + weight.float().cpu().numpy().tobytes())
-        return digest.hexdigest()
+        return weights_digest(named for named in self._trained_weights() if self.group.rank == 0)
 
     def export(self, folder: Path, *, with_tokenizer: bool = True) -> None:
         """In the form that `from_pretrained` and vLLM load: the whole model, or the adapter."""

@@ -1,5 +1,6 @@
 """Loading a model onto this machine's device, whole or with LoRA."""
 
+from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,7 @@ def model_source(settings: ModelSettings, folder: Path) -> str:
     return str(local) if local.is_dir() else settings.name
 
 
-def load_model(settings: ModelSettings, folder: Path, dtype: torch.dtype, seed: int) -> tuple[Any, Any]:
+def load_model(settings: ModelSettings, folder: Path, dtype: torch.dtype | str, seed: int) -> tuple[Any, Any]:
     """The model and its tokenizer."""
     source = model_source(settings, folder)
     options: dict[str, Any] = {"revision": settings.revision, "trust_remote_code": False}
@@ -54,21 +55,35 @@ def load_model(settings: ModelSettings, folder: Path, dtype: torch.dtype, seed: 
     return (_with_lora(model, settings) if settings.lora_rank else model).eval(), tokenizer
 
 
-def load_trained(settings: ModelSettings, folder: Path, dtype: torch.dtype, checkpoint: Path | None) -> tuple[Any, Any]:
-    """As `load_model`, with a checkpoint's weights if there is one."""
-    if checkpoint is None:
-        return load_model(settings, folder, dtype, 0)
-    base = None
-    if settings.lora_rank:
-        base = load_model(settings.model_copy(update={"lora_rank": 0}), folder, dtype, 0)
-        require_same_base(checkpoint, fingerprint(base[0]))
+def load_trained(
+    settings: ModelSettings, folder: Path, dtype: torch.dtype, checkpoint: Path, weights_sha256: str | None
+) -> tuple[Any, Any]:
+    """As `load_model`, with a checkpoint's weights. They are checked as they were saved, whatever `dtype` is."""
+    whole = ModelSettings(name=str(checkpoint))
+    base = load_model(settings.model_copy(update={"lora_rank": 0}), folder, dtype, 0) if settings.lora_rank else None
     try:
-        if base is None:
-            return load_model(ModelSettings(name=str(checkpoint)), folder, dtype, 0)
-        adapted = PeftModel.from_pretrained(base[0], checkpoint, autocast_adapter_dtype=False, local_files_only=True)
+        if base:
+            require_same_base(checkpoint, fingerprint(base[0]))
+            model, tokenizer = PeftModel.from_pretrained(base[0], checkpoint, local_files_only=True).eval(), base[1]
+        else:
+            model, tokenizer = load_model(whole, folder, "auto", 0)
     except Exception as error:
+        if not checkpoint.is_dir():
+            raise BadInput(f"The run has just replaced its checkpoint {checkpoint.name}. Start again.") from None
+        if base and isinstance(error, BadInput):
+            raise
         raise DamagedLedger(f"The checkpoint {checkpoint} cannot be loaded. {describe(error)}") from error
-    return adapted.eval(), base[1]
+    trained = sorted((name, weight) for name, weight in model.named_parameters() if not base or "lora_" in name)
+    if weights_digest(trained) != weights_sha256:
+        raise DamagedLedger(f"The checkpoint {checkpoint} does not hold the weights that the ledger recorded for it.")
+    return (model, tokenizer) if base or model.dtype == dtype else load_model(whole, folder, dtype, 0)
+
+
+def weights_digest(weights: Iterable[tuple[str, torch.Tensor]]) -> str:
+    digest = sha256()
+    for name, weight in weights:
+        digest.update(name.encode() + weight.detach().float().cpu().numpy().tobytes())
+    return digest.hexdigest()
 
 
 def chat_of(tokenizer: Any, generation_config: Any) -> Chat:

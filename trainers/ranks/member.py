@@ -103,4 +103,5 @@ class Member:
             if self._vllm:
                 self._vllm.rest()
             share = read_share(ledger, address, ids, whole)
+            self.learner.require_vocabulary(share)
         return self.learner.update(share, micro_batches, today)

@@ -43,7 +43,7 @@ class VllmServer:
         self._root = settings.rollout.base_url.removesuffix("/v1")
         self._key = read_key(settings.rollout.api_key_env, "rollout")
         # Its retries are over in two seconds: enough for a dropped connection, and too soon for a restarted server.
-        self._client = client_for(self._root, self._key).with_options(max_retries=2)
+        self._client = client_for(self._root, self._key, retries=2)
         self._worker = Worker()
         self._adapter: str | None = None
         try:
