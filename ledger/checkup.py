@@ -57,7 +57,8 @@ def _digest(value: Any) -> str:
 
 
 def _conditions(settings: Settings) -> list[Any]:
-    return [settings.seed, settings.rollout.model_dump(include=_SAMPLING), settings.env]
+    chat = settings.model and settings.model.chat_options
+    return [settings.seed, settings.rollout.model_dump(include=_SAMPLING), settings.env, chat]
 
 
 class Checkup:

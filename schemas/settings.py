@@ -112,6 +112,7 @@ class ModelSettings(Frozen):
     lora_alpha: AboveZero | None = None
     lora_layers: Positive | None = None
     lora_modules: list[Name] | None = None
+    chat_options: JsonObject = Field(default_factory=dict)
 
 
 class EnvSettings(Frozen):

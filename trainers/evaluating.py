@@ -70,7 +70,7 @@ class Evaluating:
             model, tokenizer = load_trained(settings.model, config.folder, dtype, *self._saved)
         else:
             model, tokenizer = load_model(settings.model, config.folder, dtype, 0)
-        chat = chat_of(tokenizer, model.generation_config)
+        chat = chat_of(tokenizer, model, settings.model)
         if settings.rollout.engine == "transformers":
             engine = InBatches(TransformersEngine(model.to(device), device))
             return agent_of(config, engine, chat, self._observer.phase)

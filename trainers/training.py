@@ -117,6 +117,8 @@ class Training:
     def _update(self, batch: Batch) -> tuple[float, dict[str, Any]]:
         settings = self._config.settings
         loss, metrics = self._crew.update(batch, settings.train)
+        if metrics["skipped"]:
+            logger.warning("DeepSpeed made no update in step %d, since the gradient was not a number.", batch.step)
         if metrics["logprob_gap"] > settings.rollout.max_logprob_gap:
             logger.warning(
                 "In step %d the engine's log-probabilities differ from the trainer's by %.3g a token, above "

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -93,6 +94,7 @@ def test_every_rank_samples_from_the_adapter_that_rank_0_sent_to_a_server(config
 
 def watched(*command, until=lambda: False):
     """The process, and the addresses that it and its descendants listened on."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A child inherits that a background job ignores it.
     process = psutil.Popen([str(part) for part in command], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     addresses = set()
     while process.poll() is None and not until():
@@ -127,11 +129,36 @@ def test_the_launchers_reach_the_weights_that_the_one_command_does(config, tmp_p
     assert len(weights) == 1
 
 
-@pytest.mark.parametrize("victim", [0, 1])
-def test_when_a_rank_is_killed_the_other_ends_too(config, folder, victim, on_the_cpu):
-    command = [*COMMAND, "train", config, *setting("train.ranks=2", "steps=100")]
-    leader, _ = watched(*command, until=lambda: len(list(folder.glob("commits/*/*"))) > 12)
-    [leader, *leader.children()][victim].kill()
-    err = leader.communicate(timeout=60)[1]  # The pipes close only when both have ended.
-    assert victim == 0 or (leader.returncode == 1 and "Rank 1 was killed by signal 9" in err)
-    assert "Traceback" not in err
+STUCK = """
+import asyncio, os, pathlib
+from parity import Parity
+
+class Stuck(Parity):
+    async def step(self, message):
+        if os.environ["RANK"] in os.environ["STUCK_RANKS"]:
+            self.sandbox = pathlib.Path(__file__).with_name(f"sandbox-{os.environ['RANK']}-{id(self)}")
+            self.sandbox.touch()
+            await asyncio.sleep(200)
+        return await super().step(message)
+
+    async def close(self):
+        if hasattr(self, "sandbox"):
+            self.sandbox.unlink()
+"""
+
+
+@pytest.mark.parametrize(
+    ("victim", "sent", "stuck", "status"),
+    [(0, signal.SIGKILL, "1", -9), (0, signal.SIGINT, "1", 130), (1, signal.SIGKILL, "0", 1)],
+)
+def test_when_one_rank_is_stopped_the_other_closes_its_environments_and_ends(
+    config, folder, tmp_path, monkeypatch, on_the_cpu, victim, sent, stuck, status
+):
+    (tmp_path / "stuck.py").write_text(STUCK)
+    monkeypatch.setenv("STUCK_RANKS", stuck)
+    command = [*COMMAND, "train", config, *setting("train.ranks=2", "env=stuck:Stuck")]
+    leader, _ = watched(*command, until=lambda: len(list(tmp_path.glob("sandbox-*"))) == 2)
+    [leader, *leader.children()][victim].send_signal(sent)
+    err = leader.communicate(timeout=100)[1]  # The pipes close only when both have ended.
+    assert (leader.returncode, list(tmp_path.glob("sandbox-*")), "Traceback" in err) == (status, [], False), err
+    assert victim == 0 or "Rank 1 was killed by signal 9" in err

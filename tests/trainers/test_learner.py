@@ -242,6 +242,25 @@ def test_a_bf16_update_raises_what_has_an_advantage(tiny_model, tmp_path, lora_r
     assert resumed.weights_sha256() == learner.weights_sha256()
 
 
+@pytest.mark.skipif(not models.has_native_bf16(pick_device()), reason="this device has no native bf16")
+@pytest.mark.parametrize("zero", [0, 3])
+def test_in_bf16_the_first_update_is_as_large_as_the_rate(tiny_model, zero):
+    settings = settings_for(tiny_model, train__precision="bf16", model__lora_rank=4, train__zero=zero)
+    learner = Learner(settings, tiny_model)
+    learner.update(rolled_out(learner.model, settings, [1, -1] * 4))
+    largest = max(weight.abs().max().item() for name, weight in learner._trained_weights() if "lora_B" in name)
+    assert largest == pytest.approx(0.01, rel=0.01)
+
+
+def test_an_update_that_deepspeed_skips_says_so(tiny_model):
+    settings = settings_for(tiny_model, train__zero=3)
+    learner = Learner(settings, tiny_model)
+    batch = rolled_out(learner.model, settings, [1, -1] * 4)
+    sound = learner.update(batch).metrics
+    learner.model.lm_head.weight.register_hook(lambda gradient: gradient * torch.nan)
+    assert (sound["skipped"], sound["grad_norm"] > 0, learner.update(batch).metrics["skipped"]) == (False, True, True)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_a_gpu_is_used_where_there_is_one(tiny_model):
     assert all(weight.is_cuda for weight in Learner(settings_for(tiny_model), tiny_model).model.parameters())

@@ -12,6 +12,7 @@ from rubricdb.trainers import Step
 from rubricdb.trainers.rollouts.agent import Agent
 from rubricdb.trainers.rollouts.chat import Chat
 from rubricdb.trainers.rollouts.engine import Completion, InBatches
+from rubricdb.trainers.rollouts.tool_calls import assistant_message
 
 from support import toy
 from support.tiny_model import TEMPLATE, tiny_tokenizer
@@ -252,3 +253,32 @@ def test_when_the_engine_fails_every_open_environment_is_closed():
     with pytest.raises(StopIteration):
         Agent(InBatches(Script()), Chat(TOKENIZER), Tidy, EnvSettings())(requests_for(5, concurrency=2, wait_s=30))
     assert sorted(closed) == ["t0", "t1"]
+
+
+TYPED = {
+    "function": {"name": "search", "parameters": {"properties": {"q": {"type": "string"}, "n": {"type": "integer"}}}}
+}
+PARAMETERS = "<parameter=q>\n007\n</parameter>\n<parameter=n>\n7\n</parameter>"
+TAGGED = f"<tool_call>\n<function=search>\n{PARAMETERS}\n</function>\n</tool_call>"
+
+
+@pytest.mark.parametrize(
+    ("text", "starts_thinking", "arguments"),
+    [
+        (f"<think>It goes in <tool_call> tags.</think>{GOOD_CALL}", False, [{"q": "cats"}]),
+        (f"<think>Perhaps {GOOD_CALL}? No.</think>Four.", False, []),
+        (f"Perhaps {GOOD_CALL}? No.</think>Four.", True, []),
+        (f"Perhaps {GOOD_CALL}", True, []),
+        (GOOD_CALL.replace("cats", "</think>"), False, [{"q": "</think>"}]),
+        (TAGGED, False, [{"q": "007", "n": 7}]),
+    ],
+)
+def test_calls_are_read_as_json_or_tags_and_never_from_thinking(text, starts_thinking, arguments):
+    message = assistant_message(text, [TYPED], 1, starts_thinking=starts_thinking)
+    assert [json.loads(call["function"]["arguments"]) for call in message.get("tool_calls", [])] == arguments
+
+
+def test_the_template_gets_its_options_and_may_open_the_thinking():
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = TEMPLATE + "{% if enable_thinking is not false %}<think>\n{% endif %}"
+    assert [Chat(tokenizer, options=own).opens_thinking for own in ({}, {"enable_thinking": False})] == [True, False]

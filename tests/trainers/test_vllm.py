@@ -3,7 +3,6 @@
 import json
 import re
 import signal
-import subprocess
 import sys
 import tomllib
 
@@ -130,17 +129,27 @@ def test_a_server_that_goes_away_stops_the_run_with_a_checkpoint(config, server,
     assert cli("runs", "--json").json[0]["branch"] == 0 and max(gaps(cli)) < 1e-3
 
 
-GUARDING = """
-import os, signal, sys
+def test_an_engine_that_dies_while_the_judge_works_costs_no_update(config, cli, calls, monkeypatch):
+    monkeypatch.setattr(fake_vllm._Llm, "sleep", lambda self, level: 1 / 0)
+    result = cli("train", config, *VLLM, "--set", "rollout.options.enable_sleep_mode=true")
+    assert (result.status, "vLLM failed (ZeroDivisionError" in result.err) == (1, True)
+    assert cli("sql", "SELECT step FROM checkpoints", "--json").json == [{"step": 1}]
+
+
+KILLED_WHILE_STARTING = """
+import multiprocessing, os, signal, time
 from rubricdb.trainers.rollouts.orphans import OrphanGuard
-guard = OrphanGuard([int(sys.argv[1])])
-guard.stand_down() if sys.argv[2] == "ends" else os.kill(os.getpid(), signal.SIGKILL)
+
+guard = OrphanGuard()
+with guard:
+    multiprocessing.get_context("spawn").Process(target=time.sleep, args=[60]).start()
+    while not guard._known:
+        time.sleep(0.05)
+    time.sleep(0.2)
+    os.kill(os.getpid(), signal.SIGKILL)
 """
 
 
 def test_an_engines_process_does_not_outlive_a_trainer_that_is_killed():
-    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as engine:
-        run(sys.executable, "-c", GUARDING, engine.pid, "ends")
-        assert engine.poll() is None
-        run(sys.executable, "-c", GUARDING, engine.pid, "is killed", status=-signal.SIGKILL)
-        assert engine.wait(30) == -signal.SIGTERM
+    # The child holds the output's pipes, so this returns only once it has ended.
+    assert run(sys.executable, "-c", KILLED_WHILE_STARTING, status=-signal.SIGKILL, timeout=40).stdout == ""

@@ -75,8 +75,11 @@ class Learner:
         if not math.isfinite(loss := sum(tally.loss for tally in tallies)):
             raise RunStopped(f"The loss of step {batch.step} is not a number, so no update was made.")
         self.engine.step()
+        norm = self.engine.get_global_grad_norm()
         metrics = {
             "lr": lr,
+            "grad_norm": None if norm is None else float(norm),
+            "skipped": not self.engine.was_step_applied(),
             "sequences": len(tallies),
             "micro_batches": len(micro_batches),
             "logprob_gap": sum(tally.summed_gap for tally in tallies) / sum(tally.tokens for tally in tallies),

@@ -86,9 +86,9 @@ def weights_digest(weights: Iterable[tuple[str, torch.Tensor]]) -> str:
     return digest.hexdigest()
 
 
-def chat_of(tokenizer: Any, generation_config: Any) -> Chat:
-    ends = generation_config.eos_token_id
-    return Chat(tokenizer, ends if isinstance(ends, list) else [ends])
+def chat_of(tokenizer: Any, model: Any, settings: ModelSettings | None) -> Chat:
+    ends = model.generation_config.eos_token_id
+    return Chat(tokenizer, ends if isinstance(ends, list) else [ends], settings.chat_options if settings else None)
 
 
 def _with_lora(model: Any, settings: ModelSettings) -> Any:

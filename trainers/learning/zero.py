@@ -44,8 +44,11 @@ def start_engine(model: Any, settings: TrainSettings, group: Group, dtype: torch
             "stage3_prefetch_bucket_size": bucket,
         },
     }
-    optimizer = torch.optim.AdamW([parameter for parameter in model.parameters() if parameter.requires_grad])
-    return deepspeed.initialize(model=model, optimizer=optimizer, config=config, dist_init_required=False)[0]
+    optimizer = torch.optim.AdamW([parameter for parameter in model.parameters() if parameter.requires_grad], lr=0)
+    engine = deepspeed.initialize(model=model, optimizer=optimizer, config=config, dist_init_required=False)[0]
+    if settings.zero == 0:  # In bf16 it has taken an empty step, which Adam's bias correction would count.
+        optimizer.state.clear()
+    return engine
 
 
 def set_step_settings(engine: Any, settings: TrainSettings, lr: float) -> None:

@@ -5,17 +5,19 @@ import signal
 import sys
 import threading
 
+from .followers import interrupt_then_exit
 from .place import Place
 
 
 def _end_with_the_parent() -> None:
     os.read(0, 1)
-    os._exit(1)
+    interrupt_then_exit(signal.SIGUSR1, threading.Event())
 
 
 def main() -> None:
-    threading.Thread(target=_end_with_the_parent, daemon=True).start()
     signal.signal(signal.SIGINT, lambda *_: None)  # A Ctrl-C is rank 0's to handle.
+    signal.signal(signal.SIGUSR1, lambda *_: sys.exit(1))
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
     rank, size = int(sys.argv[1]), int(sys.argv[2])
     from .crew import follow
 

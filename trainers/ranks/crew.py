@@ -150,8 +150,9 @@ class Crew:
         except RubricdbError:
             self._is_in_step = self._joined is not None
             raise
-        except RuntimeError as error:
-            if self._followers and (loss := self._followers.loss(_TO_SEE_A_DEATH_S)):
+        except (RuntimeError, KeyboardInterrupt) as error:
+            patience_s = _TO_SEE_A_DEATH_S if isinstance(error, RuntimeError) else 0
+            if self._followers and (loss := self._followers.loss(patience_s)):
                 raise loss from error
             raise
         finally:

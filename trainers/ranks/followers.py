@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -12,12 +13,20 @@ from contextlib import suppress
 from ...schemas.errors import RubricdbError
 from .place import Place
 
-_TO_NOTICE_S = 10.0
+_TO_NOTICE_S = 3.0
 _TO_END_S = 30.0
 
 
 class RankLost(RubricdbError):
     """No checkpoint can be saved without it."""
+
+
+def interrupt_then_exit(interruption: signal.Signals, has_worked: threading.Event, last_words: str = "") -> None:
+    """Lets the main thread close its environments. NCCL and the rendezvous wait out of a signal's reach, though."""
+    signal.pthread_kill(threading.main_thread().ident or 0, interruption)
+    if not has_worked.wait(_TO_END_S):
+        print(last_words, end="", file=sys.stderr, flush=True)
+        os._exit(1)
 
 
 class Followers:
@@ -47,11 +56,10 @@ class Followers:
             time.sleep(0.05)
 
     def _watch(self) -> None:
-        """Gloo raises when a peer dies, but NCCL and the rendezvous go on waiting, out of Python's reach."""
+        """Gloo raises when a peer dies, but only once this rank next turns to it."""
         while not self._ended.wait(1):
             if self.are_awaited and (loss := self.loss()) and not self._ended.wait(_TO_NOTICE_S):
-                print(f"Error: {loss}", file=sys.stderr, flush=True)
-                os._exit(1)
+                return interrupt_then_exit(signal.SIGINT, self._ended, f"Error: {loss}\n")
 
     def end(self, *, were_dismissed: bool) -> None:
         self._ended.set()

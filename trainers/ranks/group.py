@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -69,10 +70,19 @@ class Group:
         # Orders and answers go over gloo, since NCCL would hold a GPU while it waits, and soon give up.
         self._orders: Any = dist.new_group(backend="gloo", timeout=_WHILE_RANK_0_WORKS) if self.size > 1 else None
 
+    def _meet(self) -> None:
+        """A wait inside gloo is deaf to Ctrl-C, and this one can last as long as another rank's rollouts."""
+        barrier: Any = dist.barrier(self._orders, async_op=True)
+        pause_s = 0.0005
+        while not barrier.is_completed():
+            time.sleep(pause_s := min(2 * pause_s, 0.02))
+        barrier.wait()
+
     def hand_out(self, values: Sequence[Any] | None = None) -> Any:
         """Rank 0 gives a value for each rank, and each gets its own."""
         if self.size == 1:
             return values[0] if values else None
+        self._meet()
         own = [None]
         dist.scatter_object_list(own, None if values is None else list(values), src=0, group=self._orders)
         return own[0]
@@ -88,6 +98,7 @@ class Group:
         """Every rank gets every rank's value."""
         values = [value] * self.size
         if self.size > 1:
+            self._meet()
             dist.all_gather_object(values, value, group=self._orders)
         return values
 

@@ -80,7 +80,7 @@ class Member:
             torch.cuda.empty_cache()
             engine = self._vllm = self._vllm or start_vllm(config, learner.device, leads=self._group.rank == 0)
             engine.load(exported)
-        chat = self._agent.chat if self._agent else chat_of(learner.tokenizer, learner.model.generation_config)
+        chat = self._agent.chat if self._agent else chat_of(learner.tokenizer, learner.model, config.settings.model)
         self._agent = agent_of(config, engine, chat, self._on_progress)
 
     def roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:

@@ -24,6 +24,7 @@ from .episode import Play
 logger = logging.getLogger("rubricdb")
 
 _CLOSE_AFTER_TIMEOUT_S = 1.0
+_CLOSE_WHEN_STOPPING_S = 20.0
 _SLICES_OF_A_WAIT = 10
 
 
@@ -179,6 +180,6 @@ class _Stage:
         for future in self._calls.keys() - set(closing.values()):
             future.cancel()
         futures = [closing.get(play) or worker.start(play.close) for play, worker in self._workers.items()]
-        wait(futures, self._agent.settings.timeout_s)
+        wait(futures, min(_CLOSE_WHEN_STOPPING_S, self._agent.settings.timeout_s))
         for worker in self._workers.values():
             worker.stop()

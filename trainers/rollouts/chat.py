@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...schemas.errors import BadInput
@@ -22,16 +22,17 @@ def with_system_text(messages: Sequence[Message], text: str) -> list[Message]:
 
 
 class Chat:
-    def __init__(self, tokenizer: Any, end_ids: Sequence[int] = ()) -> None:
+    def __init__(self, tokenizer: Any, end_ids: Sequence[int] = (), options: Mapping[str, Any] | None = None) -> None:
         if not tokenizer.chat_template:
             raise BadInput(
                 f"model.name: {tokenizer.name_or_path} has no chat template. Use an instruction-tuned model."
             )
-        self._tokenizer = tokenizer
+        self._tokenizer, self._options = tokenizer, options or {}
         special = {id_: token.content for id_, token in tokenizer.added_tokens_decoder.items() if token.special}
         marks = sorted({*special.values(), *tokenizer.all_special_tokens}, key=len, reverse=True)
         self._special_text = re.compile("|".join([*map(re.escape, marks), "[\U000f0000-\U000f0002]"]))
         user = {"role": "user", "content": "Hello"}
+        self.opens_thinking = self._render([user]).rstrip().endswith("<think>")
         self._places_tools = "probe_tool" in self._render([user], [_PROBE_TOOL])
         self._has_system_role = self._shows([{"role": "system", "content": _REPLY}, user])
         after_reply = self._encode(self._after_reply([user]), [])
@@ -67,9 +68,8 @@ class Chat:
             return False
 
     def _render(self, messages: Sequence[Message], tools: Tools = ()) -> str:
-        return self._tokenizer.apply_chat_template(
-            list(messages), tools=list(tools) or None, add_generation_prompt=True, tokenize=False
-        )
+        own = {"tools": list(tools) or None, "add_generation_prompt": True, "tokenize": False}
+        return self._tokenizer.apply_chat_template(list(messages), **{**self._options, **own})
 
     def _after_reply(self, messages: Sequence[Message]) -> str:
         before = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": _REPLY}]

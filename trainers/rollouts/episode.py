@@ -101,7 +101,9 @@ class Play:
         self.truncated = completion.token_ids[-1] not in self._chat.end_ids
         text = self._chat.text(completion.token_ids)
         try:
-            self.messages.append(assistant_message(text, self._tools, self.turns))
+            self.messages.append(
+                assistant_message(text, self._tools, self.turns, starts_thinking=self._chat.opens_thinking)
+            )
         except MalformedCall as error:
             self.messages.append({"role": "assistant", "content": text})
             self.take_step(Step([{"role": "tool", "content": str(error)}]))

@@ -3,7 +3,6 @@
 Its engine core is a child process, as vLLM has it by default, so its process groups never meet DeepSpeed's.
 """
 
-import multiprocessing
 import os
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -27,10 +26,14 @@ _OF_THE_TRAINERS_GROUP = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"
 @contextmanager
 def _alone_on(gpu: int | None) -> Iterator[None]:
     """The environment that the child process inherits."""
+    rank = os.environ.get("RANK", "0")
     changes: dict[str, str | None] = dict.fromkeys(_OF_THE_TRAINERS_GROUP)
     if gpu is not None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         changes["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu] if visible else str(gpu)
+        # Each engine takes itself for rank 0, and they would all write the same files as they compile.
+        caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        changes["VLLM_CACHE_ROOT"] = f"{os.environ.get('VLLM_CACHE_ROOT') or Path(caches, 'vllm')}/rank-{rank}"
     changes |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "1", "VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
     changes |= {"VLLM_HOST_IP": "127.0.0.1"}
     before = {name: os.environ.get(name) for name in changes}
@@ -78,8 +81,8 @@ class LocalVllm:
         arguments = _engine_arguments(settings, source, dtype, gpu)
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
-        earlier = multiprocessing.active_children()
-        with _alone_on(gpu):
+        self._guard = OrphanGuard()
+        with _alone_on(gpu), self._guard:
             try:
                 self._vllm = import_module("vllm")
                 self._llm = self._vllm.LLM(**arguments)
@@ -88,17 +91,19 @@ class LocalVllm:
                     f"vLLM did not start ({describe(error)}). Its own log is above. If memory was short, set "
                     "rollout.options.max_model_len or rollout.options.gpu_memory_utilization."
                 ) from error
-        self._guard = OrphanGuard(child.pid for child in multiprocessing.active_children() if child not in earlier)
         self._engine = self._llm.llm_engine
         self.context_tokens: int = self._llm.model_config.max_model_len
         self._is_lora, self._sleeps = "enable_lora" in arguments, arguments["enable_sleep_mode"]
         self._is_asleep = False
         self._adapter: Any = None
+        self._failure: Exception | None = None
         self._numbers = count(1)
         self._futures: dict[str, Future[Completion]] = {}
 
     @_stopping_the_run()
     def load(self, folder: Path) -> None:
+        if self._failure:
+            raise self._failure
         # The cache comes back last, since loading needs room too.
         if self._is_asleep:
             self._llm.wake_up(tags=["weights"])
@@ -116,11 +121,14 @@ class LocalVllm:
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("it kept the prefixes that it had cached with the old weights")
 
-    @_stopping_the_run()
     def rest(self) -> None:
+        """A failure waits for the next `load`: the update can still be made, and then be saved."""
         if self._sleeps and not self._is_asleep:
-            # Level 2 forgets the weights, which with LoRA are the base model's and are never sent.
-            self._llm.sleep(level=1 if self._is_lora else 2)
+            try:
+                # Level 2 forgets the weights, which with LoRA are the base model's and are never sent.
+                self._llm.sleep(level=1 if self._is_lora else 2)
+            except Exception as error:
+                self._failure = error
             self._is_asleep = True
 
     @_stopping_the_run()
