@@ -179,17 +179,17 @@ class Driver:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise BadInput(f"checkpoint() needs the path or address of the saved weights, not {path!r:.80}.")
         session = self._between_steps("checkpoint()")
-        location, folder = os.fspath(path), self._database.log.folder.resolve()
+        where, folder = os.fspath(path), self._database.log.folder.resolve()
         in_ledger = False
-        if os.path.exists(location):  # noqa: PTH110 (an address may be no valid path at all)
-            local = Path(location).resolve()
+        if os.path.exists(where):  # noqa: PTH110 (an address may be no valid path at all)
+            local = Path(where).resolve()
             sync_tree(local)
             in_ledger = local.is_relative_to(folder)
-            location = str(local.relative_to(folder) if in_ledger else Path(location).absolute())
+            where = str(local.relative_to(folder) if in_ledger else Path(where).absolute())
         saved = CheckpointSaved(
             policy_version=session.state.policy_version,
             head=session.head,
-            path=location,
+            path=where,
             in_ledger=in_ledger,
             weights_sha256=weights_sha256,
         )

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..ledger.checkup import Checkup
+from ..ledger.checkups.checkup import Checkup
 from ..ledger.ledger import Ledger, database_of
 from ..ledger.saved import checkpoints_on_disk, location
 from ..schemas.calls import Episode, RolloutRequest
