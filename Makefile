@@ -24,7 +24,8 @@ test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2
 
 test-slow: install
-	$(BIN)/pytest -m slow
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and one_core" -n 2
+	$(BIN)/pytest -m "slow and not one_core"
 
 bench: install
 	$(BIN)/python benchmarks/paper_size.py

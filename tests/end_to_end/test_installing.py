@@ -9,7 +9,7 @@ import pytest
 
 from support.processes import REPOSITORY, run
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.one_core]
 
 
 @pytest.fixture(scope="module")

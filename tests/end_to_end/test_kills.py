@@ -43,6 +43,8 @@ def test_1_what_was_acknowledged_survives_whole_and_a_retry_adds_nothing(folder)
         assert ledger.run().stats()["verdicts"] == 3 * len(sizes)
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_6_a_simulation_that_is_killed_again_and_again_ends_as_an_unbroken_one(folder, simulated_once):
     command = [*COMMAND, "simulate", *SMALL_SIMULATION, "--steps", 30]
     for commits in (1, 9, 28, 50, 77, 104, 131):
@@ -69,6 +71,7 @@ main()
 
 
 @pytest.mark.slow
+@pytest.mark.one_core
 def test_6_training_that_is_killed_selects_the_same_batches_and_reaches_the_same_weights(folder, tmp_path, tiny_model):
     from support.tiny_model import write_config
 

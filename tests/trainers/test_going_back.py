@@ -12,6 +12,8 @@ from rubricdb.ledger import Ledger
 from support.processes import setting, snapshot
 from support.tiny_model import save_tiny_model
 
+pytestmark = [pytest.mark.slow, pytest.mark.one_core]
+
 
 def test_retraining_reaches_the_same_weights_with_no_judge_environment_or_tasks(config, folder, tmp_path, cli):
     cli("train", config, "--set", "steps=2")

@@ -17,6 +17,8 @@ from support.scripted_judge import refusal
 from support.servers import serving
 from support.vllm_source import VllmSource
 
+pytestmark = [pytest.mark.slow, pytest.mark.one_core]
+
 VLLM = setting("rollout.engine=vllm", "rollout.temperature=0.7", "train.lr=0.05", "train.precision=fp32")
 WARNING = "may be sampling from old weights"
 
