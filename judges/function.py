@@ -11,6 +11,7 @@ from ..schemas.calls import Assessment, Case, Finding, Judgement
 from ..schemas.errors import USER_CODE_ERRORS, BadInput, describe
 from ..schemas.facts import Rubric
 from ..schemas.values import Outcome, plain_number
+from .candidates import findings_on
 
 _PARAMETERS = ("task", "rollout", "rubric")
 
@@ -78,12 +79,10 @@ class FunctionJudge:
         findings: list[Finding] = []
         error = None
         for candidate in case.candidates if case.diagnose else ():
-            outcome, reason, _ = self._judge(case, candidate) or Judgement("not_applicable")
-            if outcome in ("pass", "fail"):
-                kind = "fault" if outcome == "fail" else "strategy"
-                findings.append(Finding(kind, candidate.capability, reason or candidate.criterion, candidate.id))
-            elif outcome == "error":
-                error = f"{candidate.id}: {reason}"
+            judgement = self._judge(case, candidate) or Judgement("not_applicable")
+            findings += findings_on(candidate, judgement)
+            if judgement.outcome == "error":
+                error = f"{candidate.id}: {judgement.reason}"
         return Assessment(judgements, findings, error)
 
     def _judge(self, case: Case, rubric: Rubric) -> Judgement | None:

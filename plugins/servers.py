@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from ..schemas.errors import BadInput
-from ..schemas.secrets import masked
+from ..schemas.secrets import SHORTEST_SECRET, masked
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -60,4 +60,4 @@ def cause_of(error: BaseException, key: str | None) -> str:
 
 def without_key(text: str, key: str | None) -> str:
     # A stand-in such as "x", for a server that checks none, would blot out half of the text.
-    return masked(text, [key] if key and len(key) >= 6 else [])
+    return masked(text, [key] if key and len(key) >= SHORTEST_SECRET else [])

@@ -16,11 +16,11 @@ _HARMLESS_NAME = re.compile(
 _SECRET_VALUE = re.compile(r"\b(sk-|hf_|gh[pos]_|glpat-|xox[abp]-|AKIA|AIza)(?=\S*\d)[\w-]{16,}|^Bearer \S")
 _SECRET_INSIDE = re.compile(r"(api.?key|secret|password|authorization)[\"']?\s*[=:]\s*[\"']?\S{6}", re.IGNORECASE)
 _SECRET_URL = re.compile(r"://[^/\s:@]*:[^/\s]*@|://\S*[?&](api[-_]?key|key|token|access_token)=", re.IGNORECASE)
-_SHORTEST_SECRET = 6
+SHORTEST_SECRET = 6
 
 
 def _looks_secret(name: str, value: str) -> bool:
-    by_name = _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name) and len(value) >= _SHORTEST_SECRET
+    by_name = _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name) and len(value) >= SHORTEST_SECRET
     return bool(by_name or _SECRET_URL.search(value) or _SECRET_VALUE.search(value) or _SECRET_INSIDE.search(value))
 
 
@@ -42,7 +42,7 @@ def named_secrets(settings: Mapping[str, Any], environment: Mapping[str, str]) -
     """The values of the variables that settings ending in `_env` name, longest first."""
     variables = (value for name, value in flatten(settings).items() if name.endswith("_env"))
     values = {environment.get(variable, "").strip() for variable in variables if isinstance(variable, str)}
-    return sorted((value for value in values if len(value) >= _SHORTEST_SECRET), key=len, reverse=True)
+    return sorted((value for value in values if len(value) >= SHORTEST_SECRET), key=len, reverse=True)
 
 
 def masked(value: Any, secrets: list[str]) -> Any:

@@ -58,7 +58,7 @@ class Evaluating:
     @cached_property
     def _agent(self) -> Agent:
         self._observer.phase("loading the model")
-        from .learning.model import chat_of, load_model, load_trained, pick_dtype
+        from .learning.model import chat_of, load_model, load_trained, pick_dtype, save_model
         from .ranks.group import pick_device
         from .rollouts.transformers_engine import TransformersEngine
 
@@ -79,6 +79,6 @@ class Evaluating:
         vllm = self._cleanups.enter_context(closing(start_vllm(config, device)))
         # A copy, since a live run may delete its checkpoint, and a server may see only rollout.weights_dir.
         with outbox.next_folder() as folder:
-            model.save_pretrained(folder, **({"save_embedding_layers": False} if settings.model.lora_rank else {}))
+            save_model(model, folder)
             vllm.load(folder)
         return agent_of(config, vllm, chat, self._observer.phase)

@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from ...schemas.facts import ModelCall
 from .endpoint import Endpoint, Question, Reply
-from .judge import ASK_AGAIN
 
 T = TypeVar("T")
 
@@ -16,13 +15,10 @@ async def ask(
     """`read` gives None for a reply that will not do."""
     answers: list[T | None] = []
 
-    def asked() -> Question:
-        return question._replace(prompt=f"{question.prompt}\n\n{ASK_AGAIN}") if answers else question
-
     def take(reply: Reply) -> None:
         answers.append(None if reply.is_cut_off else read(reply.text))
         if answers[-1] is None:
             reply.lacks("answer in the form asked for")
 
-    await endpoint.converse(asked, take, like, calls)
+    await endpoint.converse(lambda: question, take, like, calls)
     return next(answer for answer in answers if answer is not None)

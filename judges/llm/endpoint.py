@@ -24,6 +24,7 @@ _LONGEST_PAUSE_S = 60.0
 _DEFAULT_TIMEOUT_S = 300.0
 _FAILURES_OF_AN_OUTAGE = 16
 _FORMATS = ("json_schema", "json_object", "none")
+_ASK_AGAIN = "An earlier reply to this could not be read. Keep to the form, and keep it short."
 _PASSING = (408, 409, 425, 429)
 _TOO_LONG = re.compile(
     r"context.(length|size|window)|maximum (context|model|prompt) length|max.model.len|(prompt|input) is too long"
@@ -50,12 +51,11 @@ class Reply:
     is_cut_off: bool
     problem: str | None = None
 
-    def lacks(self, what: str) -> str:
+    def lacks(self, what: str) -> None:
         if self.is_cut_off:
             self.problem = f"the reply was cut off at max_tokens, with no {what}"
         else:
             self.problem = f"the reply has no {what}: {self.text[:100]!r}" if self.text else "the reply was empty"
-        return self.problem
 
 
 def _count(value: Any) -> int | None:
@@ -115,11 +115,12 @@ class Endpoint:
     ) -> None:
         from openai import APIError, APIStatusError
 
+        reminder = ""
         for attempt in count(1):
             asked, started, is_last = question(), time.monotonic(), attempt > self.settings.retries
             fields = {"judge": self.name, "attempt": attempt, **like.model_dump(include={"purpose", "fingerprint"})}
             try:
-                reply, usage = await self._complete(asked, like.purpose)
+                reply, usage = await self._complete(Question(asked.prompt + reminder, asked.schema), like.purpose)
             except (APIError, TimeoutError, ValueError, TypeError, LookupError, AttributeError) as error:
                 cause, refusal = self.cause_of(error), error if isinstance(error, APIStatusError) else None
                 if too_long := refusal is not None and _is_too_long(refusal):
@@ -142,6 +143,7 @@ class Endpoint:
                 return
             if is_last:
                 raise CallFailed(reply.problem)
+            reminder = f"\n\n{_ASK_AGAIN}"
 
     def cause_of(self, error: Exception) -> str:
         timed_out = isinstance(error, TimeoutError)

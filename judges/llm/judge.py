@@ -13,6 +13,7 @@ from ...schemas.facts import ModelCall, Rubric
 from ...schemas.settings import JudgeSettings
 from ...schemas.validation import validated
 from ...schemas.values import to_json
+from ..candidates import findings_on
 from .endpoint import Endpoint, Question, Reply, TooLong
 from .prompting import as_data, filled, read_prompts
 from .reaching import require_reachable
@@ -20,7 +21,6 @@ from .replies import begins_with_json
 from .transcript import shown_messages, task_text
 from .verdicts import read_diagnosis, read_verdicts, reply_form, reply_schema
 
-ASK_AGAIN = "An earlier reply to this could not be read. Keep to the form, and keep it short."
 _SHAPES_AN_ANSWER = {"model", "temperature", "max_tokens", "rubrics_per_call", "max_transcript_chars", "extra_body"}
 _LONGEST_TASK = 100_000
 
@@ -76,26 +76,22 @@ class _Hearing:
         await asyncio.gather(*(self._ask(part, diagnose and number == 0) for number, part in enumerate(parts)))
         findings = self._findings or []
         for candidate in candidates:
-            outcome, reason, _ = self._judgements.pop(candidate.id)
-            if outcome in ("pass", "fail"):
-                kind = "fault" if outcome == "fail" else "strategy"
-                findings.append(Finding(kind, candidate.capability, reason or candidate.criterion, candidate.id))
-            elif outcome == "error":
-                self._diagnosis_error = reason
+            judgement = self._judgements.pop(candidate.id)
+            findings += findings_on(candidate, judgement)
+            if judgement.outcome == "error":
+                self._diagnosis_error = judgement.reason
         return Assessment(self._judgements, findings, self._diagnosis_error, self._calls, self._shortened_by)
 
     async def _ask(self, rubrics: Sequence[Rubric], diagnose: bool) -> None:
         """A retry asks only for what is still missing."""
-        was_unreadable = False
 
         def missing() -> list[Rubric]:
             return [rubric for rubric in rubrics if rubric.id not in self._judgements]
 
         def question() -> Question:
-            return self._question(missing(), diagnose and self._findings is None, was_unreadable)
+            return self._question(missing(), diagnose and self._findings is None)
 
         def read(reply: Reply) -> None:
-            nonlocal was_unreadable
             # A reply that is cut off amid prose may be thinking still, and its JSON a draft.
             if not reply.is_cut_off or begins_with_json(reply.text):
                 self._judgements |= read_verdicts(reply.text, [rubric.id for rubric in missing()])
@@ -105,7 +101,6 @@ class _Hearing:
                 reply.lacks(f"verdict on {', '.join(rubric.id for rubric in left[:3])}{' and more' * (len(left) > 3)}")
             elif diagnose and self._findings is None:
                 reply.lacks("diagnosis")
-            was_unreadable = reply.problem is not None
 
         like = ModelCall(purpose="judge", fingerprint=self._judge.fingerprint)
         try:
@@ -116,7 +111,7 @@ class _Hearing:
             if diagnose and self._findings is None:
                 self._diagnosis_error = cause
 
-    def _question(self, rubrics: Sequence[Rubric], diagnose: bool, again: bool) -> Question:
+    def _question(self, rubrics: Sequence[Rubric], diagnose: bool) -> Question:
         case, prompts, limit = self._case, self._judge.prompts, self._judge.settings.max_transcript_chars
         messages, self._shortened_by = shown_messages(case.rollout, limit)
         # An environment opens with its task, but a recorded rollout may hold the replies alone.
@@ -135,6 +130,6 @@ class _Hearing:
         if diagnose:
             others = (described(rubric) for rubric in self._pool if rubric.id not in ids)
             sections.append(filled(prompts["diagnose"], other_rubrics=as_data("other_rubrics", others)))
-        sections += [reply_form(ids, diagnose=diagnose), *[ASK_AGAIN] * again]
+        sections.append(reply_form(ids, diagnose=diagnose))
         schema = reply_schema(ids, [rubric.id for rubric in self._pool], diagnose=diagnose)
         return Question("\n\n".join(sections), schema)

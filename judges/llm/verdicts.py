@@ -49,7 +49,7 @@ def reply_schema(ids: Sequence[str], pool: Sequence[str], *, diagnose: bool) -> 
         related=ids_schema(pool, 3),
     )
     findings = list_schema(item, MAX_FINDINGS)
-    parts = {"verdicts": record_schema() | {"properties": dict.fromkeys(ids, either), "required": list(ids)}}
+    parts = {"verdicts": record_schema(**dict.fromkeys(ids, either))}
     diagnosis = {"diagnosis": record_schema(faults=findings, strategies=findings)}
     return record_schema(**(parts if ids else {}), **(diagnosis if diagnose else {}))
 

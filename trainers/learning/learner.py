@@ -15,7 +15,7 @@ from ...schemas.errors import BadInput, RunStopped
 from ...schemas.settings import Settings, TrainSettings
 from ..ranks.group import Group
 from .forward import Forward
-from .model import BASE_FINGERPRINT, fingerprint, load_model, pick_dtype, require_same_base, weights_digest
+from .model import BASE_FINGERPRINT, fingerprint, load_model, pick_dtype, require_same_base, save_model, weights_digest
 from .packing import MicroBatch, pack
 from .recomputing import Recomputing
 from .zero import gathered, set_step_settings, start_engine
@@ -167,9 +167,7 @@ class Learner:
         # By identity, so that tied weights stay tied.
         held = self.model.state_dict(keep_vars=True).items()
         state = {name: whole.get(id(value), value) for name, value in held if id(value) in whole or not self._is_lora}
-        self.model.save_pretrained(
-            folder, state_dict=state, **({"save_embedding_layers": False} if self._is_lora else {})
-        )
+        save_model(self.model, folder, state)
         if with_tokenizer:
             self.tokenizer.save_pretrained(folder)
 

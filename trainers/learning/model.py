@@ -79,6 +79,12 @@ def load_trained(
     return (model, tokenizer) if base or model.dtype == dtype else load_model(whole, folder, dtype, 0)
 
 
+def save_model(model: Any, folder: Path, state: dict[str, Any] | None = None) -> None:
+    """The whole model, or its adapter alone."""
+    options: dict[str, Any] = {"save_embedding_layers": False} if isinstance(model, PeftModel) else {}
+    model.save_pretrained(str(folder), state_dict=state, **options)
+
+
 def weights_digest(weights: Iterable[tuple[str, torch.Tensor]]) -> str:
     digest = sha256()
     for name, weight in weights:

@@ -14,8 +14,7 @@ class Recomputing:
 
     def __init__(self, model: Any) -> None:
         self.is_on = False
-        self.layers = [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
-        for layer in self.layers:
+        for layer in (module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)):
             layer.forward = partial(self._forward, layer.forward)
 
     def _forward(self, forward: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
