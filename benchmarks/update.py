@@ -71,7 +71,9 @@ def main(sizes: dict[str, Any]) -> None:
             first = first or result
             speed, peak = result["tokens_per_s"], result["peak_gib"]
             memory = f", {peak:.1f} GiB ({peak / first['peak_gib']:.2f}x)" if peak else ""
-            print(f"{result['device']}, {variant}: {speed:,.0f} tokens/s ({speed / first['tokens_per_s']:.2f}x){memory}")
+            print(
+                f"{result['device']}, {variant}: {speed:,.0f} tokens/s ({speed / first['tokens_per_s']:.2f}x){memory}"
+            )
 
 
 if __name__ == "__main__":

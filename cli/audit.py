@@ -6,12 +6,14 @@ import typer
 from typer import Argument, Option
 
 from .options import (
+    AllowImportFlag,
     AtStepFlag,
     JsonFlag,
     LedgerFlag,
     RunFlag,
     SplitFlag,
     StepsFlag,
+    allow_imports,
     flags_to_repeat,
     opened_run,
     within,
@@ -22,7 +24,9 @@ _MISMATCHES_IN_TEXT = 20
 
 
 def why(
-    id_: Annotated[str, Argument(metavar="ID", help="A rubric or a skill.")],
+    id_: Annotated[
+        str, Argument(metavar="ID", help="A rubric, a skill, a task, or a gate by its group, such as 12-0003.")
+    ],
     ledger: LedgerFlag = None,
     run: RunFlag = None,
     at_step: AtStepFlag = None,
@@ -30,7 +34,7 @@ def why(
     split: SplitFlag = None,
     json: JsonFlag = False,
 ) -> None:
-    """What was decided about a rubric or a skill, by which rule, on what evidence."""
+    """What was decided about a rubric, skill, task or group, by which rule, on what evidence."""
     with opened_run(ledger, run) as found:
         explanation = found.why(id_, **within(at_step, steps, split))
     say_json(explanation.model_dump()) if json else say(explanation.to_text(flags_to_repeat(ledger, run)))
@@ -46,6 +50,7 @@ def _mismatch_line(mismatch: dict[str, Any]) -> str:
 def replay(
     ledger: LedgerFlag = None,
     run: Annotated[str | None, Option(metavar="NAME", help="Default: every run.")] = None,
+    allow_import: AllowImportFlag = None,
     json: JsonFlag = False,
 ) -> None:
     """Recompute every decision that a rule made, and compare. Exits 1 on a mismatch."""
@@ -53,6 +58,7 @@ def replay(
     from ..schemas.errors import DamagedLedger
     from .progress import meter
 
+    allow_imports(allow_import)
     try:
         with Ledger.open(ledger, create=False) as opened, meter("replaying") as progress:
             names = [row["run"] for row in opened.runs()] if run is None else [run]

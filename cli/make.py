@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .options import JsonFlag, LedgerFlag, SetFlag, flags_to_repeat, setting_layers
+from .options import AllowImportFlag, JsonFlag, LedgerFlag, SetFlag, allow_imports, flags_to_repeat, setting_layers
 from .output import say, say_json
 
 _SIMULATION_LINES_EVERY = 10
@@ -14,13 +14,16 @@ _SIMULATION_LINES_EVERY = 10
 def simulate(
     ledger: LedgerFlag = None,
     run: Annotated[str, Option(metavar="NAME", help="The run to start or resume.")] = "simulated",
-    recipe: Annotated[str | None, Option(metavar="R", help="arise (the default) or grpo.")] = None,
-    steps: Annotated[int | None, Option(metavar="N", help="Run up to this step. Default: 150.")] = None,
-    batch: Annotated[int | None, Option(metavar="B", help="Tasks in a step. Default: 32.")] = None,
-    group: Annotated[int | None, Option(metavar="G", help="Rollouts of each task. Default: 8.")] = None,
+    recipe: Annotated[str | None, Option(metavar="R", help="Default: arise. docs/recipes.md lists them.")] = None,
+    steps: Annotated[
+        int | None, Option(metavar="N", help="Run up to this step. Default: 150, or the recipe's if fewer.")
+    ] = None,
+    batch: Annotated[int | None, Option(metavar="B", help="Tasks in a step. Default: the recipe's.")] = None,
+    group: Annotated[int | None, Option(metavar="G", help="Rollouts of each task. Default: the recipe's.")] = None,
     tasks: Annotated[int | None, Option(metavar="T", help="Tasks in all. Default: 1728.")] = None,
     seed: Annotated[int | None, Option(metavar="S", help="Default: 0.")] = None,
     set_: SetFlag = None,
+    allow_import: AllowImportFlag = None,
     json: JsonFlag = False,
 ) -> None:
     """Run the real rules over a simulated policy and judge. A resumed run keeps the settings that are left out."""
@@ -28,6 +31,7 @@ def simulate(
     from ..trainers.simulator.loop import simulate as run_simulation
     from .progress import RunProgress, meter
 
+    allow_imports(allow_import)
     flags: dict[str, Any] = {"recipe": recipe, "steps": steps, "seed": seed}
     flags |= {"rollout.batch": batch, "rollout.group": group, "simulator.tasks": tasks}
     layers = [{name: value for name, value in flags.items() if value is not None}, *setting_layers(set_)]
@@ -35,7 +39,10 @@ def simulate(
         with meter("simulating") as progress:
             step = run_simulation(opened, run, layers, RunProgress(progress, _SIMULATION_LINES_EVERY))
         decisions = opened.run(run).history("rubric")
-    added, retired = ([row["subject"] for row in decisions if row["action"] == action] for action in ("add", "retire"))
+    added, retired = (
+        [row["subject"] for row in decisions if row["action"] == action and row["actor"] != "config"]
+        for action in ("add", "retire")
+    )
     if json:
         return say_json({"run": run, "step": step, "simulated": True, "added": len(added), "retired": len(retired)})
     say(f"Run {run} (simulated: no real model or judge) is at step {step}.")

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from . import reports
-from .options import JsonFlag, LedgerFlag, SetFlag, flags_to_repeat, setting_layers
-from .output import cell, note, percent, say, say_json
+from .options import AllowImportFlag, JsonFlag, LedgerFlag, SetFlag, allow_imports, flags_to_repeat, setting_layers
+from .output import note, percent, say, say_json
 
 ConfigArgument = Annotated[Path, Argument(metavar="CONFIG", help="A TOML file; see docs/training.md.")]
 OtherRunFlag = Annotated[str | None, Option("--run", metavar="NAME", help="Instead of the config's run.")]
@@ -40,6 +40,7 @@ def train(
         bool, Option("--check", help="First try one rollout and each judge, and stop if one fails.")
     ] = False,
     from_step: Annotated[int | None, Option(metavar="N", help="Go on from step N, on a new branch.")] = None,
+    allow_import: AllowImportFlag = None,
     json: JsonFlag = False,
 ) -> None:
     """Train a model through the ledger. Resumes if the run exists."""
@@ -50,18 +51,22 @@ def train(
     from .progress import RunProgress, meter, stdout_to_stderr
 
     _follow_if_not_rank_0()
+    allow_imports(allow_import, config.parent)
     read = with_launchers_ranks(read_config(config, _overrides(set_, run)))
     with stdout_to_stderr(), Ledger.open(ledger) as opened:
         with meter("starting") as progress, closing(Crew(read, opened.folder, progress.describe)) as crew:
             result = Training(opened, read, crew, RunProgress(progress), from_step).run(check=check)
         evaluations = opened.run(read.run).stats_by("step", split="eval")
-    result["held_out"] = [{"step": row["step"], "mean_reward": row["mean_reward"]} for row in evaluations]
+    result["held_out"] = [{name: row[name] for name in ("step", "mean_reward", "rubric_scores")} for row in evaluations]
     if json:
         return say_json(result)
     say(f"Run {result['run']} is at step {result['step']}, with weights {result['weights_sha256']}.")
     if evaluations:
         ends = [evaluations[0], *evaluations[1:][-1:]]
-        say("Held-out reward: " + ", ".join(f"{cell(row['mean_reward'])} at step {row['step']}" for row in ends) + ".")
+        results = (
+            f"{reports.held_out(row['mean_reward'], row['rubric_scores'])} at step {row['step']}" for row in ends
+        )
+        say(f"Held-out reward: {', '.join(results)}.")
     say(f"Checkpoint: {result['checkpoint']}")
     say(f"Next: rubricdb stats --by step{flags_to_repeat(ledger, read.run)}")
 

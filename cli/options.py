@@ -5,6 +5,7 @@ import shlex
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -25,6 +26,17 @@ SplitFlag = Annotated[
 SetFlag = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting, such as lifecycle.retire_at=0.95.")
 ]
+AllowImportFlag = Annotated[
+    list[str] | None,
+    Option("--allow-import", metavar="MODULE:CLASS", help="Import a part of one's own that the ledger names."),
+]
+
+
+def allow_imports(names: list[str] | None, folder: Path = Path()) -> None:
+    from ..ledger import allow_import
+
+    for name in names or ():
+        allow_import(name, folder)
 
 
 def within(at_step: int | None, steps: str | None, split: str | None) -> "Within":

@@ -9,9 +9,10 @@ from contextlib import contextmanager, redirect_stdout
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from ..ledger.driver import StepReport
 from ..ledger.evaluation import Evaluation
+from ..ledger.step_report import StepReport
 from .output import cell, note, percent
+from .reports import held_out
 
 _QUIET_FOR_S = 5.0
 
@@ -89,7 +90,7 @@ class RunProgress:
         if report.step % self._every == 0 or report.step == self._steps:
             figures = [f"step {report.step}/{self._steps}", f"reward {cell(report.mean_reward)}"]
             figures += [f"loss {cell(loss)}"] * (loss is not None)
-            self._meter.tell("  ".join(figures) + _failures(report.problems))
+            self._meter.tell("  ".join([*figures, *report.notes]) + _failures(report.problems))
         for decision in (decision for decision in report.decisions if decision.action != "keep"):
             applicable = (decision.passed or 0) + (decision.failed or 0)
             rate = f" at {percent((decision.passed or 0) / applicable)}" if applicable else ""
@@ -98,5 +99,5 @@ class RunProgress:
 
     def evaluated(self, evaluation: Evaluation) -> None:
         when = f"after step {evaluation.step}" if evaluation.step else "before training"
-        result = f"{cell(evaluation.mean_reward)} over {evaluation.rollouts} rollouts"
+        result = f"{held_out(evaluation.mean_reward, evaluation.rubric_scores)} over {evaluation.rollouts} rollouts"
         self._meter.tell(f"held-out reward {when}: {result}{_failures(evaluation.problems)}")

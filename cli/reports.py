@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from .output import Columns, cell, percent, say, say_table
@@ -35,18 +36,36 @@ def runs(rows: Sequence[Row]) -> None:
             say(f"{row['run']}: branch {branch['branch']} goes on from step {branch['from_step']}: {branch['cause']}.")
 
 
+def held_out(mean_reward: float | None, scores: Row | None) -> str:
+    if not scores:
+        return cell(mean_reward)
+    passed = f"{percent(scores['mean_share'])} of rubrics passed"
+    return passed if mean_reward is None else f"{cell(mean_reward)} ({passed})"
+
+
 def stats(totals: Row) -> None:
     say(f"tasks        {totals['tasks']:,} ({totals['tasks_tried']:,} tried)")
     say(f"rollouts     {totals['rollouts']:,} ({totals['scored_rollouts']:,} with a reward)")
     say(f"verdicts     {totals['verdicts']:,}")
     say(f"mean reward  {cell(totals['mean_reward'])}")
+    if scores := totals["rubric_scores"]:
+        shares = f"{percent(scores['mean_share'])} passed; {percent(scores['all_passed'])} of rollouts pass all"
+        say(f"own rubrics  {shares}; weighted {cell(scores['weighted'])}")
     for label, chances in (("pass@k", totals["pass_at_k"]), ("pass^k", totals["pass_hat_k"])):
         if chances:
             say(f"{label:<13}" + "  ".join(f"k={k}: {chances[k]:.3f}" for k in _SHOWN_KS if k in chances))
 
 
+def _own_score(name: str, row: Row) -> str | None:
+    return row["rubric_scores"] and percent(row["rubric_scores"][name])
+
+
 def stats_by(rows: Sequence[Row], by: str) -> None:
-    say_table(rows, _fields(by, "tasks", "rollouts", "scored_rollouts", "verdicts", "mean_reward"), "No rollouts.")
+    columns: Columns = _fields(by, "tasks", "rollouts", "scored_rollouts", "verdicts", "mean_reward")
+    if any(row["rubric_scores"] for row in rows):
+        own = {"own rubrics passed": "mean_share", "all passed": "all_passed"}
+        columns = {**columns, **{label: partial(_own_score, name) for label, name in own.items()}}
+    say_table(rows, columns, "No rollouts.")
 
 
 def rubrics(rows: Sequence[Row]) -> None:
@@ -64,7 +83,8 @@ def rubrics(rows: Sequence[Row]) -> None:
 
 def skills(rows: Sequence[Row]) -> None:
     for row in rows:
-        say(f"{row['id']}  {row['status']}")
+        tier = f" in the {row['tier']}, utility {row['utility']:.3g} after {row['uses']} uses" if row["tier"] else ""
+        say(f"{row['id']}  {row['status']}{tier}")
         for revision in row["revisions"]:
             shown = (
                 f"seen by {revision['seen_by']:,} rollouts in steps {revision['first_shown']}-{revision['last_shown']}"

@@ -128,3 +128,15 @@ def json_records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
             yield from ((f"{path}, line {line}, item {number}", item) for number, item in enumerate(value, 1))
         else:
             yield f"{path}, line {line}", value
+
+
+def read_tables(file: Path, noun: str, *other_nouns: str) -> list[Any]:
+    """Of a TOML file that holds nothing but `[[NOUNs]]`, or `[[NOUN]]`."""
+    tables = []
+    for name, value in read_toml(file).items():
+        if name.removesuffix("s") not in (noun, *other_nouns) or not isinstance(value, list):
+            raise BadInput(f"{file}: {name!r} is not expected here. Start each {noun} with a line [[{noun}s]].")
+        tables += value
+    if not tables:
+        raise BadInput(f"{file} holds no {noun}s. Start each with a line [[{noun}s]].")
+    return tables

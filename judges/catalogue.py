@@ -14,9 +14,9 @@ class CatalogueReflector:
     label = "catalogue (no model)"
 
     def __init__(self, pairs: Iterable[Pair | Mapping[str, Any]], min_share: float = 0.1) -> None:
-        self._pairs = {pair.id: pair for pair in pair_list(pairs, "the catalogue")}
+        self.pairs = {pair.id: pair for pair in pair_list(pairs, "the catalogue")}
         self.min_share = min_share
-        self.candidates: list[Rubric] = [pair.as_rubric() for pair in self._pairs.values()]
+        self.candidates: list[Rubric] = [pair.as_rubric() for pair in self.pairs.values()]
 
     def propose(self, request: PairRequest) -> list[ProposedPair]:
         in_pool = {rubric.origin or rubric.id for rubric in request.pool}
@@ -25,7 +25,7 @@ class CatalogueReflector:
             for rollout, findings in request.diagnoses.items()
         }
         proposals = []
-        for pair in self._pairs.values():
+        for pair in self.pairs.values():
             faulty = [rollout for rollout, shown in faults.items() if pair.id in shown]
             if faulty and len(faulty) / len(faults) >= self.min_share and pair.id not in in_pool:
                 clean = [rollout for rollout, shown in faults.items() if pair.id not in shown]
@@ -34,7 +34,7 @@ class CatalogueReflector:
 
     def refine(self, request: RefineRequest) -> str | None:
         """The catalogue's next wording of the skill, if rollouts failed in spite of this one."""
-        pair = self._pairs.get(request.rubric.origin or request.rubric.id)
+        pair = self.pairs.get(request.rubric.origin or request.rubric.id)
         if pair is None or not request.failures:
             return None
         wordings = list(dict.fromkeys([pair.skill, *pair.refinements]))

@@ -5,6 +5,7 @@ from .audit.verify import verify
 from .batch import Batch, Sample
 from .driver import Driver
 from .ledger import Ledger
+from .own_parts import allow_import
 from .run import Run
 
-__all__ = ["Batch", "Driver", "Explanation", "Ledger", "Run", "Sample", "verify"]
+__all__ = ["Batch", "Driver", "Explanation", "Ledger", "Run", "Sample", "allow_import", "verify"]

@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
-from ..schemas.decisions import RubricDecided
 from ..schemas.errors import BadInput, RunStopped
 from ..schemas.event import Event
 from ..schemas.facts import CheckpointSaved, Diagnosis, ModelCall, Proposal, Rollout, StepTrained, Verdict
@@ -16,31 +15,24 @@ from ..schemas.settings import Settings
 from ..schemas.validation import validated
 from ..schemas.values import plain_number
 from .batch import Batch
-from .calls import Calls, Reflection
-from .evaluation import EVAL_PHASE, Evaluation, held_out_facts, mean_reward, read_evaluation
+from .calls import Calls
+from .evaluation import EVAL_PHASE, Evaluation, held_out_facts, read_evaluation
 from .log.disk import sync_tree
 from .opening import recorded_settings, resume_point
 from .outages import Outage, failed_judging, find_outage
 from .plan import Plan
 from .projections.database import Database
+from .proposing import Proposing
 from .rules import needs
 from .rules.step import after_training, before_training, policy_version_after
 from .rules.view import OpenStep
 from .saved import location, saved_checkpoints
 from .session import Session
 from .shares import read_batch
+from .step_report import StepReport, report_on, why_empty
 from .task_typing import type_tasks
 
 Answer = Rollout | Verdict | Diagnosis | Proposal | ModelCall
-
-
-class StepReport(NamedTuple):
-    """`problems` are the causes of the calls that failed: the environment's, the judges' and the reflector's."""
-
-    step: int
-    mean_reward: float | None
-    decisions: list[RubricDecided]
-    problems: list[str]
 
 
 def _finite(value: Any) -> Any:
@@ -116,7 +108,7 @@ class Driver:
         while self.step < self.settings.steps:
             batch, step = self._prepare()
             empty_steps = 0 if batch.samples else empty_steps + 1
-            why_empty = "" if batch.samples else self._why_empty(step)
+            cause = "" if batch.samples else why_empty(self._started().state, step)
             self._training = step
             if batch.samples or include_empty:
                 yield batch
@@ -127,7 +119,7 @@ class Driver:
             if empty_steps >= self.settings.train.max_empty_steps:
                 raise RunStopped(
                     f"Stopped after step {batch.step}: {empty_steps} steps in a row had nothing to learn from "
-                    f"(train.max_empty_steps). In the last, {why_empty}."
+                    f"(train.max_empty_steps). In the last, {cause}."
                 )
         with self._database.lock:
             self._database.publish()
@@ -152,24 +144,9 @@ class Driver:
         if session.state.open_step is not step:  # An earlier call failed only after its commit was in the log.
             self._training = None
             return StepReport(step.number, None, [], [])
-        while isinstance(need := after_training(session.state, step), needs.Proposals):
-            self.on_phase("reflecting")
-            reflections = [
-                Reflection(
-                    one,
-                    session.diagnoses(step.number, one.rollouts),
-                    session.reasons(one.subject, one.rollouts) if one.subject and one.rollouts else {},
-                )
-                for one in need.wanted
-            ]
-            self._record(session, step, "proposals", Calls(self._plan, session.state).propose(reflections))
-        attempts = session.state.attempts(step.number).values()
-        report = StepReport(
-            step.number,
-            mean_reward([attempt.reward for attempt in attempts]),
-            [event for event in need.events if isinstance(event, RubricDecided)],
-            self._problems,
-        )
+        while not isinstance(need := after_training(session.state, step), needs.Decisions):
+            self._fetch(session, step, need, has_trained=True)
+        report = report_on(session.state, step, need.events, self._problems)
         session.commit(step.number, need.phase, [*need.events, *events])
         self._training, self._problems = None, []
         return report
@@ -196,7 +173,7 @@ class Driver:
         session.commit(self.step, "checkpoint", [saved])
 
     def evaluate(self) -> Evaluation:
-        """Roll out the held-out tasks with no guidance. If this step was evaluated before, that is read back."""
+        """Roll out the held-out tasks. If this step was evaluated before, that is read back."""
         if not self._plan.eval_tasks.tasks:
             raise BadInput("There are no held-out tasks to evaluate on.")
         if self._training is None and (recorded := read_evaluation(self._database, self._plan.run, self.step)):
@@ -229,30 +206,42 @@ class Driver:
 
     def _prepare(self) -> tuple[Batch, OpenStep]:
         session = self._started()
-        state, calls = session.state, Calls(self._plan, session.state)
-        has_judged = False
+        state = session.state
+        # A step that an outage stopped asks again for what failed, whatever today's limit is.
+        if (step := state.open_step) and not step.is_decided:
+            self._retry_if_stopped(session, step)
         while (need := before_training(state)) is not None or state.open_step is None:
             step = state.open_step
-            if isinstance(need, needs.Decisions) and step and not step.gates:
-                # A step that an outage stopped asks again for what failed, whatever today's limit is.
-                outage = find_outage(state, step, self.settings)
-                if not has_judged and (outage or find_outage(state, step, step.settings)):
-                    need = needs.Judging(failed_judging(state, step))
-                elif outage:
-                    self._stop(step, outage)
+            if step and not step.is_decided and (outage := find_outage(state, step, self.settings)):
+                self._stop(step, outage)
             if isinstance(need, needs.Decisions):
                 session.commit(need.step, need.phase, need.events)
-            elif isinstance(need, needs.Rollouts) and step:
-                self.on_phase("rolling out")
-                rollouts = calls.roll_out(need.wanted, step.number, "train", step.settings)
-                self._record(session, step, "rollouts", rollouts)
-            elif isinstance(need, needs.Judging) and step:
-                self.on_phase("judging")
-                rollouts = session.rollouts(step.number, [one.rollout for one in need.wanted])
-                self._record(session, step, "verdicts", calls.judge(need.wanted, rollouts))
-                has_judged = True
+            elif need and step:
+                self._fetch(session, step, need)
         self.on_phase("training")
         return read_batch(self._database.log, session.address(state.open_step)), state.open_step
+
+    def _retry_if_stopped(self, session: Session, step: OpenStep) -> None:
+        if any(find_outage(session.state, step, settings) for settings in (self.settings, step.settings)):
+            self._fetch(session, step, needs.Judging(failed_judging(session.state, step)))
+
+    def _fetch(self, session: Session, step: OpenStep, need: needs.Need, *, has_trained: bool = False) -> None:
+        calls = Calls(self._plan, session.state)
+        match need:
+            case needs.Rollouts():
+                self.on_phase("rolling out")
+                rollouts = calls.roll_out(need.wanted, step.number, need.split, step.settings, has_trained=has_trained)
+                self._record(session, step, "rollouts", rollouts)
+            case needs.Judging():
+                self.on_phase("judging")
+                played = session.rollouts(step.number, [one.rollout for one in need.wanted])
+                self._record(session, step, "verdicts", calls.judge(need.wanted, played, step.settings))
+            case needs.Proposals():
+                self.on_phase("reflecting")
+                self._record(session, step, "proposals", Proposing(self._plan, session, step).answer(need.wanted))
+            case needs.Scores():
+                self.on_phase("scoring skills")
+                session.commit(step.number, "scores", calls.score(need))
 
     def _stop(self, step: OpenStep, outage: Outage) -> NoReturn:
         causes, self._problems = Counter(self._problems).most_common(1), []
@@ -266,10 +255,3 @@ class Driver:
         session.commit(step.number, phase, answers)
         final = (answer for answer in answers if not isinstance(answer, ModelCall))
         self._problems += filter(None, (one.cause if isinstance(one, Verdict) else one.error for one in final))
-
-    def _why_empty(self, step: OpenStep) -> str:
-        attempts = self._started().state.attempts(step.number).values()
-        if any(attempt.reward is not None for attempt in attempts):
-            return f"the gate dropped every group ({', '.join(sorted({gate.cause or '' for gate in step.gates}))})"
-        cause = next((attempt.error for attempt in attempts if attempt.error), "the environment gave none")
-        return f"no rollout had a reward ({cause})"

@@ -1,7 +1,8 @@
-"""Held-out tasks: rolled out with no guidance, judged on the pool, and read by no rule."""
+"""Held-out tasks: shown only what the policy picks for itself, judged on the pool, and read by no rule."""
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ..schemas.event import Event
@@ -11,7 +12,11 @@ from .log.keys import step_key
 from .projections.database import Database
 from .projections.state import RunState
 from .projections.stream import current_lineage
+from .projections.views import counted_verdicts
+from .reports.rubric_scores import rubric_scores
+from .reports.runs import Row
 from .rules.needs import WantedJudging, WantedRollout
+from .rules.parts import Parts
 from .rules.step import rubrics_of_task, rubrics_to_judge
 from .rules.view import groups_of
 
@@ -23,6 +28,7 @@ class Evaluation(NamedTuple):
     rollouts: int
     mean_reward: float | None
     problems: list[str]  # Why rollouts were broken off, and why judges failed.
+    rubric_scores: Row | None = None
 
 
 def mean_reward(rewards: Sequence[float | None]) -> float | None:
@@ -33,7 +39,10 @@ def mean_reward(rewards: Sequence[float | None]) -> float | None:
 def held_out_facts(state: RunState, calls: Calls) -> list[Event]:
     step, tasks = state.finished_steps, state.task_pools["eval"]
     groups = groups_of(f"eval-{step}", tasks, state.settings.eval.samples)
-    wanted = [WantedRollout(id_, group.id, group.task) for group in groups for id_ in group.rollouts]
+    guidance = Parts(state.settings).guidance
+    scored = calls.score(scores, "eval") if (scores := guidance.scores_to_evaluate(state, tasks)) else []
+    shown = {one.task: guidance.in_evaluation(state, one) for one in scored}
+    wanted = [WantedRollout(id_, g.id, g.task, shown.get(g.task)) for g in groups for id_ in g.rollouts]
     rollouts = {rollout.id: rollout for rollout in calls.roll_out(wanted, step, "eval", state.settings)}
     rubrics = rubrics_to_judge(state.pool, state.settings, tasks)
     judging = [
@@ -41,7 +50,7 @@ def held_out_facts(state: RunState, calls: Calls) -> list[Event]:
         for id_, rollout in rollouts.items()
         if rollout.error is None and (own := rubrics_of_task(state.pool, rubrics, rollout.task))
     ]
-    return [*rollouts.values(), *calls.judge(judging, rollouts)]
+    return [*scored, *rollouts.values(), *calls.judge(judging, rollouts, state.settings)]
 
 
 def read_evaluation(database: Database, run: str, step: int) -> Evaluation | None:
@@ -54,4 +63,8 @@ def read_evaluation(database: Database, run: str, step: int) -> Evaluation | Non
     tables = {block.event_type: block.table for block in database.log.read(commit).blocks(commit)}
     rewards, errors = (tables[Rollout][name].to_pylist() for name in ("reward", "error"))
     errors += tables[Verdict]["cause"].to_pylist() if Verdict in tables else []
-    return Evaluation(step, len(rewards), mean_reward(rewards), [error for error in errors if error])
+    with database.lock:
+        where = f"run = $run AND commit = {commit:d}"
+        rows = partial(database.rows, parameters={"run": run})
+        scores = rubric_scores(rows, counted_verdicts(where, "run = $run"), where).get(None)
+    return Evaluation(step, len(rewards), mean_reward(rewards), [error for error in errors if error], scores)

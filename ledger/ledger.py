@@ -7,16 +7,18 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from ..schemas.calls import Policy, Reflector
+from ..schemas.calls import Policy, Reflector, Scorer
 from ..schemas.errors import BadInput
 from ..schemas.facts import Task
 from ..schemas.pair import Pair, pair_list
 from ..schemas.settings import Settings
+from ..schemas.skill_card import SkillCard, card_list
 from ..schemas.task_rows import TaskSet, task_set
 from .driver import Driver
 from .intake import Fact, Sorted
 from .log.files import FileLog
 from .opening import recorded_settings
+from .own_parts import import_own_parts
 from .plan import AnyJudge, Plan, as_judges, as_reflector, settings_for
 from .projections.database import Database
 from .recorder import Recorder, require_run_name
@@ -111,19 +113,25 @@ class Ledger:
         rubrics: Pairs = (),
         eval_tasks: Tasks = (),
         settings: Mapping[str, Any] | None = None,
+        skills: Iterable[SkillCard | Mapping[str, Any]] = (),
+        scorer: Scorer | None = None,
     ) -> Driver:
         """Start or resume a run that feeds your own trainer. `settings` are those of a config, nested or dotted."""
         judges, reflecting = as_judges(judge), as_reflector(reflector)
+        resolved = resolve_settings({"recipe": recipe}, settings or {}, settings_for(judges, reflecting))
+        import_own_parts(resolved, Path.cwd())
         plan = Plan(
             run=run,
             source="drive",
-            settings=resolve_settings({"recipe": recipe}, settings or {}, settings_for(judges, reflecting)),
+            settings=resolved,
             tasks=task_set(tasks, "tasks"),
             eval_tasks=task_set(eval_tasks, "eval_tasks"),
             rubrics=pair_list(rubrics, "rubrics"),
             policy=policy,
             judges=judges,
             reflector=reflecting,
+            skills=card_list(skills, "skills"),
+            scorer=scorer,
         )
         return self._drive(plan)
 

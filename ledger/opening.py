@@ -1,5 +1,6 @@
 """Where a driver takes a run up, and what it must record first."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from ..schemas.decisions import RubricDecided, SkillDecided, TaskPoolReplaced
@@ -10,8 +11,8 @@ from ..schemas.facts import CheckpointSaved, Rubric, RunStarted, SettingsChanged
 from ..schemas.pair import Pair
 from ..schemas.release import VERSION
 from ..schemas.settings import Settings
-from ..schemas.task_rows import TaskSet
-from ..schemas.values import CONFIG_ACTOR, Split
+from ..schemas.skill_card import SkillCard
+from ..schemas.values import CONFIG_ACTOR, Role, Split
 from .intake import differing_field
 from .log.blocks import to_events
 from .plan import Plan
@@ -30,7 +31,7 @@ _MADE_BY = {
     "record": "Run.record",
     "import": "rubricdb import",
 }
-WORDING = ("criterion", "condition", "rule", "capability", "weight")
+WORDING = ("criterion", "condition", "rule", "capability", "weight", "title", "call")
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,7 @@ def opening_events(state: RunState, plan: Plan) -> list[Event]:
         *_task_events(state, plan),
         *(event for pair in plan.pairs for event in _pair_events(state.pool, pair)),
         *_removals(state.pool, {pair.full_id for pair in plan.pairs}),
+        *(event for card in plan.skills for event in _card_events(state.pool, card)),
     ]
 
 
@@ -111,17 +113,37 @@ def task_differs(recorded: Task, given: Task, *, has_typer: bool) -> bool:
 
 
 def _task_events(state: RunState, plan: Plan) -> list[Event]:
+    briefs = {task.id: task for task in plan.briefs}
     events: list[Event] = [
         task
-        for id_, task in (plan.tasks.tasks | plan.eval_tasks.tasks).items()
+        for id_, task in (plan.tasks.tasks | plan.eval_tasks.tasks | briefs).items()
         if id_ not in state.tasks or task_differs(state.tasks[id_], task, has_typer=plan.typer is not None)
     ]
     cause = "start" if state.recorded_settings is None else "the tasks changed"
-    pools: dict[Split, TaskSet] = {"train": plan.tasks, "eval": plan.eval_tasks}
-    for split, tasks in pools.items():
-        if (ids := sorted(tasks.tasks)) != state.task_pools[split]:
-            events.append(TaskPoolReplaced(actor=CONFIG_ACTOR, split=split, tasks=ids, cause=cause))
+    pools: list[tuple[Split, Role, Collection[str]]] = [
+        ("train", "policy", plan.tasks.tasks),
+        ("eval", "policy", plan.eval_tasks.tasks),
+        ("train", "generator", briefs),
+    ]
+    for split, role, tasks in pools:
+        # Compared with what the config last said, or resuming would undo a pool that the Generator wrote.
+        if (ids := sorted(tasks)) != state.configured_pools.get(split if role == "policy" else role, []):
+            events.append(TaskPoolReplaced(actor=CONFIG_ACTOR, split=split, role=role, tasks=ids, cause=cause))
     return events
+
+
+def _card_events(pool: PoolFold, card: SkillCard) -> list[Event]:
+    """Once in the library, a skill is moved and deleted by its rules alone."""
+    id_, known = card.skill_name, pool.skills.get(card.skill_name)
+    if known and card.text == getattr(pool.configured.get((Skill.tag, id_)), "text", None):
+        return []
+    wording = Skill(id=id_, version=known.wording.version + 1 if known else 1, text=card.text, actor=CONFIG_ACTOR)
+    first = {"action": "add", "cause": "named in the run's skills", "tier": "cache", "utility": 0.0, "uses": 0}
+    fields = {"action": "revise", "cause": "its wording changed"} if known else first
+    return [
+        wording,
+        SkillDecided.model_validate(fields | {"actor": CONFIG_ACTOR, "skill": id_, "version": wording.version}),
+    ]
 
 
 def _pair_events(pool: PoolFold, pair: Pair) -> list[Event]:

@@ -1,13 +1,15 @@
 """Whether a judge failed too often in a step for the step to go on, and what to ask it again."""
 
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ..schemas.settings import Settings
 from .projections.state import RunState
+from .rules.counting import Opinion
 from .rules.needs import WantedJudging
 from .rules.numbers import exact
-from .rules.view import OpenStep
+from .rules.view import OpenStep, RubricKey
 
 
 class Outage(NamedTuple):
@@ -21,6 +23,10 @@ class Outage(NamedTuple):
         return f"the judge {self.judge!r} failed on {share}, above judges.{self.judge}.max_error_rate = {self.limit:g}"
 
 
+def _opinions(state: RunState, step: OpenStep) -> dict[str, Mapping[RubricKey, tuple[Opinion, ...]]]:
+    return {**state.opinions(step.number), **state.opinions(step.number, "probe")}
+
+
 def find_outage(state: RunState, step: OpenStep, settings: Settings) -> Outage | None:
     """An error that a later judge or a later try made good is none. Diagnoses count only in place of verdicts."""
     limits = {name: judge.error_limit for name, judge in settings.judges.items() if judge.error_limit < 1}
@@ -28,7 +34,7 @@ def find_outage(state: RunState, step: OpenStep, settings: Settings) -> Outage |
         return None
     verdicts: dict[str, Counter[bool]] = defaultdict(Counter)
     diagnoses: dict[str, Counter[bool]] = defaultdict(Counter)
-    for row in state.opinions(step.number).values():
+    for row in _opinions(state, step).values():
         for opinions in row.values():
             for judge in {opinion.judge for opinion in opinions}:
                 verdicts[judge][all(opinion.outcome == "error" for opinion in opinions)] += 1
@@ -42,11 +48,11 @@ def find_outage(state: RunState, step: OpenStep, settings: Settings) -> Outage |
 
 
 def failed_judging(state: RunState, step: OpenStep) -> list[WantedJudging]:
-    opinions, diagnosed = state.opinions(step.number), state.diagnosed(step.number)
+    opinions, diagnosed = _opinions(state, step), state.diagnosed(step.number)
     wanted = []
-    for rollout in state.attempts(step.number):
+    for rollout in (*state.attempts(step.number), *state.attempts(step.number, "probe")):
         row = opinions.get(rollout, {})
-        rubrics = [key for key in step.rubrics if key in row and all(one.outcome == "error" for one in row[key])]
+        rubrics = [key for key in step.wordings if key in row and all(one.outcome == "error" for one in row[key])]
         diagnose = rollout in diagnosed and diagnosed[rollout].failed
         if rubrics or diagnose:
             wanted.append(WantedJudging(rollout, rubrics, diagnose))

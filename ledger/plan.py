@@ -3,22 +3,29 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from ..judges.authoring import generator_briefs
 from ..judges.catalogue import CatalogueReflector
 from ..judges.function import FunctionJudge, name_of
 from ..judges.llm.judge import LlmJudge
-from ..schemas.calls import Judge, Policy, Reflector, Typer
-from ..schemas.errors import BadInput
+from ..schemas.calls import Judge, Policy, Reflector, Scorer, Typer
+from ..schemas.errors import BadInput, suggest
+from ..schemas.facts import Task
 from ..schemas.pair import Pair, pair_list
 from ..schemas.settings import Settings
+from ..schemas.skill_card import SkillCard
 from ..schemas.task_rows import TaskSet
 from ..schemas.values import Source
 from .recorder import require_run_name
+from .rules.kinds import Requirement
+from .rules.parts import Parts
 
 logger = logging.getLogger("rubricdb")
 
 AnyJudge = Judge | Callable[..., Any]
+REFLECTOR_METHODS = ("contrast", "elicit", "merge", "coach")
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,8 @@ class Plan:
     reflector: Reflector | None = None
     typer: Typer | None = None
     from_step: int | None = None
+    skills: list[SkillCard] = field(default_factory=list)
+    scorer: Scorer | None = None
 
     def __post_init__(self) -> None:
         require_run_name(self.run)
@@ -41,10 +50,14 @@ class Plan:
             raise BadInput("There are no tasks to train on.")
         if not callable(self.policy):
             raise BadInput("The policy should be a function from a list of requests to a list of episodes.")
-        if self.reflector is not None and not self.judges:
+        wanted = Parts(self.settings).requirements
+        self._require(wanted)
+        is_asked = any(method in wanted for method in REFLECTOR_METHODS)
+        if self.reflector is not None and not self.judges and not is_asked:
             raise BadInput("A reflector reads a judge's diagnoses, and there is no judge. Add one under 'judges'.")
-        if self.reflector is not None and self.settings.lifecycle.name == "none" and self.source != "simulate":
-            logger.warning("The lifecycle is 'none', so the reflector is not used and the pool stays as it is.")
+        lifecycle = self.settings.lifecycle.name
+        if self.reflector and lifecycle not in ("arise", "own") and not is_asked and self.source != "simulate":
+            logger.warning("The lifecycle is %r, so the reflector is not used.", lifecycle)
         for id_, task in self.eval_tasks.tasks.items():
             if self.tasks.tasks.get(id_, task) != task:
                 raise BadInput(
@@ -57,7 +70,46 @@ class Plan:
         if shared := self.tasks.tasks.keys() & self.eval_tasks.tasks.keys():
             logger.warning("%d of the held-out tasks are training tasks too, such as %r.", len(shared), min(shared))
 
-    @property
+    def _require(self, wanted: Mapping[Requirement, str]) -> None:
+        for requirement, kind in wanted.items():
+            if lack := self._lack(requirement):
+                part = getattr(self.settings, kind)
+                name = getattr(part, "source", part.name)
+                raise BadInput(f"The recipe {self.settings.recipe!r}, with its {kind} {name!r}, needs {lack}")
+        verifier = getattr(self.settings.reward, "verifier", None)
+        if verifier and verifier not in (ids := {pair.id for pair in self.pairs}):
+            raise BadInput(f"reward.verifier: there is no rubric {verifier!r}.{suggest(verifier, ids)}")
+
+    def _lack(self, requirement: Requirement) -> str | None:
+        is_driven = self.source == "drive"
+        match requirement:
+            case "judge" if not self.judges:
+                return "a judge. " + ("Pass judge=." if is_driven else "Add one under 'judges'.")
+            case "teacher" if self.settings.teacher is None:
+                return "a teacher. Set 'teacher.name' to a model that has the policy's tokenizer."
+            case "scorer" if self.scorer is None:
+                return "the policy's likelihood of each skill. Pass scorer=."
+            case "shared rubrics" if not any(pair.task is None for pair in self.rubrics):
+                return "rubrics that all tasks share. Give them as 'rubrics', with a negative weight for each fault."
+            case "task rubrics":
+                owners = {pair.task for pair in self.pairs}
+                if bare := [id_ for id_ in self.tasks.tasks if None not in owners and id_ not in owners]:
+                    count = f"{len(bare):,} of {len(self.tasks.tasks):,}"
+                    return f"per-task 'rubrics', and {count} tasks have none, such as {self.tasks.places[bare[0]]}."
+            case _ if requirement in REFLECTOR_METHODS and not hasattr(self.reflector, requirement):
+                if is_driven:
+                    return f"a reflector with the method {requirement}(). Pass reflector=LlmReflector(judge)."
+                return "a model as its reflector. Set 'reflector.judge' to a judge behind a URL."
+        return None
+
+    @cached_property
+    def briefs(self) -> list[Task]:
+        """The Generator's tasks, if there is one."""
+        if "generator" not in Parts(self.settings).requirements:
+            return []
+        return generator_briefs(self.tasks.tasks.values(), getattr(self.settings.lifecycle, "tool_rounds", 1))
+
+    @cached_property
     def pairs(self) -> list[Pair]:
         held_out = (pair for pair in self.eval_tasks.pairs if pair.task not in self.tasks.tasks)
         return [*self.rubrics, *self.tasks.pairs, *held_out]

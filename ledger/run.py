@@ -124,7 +124,7 @@ class Run:
             return history.history(scope, kind)
 
     def why(self, id: str, **within: Unpack[Within]) -> Explanation:
-        """What was decided about a rubric or a skill, by whom, and on what evidence."""
+        """What was decided about a rubric, a skill, a task or a group, by whom, and on what evidence."""
         with self._scope(within) as scope:
             return why(scope, id)
 

@@ -122,7 +122,9 @@ class Session:
         assigned = self._log.chain.number_of(step_key(self._run, step.batch.branch, step.number, "advantages"))
         assert assigned is not None
         rollouts = sorted({attempt.commit for attempt in self.state.attempts(step.number).values()})
-        return BatchAddress(assigned, rollouts, step.batch.policy_version, step.settings)
+        return BatchAddress(
+            assigned, rollouts, step.batch.policy_version, step.settings, step.gates_commit, step.batch.role
+        )
 
     def reasons(self, rubric: str, ids: Sequence[str]) -> dict[str, str]:
         """Why these rollouts of the open window failed the rubric."""
@@ -133,7 +135,7 @@ class Session:
         return {row["rollout"]: row["reason"] for row in rows}
 
     def rollouts(self, step: int, ids: Sequence[str]) -> dict[str, Rollout]:
-        attempts = self.state.attempts(step)
+        attempts = {**self.state.attempts(step), **self.state.attempts(step, "probe")}
         found = read_events(self._log, Rollout, (attempts[id_].commit for id_ in ids), "id", ids)
         return {rollout.id: rollout for rollout in found if rollout.run == self._run}
 

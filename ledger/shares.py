@@ -4,17 +4,17 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..schemas.decisions import AdvantagesAssigned
+from ..schemas.decisions import AdvantagesAssigned, GateDecided
 from ..schemas.facts import Rollout
 from ..schemas.settings import Settings
-from .batch import Batch, BatchAddress, Sample
+from .batch import Batch, BatchAddress, Lesson, Sample
 from .log.blocks import to_events
 from .log.files import FileLog
 from .opening import recorded_settings
 from .projections.database import Database
 from .projections.stream import read_events
 from .projections.views import live
-from .rules.losses import BatchSize
+from .rules.kinds import BatchSize
 
 
 class RecordedStep(NamedTuple):
@@ -27,6 +27,12 @@ class RecordedStep(NamedTuple):
     weights_sha256: str | None
 
 
+def _lessons(log: FileLog, commit: int | None) -> dict[str | None, Lesson]:
+    blocks = log.read(commit).blocks(commit, only=GateDecided) if commit else ()
+    rows = (row for block in blocks for row in block.rows("group", "weight", "context", "final_reply_only"))
+    return {group: Lesson(weight, *rest) for group, weight, *rest in rows if weight}
+
+
 def read_batch(
     log: FileLog, address: BatchAddress, only: Collection[str] | None = None, whole: BatchSize | None = None
 ) -> Batch:
@@ -36,8 +42,10 @@ def read_batch(
     advantages = {id_: advantage for id_, advantage in pairs if only is None or id_ in only}
     found = read_events(log, Rollout, address.rollouts, "id", list(advantages))
     rollouts = {rollout.id: rollout for rollout in found if rollout.run == assigned.run}
-    samples = [Sample(rollouts[id_], advantage) for id_, advantage in advantages.items()]
-    return Batch(assigned.step, address.policy_version, samples, address.settings, address, whole)
+    lessons = _lessons(log, address.gates)
+    samples = [Sample(rollouts[id_], value, lessons.get(rollouts[id_].group)) for id_, value in advantages.items()]
+    about = {"address": address, "whole": whole, "role": address.role, "distils": bool(lessons)}
+    return Batch(assigned.step, address.policy_version, samples, address.settings, **about)
 
 
 def read_share(folder: Path, address: BatchAddress, ids: Collection[str], whole: BatchSize) -> Batch:
@@ -51,11 +59,12 @@ def recorded_steps(database: Database, run: str, first: int, last: int) -> Itera
     with database.lock:
         rows = database.rows(
             f"""SELECT step, b.commit AS selected, b.policy_version, a.commit AS assigned, s.commit AS finished,
-                s.metrics, rollouts_in, weights_sha256
-            FROM {live("steps", where)} s JOIN {live("batches", where)} b USING (step)
+                s.metrics, b.role, gated, rollouts_in, weights_sha256
+            FROM {live("steps", where)} s JOIN {live("batches", where + " AND coalesce(refill, 0) = 0")} b USING (step)
             JOIN {live("advantages", where)} a USING (step)
             JOIN (SELECT step, list(DISTINCT commit) AS rollouts_in
                 FROM {live("rollouts", where + " AND split = 'train'")} GROUP BY step) USING (step)
+            LEFT JOIN (SELECT step, max(commit) AS gated FROM {live("gates", where)} GROUP BY step) USING (step)
             LEFT JOIN (SELECT step, arg_max(weights_sha256, commit) AS weights_sha256
                 FROM {live("checkpoints", where)} GROUP BY step) USING (step)
             ORDER BY step""",
@@ -65,6 +74,8 @@ def recorded_steps(database: Database, run: str, first: int, last: int) -> Itera
         with database.lock:
             selected, finished = (recorded_settings(database, run, row[name]) for name in ("selected", "finished"))
         assert selected and finished
-        address = BatchAddress(row["assigned"], row["rollouts_in"], row["policy_version"], selected)
+        address = BatchAddress(
+            row["assigned"], row["rollouts_in"], row["policy_version"], selected, row["gated"], row["role"] or "policy"
+        )
         batch = read_batch(database.log, address)
         yield RecordedStep(row["step"], batch, finished, row["metrics"], row["weights_sha256"])

@@ -3,6 +3,8 @@
 from .calls import (
     Assessment,
     Case,
+    CoachRequest,
+    CriteriaRequest,
     Episode,
     Finding,
     Judge,
@@ -12,6 +14,7 @@ from .calls import (
     RefineRequest,
     Reflector,
     RolloutRequest,
+    ScoreRequest,
 )
 from .errors import BadInput, Conflict, DamagedLedger, DriverReplaced, NewerFormat, RubricdbError, RunStopped
 from .facts import Rollout, Rubric, Skill, Task, Verdict
@@ -21,7 +24,9 @@ __all__ = [
     "Assessment",
     "BadInput",
     "Case",
+    "CoachRequest",
     "Conflict",
+    "CriteriaRequest",
     "DamagedLedger",
     "DriverReplaced",
     "Episode",
@@ -40,6 +45,7 @@ __all__ = [
     "Rubric",
     "RubricdbError",
     "RunStopped",
+    "ScoreRequest",
     "Skill",
     "Task",
     "Verdict",

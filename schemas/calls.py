@@ -9,8 +9,8 @@ from pydantic import Field, model_validator
 
 from .facts import ModelCall, Rollout, Rubric, Skill, Task, check_tokens
 from .pair import ProposedPair
-from .settings import RolloutSettings
-from .values import Flags, Floats, Frozen, JsonObjects, Name, Outcome, Split, Text, TokenIds
+from .settings import JudgingSettings, RolloutSettings
+from .values import Count, Flags, Floats, Frozen, JsonObjects, Name, Outcome, Placement, Role, Split, Text, TokenIds
 
 MAX_FINDINGS = 5  # Of each kind, in one diagnosis.
 
@@ -27,6 +27,21 @@ class RolloutRequest:
     group_seed: int
     guidance: str
     settings: RolloutSettings
+    role: Role = "policy"
+    placement: Placement = "system"
+
+
+@dataclass(frozen=True)
+class ScoreRequest:
+    """Asks how likely the policy finds each text as its reply to the task, over the first `max_tokens` tokens."""
+
+    task: Task
+    texts: Sequence[str]
+    max_tokens: int
+
+
+TokenLogprobs = Sequence[Sequence[Sequence[float]]]  # For each request, for each of its texts, for each token.
+Scorer = Callable[[Sequence[ScoreRequest]], TokenLogprobs | Awaitable[TokenLogprobs]]
 
 
 class Episode(Frozen):
@@ -39,6 +54,11 @@ class Episode(Frozen):
     token_ids: TokenIds | None = None
     loss_mask: Flags | None = None
     logprobs: Floats | None = None
+    generated_tokens: Count | None = None  # Where there is no loss_mask to count them in.
+    terms: dict[str, float] | None = None
+    tools: JsonObjects | None = None
+    prompt_messages: Count | None = None
+    plain_prompt_ids: TokenIds | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -92,6 +112,7 @@ class Case:
     diagnose: bool = False
     candidates: Sequence[Rubric] = ()
     pool: Sequence[Rubric] = ()
+    style: JudgingSettings = field(default_factory=JudgingSettings)
 
 
 @dataclass(frozen=True)
@@ -156,12 +177,39 @@ class RefineRequest:
     notes: Notes = field(default_factory=Notes)
 
 
+@dataclass(frozen=True)
+class CriteriaRequest:
+    """Asks for up to `limit` criteria beside `rubrics`: those that tell `rollouts` apart, or `criteria` merged."""
+
+    task: Task
+    rubrics: Sequence[Rubric]
+    limit: int
+    rollouts: Sequence[Rollout] = ()
+    criteria: Sequence[Mapping[str, Any]] = ()
+    notes: Notes = field(default_factory=Notes)
+
+
+@dataclass(frozen=True)
+class CoachRequest:
+    """Asks for a memory that would help the next attempts. Each of `attempts` is a reward, and how it came about."""
+
+    task: Task
+    role: Role
+    attempts: Sequence[Mapping[str, Any]]
+    temperature: float
+    max_tokens: int
+    notes: Notes = field(default_factory=Notes)
+
+
 Proposed = Sequence[ProposedPair | Mapping[str, Any]]
 
 
 @runtime_checkable
 class Reflector(Protocol):
-    """Where its methods are async, the calls of one window run side by side."""
+    """Where its methods are async, the calls of one step run side by side.
+
+    Some parts need more methods, as `LlmReflector` has them: `contrast`, `elicit`, `merge` and `coach`.
+    """
 
     @property
     def label(self) -> str: ...

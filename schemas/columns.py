@@ -20,6 +20,7 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     facts.Rubric,
     facts.Skill,
     decisions.BatchSelected,
+    facts.SkillsScored,
     decisions.GuidanceChosen,
     facts.Rollout,
     facts.Verdict,

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from .event import Event
-from .values import Count, JsonObject, Name, Split, Text, Version
+from .values import Count, JsonObject, Name, Placement, Role, Split, Text, Version
 
 
 class Decision(Event):
@@ -32,6 +32,7 @@ class TaskPoolReplaced(Decision):
     table = "task_pools"
 
     split: Split
+    role: Role = "policy"
     tasks: list[Name]
 
 
@@ -48,25 +49,36 @@ class BatchSelected(Decision):
     policy_version: Count
     rubrics: list[Name]
     rubric_versions: list[Version]
+    role: Role = "policy"
+    steps_in_role: Count | None = None  # Those before this one, where roles take turns.
+    refill: Count = 0  # Above 0, these slots follow those that the step already has.
 
 
 class GuidanceChosen(Decision):
+    """With no `text`, it records why these rollouts were shown nothing."""
+
     tag = "guidance_chosen"
     table = "guidance"
 
     rollouts: list[Name] | None = None  # None: every rollout of the step.
-    skills: list[Name]
-    skill_versions: list[Version]
+    skills: list[Name] = Field(default_factory=list)
+    skill_versions: list[Version] = Field(default_factory=list)
     text: Text
+    placement: Placement = "system"
 
 
 class GateDecided(Decision):
+    """Whether a group is trained on, and with what `weight` it distils from a teacher that reads `context`."""
+
     tag = "gate_decided"
     table = "gates"
 
     group: Name
     task: Name
     action: Literal["keep", "drop"]
+    weight: float = 0.0
+    context: Text = ""
+    final_reply_only: bool = False
 
 
 class AdvantagesAssigned(Decision):
@@ -106,6 +118,9 @@ class SkillDecided(Decision):
     version: Version
     action: str
     rubric: Name | None = None
+    tier: Literal["cache", "reservoir"] | None = None  # These three are a library's, as they stand afterwards.
+    utility: float | None = None
+    uses: Count | None = None
 
 
 class TrustDecided(Decision):

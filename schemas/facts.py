@@ -16,6 +16,8 @@ from .values import (
     JsonObjects,
     Name,
     Outcome,
+    Placement,
+    Role,
     Source,
     Split,
     Text,
@@ -70,6 +72,8 @@ class Task(Event):
     typed_by: str | None = None  # The typer and its fingerprint, where a model gave the types.
     environment: str | None = None
     data: JsonObject = Field(default_factory=dict)
+    parent: Name | None = None  # The Generator's rollout that wrote it.
+    actor: str | None = None
 
     @model_validator(mode="after")
     def _name_by_content(self) -> Self:
@@ -87,11 +91,13 @@ class Rubric(Event):
 
     id: Name
     version: Version = 1
+    title: Text = ""
     criterion: Text = ""
     condition: Text = ""
     rule: Text = ""
     capability: Name = GENERAL
-    weight: float = 1.0
+    weight: float = 1.0  # Below 0, the criterion describes a fault. A pass still means the desired behaviour.
+    call: JsonObject | None = None  # The `name` and `arguments` of a tool call that is expected.
     task: Name | None = None
     origin: Name | None = None  # The id that it was proposed under, if an earlier rubric had taken that.
     actor: str | None = None
@@ -129,17 +135,23 @@ class Rollout(Event):
     group: Name | None = None
     split: Split = "train"
     arm: Literal["plain", "guided"] = "plain"
+    role: Role = "policy"
     parent: Name | None = None
     policy: Name | None = None
     policy_version: Count | None = None
     skills: list[Name] = Field(default_factory=list)
     skill_versions: list[Version] = Field(default_factory=list)
     reward: float | None = None
+    terms: dict[str, float] | None = None  # Further measures from the environment, for a reward to weigh.
     error: Text | None = None
     truncated: bool = False
     generated_tokens: Count | None = None
+    placement: Placement | None = None
+    prompt_messages: Count | None = None  # How many of the messages came before the policy's first.
     guidance: Annotated[Text | None, Bulk] = None
     messages: Annotated[JsonObjects, Bulk] = Field(default_factory=list)
+    tools: Annotated[JsonObjects | None, Bulk] = None
+    plain_prompt_ids: Annotated[TokenIds | None, Bulk] = None  # The prompt without its scaffold.
     token_ids: Annotated[TokenIds | None, Bulk] = None
     loss_mask: Annotated[Flags | None, Bulk] = None
     logprobs: Annotated[Floats | None, Bulk] = None
@@ -152,6 +164,11 @@ class Rollout(Event):
         if self.generated_tokens is None and self.loss_mask is not None:
             self._derive("generated_tokens", sum(self.loss_mask))
         return self
+
+    @property
+    def played(self) -> list[dict[str, Any]]:
+        """The messages after the prompt, whose examples may hold replies and tool calls of their own."""
+        return self.messages[self.prompt_messages or 0 :]
 
     @property
     def answer(self) -> str:
@@ -201,7 +218,7 @@ class Diagnosis(Event):
 
 
 class Proposal(Event):
-    """What a reflector answered, valid or not. A rule decides what becomes of it."""
+    """What a reflector, a coach or the policy proposed, valid or not. A rule decides what becomes of it."""
 
     tag = "proposal"
     table = "proposals"
@@ -212,6 +229,20 @@ class Proposal(Event):
     rollouts: list[Name] = Field(default_factory=list)
     items: JsonObjects = Field(default_factory=list)
     error: Text | None = None
+
+
+class SkillsScored(Event):
+    """How likely the policy finds each skill after a task's question: summed log-probabilities, over so many tokens."""
+
+    tag = "skills_scored"
+    table = "skill_scores"
+
+    task: Name
+    split: Split = "train"
+    skills: list[Name]
+    skill_versions: list[Version]
+    logprobs: list[float]
+    tokens: list[Count]
 
 
 class ModelCall(Event):

@@ -1,5 +1,6 @@
 """A rubric with its skill, as a file or a reflector gives it, before a run has decided anything about it."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
@@ -10,21 +11,33 @@ from pydantic import BeforeValidator, Field, model_validator
 from .errors import BadInput
 from .facts import Rubric
 from .validation import validated
-from .values import GENERAL, Frozen, Name, Text, clean_text
+from .values import GENERAL, Frozen, JsonObject, Name, Text, clean_text, to_json
+
+_OTHER_NAMES = {"description": "criterion", "points": "weight"}
 
 
 class Pair(Frozen):
     """With no `id`, it gets one from its criterion. `refinements` are later wordings of the skill, in order."""
 
     id: Annotated[str, Field(max_length=900)] = ""
+    title: Text = ""
     criterion: Annotated[str, Field(min_length=1), BeforeValidator(clean_text)]
     condition: Text = ""
     rule: Text = ""
     capability: Name = GENERAL
     weight: float = 1.0
+    call: JsonObject | None = None
     task: Name | None = None
     skill: Text = ""
     refinements: list[Text] = Field(default_factory=list)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _by_other_names(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        renamed = {other: name for other, name in _OTHER_NAMES.items() if name not in values}
+        return {renamed.get(name, name): value for name, value in values.items()}
 
     @model_validator(mode="after")
     def _name_by_criterion(self) -> Self:
@@ -51,6 +64,27 @@ class ProposedPair(Pair):
 
     evidence: list[Name] = Field(default_factory=list)
     counterexamples: list[Name] = Field(default_factory=list)
+
+
+def expected_call(task: str, number: int, name: str, arguments: Mapping[str, Any]) -> Pair:
+    call = {"name": name, "arguments": dict(arguments)}
+    criterion = f"Calls {name}" + (f" with {to_json(call['arguments'])}." if arguments else ".")
+    return Pair(id=f"call-{number}", task=task, criterion=criterion, call=call)
+
+
+def read_call(given: Any) -> tuple[str, dict[str, Any]] | None:
+    """The name and arguments of `{name, arguments}`, of OpenAI's shape, or of a name alone. Else None."""
+    call = {"name": given} if isinstance(given, str) else given
+    if isinstance(call, Mapping) and isinstance(call.get("function"), Mapping):
+        call = call["function"]
+    if not isinstance(call, Mapping) or not isinstance(name := call.get("name"), str) or not name.strip():
+        return None
+    arguments = next((call[key] for key in ("arguments", "args", "parameters") if call.get(key)), {})
+    try:
+        arguments = json.loads(to_json(json.loads(arguments) if isinstance(arguments, str) else arguments))
+    except (ValueError, RecursionError):
+        return None
+    return (name.strip(), arguments) if isinstance(arguments, dict) else None
 
 
 def pair_list(rows: Iterable[Pair | Mapping[str, Any]], where: str) -> list[Pair]:

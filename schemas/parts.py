@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
-from .values import LARGEST_COUNT, Frozen
+from .values import LARGEST_COUNT, Frozen, Name
 
 
 def _no_bool(value: Any) -> Any:
@@ -17,6 +17,8 @@ Whole = Annotated[int, Field(ge=0, le=LARGEST_COUNT), BeforeValidator(_no_bool)]
 Positive = Annotated[int, Field(ge=1, le=LARGEST_COUNT), BeforeValidator(_no_bool)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_no_bool)]
 AboveZero = Annotated[float, Field(gt=0), BeforeValidator(_no_bool)]
+Number = Annotated[float, BeforeValidator(_no_bool)]
+Few = Annotated[Positive, Field(le=1000)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_bool)]
 
 
@@ -26,6 +28,15 @@ class Part(Frozen):
 
 class Off(Part):
     name: Literal["none"] = "none"
+
+
+class OwnPart(Part):
+    """A user's class, named as `module:object`. Its other settings are whatever the config gives."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: Literal["own"] = "own"
+    source: Name
 
 
 class UniformSampler(Part):
@@ -40,6 +51,17 @@ class AdaptiveSampler(Part):
     min_discovery: Share = 0.1
     cell_share: Share = 0.25
     max_broken: Positive = 3
+
+
+class EnvironmentSampler(Part):
+    name: Literal["environments"] = "environments"
+
+
+class VadeSampler(Part):
+    name: Literal["vade"] = "vade"
+    update_decay: Share = 0.2
+    idle_decay: Share = 0.999
+    prior: AboveZero = 1.0
 
 
 class AriseLifecycle(Part):
@@ -62,12 +84,113 @@ class AriseLifecycle(Part):
         return self
 
 
+class SpreadLifecycle(Part):
+    name: Literal["spread"] = "spread"
+    max_added: Whole = 5
+    keep: Whole = 5
+    ask_below: Positive = 10
+
+
+class ElicitedLifecycle(Part):
+    name: Literal["elicited"] = "elicited"
+    pairs: Few = 8
+    max_added: Few = 16
+
+
+class TiersLifecycle(Part):
+    name: Literal["tiers"] = "tiers"
+    cache: Positive = 10
+    reservoir: Whole = 100
+    rate: Share = 0.1
+    if_right: Number = 0.5
+    if_wrong: Number = -1.0
+    cutoff_share: Share = 0.1
+    solutions: Positive = 2
+    solution_chars: Positive = 400
+    temperature: AboveZero = 0.7
+    max_tokens: Positive = 192
+
+
+class SelfPlayLifecycle(Part):
+    name: Literal["self-play"] = "self-play"
+    generator_steps: Whole = 200
+    solver_steps: Positive = 120
+    generator_batch: Few = 3
+    tool_rounds: Few = 5
+    pool_size: Positive = 500
+    max_tries: Positive = 2000
+    topics_to_avoid: Whole = 10
+
+
 class SkillGuidance(Part):
     name: Literal["skills"] = "skills"
 
 
+class ScaffoldGuidance(Part):
+    name: Literal["scaffold"] = "scaffold"
+    steepness: Amount = 125.0
+    midpoint: Share = 0.2
+
+
+class LikelihoodGuidance(Part):
+    name: Literal["likelihood"] = "likelihood"
+    warmup_steps: Whole = 500
+    temperature: AboveZero = 1.0
+    min_probability: Share = 0.35
+    explore: Share = 0.1
+    plain_share: Share = 0.25
+    per_token: bool = False
+    max_tokens: Positive = 128
+
+
+class SteeringGuidance(Part):
+    name: Literal["steering"] = "steering"
+    window: Positive = 5
+    min_verdicts: Positive = 8
+    min_fail_rate: Share = 0.25
+    max_rubrics: Positive = 3
+    guided_share: Share = 0.5
+
+
 class EqualRewardsGate(Part):
     name: Literal["equal-rewards"] = "equal-rewards"
+
+
+class RefillGate(Part):
+    name: Literal["refill"] = "refill"
+    oversample: Annotated[Positive, Field(le=100)] = 3
+    max_rounds: Few = 10
+
+
+class ProfileGate(Part):
+    name: Literal["profile"] = "profile"
+    oversample: Annotated[Positive, Field(le=100)] = 2
+    overlap_penalty: Amount = 0.5
+    weight: Amount = 0.1
+    max_rubrics: Positive = 5
+
+
+class ScheduledDistilling(Part):
+    weight: Amount = 0.5
+    warmup_steps: Whole = 20
+    decay_steps: Positive = 120
+    floor: Share = 0.1
+    final_reply_only: bool = True
+    coach_temperature: Amount = 0.7
+    coach_tokens: Positive = 500
+
+
+class RewardGapGate(ScheduledDistilling):
+    name: Literal["reward-gap"] = "reward-gap"
+    memory: Literal["coach", "skills"] = "coach"
+    threshold: Number = 0.05
+    shape: Literal["step", "sigmoid", "open"] = "step"
+    softness: AboveZero = 0.0125
+
+
+class TeacherGate(ScheduledDistilling):
+    name: Literal["teacher"] = "teacher"
+    memory: Literal["coach", "skills", "none"] = "none"
 
 
 class TaskReward(Part):
@@ -79,6 +202,59 @@ class LengthReward(Part):
     above_tokens: Whole = 16_384
     weight: Share = 0.5
     epsilon: AboveZero = 1e-9
+
+
+class OverlongReward(Part):
+    name: Literal["overlong"] = "overlong"
+    max_tokens: Positive = 20_480
+    buffer_tokens: Positive = 4096
+
+    @model_validator(mode="after")
+    def _buffer_fits(self) -> Self:
+        if self.buffer_tokens > self.max_tokens:
+            raise ValueError(f"reward.buffer_tokens ({self.buffer_tokens}) must be at most reward.max_tokens")
+        return self
+
+
+class PointsReward(Part):
+    name: Literal["points"] = "points"
+
+
+class WeightedReward(Part):
+    name: Literal["weighted"] = "weighted"
+    rubric_weight: Amount = 1.0
+    terms: dict[Name, Number] = Field(default_factory=dict)
+
+
+class SkillBonusReward(Part):
+    name: Literal["skill-bonus"] = "skill-bonus"
+    bonus: Amount = 1.0
+    verifier: Name | None = None
+
+
+class Checked(Part):
+    all_passed_weight: Share = 0.2
+    else_task_reward: bool = False
+
+
+class ChecklistReward(Checked):
+    name: Literal["checklist"] = "checklist"
+
+
+class RolesReward(Checked):
+    name: Literal["roles"] = "roles"
+    probes: Few = 8
+    min_probes: Few = 4
+    success_at: Share = 0.9
+    max_rubrics: Few = 8
+    grounding: bool = True
+    difficulty: bool = True
+
+    @model_validator(mode="after")
+    def _enough_probes(self) -> Self:
+        if self.min_probes > self.probes:
+            raise ValueError(f"reward.min_probes ({self.min_probes}) must be at most reward.probes ({self.probes})")
+        return self
 
 
 class Standardised(Part):
@@ -108,15 +284,34 @@ class GrpoLoss(Part):
     clip_low: Share = 0.2
     clip_high: Amount = 0.2
     kl: Amount = 0.04
+    cap: Annotated[Amount, Field(gt=1)] | None = None
     mean_over: Literal["rollouts", "tokens"] = "rollouts"
 
 
-SamplerPart = Annotated[UniformSampler | AdaptiveSampler, Field(discriminator="name")]
-LifecyclePart = Annotated[Off | AriseLifecycle, Field(discriminator="name")]
-GuidancePart = Annotated[Off | SkillGuidance, Field(discriminator="name")]
-GatePart = Annotated[Off | EqualRewardsGate, Field(discriminator="name")]
-RewardPart = Annotated[TaskReward | LengthReward, Field(discriminator="name")]
-AdvantagePart = Annotated[OutcomeAdvantage | AriseAdvantage, Field(discriminator="name")]
-LossPart = Annotated[AriseLoss | GrpoLoss, Field(discriminator="name")]
+_BY_NAME = Field(discriminator="name")
+SamplerPart = Annotated[UniformSampler | AdaptiveSampler | EnvironmentSampler | VadeSampler | OwnPart, _BY_NAME]
+LifecyclePart = Annotated[
+    Off | AriseLifecycle | SpreadLifecycle | ElicitedLifecycle | TiersLifecycle | SelfPlayLifecycle | OwnPart, _BY_NAME
+]
+GuidancePart = Annotated[
+    Off | SkillGuidance | ScaffoldGuidance | LikelihoodGuidance | SteeringGuidance | OwnPart, _BY_NAME
+]
+GatePart = Annotated[
+    Off | EqualRewardsGate | RefillGate | ProfileGate | RewardGapGate | TeacherGate | OwnPart, _BY_NAME
+]
+RewardPart = Annotated[
+    TaskReward
+    | LengthReward
+    | OverlongReward
+    | PointsReward
+    | WeightedReward
+    | SkillBonusReward
+    | ChecklistReward
+    | RolesReward
+    | OwnPart,
+    _BY_NAME,
+]
+AdvantagePart = Annotated[OutcomeAdvantage | AriseAdvantage | OwnPart, _BY_NAME]
+LossPart = Annotated[AriseLoss | GrpoLoss | OwnPart, _BY_NAME]
 
 PART_KINDS = ("sampler", "lifecycle", "guidance", "gate", "reward", "advantage", "loss")

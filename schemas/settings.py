@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from . import parts
 from .parts import AboveZero, Amount, Positive, Share, Whole
 from .secrets import refuse_secrets
-from .values import Frozen, JsonObject, Name, is_person
+from .values import BUILT_IN_JUDGE, Frozen, JsonObject, Name, is_person
 
 MAX_ROLLOUTS_PER_STEP = 1_000_000
 
@@ -122,6 +122,24 @@ class EnvSettings(Frozen):
     options: JsonObject = Field(default_factory=dict)
 
 
+class TeacherSettings(Frozen):
+    name: Name
+    revision: Name = "main"
+
+
+class DistilSettings(Frozen):
+    cap: AboveZero = 10.0
+    context_in: Literal["system", "last_message"] = "system"
+
+
+class JudgingSettings(Frozen):
+    """What a model that judges is shown, and how it answers."""
+
+    graded: bool = False
+    show_reward: bool = True
+    show_tool_results: bool = True
+
+
 class TaskFiles(Frozen):
     train: Name
     eval: Name | None = None
@@ -197,9 +215,14 @@ class Settings(Frozen):
     train: TrainSettings = Field(default_factory=TrainSettings)
     eval: EvalSettings = Field(default_factory=EvalSettings)
     env: EnvSettings = Field(default_factory=EnvSettings)
+    envs: dict[Name, EnvSettings] = Field(default_factory=dict)
+    judging: JudgingSettings = Field(default_factory=JudgingSettings)
+    distil: DistilSettings = Field(default_factory=DistilSettings)
     model: ModelSettings | None = None
+    teacher: TeacherSettings | None = None
     tasks: TaskFiles | None = None
     rubrics: Name | None = None
+    skills: Name | None = None
     judges: dict[Name, JudgeSettings] = Field(default_factory=dict)
     reflector: ReflectorSettings | None = None
     typer: TyperSettings | None = None
@@ -211,9 +234,19 @@ class Settings(Frozen):
         refuse_secrets(values)
         return values
 
+    @field_validator("envs", mode="before")
+    @classmethod
+    def _named_by_their_keys(cls, envs: Any) -> Any:
+        if not isinstance(envs, dict):
+            return envs
+        tables = {key: {"name": env} if isinstance(env, str) else env for key, env in envs.items()}
+        return {key: {"name": key} | env if isinstance(env, dict) else env for key, env in tables.items()}
+
     @field_validator("judges")
     @classmethod
     def _judges_are_not_people(cls, judges: dict[str, JudgeSettings]) -> dict[str, JudgeSettings]:
         if any(map(is_person, judges)):
             raise ValueError("the names 'human' and 'human:NAME' are kept for people, whose verdicts override")
+        if BUILT_IN_JUDGE in judges:
+            raise ValueError(f"the name {BUILT_IN_JUDGE!r} is kept for the checks that need no judge")
         return judges

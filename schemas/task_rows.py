@@ -6,12 +6,14 @@ from typing import Any
 
 from .errors import BadInput, suggest
 from .facts import Task
-from .pair import Pair
+from .pair import Pair, expected_call, read_call
 from .validation import validated
 from .values import to_json
 
-_ALIASES = {"question": "prompt", "type": "types", "task_type": "types"}
-_FIELDS = ("id", "prompt", "messages", "answer", "types", "rubrics", "data")
+_ALIASES = {"question": "prompt", "type": "types", "task_type": "types", "env": "environment"}
+_FIELDS = ("id", "prompt", "messages", "answer", "types", "rubrics", "expected_tools", "environment", "data")
+_ONLY_AS = {"data": Mapping, "environment": str}  # Anything else under these names is the task's data.
+_IN_METADATA = ("rubrics", "expected_tools", "task_type")
 
 
 @dataclass
@@ -27,8 +29,7 @@ class TaskSet:
         return [pair for own in self._pairs_by_task.values() for pair in own]
 
     def add(self, row: Any, where: str) -> None:
-        task, rubrics = (row, []) if isinstance(row, Task) else _from_row(row, where)
-        pairs = [_own_pair(task.id, number, rubric, where) for number, rubric in enumerate(rubrics, 1)]
+        task, pairs = (row, []) if isinstance(row, Task) else _from_row(row, where)
         if task.id not in self.tasks:
             self.tasks[task.id], self.places[task.id] = task, where
             self._pairs_by_task[task.id] = pairs
@@ -47,15 +48,37 @@ def task_set(rows: "Iterable[Task | Mapping[str, Any] | str] | TaskSet", name: s
     return tasks
 
 
-def _from_row(row: Any, where: str) -> tuple[Task, list[Any]]:
+def _name_of(key: Any) -> str:
+    name = str(key).strip().casefold()
+    return _ALIASES.get(name, name)
+
+
+def _flattened(row: Mapping[str, Any]) -> dict[str, Any]:
+    """ECR-Bench's rows have a `query`, and the rest under `metadata`. A row's own fields come first."""
+    names, flat = set(map(_name_of, row)), {}
+    for key, value in row.items():
+        if _name_of(key) == "query" and not names & {"prompt", "messages"}:
+            key = "prompt"
+        elif _name_of(key) == "metadata" and isinstance(value, Mapping):
+            lifted = [name for name in value if str(name).strip().casefold() in _IN_METADATA]
+            flat |= {name: value[name] for name in lifted if _name_of(name) not in names}
+            value = {name: item for name, item in value.items() if name not in lifted or _name_of(name) in names}
+        flat[key] = value
+    return flat
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _from_row(row: Any, where: str) -> tuple[Task, list[Pair]]:
     if not isinstance(row, Mapping):
         raise BadInput(f"{where}: a task is an object with a 'prompt' (or 'question'), not a {type(row).__name__}.")
     fields: dict[str, Any] = {}
     extra: dict[str, Any] = {}
-    for key, value in row.items():
-        name = str(key).strip().casefold()
-        name = _ALIASES.get(name, name)
-        if name not in _FIELDS or name in fields or (name == "data" and not isinstance(value, Mapping)):
+    for key, value in _flattened(row).items():
+        name = _name_of(key)
+        if name not in _FIELDS or name in fields or not isinstance(value, _ONLY_AS.get(name, object)):
             extra[key] = value
         elif value is not None and value != "":
             fields[name] = value
@@ -69,11 +92,16 @@ def _from_row(row: Any, where: str) -> tuple[Task, list[Any]]:
         fields["answer"] = to_json(fields["answer"])
     if isinstance(fields.get("types"), str):
         fields["types"] = [fields["types"]]
-    rubrics = fields.pop("rubrics", [])
+    rubrics, calls = _listed(fields.pop("rubrics", [])), _listed(fields.pop("expected_tools", []))
     task = validated(Task, fields | {"data": {**extra, **fields.get("data", {})}}, where)
     if not all("role" in message for message in task.messages or ()):
         raise BadInput(f"{where}: each of the task's messages needs a 'role'.")
-    return task, rubrics if isinstance(rubrics, list) else [rubrics]
+    pairs = [_own_pair(task.id, number, rubric, where) for number, rubric in enumerate(rubrics, 1)]
+    for number, given in enumerate(calls, 1):
+        if (call := read_call(given)) is None:
+            raise BadInput(f"{where}, expected tool {number}: it should have a 'name', and an object of 'arguments'.")
+        pairs.append(expected_call(task.id, number, *call))
+    return task, pairs
 
 
 def _own_pair(task: str, number: int, rubric: Any, where: str) -> Pair:

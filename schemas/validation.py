@@ -57,7 +57,8 @@ def _sentence(model: type[BaseModel], problem: ErrorDetails, noun: str) -> str:
     if kind == "missing":
         return f"the {noun} {name!r} is missing."
     if kind == "union_tag_invalid":
-        return f"there is no {name} named {context['tag']!r}. Choose from {context['expected_tags']}."
+        built_in = context["expected_tags"].removesuffix(", 'own'")
+        return f"there is no {name} named {context['tag']!r}. Choose from {built_in}, or name your own as module:Class."
     message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if kind in ("model_type", "model_attributes_type", "dict_type"):
         message = "should be a table of names and values"

@@ -79,10 +79,15 @@ Floats = Annotated[list[float], BeforeValidator(_as_list)]
 Message = dict[str, Any]
 Outcome = Literal["pass", "fail", "not_applicable", "error"]
 Split = Literal["train", "eval", "probe"]
+# Whose weights answer, and to what end. A "writer" is the policy's weights with no environment.
+Role = Literal["policy", "generator", "initial", "writer"]
+# Where guidance goes. A "scaffold" is in the system prompt, and is taken out again for training.
+Placement = Literal["system", "question", "scaffold"]
 Source = Literal["train", "simulate", "drive", "record", "import"]
 
 UNTYPED = "untyped"
 GENERAL = "General"
+BUILT_IN_JUDGE = "built-in"
 CONFIG_ACTOR = "config"
 DRIVER_ACTOR = "driver"
 

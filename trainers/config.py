@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..importers.rubric_file import read_rubrics
+from ..importers.skill_file import read_skills
 from ..importers.task_file import read_tasks
 from ..importers.text import read_toml
 from ..importers.type_file import read_task_types
@@ -16,16 +17,18 @@ from ..judges.llm.judge import LlmJudge
 from ..judges.llm.reflector import LlmReflector
 from ..judges.llm.typer import LlmTyper
 from ..ledger.ledger import Ledger, database_of
+from ..ledger.own_parts import import_own_parts
 from ..ledger.plan import Plan
 from ..ledger.reports.runs import find_run
+from ..ledger.rules.parts import Parts
 from ..ledger.rules.recipes import resolve_settings
 from ..plugins.loading import load_object
-from ..schemas.calls import Judge, Policy, Reflector
+from ..schemas.calls import Judge, Policy, Reflector, Scorer
 from ..schemas.dotted import differences
 from ..schemas.errors import BadInput, suggest
 from ..schemas.settings import JudgeSettings, Settings
 from ..schemas.task_rows import TaskSet
-from .environments.loading import environment_factory
+from .environments.loading import Environments
 from .ranks.place import place_under_launcher
 
 logger = logging.getLogger("rubricdb")
@@ -59,6 +62,7 @@ def read_config(path: Path, overrides: Sequence[Mapping[str, Any]] = ()) -> Conf
             raise BadInput(f"{path}: {role}.judge names {part.judge!r}, and there is no such judge with a URL.{hint}")
     if isinstance(runs[-1], bool) or not isinstance(runs[-1], str | int):
         raise BadInput(f"{path}: run should be a name in quotes.")
+    import_own_parts(settings, path.absolute().parent)
     return Config(str(runs[-1]), settings, path.absolute().parent)
 
 
@@ -120,7 +124,7 @@ def _reflector(config: Config, judges: Mapping[str, Any]) -> Reflector | None:
     return LlmReflector(judges[settings.judge]) if settings and settings.judge else None
 
 
-def plan_of(config: Config, policy: Policy) -> Plan:
+def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None) -> Plan:
     settings = config.settings
     assert settings.tasks is not None
     judges: dict[str, Any] = {name: _judge(config, name, judge) for name, judge in settings.judges.items()}
@@ -136,6 +140,18 @@ def plan_of(config: Config, policy: Policy) -> Plan:
         judges=judges,
         reflector=_reflector(config, judges),
         typer=LlmTyper(judges[typer.judge], read_task_types(config.path(typer.types))) if typer else None,
+        skills=read_skills(config.path(settings.skills)) if settings.skills else [],
+        scorer=scorer,
     )
-    environment_factory(settings.env, config.folder, [plan.tasks, plan.eval_tasks])
+    _require_playable(plan, Environments(settings, config.folder))
     return plan
+
+
+def _require_playable(plan: Plan, environments: Environments) -> None:
+    for tasks in (plan.tasks, plan.eval_tasks):
+        environments.require_playable(tasks, scored="task reward" in Parts(plan.settings).requirements)
+    if (bare := environments.without_tools(plan.briefs)) and getattr(plan.settings.reward, "grounding", False):
+        raise BadInput(
+            f"env.name: the Generator is rewarded only for tasks that rest on tool calls, and {bare!r} has no tools. "
+            "Name an environment that has, or set reward.grounding = false or lifecycle.generator_steps = 0."
+        )

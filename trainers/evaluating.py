@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from ..ledger.checkups.checkup import Checkup
 from ..ledger.ledger import Ledger, database_of
 from ..ledger.saved import checkpoints_on_disk, location
-from ..schemas.calls import Episode, RolloutRequest
+from ..schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput
 from ..schemas.facts import CheckpointSaved
 from .config import Config, plan_of, require_unchanged, trained_run
@@ -33,6 +33,10 @@ def _chosen(ledger: Ledger, run: str, step: int | None) -> CheckpointSaved | Non
     )
 
 
+def _no_scores(requests: Sequence[ScoreRequest]) -> NoReturn:
+    raise AssertionError("a checkpoint is evaluated with no guidance, so no skill is scored")
+
+
 class Evaluating:
     def __init__(self, ledger: Ledger, config: Config, step: int | None, observer: Observer) -> None:
         self._ledger, self._config, self._observer = ledger, config, observer
@@ -40,7 +44,7 @@ class Evaluating:
         require_unchanged(config, recorded, ("model.name", "model.lora_"), "Give it as the run had it.")
         checkpoint, database = _chosen(ledger, config.run, step), database_of(ledger)
         self._saved = checkpoint and (Path(location(database, checkpoint) or ""), checkpoint.weights_sha256)
-        self._plan = plan_of(config, self._roll_out)
+        self._plan = plan_of(config, self._roll_out, _no_scores)
         place = (checkpoint.step, checkpoint.policy_version) if checkpoint else (0, 0)
         self._checkup = Checkup(database, self._plan, *place)
         require_extras(config.settings)

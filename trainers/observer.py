@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from ..ledger.driver import StepReport
 from ..ledger.evaluation import Evaluation
+from ..ledger.step_report import StepReport
 
 
 class Observer(Protocol):

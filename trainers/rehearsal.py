@@ -8,6 +8,7 @@ from ..judges.llm.judge import LlmJudge
 from ..judges.panel import Panel
 from ..ledger.plan import Plan
 from ..ledger.rules.chance import derived_seed
+from ..ledger.rules.parts import Parts
 from ..plugins.worker import settled
 from ..schemas.calls import Case, Judge, RolloutRequest
 from ..schemas.errors import RunStopped
@@ -26,14 +27,15 @@ def _rollout(plan: Plan, task: Task, secrets: list[str], tell: Callable[[str], N
     (episode,) = settled(
         plan.policy([RolloutRequest("check", task, 0, "probe", seed, seed, "", plan.settings.rollout)])
     )
-    if episode.error or episode.reward is None:
+    if episode.error or (episode.reward is None and "task reward" in Parts(plan.settings).requirements):
         cause = masked(episode.error, secrets) or "the environment ended it with no reward"
         raise _failed(f"in a rollout of the task {task.id!r}, {cause}.")
     rollout = Rollout(
         id="check", task=task.id, split="probe", **dict(episode) | {"messages": masked(episode.messages, secrets)}
     )
     turns = sum(message["role"] == "assistant" for message in rollout.messages)
-    about = f"reward {rollout.reward:g}, {turns} turns, {rollout.generated_tokens} tokens"
+    reward = "no reward of its own" if rollout.reward is None else f"reward {rollout.reward:g}"
+    about = f"{reward}, {turns} turns, {rollout.generated_tokens} tokens"
     tell(f"check: a rollout of {task.id} has {about}{', and was cut off' * rollout.truncated}")
     return rollout
 
@@ -54,9 +56,10 @@ def _try_judge(name: str, judge: Judge, case: Case, secrets: list[str], tell: Ca
 def rehearse(plan: Plan, tell: Callable[[str], None]) -> None:
     secrets = named_secrets(plan.settings.model_dump(mode="json"), os.environ)
     task = next(iter(plan.tasks.tasks.values()))
-    rubrics = [pair.as_rubric() for pair in plan.pairs if pair.task in (None, task.id)]
+    rubrics = [pair.as_rubric() for pair in plan.pairs if pair.task in (None, task.id) and not pair.call]
     candidates = plan.reflector.candidates if plan.reflector else ()
-    case = Case(task, _rollout(plan, task, secrets, tell), rubrics, plan.reflector is not None, candidates)
+    diagnose = plan.reflector is not None and Parts(plan.settings).lifecycle.reads_diagnoses
+    case = Case(task, _rollout(plan, task, secrets, tell), rubrics, diagnose, candidates, style=plan.settings.judging)
     judged: set[str] = set()
     for name, judge in plan.judges.items():
         own = replace(case, rubrics=[_ANY_RUBRIC]) if isinstance(judge, LlmJudge) and not rubrics else case

@@ -25,7 +25,8 @@ from .ranks.crew import Crew
 
 logger = logging.getLogger("rubricdb")
 
-_SHAPES_THE_WEIGHTS = ("model.", "train.", "loss.")
+_SHAPES_THE_WEIGHTS = ("model", "train", "loss", "teacher", "distil")
+_MAY_CHANGE = (*_SHAPES_THE_WEIGHTS, "steps")
 _DECIDED_THE_BATCHES = {"recipe", *PART_KINDS} - {"loss"}
 
 
@@ -59,11 +60,11 @@ def _require_free(target: Path, ledger: Path) -> None:
 
 def _require_of_use(recorded: Settings, wanted: Settings) -> None:
     changed = differences(recorded.model_dump(), wanted.model_dump())
-    for name in (name for name in changed if not name.startswith((*_SHAPES_THE_WEIGHTS, "steps"))):
+    for name in (name for name in changed if not name.startswith(_MAY_CHANGE)):
         if name.partition(".")[0] in _DECIDED_THE_BATCHES:
             raise BadInput(
                 f"--set {name}: retrain takes the batches and their advantages as they were recorded. "
-                "It can change model, train, loss and steps."
+                "It can change model, train, loss, teacher, distil and steps."
             )
         logger.warning("--set %s changes nothing in retraining.", name)
 
@@ -77,7 +78,7 @@ def retrain(
 
     def adjusted(settings: Settings) -> Settings:
         wanted = resolve_settings(settings.model_dump(), *layers, where="--set")
-        return settings.model_copy(update={name: getattr(wanted, name) for name in ("model", "train", "loss", "steps")})
+        return settings.model_copy(update={name: getattr(wanted, name) for name in _MAY_CHANGE})
 
     _require_of_use(recorded, resolve_settings(recorded.model_dump(), *layers, where="--set"))
     last = min(reached, adjusted(recorded).steps) if any("steps" in layer for layer in layers) else reached

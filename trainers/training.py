@@ -9,8 +9,9 @@ from typing import Any
 
 from ..ledger.batch import Batch
 from ..ledger.ledger import Ledger, database_of, drive_plan
+from ..ledger.projections.views import live
 from ..ledger.shares import recorded_steps
-from ..schemas.calls import Episode, RolloutRequest
+from ..schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput, DamagedLedger, RubricdbError, RunStopped, describe
 from .checkpoints import save_checkpoint
 from .config import Config, first_seed, plan_of, require_unchanged
@@ -32,7 +33,7 @@ class Training:
         self, ledger: Ledger, config: Config, crew: Crew, observer: Observer, from_step: int | None = None
     ) -> None:
         self._ledger, self._config, self._idle_crew, self._observer = ledger, config, crew, observer
-        self._plan = replace(plan_of(config, self._roll_out), from_step=from_step)
+        self._plan = replace(plan_of(config, self._roll_out, self._score), from_step=from_step)
         self._driver = drive_plan(ledger, self._plan)
         self._driver.on_phase = observer.phase
         self._require_resumable()
@@ -44,7 +45,7 @@ class Training:
 
     def run(self, *, check: bool = False) -> dict[str, Any]:
         driver, settings = self._driver, self._config.settings
-        if not self._plan.judges:
+        if not self._plan.judges and settings.teacher is None:
             logger.warning("There is no judge, so this run trains on the task reward alone.")
         self._observer.started(driver.step, settings.steps)
         if driver.step < settings.steps:
@@ -65,10 +66,24 @@ class Training:
             if driver.is_between_steps:
                 self._checkpoint()
             raise
-        if driver.step and self._ledger.run(self._config.run).stats()["scored_rollouts"] == 0:
+        if driver.step and not self._had_a_reward():
             raise RunStopped("No rollout had a reward, so nothing was trained. `rubricdb rollouts` gives the causes.")
         result = {"run": self._config.run, "step": driver.step, "weights_sha256": self._checkpoint()}
         return result | {"checkpoint": driver.checkpoints()[-1]}
+
+    def _had_a_reward(self) -> bool:
+        """In a group that was trained on, or in one that a gate dropped for another reason than that."""
+        database, where = database_of(self._ledger), "run = $run AND "
+        trained, dropped = (
+            live("steps", where + "rollouts > 0"),
+            live("gates", where + "action = 'drop' AND cause != 'no rewards'"),
+        )
+        with database.lock:
+            return bool(
+                database.rows(
+                    f"SELECT 1 FROM {trained} UNION ALL SELECT 1 FROM {dropped} LIMIT 1", {"run": self._config.run}
+                )
+            )
 
     def _require_resumable(self) -> None:
         path, step = self._driver.resume_from, self._driver.step
@@ -113,6 +128,9 @@ class Training:
 
     def _roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
         return self._crew.roll_out(requests)
+
+    def _score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
+        return self._crew.score(requests)
 
     def _update(self, batch: Batch) -> tuple[float, dict[str, Any]]:
         settings = self._config.settings

@@ -4,7 +4,7 @@ import asyncio
 import random
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -41,6 +41,7 @@ class TooLong(CallFailed):
 class Question(NamedTuple):
     prompt: str
     schema: dict[str, Any]
+    sampling: Mapping[str, Any] | None = None  # A temperature and max_tokens in place of the settings'.
 
 
 @dataclass
@@ -120,7 +121,7 @@ class Endpoint:
             asked, started, is_last = question(), time.monotonic(), attempt > self.settings.retries
             fields = {"judge": self.name, "attempt": attempt, **like.model_dump(include={"purpose", "fingerprint"})}
             try:
-                reply, usage = await self._complete(Question(asked.prompt + reminder, asked.schema), like.purpose)
+                reply, usage = await self._complete(asked._replace(prompt=asked.prompt + reminder), like.purpose)
             except (APIError, TimeoutError, ValueError, TypeError, LookupError, AttributeError) as error:
                 cause, refusal = self.cause_of(error), error if isinstance(error, APIStatusError) else None
                 if too_long := refusal is not None and _is_too_long(refusal):
@@ -167,7 +168,9 @@ class Endpoint:
         shape: dict[str, Any] = {"type": form}
         if form == "json_schema":
             shape[form] = {"name": purpose, "strict": True, "schema": question.schema}
-        completion = await self.send(question.prompt, {} if form == "none" else {"response_format": shape})
+        completion = await self.send(
+            question.prompt, {} if form == "none" else {"response_format": shape}, question.sampling
+        )
         if not getattr(completion, "choices", None) and (said := getattr(completion, "error", None)):
             raise ValueError(said.get("message", said) if isinstance(said, dict) else said)
         choice, usage = completion.choices[0], completion.usage
@@ -176,12 +179,13 @@ class Endpoint:
         counts = {name: _count(getattr(usage, name, None)) for name in ("prompt_tokens", "completion_tokens")}
         return reply, counts | {"model": without_key(str(completion.model or ""), self.key) or None}
 
-    async def send(self, prompt: str, body: dict[str, Any]) -> Any:
+    async def send(self, prompt: str, body: dict[str, Any], sampling: Mapping[str, Any] | None = None) -> Any:
         """One completion. OpenAI's reasoning models take no temperature, and have another name for max_tokens."""
         from openai import BadRequestError
 
         while True:
-            sent = dict(self._parameters)
+            own = sampling or {}
+            sent = {name: own.get(name.replace("_completion", ""), value) for name, value in self._parameters.items()}
             try:
                 # A deadline for the whole reply: the client's own timeout starts again with each byte.
                 async with asyncio.timeout(self.timeout_s):

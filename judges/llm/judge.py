@@ -14,19 +14,27 @@ from ...schemas.settings import JudgeSettings
 from ...schemas.validation import validated
 from ...schemas.values import to_json
 from ..candidates import findings_on
+from .asking import ask
 from .endpoint import Endpoint, Question, Reply, TooLong
+from .grading import graded, grading_question, read_grade
 from .prompting import as_data, filled, read_prompts
 from .reaching import require_reachable
 from .replies import begins_with_json
-from .transcript import shown_messages, task_text
+from .transcript import LONGEST_TASK, shown_messages, task_text
 from .verdicts import read_diagnosis, read_verdicts, reply_form, reply_schema
 
 _SHAPES_AN_ANSWER = {"model", "temperature", "max_tokens", "rubrics_per_call", "max_transcript_chars", "extra_body"}
-_LONGEST_TASK = 100_000
+_OF_A_FAULT = "The criterion describes a mistake. The agent fails if it made this mistake, and passes if it did not."
 
 
 def described(rubric: Rubric) -> dict[str, str]:
-    return {name: text for name in ("id", "criterion", "condition", "rule") if (text := getattr(rubric, name))}
+    wording = {name: text for name in ("id", "criterion", "condition", "rule") if (text := getattr(rubric, name))}
+    return wording | {"fault": _OF_A_FAULT} if rubric.weight < 0 else wording
+
+
+def _failure(error: CallFailed) -> Judgement:
+    hint = ". max_transcript_chars would shorten it" if isinstance(error, TooLong) else ""
+    return Judgement("error", f"{error}{hint}")
 
 
 class LlmJudge:
@@ -38,7 +46,7 @@ class LlmJudge:
         self.settings = validated(JudgeSettings, given, "LlmJudge", noun="setting")
         self.endpoint = Endpoint(self.settings, name)
         self.prompts = read_prompts(folder)
-        self.fingerprint = self.fingerprint_of("judge", "diagnose")
+        self.fingerprint = self.fingerprint_of("judge", "diagnose", "grade")
 
     def fingerprint_of(self, *prompts: str, more: Any = None) -> str:
         """Not of the URL: the same model answers the same wherever it runs."""
@@ -69,11 +77,13 @@ class _Hearing:
         case, size = self._case, self._judge.settings.rubrics_per_call
         own = {rubric.id for rubric in case.rubrics}
         candidates = [rubric for rubric in case.candidates if case.diagnose and rubric.id not in own]
-        rubrics = [*case.rubrics, *candidates]
+        to_grade = case.rubrics if case.style.graded else ()
+        rubrics = [*case.rubrics[len(to_grade) :], *candidates]
         # A reflector with candidates picks among those alone, and has no use for a diagnosis in words.
         diagnose = case.diagnose and not case.candidates
         parts = [rubrics[start : start + size] for start in range(0, len(rubrics), size)] or [[]] * diagnose
-        await asyncio.gather(*(self._ask(part, diagnose and number == 0) for number, part in enumerate(parts)))
+        asking = [self._ask(part, diagnose and number == 0) for number, part in enumerate(parts)]
+        await asyncio.gather(*asking, *map(self._grade, to_grade))
         findings = self._findings or []
         for candidate in candidates:
             judgement = self._judgements.pop(candidate.id)
@@ -81,6 +91,17 @@ class _Hearing:
             if judgement.outcome == "error":
                 self._diagnosis_error = judgement.reason
         return Assessment(self._judgements, findings, self._diagnosis_error, self._calls, self._shortened_by)
+
+    async def _grade(self, rubric: Rubric) -> None:
+        judge, case = self._judge, self._case
+        question, self._shortened_by = grading_question(judge.prompts["grade"], case, rubric, judge.settings)
+        like = ModelCall(purpose="grade", fingerprint=judge.fingerprint)
+        try:
+            self._judgements[rubric.id] = graded(
+                rubric, await ask(judge.endpoint, question, read_grade, like, self._calls)
+            )
+        except CallFailed as error:
+            self._judgements[rubric.id] = _failure(error)
 
     async def _ask(self, rubrics: Sequence[Rubric], diagnose: bool) -> None:
         """A retry asks only for what is still missing."""
@@ -106,24 +127,24 @@ class _Hearing:
         try:
             await self._judge.endpoint.converse(question, read, like, self._calls)
         except CallFailed as error:
-            cause = f"{error}. max_transcript_chars would shorten it" if isinstance(error, TooLong) else str(error)
-            self._judgements |= dict.fromkeys((rubric.id for rubric in missing()), Judgement("error", cause))
+            self._judgements |= dict.fromkeys((rubric.id for rubric in missing()), _failure(error))
             if diagnose and self._findings is None:
-                self._diagnosis_error = cause
+                self._diagnosis_error = _failure(error).reason
 
     def _question(self, rubrics: Sequence[Rubric], diagnose: bool) -> Question:
         case, prompts, limit = self._case, self._judge.prompts, self._judge.settings.max_transcript_chars
-        messages, self._shortened_by = shown_messages(case.rollout, limit)
+        messages, self._shortened_by = shown_messages(case.rollout, limit, tool_results=case.style.show_tool_results)
         # An environment opens with its task, but a recorded rollout may hold the replies alone.
         if not any(message.get("role") == "user" for message in case.rollout.messages):
-            messages = [{"role": "user", "content": task_text(case.task, limit or _LONGEST_TASK)}, *messages]
+            messages = [{"role": "user", "content": task_text(case.task, limit or LONGEST_TASK)}, *messages]
         ids = [rubric.id for rubric in rubrics]
+        result = {"reward": case.rollout.reward} if case.style.show_reward else {}
         sections = [
             filled(
                 prompts["judge"],
                 transcript=as_data("transcript", messages),
                 rubrics=as_data("rubrics", map(described, rubrics)),
-                reward=as_data("verifier", [{"reward": case.rollout.reward, "cut_off": case.rollout.truncated}]),
+                reward=as_data("verifier", [result | {"cut_off": case.rollout.truncated}]),
                 answer=as_data("answer", [case.task.answer]),
             )
         ]

@@ -1,11 +1,12 @@
-"""A reflector that is a model: it writes new pairs from diagnoses, and makes skills more concrete."""
+"""A reflector that is a model: it writes pairs from diagnoses, refines skills, writes tasks' criteria, and coaches."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from ...schemas.calls import Finding, Notes, PairRequest, RefineRequest
+from ...schemas.calls import CoachRequest, CriteriaRequest, Finding, Notes, PairRequest, RefineRequest
 from ...schemas.facts import ModelCall, Rubric
+from . import coaching, criteria
 from .asking import ask
 from .endpoint import Question, TooLong
 from .judge import LlmJudge, described
@@ -106,6 +107,36 @@ class LlmReflector:
             return None
         return await self._about(request.failures, "refine", question, read_skill, request.notes)
 
+    async def contrast(self, request: CriteriaRequest) -> list[dict[str, Any]]:
+        """Criteria that tell a group's rollouts apart, from the final answers if the transcripts are too long."""
+        template, limit = self.judge.prompts["contrast"], self.judge.settings.max_transcript_chars
+        try:
+            question = criteria.contrast_question(template, request, limit, whole=True)
+            return await self._ask("contrast", question, criteria.read_signed, request.notes)
+        except TooLong:
+            question = criteria.contrast_question(template, request, limit, whole=False)
+            return await self._ask("contrast", question, criteria.read_signed, request.notes)
+
+    async def elicit(self, request: CriteriaRequest) -> list[dict[str, Any]]:
+        """Criteria for how two answers differ."""
+        question = criteria.elicit_question(
+            self.judge.prompts["elicit"], request, self.judge.settings.max_transcript_chars
+        )
+        return await self._ask("elicit", question, criteria.read_weighted, request.notes)
+
+    async def merge(self, request: CriteriaRequest) -> list[dict[str, Any]]:
+        question = criteria.merge_question(self.judge.prompts["merge"], request)
+        return await self._ask("merge", question, criteria.read_weighted, request.notes)
+
+    async def coach(self, request: CoachRequest) -> str:
+        purpose = "coach_generator" if request.role == "generator" else "coach"
+        question = coaching.question(self.judge.prompts[purpose], request)
+        return await self._ask(purpose, question, coaching.read_memory, request.notes)
+
+    async def _ask(self, purpose: str, question: Question, read: Callable[[str], T | None], notes: Notes) -> T:
+        like = ModelCall(purpose=purpose, fingerprint=self.judge.fingerprint_of(purpose))
+        return await ask(self.judge.endpoint, question, read, like, notes.calls)
+
     async def _about(
         self,
         rollouts: Mapping[str, Any],
@@ -115,10 +146,10 @@ class LlmReflector:
         notes: Notes,
     ) -> T:
         """The rollouts are a random sample already, so where they do not fit, half of them serve as well."""
-        ids, like = list(rollouts), ModelCall(purpose=purpose, fingerprint=self.judge.fingerprint_of(purpose))
+        ids = list(rollouts)
         while True:
             try:
-                return await ask(self.judge.endpoint, question(ids), read, like, notes.calls)
+                return await self._ask(purpose, question(ids), read, notes)
             except TooLong:
                 if len(ids) <= 1:
                     raise

@@ -4,7 +4,9 @@ from typing import Any
 
 from ...schemas.facts import Rollout, Task
 from ...schemas.values import Message, to_json
+from .replies import answer_part
 
+LONGEST_TASK = 100_000
 _SHOWN = ("role", "name", "content", "tool_calls", "tool_call_id")
 _SHORTEST_CUT_MESSAGE = 200
 
@@ -20,12 +22,14 @@ def _as_text(message: Message) -> str:
     return (content if isinstance(content, str) else to_json(content)) + calls
 
 
-def shown_messages(rollout: Rollout, limit: int | None) -> tuple[list[Any], int]:
+def shown_messages(rollout: Rollout, limit: int | None, *, tool_results: bool = True) -> tuple[list[Any], int]:
     """The messages, and how many characters of theirs are left out to keep within `limit`.
 
     The longest lose their middles first. Only if that leaves too little of each do the middle messages go.
     """
     messages = [{name: message[name] for name in _SHOWN if name in message} for message in rollout.messages]
+    if not tool_results:
+        messages = [one | {"content": "[not shown]"} if one.get("role") == "tool" else one for one in messages]
     texts = [_as_text(message) for message in messages]
     total = sum(map(len, texts))
     if limit is None or total <= limit:
@@ -46,7 +50,16 @@ def shown_messages(rollout: Rollout, limit: int | None) -> tuple[list[Any], int]
     return shown, total - sum(allowed.values())
 
 
+def final_answer(rollout: Rollout) -> str:
+    """Empty if the policy's last message is a tool call, or all thinking."""
+    last = next((message for message in reversed(rollout.played) if message.get("role") == "assistant"), {})
+    return "" if last.get("tool_calls") else answer_part(_as_text(last)).strip()
+
+
+def shortened(text: str, longest: int | None) -> str:
+    return text if longest is None or len(text) <= longest else _without_middle(text, longest)
+
+
 def task_text(task: Task, longest: int) -> str:
     """Its instructions alone: `answer` and `data` may hold the solution."""
-    text = task.prompt or "\n".join(map(_as_text, task.messages or ()))
-    return text if len(text) <= longest else _without_middle(text, longest)
+    return shortened(task.prompt or "\n".join(map(_as_text, task.messages or ())), longest)

@@ -16,7 +16,7 @@ class Moment(Frozen):
     step: int
     action: str
     actor: str
-    version: int
+    version: int = 1
     passed: int | None = None
     applicable: int | None = None
     not_applicable: int | None = None
@@ -28,10 +28,13 @@ class Moment(Frozen):
     reason: str | None = None
     overridden: bool = False
     evidence: dict[str, Any]
+    told: str | None = Field(default=None, exclude=True)  # What `summary` says, where the evidence has its own words.
 
     def summary(self) -> str:
         if self.overridden:
             return "overridden by a person"
+        if self.told:
+            return self.told
         if self.applicable is not None:
             return percent(self.passed or 0, self.applicable) if self.applicable else "no verdict applied"
         if examples := self.evidence.get("examples"):
@@ -64,19 +67,22 @@ class Explanation(Frozen):
     """`str()` gives the text that `rubricdb why` prints. Fields can be read as attributes or by name."""
 
     id: str
-    kind: Literal["rubric", "skill"]
+    kind: Literal["rubric", "skill", "gate", "task"]
     run: str
     status: str
-    version: int
+    version: int = 1
     text: str | None = None
     capability: str | None = None
     steps: tuple[int, int] | None = None
     decisions: list[Moment]
-    warnings: list[str]
+    warnings: list[str] = Field(default_factory=list)
     simulated: bool
     totals: dict[str, Any] | None = None
-    judges: list[str]
-    still_failing: list[str]
+    judges: list[str] = Field(default_factory=list)
+    still_failing: list[str] = Field(default_factory=list)
+    details: dict[str, Any] = Field(default_factory=dict)  # Of a gate, a library's skill or a task.
+    headline: str | None = Field(default=None, exclude=True)
+    lines: list[str] = Field(default_factory=list, exclude=True)  # The evidence, where it is not a pass rate.
 
     def __getitem__(self, name: str) -> Any:
         return self.model_dump(include={name})[name]
@@ -88,7 +94,7 @@ class Explanation(Frozen):
         """`flags` are what the command that it suggests needs, to find the ledger and the run."""
         width = max((len(str(moment.step)) for moment in self.decisions), default=0)
         lines = [self.text] if self.text else []
-        lines += self._evidence()
+        lines += self.lines or self._evidence()
         lines += [f"step {m.step:>{width}}  {m.action:<9} {m.summary()}" for m in self.decisions]
         if self.still_failing:
             command = f"rubricdb show {shlex.quote(self.still_failing[0])}{flags}"
@@ -96,7 +102,7 @@ class Explanation(Frozen):
         lines += [f"Warning: {warning}" for warning in self.warnings]
         if self.simulated:
             lines.append("This run is simulated: no real model or judge took part.")
-        return "\n".join([self._headline(), *("  " + line.replace("\n", "\n    ") for line in lines)])
+        return "\n".join([self.headline or self._headline(), *("  " + line.replace("\n", "\n    ") for line in lines)])
 
     def _headline(self) -> str:
         name = f"{self.id} ({self.capability})" if self.capability else self.id
@@ -114,7 +120,7 @@ class Explanation(Frozen):
     def _evidence(self) -> list[str]:
         judges = f" Judge{'s' * (len(self.judges) > 1)}: {', '.join(self.judges)}." if self.judges else ""
         review = last_review(self.decisions, self.version)
-        if review is not None:
+        if review is not None and "retire_at" in review.evidence:
             evidence = review.evidence
             steps = (
                 f"steps {review.first_step}-{review.step}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...schemas.columns import EVENT_TYPES
 from ...schemas.decisions import Decision
 from ...schemas.event import Event
-from ...schemas.facts import Rubric, Skill
+from ...schemas.facts import Rubric, Skill, Task
 from ...schemas.values import is_rule
 from ..log.blocks import Block, to_events
 from ..log.files import Progress
@@ -54,7 +54,7 @@ def _recompute(state: RunState | None, point: _Point) -> list[Event]:
 
 
 def _made_by_rules(blocks: list[Block], run: str) -> list[Any]:
-    decided = (block for block in blocks if block.event_type in (*_DECISION_TYPES, Rubric, Skill))
+    decided = (block for block in blocks if block.event_type in (*_DECISION_TYPES, Rubric, Skill, Task))
     events: list[Any] = [event for block in decided for event in to_events(block.event_type, block.table)]
     return [event for event in events if event.run == run and is_rule(event.actor)]
 

@@ -1,14 +1,20 @@
-"""Gathers what was decided about a rubric or a skill, and on what evidence."""
+"""Gathers what was decided about a rubric or a skill, and on what evidence. Groups and tasks are handed on."""
 
 from ...schemas.decisions import RubricDecided, SkillDecided
+from ...schemas.event import Event
+from ...schemas.facts import Rubric, Skill
 from ..projections.pool import POOL_EVENTS, PoolFold
 from ..projections.views import COUNTS, counted_verdicts, live
 from ..reports.figures import wilson_interval
 from ..reports.pool import folded_pool, positioned_events, require_known, with_interval
 from ..reports.scope import Scope
 from .explanation import Explanation, Moment, last_review
+from .groups import explain_group
+from .tasks import explain_task
+from .telling import review_lines, told
 
 _FAILURES_SHOWN = 3
+_NAMED_IN = (("verdicts", "rubric"), ("rubrics", "id"), ("skills", "id"), ("tasks", "id"), ("gates", '"group"'))
 _OF_VERSION = "rubric = $id AND version = $version"
 
 
@@ -17,7 +23,9 @@ def _moment(decision: RubricDecided | SkillDecided, overridden: bool) -> Moment:
     if isinstance(decision, RubricDecided) and decision.passed is not None:
         applicable = decision.passed + (decision.failed or 0)
         fields |= {"applicable": applicable, "interval": wilson_interval(decision.passed, applicable)}
-    return Moment(**fields, overridden=overridden)
+    if isinstance(decision, SkillDecided) and decision.utility is not None:
+        fields["evidence"] |= decision.model_dump(include={"tier", "utility", "uses"})
+    return Moment(**fields, overridden=overridden, told=told(decision))
 
 
 def _late_verdicts(scope: Scope, id_: str) -> list[str]:
@@ -37,7 +45,7 @@ def _late_verdicts(scope: Scope, id_: str) -> list[str]:
 
 
 def _doubts(review: Moment | None) -> list[str]:
-    if review is None or review.action != "retire":
+    if review is None or review.cause != "mastered":
         return []
     doubts = []
     if review.evidence["skill"] == "active":
@@ -83,15 +91,25 @@ def _explain_rubric(scope: Scope, id_: str, pool: PoolFold, decisions: list[Mome
         totals=with_interval(totals),
         judges=behind["judges"] or [],
         still_failing=behind["failing"] or [],
+        lines=review_lines(review, wording),
     )
 
 
+def events_about(scope: Scope, id_: str) -> list[tuple[int, Event]]:
+    """With those on a skill's rubric, since a person's decision on that can override a rule's on the skill."""
+    own = "SELECT $id UNION SELECT rubric FROM skills WHERE run = $run AND id = $id"
+    columns = {Rubric: "id", Skill: "id", RubricDecided: "rubric", SkillDecided: "skill"}
+    return positioned_events(scope, POOL_EVENTS, lambda kind: f"{columns[kind]} IN ({own})", id=id_)
+
+
 def why(scope: Scope, id_: str) -> Explanation:
-    events = positioned_events(scope, POOL_EVENTS)
+    events = events_about(scope, id_)
     pool = folded_pool(events)
     is_skill = id_ in pool.skills and id_ not in pool.rubrics
     if id_ not in pool.rubrics and not is_skill:
-        require_known(scope, "rubric or skill", id_, ("verdicts", "rubric"), ("rubrics", "id"), ("skills", "id"))
+        if other := explain_group(scope, id_) or explain_task(scope, id_):
+            return other
+        require_known(scope, "rubric, skill, task or gate", id_, *_NAMED_IN)
     first, last = scope.steps or (0, None)
     decisions: list[Moment] = []
     for commit, event in events:
@@ -103,6 +121,7 @@ def why(scope: Scope, id_: str) -> Explanation:
     if not is_skill:
         return _explain_rubric(scope, id_, pool, decisions)
     skill = pool.skills[id_]
+    standing = {"tier": skill.tier, "utility": skill.utility, "uses": skill.uses} if skill.tier else {}
     return Explanation(
         id=id_,
         kind="skill",
@@ -112,8 +131,9 @@ def why(scope: Scope, id_: str) -> Explanation:
         text=skill.wording.text,
         steps=scope.steps,
         decisions=decisions,
-        warnings=[],
         simulated=scope.run["simulated"],
-        judges=[],
-        still_failing=[],
+        details=standing,
+        lines=[f"It is in the {skill.tier}, with a utility of {skill.utility:.4g} after {skill.uses} uses."]
+        if skill.tier
+        else [],
     )

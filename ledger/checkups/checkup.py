@@ -75,7 +75,7 @@ class Checkup:
         if wanted:
             on_phase("judging")
             found = read_events(self._database.log, Rollout, (row["commit"] for row in made.values()), "id", trial.ids)
-            answers = calls.judge(wanted, {rollout.id: rollout for rollout in found})
+            answers = calls.judge(wanted, {rollout.id: rollout for rollout in found}, self._plan.settings)
             self._append(answers, uuid.uuid4().hex)
             self._problems += [answer.cause for answer in answers if isinstance(answer, Verdict) and answer.cause]
 

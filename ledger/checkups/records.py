@@ -1,11 +1,13 @@
 """What the ledger holds of the evaluations of one step."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from ...schemas.values import Split
 from ..plan import Plan
 from ..projections.database import Database
 from ..projections.views import COUNTS, counted_verdicts, live
+from ..reports.rubric_scores import rubric_scores
 from ..reports.runs import Row
 from ..reports.stats import totals
 from ..rules.needs import WantedRollout
@@ -46,14 +48,17 @@ class Records:
     def made(self, trial: Trial) -> dict[str, Row]:
         rollouts = live("rollouts", self.within("id"))
         return {
-            row["id"]: row for row in self.rows(f"SELECT id, task, split, commit, error FROM {rollouts}", ids=trial.ids)
+            row["id"]: row
+            for row in self.rows(f"SELECT id, task, split, arm, commit, error FROM {rollouts}", ids=trial.ids)
         }
 
     def totals(self, trial: Trial) -> Row:
         verdicts = f"SELECT rollout AS id, count(*) AS n FROM {live('verdicts', self.within('rollout'))} GROUP BY ALL"
         query = f"""SELECT task, reward, 1 AS rollouts, coalesce(n, 0) AS verdicts
             FROM {live("rollouts", self.within("id"))} LEFT JOIN ({verdicts}) USING (id) ORDER BY id"""
-        return totals(self.rows(query, ids=trial.ids))
+        found = totals(self.rows(query, ids=trial.ids))
+        scores = rubric_scores(partial(self.rows, ids=trial.ids), self.todays_verdicts(), self.within("id"))
+        return found | {"rubric_scores": scores.get(None)}
 
     def counts(self, trial: Trial) -> dict[RubricKey, Row]:
         verdicts = self.todays_verdicts()

@@ -34,7 +34,7 @@ def _digest(value: Any) -> str:
 
 def _conditions(settings: Settings) -> list[Any]:
     chat = settings.model and settings.model.chat_options
-    return [settings.seed, settings.rollout.model_dump(include=_SAMPLING), settings.env, chat]
+    return [settings.seed, settings.rollout.model_dump(include=_SAMPLING), settings.env, settings.envs, chat]
 
 
 class Trials:
@@ -98,7 +98,8 @@ class Trials:
         tasks, conditions = sorted(given.tasks), _conditions(self._plan.settings)
         in_training = self._trial("eval", "", tasks, rubrics)
         made = self._records.made(in_training)
-        if made and all(made.get(one.id, {}).get("task") == one.task for one in in_training.wanted):
+        plain = {id_: row["task"] for id_, row in made.items() if row["arm"] == "plain"}
+        if made and all(plain.get(one.id) == one.task for one in in_training.wanted):
             with self._database.lock:
                 then = recorded_settings(self._database, self._plan.run, made[in_training.ids[0]]["commit"])
             if then and _conditions(then) == conditions:
@@ -117,7 +118,7 @@ class Trials:
         )
 
     def _retirements_by_rule(self) -> list[Row]:
-        where = f"run = $run AND action = 'retire' AND first_step IS NOT NULL AND step <= {self._step:d}"
+        where = f"run = $run AND action = 'retire' AND cause = 'mastered' AND step <= {self._step:d}"
         rows = self._records.rows(f"FROM {live('rubric_decisions', where)} ORDER BY commit, row")
         latest = {row["rubric"]: row for row in rows}
         return [row for id_, row in latest.items() if self._state.pool.rubrics[id_].status == "retired"]

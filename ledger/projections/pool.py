@@ -11,6 +11,7 @@ from ..rules.view import Pool, PoolRubric, PoolSkill
 POOL_EVENTS = (Rubric, Skill, RubricDecided, SkillDecided)
 _RUBRIC_STATUS = {"retire": "retired", "reinstate": "active"}
 _SKILL_STATUS = {"activate": "active", "hide": "hidden", "delete": "deleted"}
+_STATUS_IN = {"cache": "active", "reservoir": "hidden", None: "deleted"}
 
 
 @dataclass
@@ -50,7 +51,7 @@ class PoolFold(Pool):
     def _decide_rubric(self, decision: RubricDecided) -> None:
         wording, rubric = self.wordings.get((decision.rubric, decision.version)), self.rubrics.get(decision.rubric)
         if decision.action == "add" and wording:
-            self.rubrics[decision.rubric] = PoolRubric(wording)
+            self.rubrics[decision.rubric] = PoolRubric(wording, decision.actor)
         elif rubric:  # A person's decision can outlive the branch that added its subject.
             if status := _RUBRIC_STATUS.get(decision.action):
                 rubric.status, rubric.status_by = status, decision.actor
@@ -67,3 +68,6 @@ class PoolFold(Pool):
             skill.status = _SKILL_STATUS.get(decision.action, skill.status)
             if decision.action == "revise" and wording:
                 skill.wording = wording
+        if decision.utility is not None and (skill := self.skills.get(decision.skill)):
+            skill.tier, skill.utility, skill.uses = decision.tier, decision.utility, decision.uses or 0
+            skill.status = _STATUS_IN[decision.tier]

@@ -1,25 +1,29 @@
 """A driven run's state, as a fold over its events. A live driver, a resumed one and replay all use this one."""
 
+import json
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
-from typing import Any
+from fractions import Fraction
+from typing import Any, TypeVar
 
 from ...schemas import decisions, facts
 from ...schemas.event import Event
 from ...schemas.settings import Settings
 from ...schemas.validation import validated
-from ...schemas.values import Outcome, is_person
+from ...schemas.values import CONFIG_ACTOR, Outcome, Split, is_person, is_rule
 from ..log.blocks import Block, to_events
-from ..rules.counting import Opinion, counting_outcome, distrusted_judges
-from ..rules.parts import parts_of
+from ..rules.counting import Opinion, counting_opinion, distrusted_judges
+from ..rules.numbers import exact
+from ..rules.parts import Parts
 from ..rules.view import Attempt, Diagnosed, OpenStep, Outcomes, RubricKey
 from .lineage import Lineage
 from .pool import PoolFold
 
-_ROLLOUT_FIELDS = ("split", "id", "task", "reward", "error", "generated_tokens", "skills")
-_VERDICT_FIELDS = ("split", "rollout", "rubric", "version", "judge", "outcome")
+T = TypeVar("T")
+_ROLLOUT_FIELDS = ("split", "id", "task", "reward", "error", "generated_tokens", "skills", "arm", "terms")
+_VERDICT_FIELDS = ("split", "rollout", "rubric", "version", "judge", "outcome", "score")
 _DIAGNOSIS_FIELDS = ("rollout", "faults", "strategies", "judge", "error")
 _PLACE = ("run", "branch", "step")
 
@@ -30,6 +34,16 @@ FOLDED_COLUMNS: dict[type[Event], tuple[str, ...]] = {
     facts.Verdict: _PLACE + _VERDICT_FIELDS,
     facts.Diagnosis: _PLACE + _DIAGNOSIS_FIELDS,
 }
+
+
+def _outcome(opinion: Opinion) -> Outcome:
+    return opinion.outcome
+
+
+def _score(opinion: Opinion) -> Fraction | None:
+    if opinion.outcome not in ("pass", "fail"):
+        return None
+    return Fraction(opinion.outcome == "pass") if opinion.score is None else exact(opinion.score)
 
 
 @dataclass
@@ -47,7 +61,8 @@ class RunState:
     lineage: Lineage = field(default_factory=Lineage)
     pool: PoolFold = field(default_factory=PoolFold)
     tasks: dict[str, facts.Task] = field(default_factory=dict)
-    task_pools: dict[str, list[str]] = field(default_factory=lambda: {"train": [], "eval": []})
+    task_pools: dict[str, list[str]] = field(default_factory=lambda: {"train": [], "eval": [], "generator": []})
+    configured_pools: dict[str, list[str]] = field(default_factory=dict)  # As a config last gave them.
     memories: dict[str, Any] = field(default_factory=dict)
     finished_steps: int = 0
     policy_version: int = 0
@@ -56,7 +71,7 @@ class RunState:
     recorded_settings: Settings | None = None
     _judge_order: list[str] = field(default_factory=list)
     _trust: list[decisions.TrustDecided] = field(default_factory=list)
-    _facts: dict[int, StepFacts] = field(default_factory=lambda: defaultdict(StepFacts))
+    _facts: dict[tuple[int, str], StepFacts] = field(default_factory=lambda: defaultdict(StepFacts))
 
     @property
     def settings(self) -> Settings:
@@ -64,27 +79,28 @@ class RunState:
             raise LookupError(f"run {self.run!r} has recorded no settings")
         return self.recorded_settings
 
-    def attempts(self, step: int) -> Mapping[str, Attempt]:
-        return self._held(step).attempts
+    def attempts(self, step: int, split: Split = "train") -> Mapping[str, Attempt]:
+        return self._held(step, split).attempts
 
     def diagnosed(self, step: int) -> Mapping[str, Diagnosed]:
-        return self._held(step).diagnosed
+        return self._held(step, "train").diagnosed
 
-    def opinions(self, step: int) -> Mapping[str, Mapping[RubricKey, tuple[Opinion, ...]]]:
-        return self._held(step).opinions
+    def opinions(self, step: int, split: Split = "train") -> Mapping[str, Mapping[RubricKey, tuple[Opinion, ...]]]:
+        return self._held(step, split).opinions
 
-    def is_judged(self, step: int, rollout: str, rubric: RubricKey) -> bool:
-        return rubric in self._held(step).opinions.get(rollout, ())
+    def outcomes(self, step: int, split: Split = "train") -> Mapping[str, Outcomes]:
+        return self._counting(step, split, _outcome)
 
-    def outcomes(self, step: int) -> Mapping[str, Outcomes]:
-        distrusted = distrusted_judges(self._trust, step)
-        held = self._held(step).opinions
+    def scores(self, step: int, split: Split = "train") -> Mapping[str, Mapping[RubricKey, Fraction]]:
+        return self._counting(step, split, _score)
+
+    def _counting(self, step: int, split: Split, read: Callable[[Opinion], T | None]) -> dict[str, dict[RubricKey, T]]:
+        distrusted, held = distrusted_judges(self._trust, step), self.opinions(step, split)
         distinct = {opinions for row in held.values() for opinions in row.values()}
-        counting: dict[tuple[Opinion, ...], Outcome | None] = {
-            opinions: counting_outcome(opinions, self._judge_order, distrusted) for opinions in distinct
-        }
+        counting = {opinions: counting_opinion(opinions, self._judge_order, distrusted) for opinions in distinct}
+        values = {opinions: opinion and read(opinion) for opinions, opinion in counting.items()}
         return {
-            rollout: {key: outcome for key, opinions in row.items() if (outcome := counting[opinions])}
+            rollout: {key: value for key, opinions in row.items() if (value := values[opinions]) is not None}
             for rollout, row in held.items()
         }
 
@@ -92,8 +108,8 @@ class RunState:
         """The state of a branch that goes on from the step just finished."""
         forked = deepcopy(self)
         forked.lineage = lineage
-        for step in [step for step in forked._facts if step > self.finished_steps]:
-            del forked._facts[step]
+        for step, split in [place for place in forked._facts if place[0] > self.finished_steps]:
+            del forked._facts[step, split]
         return forked
 
     def apply(self, block: Block) -> None:
@@ -102,21 +118,25 @@ class RunState:
         if block.event_type is facts.Verdict:
             self._take_verdicts(block)
         elif block.event_type is facts.Rollout:
-            for step, (split, id_, task, reward, error, tokens, skills) in self._open_rows(block):
-                if split == "train":
-                    self._facts[step].attempts[id_] = Attempt(
-                        id_, task, reward, error, tokens or 0, skills, block.commit
-                    )
+            for step, (split, id_, task, reward, error, tokens, skills, arm, terms) in self._open_rows(block):
+                if self._is_read(step, split):
+                    given = skills or (), arm, json.loads(terms) if terms else {}
+                    attempt = Attempt(id_, task, reward, error, tokens or 0, *given, block.commit)
+                    self._facts[step, split].attempts[id_] = attempt
         elif block.event_type is facts.Diagnosis:
             for step, (rollout, faults, strategies, judge, error) in self._open_rows(block):
-                self._facts[step].diagnosed[rollout] = Diagnosed(faults + strategies, block.commit, judge, bool(error))
+                diagnosed = Diagnosed(faults + strategies, block.commit, judge, bool(error))
+                self._facts[step, "train"].diagnosed[rollout] = diagnosed
         elif block.event_type not in NOT_FOLDED:
             for event in to_events(block.event_type, block.table):
                 if self._inherits(event):
                     self._take(event, block.commit)
 
-    def _held(self, step: int) -> StepFacts:
-        return self._facts.get(step) or StepFacts()
+    def _held(self, step: int, split: Split) -> StepFacts:
+        return self._facts.get((step, split)) or StepFacts()
+
+    def _is_read(self, step: int, split: Split) -> bool:
+        return split == "train" or (split == "probe" and step > self.finished_steps)
 
     def _inherits(self, event: Event) -> bool:
         by_person = is_person(getattr(event, "actor", None)) and event.branch <= self.lineage.branch
@@ -133,13 +153,13 @@ class RunState:
 
     def _take_verdicts(self, block: Block) -> None:
         shared: dict[Any, Any] = {}  # A window repeats a few keys and opinions many thousand times.
-        for step, (split, rollout, rubric, version, judge, outcome) in self._open_rows(block):
-            if split == "train":
-                row = self._facts[step].opinions.setdefault(rollout, {})
+        for step, (split, rollout, rubric, version, judge, outcome, score) in self._open_rows(block):
+            if self._is_read(step, split):
+                row = self._facts[step, split].opinions.setdefault(rollout, {})
                 key = shared.setdefault((rubric, version), (rubric, version))
-                opinion = shared.get((judge, outcome))
+                opinion = shared.get((judge, outcome, score))
                 if opinion is None:
-                    opinion = shared[judge, outcome] = (Opinion(judge, outcome),)
+                    opinion = shared[judge, outcome, score] = (Opinion(judge, outcome, score),)
                 row[key] = row[key] + opinion if key in row else opinion
 
     def _take(self, event: Event, commit: int) -> None:
@@ -150,35 +170,52 @@ class RunState:
             case facts.Task():
                 self.tasks[event.id] = event
             case decisions.TaskPoolReplaced():
-                self.task_pools[event.split] = event.tasks
+                name = event.split if event.role == "policy" else event.role
+                self.task_pools[name] = event.tasks
+                if event.actor == CONFIG_ACTOR:
+                    self.configured_pools[name] = event.tasks
             case decisions.TrustDecided():
                 self._trust.append(event)
-            case decisions.BatchSelected():
-                self.open_step = OpenStep(event, self.settings)
+            case decisions.BatchSelected() if not event.refill:
+                self.open_step = OpenStep(self.settings, Parts(self.settings))
             case facts.Rubric() | facts.Skill() | decisions.RubricDecided() | decisions.SkillDecided():
                 self.pool.apply(event, commit)
-            case _ if self.open_step is not None:
-                self._take_in_step(event, self.open_step)
+        if self.open_step is not None and event.step > self.finished_steps:
+            self._take_in_step(event, self.open_step, commit)
 
-    def _take_in_step(self, event: Event, step: OpenStep) -> None:
+    def _take_in_step(self, event: Event, step: OpenStep, commit: int) -> None:
+        is_early = step.advantages is None
         match event:
+            case decisions.BatchSelected():
+                step.take_batch(event, self.pool)
+            case facts.SkillsScored():
+                step.scores[event.task] = event
             case decisions.GuidanceChosen():
                 step.guidance.append(event)
+            case facts.Task() if is_early and is_rule(event.actor):
+                step.drafts.add(event.id)
+            case facts.Rubric() if is_early and is_rule(event.actor):
+                step.take_rubrics([event])
             case decisions.GateDecided():
                 step.gates.append(event)
+                step.gates_commit = commit
             case facts.Proposal():
                 step.proposals[event.purpose, event.subject] = event
             case decisions.AdvantagesAssigned():
                 step.advantages = event
-                sampler = parts_of(step.settings).sampler
-                self.memories[sampler.actor] = sampler.remember(self, step)
+                for rule in (step.parts.sampler, step.parts.guidance):
+                    self.memories[rule.actor] = rule.remember(self, step)
             case facts.StepTrained():
                 self._finish(event, step)
 
     def _finish(self, event: facts.StepTrained, step: OpenStep) -> None:
         self.finished_steps, self.policy_version, self.open_step = event.step, event.policy_version, None
-        lifecycle = parts_of(step.settings).lifecycle
+        lifecycle = step.parts.lifecycle
         still_open = 0 if lifecycle.closes_window(event.step) else lifecycle.window - 1
         self.window_start = max(self.window_start, event.step + 1 - still_open)
-        for number in [number for number in self._facts if number < self.window_start]:
-            del self._facts[number]
+        for place in [place for place in self._facts if place[0] < self.window_start or place[1] != "train"]:
+            del self._facts[place]
+        for key in (key for key, rubric in step.wordings.items() if rubric.task in step.drafts):
+            del self.pool.wordings[key]
+        for id_ in step.drafts:
+            del self.tasks[id_]

@@ -46,11 +46,20 @@ _SOURCES = {
         f"len({_CHANGED}) > 0",
     ),
     "tasks": _Source(
-        "task_pools", "'replace'", "split || ' tasks'", "len(tasks) || ' tasks'", where="cause != 'start'"
+        "task_pools",
+        "'replace'",
+        "if(role = 'generator', role, split) || ' tasks'",
+        "len(tasks) || ' tasks: ' || cause",
+        where="cause != 'start'",
     ),
     "batch": _Source("batches", "'select'", "'batch ' || step", "array_to_string(tasks, ' ')"),
-    "guidance": _Source("guidance", "'guide'", "'batch ' || step", "array_to_string(skills, ' ')"),
-    "gate": _Source("gates", "action", '"group"'),
+    "guidance": _Source(
+        "guidance",
+        "'guide'",
+        "'batch ' || step",
+        "concat_ws(' ', array_to_string(skills, ' '), '(' || cause || ')').trim()",
+    ),
+    "gate": _Source("gates", "action", '"group"', "cause || if(weight > 0, '; distils with weight ' || weight, '')"),
     "advantages": _Source(
         "advantages",
         "'assign'",

@@ -1,7 +1,7 @@
 """The rubrics and skills of a run, with their results."""
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -19,11 +19,14 @@ E = TypeVar("E", bound=Event)
 NO_COUNTS = {"passed": 0, "failed": 0, "not_applicable": 0, "errors": 0, "pass_rate": None}
 
 
-def positioned_events(scope: Scope, event_types: Sequence[type[E]]) -> list[tuple[int, E]]:
+def positioned_events(
+    scope: Scope, event_types: Sequence[type[E]], where: Callable[[Any], str] = lambda kind: "true", **parameters: Any
+) -> list[tuple[int, E]]:
     """The events that count, oldest first, each with its commit."""
     found: list[tuple[int, int, E]] = []
     for event_type in event_types:
-        table = scope.database.query(f"FROM {live(event_type.table, scope.known)}", {"run": scope.name})
+        source = live(event_type.table, f"{scope.known} AND {where(event_type)}")
+        table = scope.database.query(f"FROM {source}", {"run": scope.name, **parameters})
         found += zip(table["commit"].to_pylist(), table["row"].to_pylist(), to_events(event_type, table), strict=True)
     return [(commit, event) for commit, _, event in sorted(found, key=lambda item: item[:2])]
 
@@ -98,9 +101,10 @@ def skills(scope: Scope) -> list[Row]:
         GROUP BY ALL""")
     shown = {(row.pop("skill"), row.pop("version")): row for row in rows}
     unseen = {"seen_by": 0, "first_shown": None, "last_shown": None}
-    report = {
+    report: dict[str, Row] = {
         id_: {"id": id_, "version": skill.wording.version, "status": skill.status, "rubric": skill.wording.rubric}
         | {"text": skill.wording.text, "seen_by": 0, "revisions": []}
+        | {name: getattr(skill, name) if skill.tier else None for name in ("tier", "utility", "uses")}
         for id_, skill in sorted(pool.skills.items())
     }
     for (id_, version), wording in sorted(pool.skill_wordings.items()):

@@ -5,8 +5,9 @@ from typing import Any
 
 from ...schemas.errors import BadInput
 from ...schemas.values import UNTYPED
-from ..projections.views import live, task_types
+from ..projections.views import counted_verdicts, live, task_types
 from .figures import chance_all_drawn_from
+from .rubric_scores import rubric_scores
 from .runs import Row
 from .scope import Scope
 
@@ -39,15 +40,22 @@ def totals(rows: Sequence[Row]) -> Row:
     }
 
 
+def _types(scope: Scope, by: str | None) -> str:
+    return f"LEFT JOIN {task_types(scope.known)} USING (run, task)" if by == "task_type" else ""
+
+
 def _tallies(scope: Scope, by: str | None) -> list[Row]:
-    types = f"LEFT JOIN {task_types(scope.known)} USING (run, task)" if by == "task_type" else ""
     return scope.rows(f"""
         SELECT {_GROUPINGS[by] if by else "NULL"} AS key, task, reward,
             count(*) AS rollouts, coalesce(sum(verdicts), 0)::BIGINT AS verdicts
-        FROM {live("rollouts", scope.in_split)} {types}
+        FROM {live("rollouts", scope.in_split)} {_types(scope, by)}
         LEFT JOIN (SELECT rollout AS id, count(*) AS verdicts FROM {live("verdicts", scope.in_split)} GROUP BY ALL)
             USING (id)
         GROUP BY ALL ORDER BY key""")
+
+
+def scores_within(scope: Scope, key: str = "NULL", join: str = "") -> dict[Any, Row]:
+    return rubric_scores(scope.rows, counted_verdicts(scope.in_split, scope.known), scope.in_split, key, join)
 
 
 def stats(scope: Scope) -> Row:
@@ -55,10 +63,10 @@ def stats(scope: Scope) -> Row:
     rows = _tallies(scope, None)
     whole = totals(rows)
     if scope.steps is None:
-        pools = live("task_pools", f"{scope.known} AND split = $split")
+        pools = live("task_pools", f"{scope.known} AND split = $split AND role IS DISTINCT FROM 'generator'")
         newest = scope.rows(f"SELECT tasks FROM {pools} ORDER BY commit DESC LIMIT 1")
         whole["tasks"] = len({row["task"] for row in rows}.union(*(pool["tasks"] for pool in newest)))
-    return whole
+    return whole | {"rubric_scores": scores_within(scope).get(None)}
 
 
 def stats_by(scope: Scope, by: str) -> list[Row]:
@@ -67,4 +75,5 @@ def stats_by(scope: Scope, by: str) -> list[Row]:
     groups: dict[Any, list[Row]] = defaultdict(list)
     for row in _tallies(scope, by):
         groups[row["key"]].append(row)
-    return [{by: key, **totals(rows)} for key, rows in groups.items()]
+    scores = scores_within(scope, _GROUPINGS[by], _types(scope, by))
+    return [{by: key, **totals(rows), "rubric_scores": scores.get(key)} for key, rows in groups.items()]

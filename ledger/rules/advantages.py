@@ -2,26 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
 
 from ...schemas.parts import AriseAdvantage, OutcomeAdvantage
+from .kinds import Advantage
 from .numbers import standardise
 from .view import Outcomes, RubricKey
 
 
-class Advantage(Protocol):
-    actor: str
-
-    def assign(
-        self, rewards: Sequence[float], outcomes: Sequence[Outcomes], rubrics: Sequence[RubricKey]
-    ) -> list[float]: ...
-
-
-@dataclass
-class OutcomeOnly:
-    settings: OutcomeAdvantage
-    actor: str = "outcome-advantage v1"
+class OutcomeOnly(Advantage[OutcomeAdvantage]):
+    actor = "outcome-advantage v1"
 
     def assign(
         self, rewards: Sequence[float], outcomes: Sequence[Outcomes], rubrics: Sequence[RubricKey]
@@ -29,12 +18,10 @@ class OutcomeOnly:
         return standardise(rewards, self.settings.epsilon, self.settings.sample_std)
 
 
-@dataclass
-class WithRubrics:
+class WithRubrics(Advantage[AriseAdvantage]):
     """Blends the task's advantage with that of each rubric that has both a pass and a fail in the group."""
 
-    settings: AriseAdvantage
-    actor: str = "arise-advantage v1"
+    actor = "arise-advantage v1"
 
     def assign(
         self, rewards: Sequence[float], outcomes: Sequence[Outcomes], rubrics: Sequence[RubricKey]

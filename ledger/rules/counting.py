@@ -10,6 +10,7 @@ from ...schemas.values import Outcome, is_person
 class Opinion(NamedTuple):
     judge: str
     outcome: Outcome
+    score: float | None = None
 
 
 def distrusted_judges(decisions: Sequence[TrustDecided], step: int) -> set[str]:
@@ -21,7 +22,7 @@ def distrusted_judges(decisions: Sequence[TrustDecided], step: int) -> set[str]:
     return {judge for judge, action in latest.items() if action == "distrust"}
 
 
-def counting_outcome(opinions: Sequence[Opinion], order: Sequence[str], distrusted: set[str]) -> Outcome | None:
+def counting_opinion(opinions: Sequence[Opinion], order: Sequence[str], distrusted: set[str]) -> Opinion | None:
     """`opinions` are oldest first. `projections/views.py` holds the same rule in SQL."""
 
     def precedence(opinion: Opinion) -> tuple[bool, int, str]:
@@ -31,4 +32,4 @@ def counting_outcome(opinions: Sequence[Opinion], order: Sequence[str], distrust
         return failed, order.index(judge) if judge in order else len(order), judge
 
     trusted = [opinion for opinion in reversed(opinions) if opinion.judge not in distrusted]
-    return min(trusted, key=precedence).outcome if trusted else None
+    return min(trusted, key=precedence, default=None)

@@ -1,82 +1,56 @@
 """Each loss with its gradient by log-probability, so that any framework can carry it back through a model."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
-
 import numpy as np
-from numpy.typing import NDArray
 
 from ...schemas.parts import AriseLoss, GrpoLoss
+from .kinds import BatchSize, Floats, Loss, LossShare
 
-Floats = NDArray[np.float64]
 _LARGEST_LOG_RATIO = 20.0  # Far beyond any clip, and exp() of it is still finite in 32 bits.
 
 
-class BatchSize(NamedTuple):
-    """Over all workers."""
-
-    rollouts: int
-    generated_tokens: int
-
-
-class LossShare(NamedTuple):
-    """One rollout's part of the batch's loss, and its gradient for each generated token."""
-
-    value: float
-    gradient: Floats
-
-
-class Loss(Protocol):
-    @property
-    def needs_reference(self) -> bool: ...
-
-    def share(
-        self, now: Floats, sampled: Floats, reference: Floats | None, advantage: float, batch: BatchSize
-    ) -> LossShare: ...
+def distilled(advantage: float, weight: float, now: Floats, teacher: Floats, cap: float) -> Floats:
+    """Each token's advantage, less an estimate of the reverse KL to the teacher. No gradient flows through it."""
+    return advantage - weight * np.minimum(now - teacher, cap)
 
 
 def _ratio(log_ratio: Floats) -> Floats:
     return np.exp(np.clip(log_ratio, -_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO))
 
 
-def arise_terms(ratio: Floats, advantage: float, settings: AriseLoss) -> tuple[Floats, Floats]:
+def arise_terms(ratio: Floats, advantage: float | Floats, settings: AriseLoss) -> tuple[Floats, Floats]:
     trusted = (settings.min_ratio < ratio) & (ratio < settings.max_ratio)
     uncapped, cap = -ratio * advantage, settings.cap * abs(advantage)
     return np.where(trusted, np.minimum(uncapped, cap), 0.0), np.where(trusted & (uncapped < cap), uncapped, 0.0)
 
 
-@dataclass
-class MaskedRatio:
+class MaskedRatio(Loss[AriseLoss]):
     """ARISE's loss: no clip and no KL; tokens whose probability has moved too far are masked."""
 
-    settings: AriseLoss
-    needs_reference = False
-
     def share(
-        self, now: Floats, sampled: Floats, reference: Floats | None, advantage: float, batch: BatchSize
+        self, now: Floats, sampled: Floats, reference: Floats | None, advantage: float | Floats, batch: BatchSize
     ) -> LossShare:
         terms, gradient = arise_terms(_ratio(now - sampled), advantage, self.settings)
         tokens = max(batch.generated_tokens, 1)
         return LossShare(float(terms.sum()) / tokens, gradient / tokens)
 
 
-@dataclass
-class ClippedRatio:
+class ClippedRatio(Loss[GrpoLoss]):
     """GRPO's loss: PPO's clip, and a KL term towards the weights that the run started from."""
-
-    settings: GrpoLoss
 
     @property
     def needs_reference(self) -> bool:
         return self.settings.kl > 0
 
     def share(
-        self, now: Floats, sampled: Floats, reference: Floats | None, advantage: float, batch: BatchSize
+        self, now: Floats, sampled: Floats, reference: Floats | None, advantage: float | Floats, batch: BatchSize
     ) -> LossShare:
         ratio = _ratio(now - sampled)
         free = -ratio * advantage
         clipped = -np.clip(ratio, 1 - self.settings.clip_low, 1 + self.settings.clip_high) * advantage
         terms, gradient = np.maximum(free, clipped), np.where(free >= clipped, free, 0.0)
+        if self.settings.cap is not None:
+            cap = self.settings.cap * abs(advantage)
+            terms, gradient = np.minimum(terms, cap), np.where(terms < cap, gradient, 0.0)
         if self.needs_reference and reference is not None:
             drift = _ratio(reference - now)
             terms = terms + self.settings.kl * (drift - np.log(drift) - 1)

@@ -1,11 +1,17 @@
 """What a step can lack. The driver gets it, records it, and asks again."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ...schemas.decisions import GuidanceChosen
 from ...schemas.event import Event
+from ...schemas.facts import Skill
+from ...schemas.values import Role, Split
 from .view import RubricKey
+
+Phase = Literal["select", "guide", "propose", "draft", "gate", "advantages", "finish"]
+Purpose = Literal["add", "refine", "contrast", "elicit", "merge", "coach", "task", "skill"]
 
 
 class WantedRollout(NamedTuple):
@@ -13,6 +19,8 @@ class WantedRollout(NamedTuple):
     group: str
     task: str
     guidance: GuidanceChosen | None = None
+    role: Role = "policy"
+    parent: str | None = None
 
 
 class WantedJudging(NamedTuple):
@@ -22,17 +30,20 @@ class WantedJudging(NamedTuple):
 
 
 class WantedProposal(NamedTuple):
-    """`rollouts` are those whose diagnoses the reflector is to read."""
+    """`rollouts` are those to be read, or whose diagnoses are. `details` are what else its purpose takes."""
 
-    purpose: str
+    purpose: Purpose
     subject: str | None
     rollouts: list[str]
     limit: int = 1
+    task: str = ""
+    details: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True)
 class Rollouts:
     wanted: list[WantedRollout]
+    split: Split = "train"
 
 
 @dataclass(frozen=True)
@@ -46,12 +57,19 @@ class Proposals:
 
 
 @dataclass(frozen=True)
+class Scores:
+    tasks: list[str]
+    skills: list[Skill]
+    max_tokens: int
+
+
+@dataclass(frozen=True)
 class Decisions:
     """The rules have decided, and the events wait to be recorded under this phase."""
 
-    phase: str
+    phase: Phase
     step: int
     events: list[Event]
 
 
-Need = Rollouts | Judging | Proposals | Decisions
+Need = Rollouts | Judging | Proposals | Scores | Decisions

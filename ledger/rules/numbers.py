@@ -10,6 +10,14 @@ def exact(setting: float) -> Fraction:
     return Fraction(repr(setting))
 
 
+def mean(values: Sequence[Fraction]) -> Fraction:
+    return sum(values, Fraction(0)) / len(values)
+
+
+def sigmoid(value: float) -> float:
+    return 1 / (1 + math.exp(min(-value, 700)))  # Beyond that, exp() overflows.
+
+
 def standardise(values: Sequence[float], epsilon: float, sample_std: bool = False) -> list[float]:
     if len(set(values)) < 2:
         return [0.0] * len(values)

@@ -1,13 +1,36 @@
 """The events that bring a pair into the pool."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from itertools import count
 from typing import Any
+
+from pydantic import ValidationError
 
 from ...schemas.decisions import RubricDecided, SkillDecided
 from ...schemas.event import Event
 from ...schemas.facts import Skill
 from ...schemas.pair import Pair
+
+_PROPOSED = ("title", "criterion", "description", "weight")
+_HEAVIEST = 1000
+
+
+def plain(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
+def id_from(title: str) -> str:
+    return "-".join(re.findall(r"\w+", title.casefold()))[:60]
+
+
+def proposed_pair(item: Mapping[str, Any]) -> Pair | None:
+    """A model's criterion for one task, or None if it is not one."""
+    try:
+        pair = Pair.model_validate({name: item[name] for name in _PROPOSED if item.get(name) is not None})
+    except ValidationError:
+        return None
+    return pair if pair.criterion.strip() and abs(pair.weight) <= _HEAVIEST else None
 
 
 def unused_id(wanted: str, taken: Collection[str]) -> str:

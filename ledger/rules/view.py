@@ -1,20 +1,25 @@
 """What a rule may know about a run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from fractions import Fraction
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
 
 from ...schemas.decisions import AdvantagesAssigned, BatchSelected, GateDecided, GuidanceChosen
-from ...schemas.facts import Proposal, Rubric, Skill, Task
+from ...schemas.facts import Proposal, Rubric, Skill, SkillsScored, Task
 from ...schemas.settings import Settings
-from ...schemas.values import UNTYPED, Outcome
+from ...schemas.values import UNTYPED, Outcome, Role, Split
+from .counting import Opinion
+
+if TYPE_CHECKING:
+    from .parts import Parts
 
 RubricKey = tuple[str, int]
 Outcomes = Mapping[RubricKey, Outcome]
 
 
 class Attempt(NamedTuple):
-    """A training rollout, less its transcript."""
+    """A rollout, less its transcript."""
 
     id: str
     task: str
@@ -22,6 +27,8 @@ class Attempt(NamedTuple):
     error: str | None
     generated_tokens: int
     skills: Sequence[str]
+    arm: str
+    terms: Mapping[str, float]
     commit: int
 
 
@@ -36,11 +43,19 @@ class Group(NamedTuple):
     id: str
     task: str
     rollouts: list[str]
+    split: Split = "train"
+    role: Role = "policy"
+    parent: str | None = None
+
+    def beside(self, mark: str, size: int) -> "Group":
+        """More rollouts that meet the very same task, and that only serve a rule."""
+        return self._replace(rollouts=[f"{self.id}-{mark}{number}" for number in range(size)], split="probe")
 
 
 @dataclass
 class PoolRubric:
     wording: Rubric
+    added_by: str
     status: str = "active"
     status_by: str | None = None
     skill: str | None = None
@@ -54,6 +69,9 @@ class PoolRubric:
 class PoolSkill:
     wording: Skill
     status: str = "hidden"
+    tier: Literal["cache", "reservoir"] | None = None
+    utility: float = 0.0
+    uses: int = 0
 
 
 @dataclass
@@ -71,6 +89,9 @@ class Pool:
         """The active ones that belong to the run, not to one task."""
         return [rubric for rubric in self.active_rubrics() if rubric.wording.task is None]
 
+    def active_skills(self) -> list[Skill]:
+        return [skill.wording for skill in self.skills.values() if skill.status == "active"]
+
     def skill_of(self, rubric: PoolRubric) -> PoolSkill | None:
         skill = self.skills.get(rubric.skill or "")
         return skill if skill and skill.status != "deleted" else None
@@ -80,29 +101,90 @@ class Pool:
 class OpenStep:
     """The step under way, with the settings that its batch was selected under."""
 
-    batch: BatchSelected
     settings: Settings
+    parts: "Parts"
+    batches: list[BatchSelected] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
+    wordings: dict[RubricKey, Rubric] = field(default_factory=dict)  # All that it judges on.
+    skills: list[Skill] = field(default_factory=list)  # Those that were active when it began, oldest first.
+    scores: dict[str, SkillsScored] = field(default_factory=dict)
     guidance: list[GuidanceChosen] = field(default_factory=list)
+    drafts: set[str] = field(default_factory=set)  # Tasks that were written only to be probed.
     gates: list[GateDecided] = field(default_factory=list)
+    gates_commit: int | None = None
     advantages: AdvantagesAssigned | None = None
     proposals: dict[tuple[str, str | None], Proposal] = field(default_factory=dict)
+    _by_task: dict[str | None, list[Rubric]] = field(default_factory=dict)
+
+    def take_batch(self, batch: BatchSelected, pool: Pool) -> None:
+        if not self.batches:
+            self.skills = pool.active_skills()
+        self.batches.append(batch)
+        groups = groups_of(str(self.number), self.tasks, batch.group_size)
+        self.groups = [group._replace(role=batch.role) for group in groups]
+        self.take_rubrics(pool.wordings[key] for key in zip(batch.rubrics, batch.rubric_versions, strict=True))
+
+    def take_rubrics(self, rubrics: Iterable[Rubric]) -> None:
+        for rubric in rubrics:
+            own = self._by_task.setdefault(rubric.task, [])
+            if all(rubric.id != known.id for known in own):
+                own.append(rubric)
+                self.wordings[rubric.id, rubric.version] = rubric
+
+    @property
+    def batch(self) -> BatchSelected:
+        """The first, where a gate asked for more."""
+        return self.batches[0]
 
     @property
     def number(self) -> int:
         return self.batch.step
 
     @property
-    def rubrics(self) -> list[RubricKey]:
-        return list(zip(self.batch.rubrics, self.batch.rubric_versions, strict=True))
+    def is_decided(self) -> bool:
+        """From here on, no verdict changes what it trains on."""
+        return bool(self.gates or self.advantages)
 
     @property
-    def groups(self) -> list[Group]:
-        return groups_of(str(self.number), self.batch.tasks, self.batch.group_size)
+    def steps_in_role(self) -> int:
+        return self.number - 1 if self.batch.steps_in_role is None else self.batch.steps_in_role
+
+    @property
+    def tasks(self) -> list[str]:
+        return [task for batch in self.batches for task in batch.tasks]
+
+    @property
+    def wanted_groups(self) -> int:
+        """How many to train on, where more are played."""
+        return self.parts.lifecycle.turn(self.number).batch or self.settings.rollout.batch
+
+    @property
+    def shared_rubrics(self) -> list[Rubric]:
+        return self._by_task.get(None, [])
+
+    def rubrics_of(self, group: Group) -> list[Rubric]:
+        return [*self.shared_rubrics, *self._by_task.get(group.task, ())] if group.role == "policy" else []
+
+    def keys_of(self, group: Group) -> list[RubricKey]:
+        return [(rubric.id, rubric.version) for rubric in self.rubrics_of(group)]
+
+    def guidance_by_rollout(self) -> dict[str, GuidanceChosen]:
+        everyone = [id_ for group in self.groups for id_ in group.rollouts]
+        return {
+            id_: chosen
+            for chosen in reversed(self.guidance)
+            for id_ in (everyone if chosen.rollouts is None else chosen.rollouts)
+        }
+
+    def items(self, purpose: str, subject: str) -> list[dict[str, Any]]:
+        """Of a proposal. None yet, and one that failed, have none."""
+        proposal = self.proposals.get((purpose, subject))
+        return proposal.items if proposal else []
 
 
 class RunView(Protocol):
     tasks: dict[str, Task]
-    task_pools: dict[str, list[str]]
+    task_pools: dict[str, list[str]]  # "train", "eval" and "generator".
     memories: dict[str, Any]
     finished_steps: int
     policy_version: int
@@ -115,13 +197,19 @@ class RunView(Protocol):
     @property
     def settings(self) -> Settings: ...
 
-    def attempts(self, step: int) -> Mapping[str, Attempt]: ...
+    def attempts(self, step: int, split: Split = "train") -> Mapping[str, Attempt]:
+        """Probes are held for the open step alone, and held-out rollouts never."""
+        ...
 
-    def outcomes(self, step: int) -> Mapping[str, Outcomes]:
+    def opinions(self, step: int, split: Split = "train") -> Mapping[str, Mapping[RubricKey, tuple[Opinion, ...]]]: ...
+
+    def outcomes(self, step: int, split: Split = "train") -> Mapping[str, Outcomes]:
         """For each rollout, the one verdict that counts on each rubric."""
         ...
 
-    def is_judged(self, step: int, rollout: str, rubric: RubricKey) -> bool: ...
+    def scores(self, step: int, split: Split = "train") -> Mapping[str, Mapping[RubricKey, Fraction]]:
+        """Of those that are a pass or a fail. With no score of its own, a pass is 1 and a fail 0."""
+        ...
 
     def diagnosed(self, step: int) -> Mapping[str, Diagnosed]: ...
 

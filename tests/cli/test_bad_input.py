@@ -17,7 +17,7 @@ def assert_refused(result, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["why", "checks-outptu"], "has no rubric or skill 'checks-outptu'"),
+        (["why", "checks-outptu"], "has no rubric, skill, task or gate 'checks-outptu'"),
         (["show", "1-0000-9"], "Did you mean '1-0000-"),
         (["rollouts", "--rubric", "nope"], "no rubric 'nope'"),
         (["rollouts", "--task", "nope"], "no task 'nope'"),
@@ -38,7 +38,7 @@ def assert_refused(result, message):
         (["simulate", "--set", "simulator=3"], "simulator: should be a table"),
         (["simulate", "--steps", "0"], "steps: should be greater than or equal to 1"),
         (["simulate", "--batch", "1000000"], "at most 1,000,000"),
-        (["simulate", "--recipe", "ppo"], "Choose from arise, grpo"),
+        (["simulate", "--recipe", "ppo"], "Choose from arise, arise-rl, dapo"),
         (["simulate", "--run", " "], "A run's name"),
         (["import", "nowhere.csv"], "no file nowhere.csv"),
         (["import", "x.csv", "--format", "tabel"], "no format 'tabel'"),

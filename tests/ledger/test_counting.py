@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from rubricdb.ledger.rules.counting import Opinion, counting_outcome, distrusted_judges
+from rubricdb.ledger.rules.counting import Opinion, counting_opinion, distrusted_judges
 from rubricdb.schemas import Rollout, Verdict
 from rubricdb.schemas.decisions import TrustDecided
 from rubricdb.schemas.facts import RunStarted
@@ -22,6 +22,10 @@ CASES = {
     "only errors": ("aaa error", "error"),
     "not every humanist is a person": ("second-by-name pass, humanist fail", "pass"),
 }
+
+
+def counting_outcome(*given):
+    return getattr(counting_opinion(*given), "outcome", None)
 
 
 @pytest.mark.parametrize("case", CASES)

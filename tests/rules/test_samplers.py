@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rubricdb.ledger.rules.adaptive import BatchDraw
 from rubricdb.ledger.rules.chance import derived_seed, stream
-from rubricdb.ledger.rules.evidence import Evidence, RubricEvidence, Tally
+from rubricdb.ledger.rules.samplers.adaptive import BatchDraw
+from rubricdb.ledger.rules.samplers.evidence import Evidence, RubricEvidence, Tally
 from rubricdb.schemas.parts import AdaptiveSampler
 
 from support import toy

@@ -5,12 +5,13 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from rubricdb.ledger.rules.adaptive import BatchDraw, promise
 from rubricdb.ledger.rules.advantages import OutcomeOnly, WithRubrics
-from rubricdb.ledger.rules.evidence import Evidence, RubricEvidence, Tally, updated
-from rubricdb.ledger.rules.losses import BatchSize, ClippedRatio, MaskedRatio, arise_terms
-from rubricdb.ledger.rules.review import review
-from rubricdb.ledger.rules.rewards import LengthTerm
+from rubricdb.ledger.rules.kinds import BatchSize
+from rubricdb.ledger.rules.lifecycles.review import review
+from rubricdb.ledger.rules.losses import ClippedRatio, MaskedRatio, arise_terms
+from rubricdb.ledger.rules.rewards.task import LengthTerm
+from rubricdb.ledger.rules.samplers.adaptive import BatchDraw, promise
+from rubricdb.ledger.rules.samplers.evidence import Evidence, RubricEvidence, Tally, updated
 from rubricdb.schemas import parts
 
 A, B, C = ("a", 1), ("b", 1), ("c", 1)

@@ -1,14 +1,15 @@
-"""From `env.name` to something that makes environments, checked before a model is loaded."""
+"""From `env` and `envs` to something that makes environments, checked before a model is loaded."""
 
 import inspect
 from collections.abc import Callable, Iterable
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...plugins.loading import load_object
 from ...schemas.errors import BadInput, suggest
-from ...schemas.settings import EnvSettings
+from ...schemas.facts import Task
+from ...schemas.settings import EnvSettings, Settings
 from ...schemas.task_rows import TaskSet
 from .lookup import Lookup
 from .protocol import Environment
@@ -17,23 +18,60 @@ from .qa import QuestionAnswering
 _BUILT_IN: dict[str, Any] = {"qa": QuestionAnswering, "lookup": Lookup}
 
 
-def environment_factory(settings: EnvSettings, folder: Path, task_sets: Iterable[TaskSet]) -> Callable[[], Environment]:
+class Venue(NamedTuple):
+    make: Callable[[], Environment]
+    settings: EnvSettings
+
+
+def _kind(settings: EnvSettings, where: str, folder: Path) -> Any:
     name = settings.name
     if name not in _BUILT_IN and ":" not in name:
         hint = suggest(name, _BUILT_IN) or f" Choose from {', '.join(_BUILT_IN)}, or name your own as module:Class."
-        raise BadInput(f"env.name: there is no environment {name!r}.{hint}")
-    kind = _BUILT_IN.get(name) or load_object(name, "env.name", folder)
+        raise BadInput(f"{where}.name: there is no environment {name!r}.{hint}")
+    kind = _BUILT_IN.get(name) or load_object(name, f"{where}.name", folder)
     if not callable(kind):
-        raise BadInput(f"env.name: {name} is not a class.")
+        raise BadInput(f"{where}.name: {name} is not a class.")
     if missing := [method for method in ("reset", "step") if inspect.isclass(kind) and not hasattr(kind, method)]:
-        raise BadInput(f"env.name: {name} has no {' and no '.join(missing)}. See docs/training.md.")
+        raise BadInput(f"{where}.name: {name} has no {' and no '.join(missing)}. See docs/training.md.")
     try:
         inspect.signature(kind).bind(**settings.options)
     except TypeError as error:
-        raise BadInput(f"env.options: these do not fit {name}: {error}.") from None
-    if problem_with := getattr(kind, "problem_with", None):
-        for tasks in task_sets:
-            for id_, task in tasks.tasks.items():
-                if problem := problem_with(task):
+        raise BadInput(f"{where}.options: these do not fit {name}: {error}.") from None
+    return kind
+
+
+class Environments:
+    """Those of `envs`, by name. With none there, every task is played in `env`."""
+
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        self._settings: dict[str | None, EnvSettings] = {**settings.envs} or {None: settings.env}
+        self._kinds = {
+            name: _kind(own, "env" if name is None else f"envs.{name}", folder) for name, own in self._settings.items()
+        }
+
+    def _name_for(self, task: Task) -> str | None:
+        is_plain = len(self._kinds) == 1 and (None in self._kinds or task.environment is None)
+        return next(iter(self._kinds)) if is_plain else task.environment
+
+    def venue(self, task: Task) -> Venue:
+        if (name := self._name_for(task)) not in self._kinds:
+            raise BadInput(f"The task {task.id!r} is for the environment {name!r}, which is no longer under 'envs'.")
+        kind, settings = self._kinds[name], self._settings[name]
+        return Venue(lambda: kind(**deepcopy(settings.options)), settings)
+
+    def require_playable(self, tasks: TaskSet, *, scored: bool) -> None:
+        """`scored`: the recipe needs the environment's reward."""
+        names = [name for name in self._kinds if name]
+        for id_, task in tasks.tasks.items():
+            if (name := self._name_for(task)) not in self._kinds:
+                hint = (name and suggest(name, names)) or f" Choose from {', '.join(names)}."
+                said = f"there is no environment {name!r} under 'envs'" if name else "the task names no 'environment'"
+                raise BadInput(f"{tasks.places[id_]}: {said}.{hint}")
+            for check in ("problem_with", *["why_unscored"] * scored):
+                if problem := getattr(self._kinds[name], check, lambda _: None)(task):
                     raise BadInput(f"{tasks.places[id_]}: {problem}.")
-    return lambda: kind(**deepcopy(settings.options))  # pyright: ignore[reportReturnType]
+
+    def without_tools(self, tasks: Iterable[Task]) -> str | None:
+        """The name of one that is known to have none."""
+        used = (self._settings[self._name_for(task)].name for task in tasks)
+        return next((name for name in used if name in _BUILT_IN), None)

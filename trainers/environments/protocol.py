@@ -1,16 +1,22 @@
-from collections.abc import Mapping, Sequence
+"""What an environment is, and the looser answers that are taken from one."""
+
+import inspect
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ...schemas.facts import Task
-from ...schemas.values import Message
+from ...schemas.values import Message, to_json
 
 
 class Step(NamedTuple):
-    """An environment's answer to one message. A rollout's reward is the sum over its steps."""
+    """An environment's answer to one message. A rollout's reward and terms are the sums over its steps."""
 
     messages: Sequence[Message] = ()
     reward: float | None = None
     done: bool = False
+    terms: Mapping[str, float] | None = None
 
 
 class Environment(Protocol):
@@ -30,3 +36,33 @@ class Environment(Protocol):
 
 def opening_messages(task: Task) -> list[Message]:
     return list(task.messages or [{"role": "user", "content": task.prompt}])
+
+
+async def called(function: Callable[..., Any], *arguments: Any) -> Any:
+    result = function(*arguments)
+    return await result if inspect.isawaitable(result) else result
+
+
+def as_messages(value: Any, source: str) -> list[Message]:
+    listed = (
+        [{"role": "user", "content": value}]
+        if isinstance(value, str)
+        else [value]
+        if isinstance(value, Mapping)
+        else value
+    )
+    if not isinstance(listed, list | tuple) or not all(isinstance(one, Mapping) and "role" in one for one in listed):
+        raise TypeError(f"{source} should give a list of messages, each with a role, not {value!r:.200}")
+    return json.loads(to_json(listed))
+
+
+def as_step(value: Any) -> Step:
+    if isinstance(value, Mapping) and value.keys() <= set(Step._fields):
+        value = Step(**value)
+    if not isinstance(value, tuple) or len(value) not in (3, 4):
+        raise TypeError(f"step() should return Step(messages, reward, done), not {value!r:.200}")
+    messages, reward, done, given = Step(*value)
+    terms = {str(name): float(amount) for name, amount in (given or {}).items()}
+    if not all(map(math.isfinite, terms.values())):
+        raise ValueError(f"step() gave terms that are not finite: {terms!r:.200}")
+    return Step(as_messages(messages or [], "step()"), None if reward is None else float(reward), bool(done), terms)

@@ -1,7 +1,9 @@
 """One question and one reply. The last number of the reply must be the last number of the answer."""
 
 import re
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
+from typing import Any
 
 from ...schemas.facts import Task
 from ...schemas.values import Message
@@ -25,14 +27,14 @@ def is_right(reply: str, answer: str) -> bool:
 
 
 class QuestionAnswering:
-    tools = ()
+    tools: Sequence[Mapping[str, Any]] = ()
 
     def __init__(self, system: str = "") -> None:
         self._system = system
         self._answer = ""
 
     @staticmethod
-    def problem_with(task: Task) -> str | None:
+    def why_unscored(task: Task) -> str | None:
         return None if task.answer else "the environment 'qa' needs an 'answer'"
 
     async def reset(self, task: Task, seed: int) -> list[Message]:
@@ -40,7 +42,7 @@ class QuestionAnswering:
         return ([{"role": "system", "content": self._system}] if self._system else []) + opening_messages(task)
 
     async def step(self, message: Message) -> Step:
-        return Step(reward=float(is_right(message["content"], self._answer)), done=True)
+        return Step(reward=float(is_right(message["content"], self._answer)) if self._answer else None, done=True)
 
     async def close(self) -> None:
         pass

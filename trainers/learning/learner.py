@@ -11,13 +11,27 @@ import numpy as np
 import torch
 
 from ...ledger.batch import Batch, Sample
+from ...schemas.calls import ScoreRequest
 from ...schemas.errors import BadInput, RunStopped
-from ...schemas.settings import Settings, TrainSettings
+from ...schemas.settings import Settings, TeacherSettings, TrainSettings
+from ..environments.protocol import opening_messages
 from ..ranks.group import Group
+from ..rollouts.chat import Chat
 from .forward import Forward
-from .model import BASE_FINGERPRINT, fingerprint, load_model, pick_dtype, require_same_base, save_model, weights_digest
+from .model import (
+    BASE_FINGERPRINT,
+    chat_of,
+    context_tokens,
+    fingerprint,
+    load_model,
+    pick_dtype,
+    require_same_base,
+    save_model,
+    weights_digest,
+)
 from .packing import MicroBatch, pack
 from .recomputing import Recomputing
+from .teaching import Teacher, load_teacher
 from .zero import gathered, set_step_settings, start_engine
 
 _ENGINE_STATE = "deepspeed"
@@ -35,6 +49,7 @@ class _Tally(NamedTuple):
     tokens: int
     summed_gap: float
     largest_gap: float
+    taught: int = 0  # Rollouts that had a lesson.
 
 
 class Learner:
@@ -45,6 +60,9 @@ class Learner:
         with group.together():
             dtype = pick_dtype(settings.train.precision, self.device)
             self.model, self.tokenizer = load_model(settings.model, folder, dtype, settings.seed)
+            self._loaded_teacher: tuple[TeacherSettings, Teacher] | None = None
+            if settings.teacher:
+                self._teacher(settings.teacher)
         self._base = fingerprint(self.model)
         self._is_lora = bool(settings.model.lora_rank)
         # Under ZeRO 3 every forward pass is a collective, and the ranks' rollouts end when they please.
@@ -81,13 +99,33 @@ class Learner:
             "grad_norm": None if norm is None else float(norm),
             "skipped": not self.engine.was_step_applied(),
             "sequences": len(tallies),
+            "distilled": sum(tally.taught for tally in tallies),
             "micro_batches": len(micro_batches),
-            "logprob_gap": sum(tally.summed_gap for tally in tallies) / sum(tally.tokens for tally in tallies),
+            "logprob_gap": sum(tally.summed_gap for tally in tallies) / max(1, sum(tally.tokens for tally in tallies)),
             "max_logprob_gap": max(tally.largest_gap for tally in tallies),
             "device": self.device.type,
             "threads": torch.get_num_threads(),
         }
         return Update(loss, metrics)
+
+    @cached_property
+    def chat(self) -> Chat:
+        return chat_of(self.tokenizer, self.model, self._settings.model)
+
+    @torch.no_grad()
+    def score(self, request: ScoreRequest) -> list[list[float]]:
+        """A prompt that leaves too little room loses its beginning."""
+        texts = [self.chat.ids(text)[: request.max_tokens] for text in request.texts]
+        room = max(1, context_tokens(self.model) - max(map(len, texts)))
+        prompt, size = (
+            self.chat.opening(opening_messages(request.task), ())[1][-room:],
+            self._settings.train.micro_batch,
+        )
+        scored = []
+        for some in (texts[start : start + size] for start in range(0, len(texts), size)):
+            positions = [range(len(prompt), len(prompt) + len(text)) for text in some]
+            scored += self._forward.generated_logprobs([prompt + text for text in some], positions, 1.0)
+        return [own.tolist() for own in scored]
 
     def require_vocabulary(self, batch: Batch) -> None:
         known = self.model.config.get_text_config().vocab_size
@@ -105,17 +143,19 @@ class Learner:
 
     def _backward(self, batch: Batch, sequences: Sequence[list[Sample]]) -> list[_Tally]:
         """With no sequences, it keeps the other ranks company by a pass that adds nothing."""
-        ids = [same[0].rollout.token_ids or [] for same in sequences] or [[0, 0]]
+        ids = [same[0].token_ids for same in sequences] or [[0, 0]]
         inputs = ids, [same[0].positions for same in sequences] or [[1]], batch.settings.rollout.temperature
         references = self._reference(*inputs) if batch.needs_reference else [None] * len(ids)
+        taught = self._taught(batch, [same[0] for same in sequences]) if batch.distils else {}
         logprobs = self._forward.generated_logprobs(*inputs)
         tallies, gradients = [], []
         for same, own, reference in zip(sequences, logprobs, references, strict=False):
-            now = np.array(own.tolist())
-            shares = [batch.loss(sample, now, reference) for sample in same]
+            now, sampled, teacher = np.array(own.tolist()), same[0].sampled_logprobs, taught.get(same[0].rollout.id)
+            shares = [batch.loss(sample, now, reference, now if teacher is None else teacher) for sample in same]
             loss = sum(share.value for share in shares) if np.isfinite(now).all() else math.nan
-            gaps = np.abs(now - np.array(same[0].rollout.logprobs)[same[0].positions])
-            tallies.append(_Tally(loss, len(gaps), float(gaps.sum()), float(gaps.max())))
+            gaps = np.zeros(0) if sampled is None else np.abs(now - sampled)
+            lessons = len(same) * (teacher is not None)
+            tallies.append(_Tally(loss, len(gaps), float(gaps.sum()), float(gaps.max(initial=0)), lessons))
             gradients.append(np.sum([share.gradient for share in shares], axis=0))
         # The shares are of the whole batch's loss, and DeepSpeed takes the mean over ranks where the sum is wanted.
         scaled = np.concatenate(gradients or [[0.0]]) * self.group.size
@@ -123,19 +163,30 @@ class Learner:
         self.engine.backward((torch.cat(logprobs) * weights).sum())
         return tallies
 
+    def _teacher(self, settings: TeacherSettings | None) -> Teacher:
+        if settings is None:
+            return Teacher(self.model, self._forward, keeps_company=self.group.size > 1)
+        if self._loaded_teacher is None or self._loaded_teacher[0] != settings:
+            teacher = load_teacher(settings, self._folder, self.model.dtype, self.device, self.tokenizer)
+            self._loaded_teacher = settings, teacher
+        return self._loaded_teacher[1]
+
+    def _taught(self, batch: Batch, samples: Sequence[Sample]) -> dict[str, list[float]]:
+        return self._teacher(batch.settings.teacher).logprobs(samples, self.chat, batch.settings)
+
     @cached_property
-    def _initial(self) -> Forward:
-        """Loaded only for a loss that needs it, which a later step's may be."""
+    def initial_model(self) -> Any:
+        """Loaded only for a loss or a lifecycle that needs it, which a later step's may be."""
         assert self._settings.model is not None
         model, _ = load_model(self._settings.model, self._folder, self.model.dtype, self._settings.seed)
-        return Forward(model.to(self.device).requires_grad_(False), self.device)
+        return model.to(self.device).requires_grad_(False)
 
     @torch.no_grad()
     def _reference(self, *inputs: Any) -> list[Any]:
         if self._is_lora:
             with self.model.disable_adapter():
                 return [own.tolist() for own in self._forward.generated_logprobs(*inputs)]
-        return [own.tolist() for own in self._initial.generated_logprobs(*inputs)]
+        return [own.tolist() for own in Forward(self.initial_model, self.device).generated_logprobs(*inputs)]
 
     def _trained_weights(self) -> Iterator[tuple[str, torch.Tensor]]:
         """One at a time, since a device that holds a shard may have no room for all. Each is valid until the next."""

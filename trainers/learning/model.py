@@ -37,7 +37,9 @@ def model_source(settings: ModelSettings, folder: Path) -> str:
     return str(local) if local.is_dir() else settings.name
 
 
-def load_model(settings: ModelSettings, folder: Path, dtype: torch.dtype | str, seed: int) -> tuple[Any, Any]:
+def load_model(
+    settings: ModelSettings, folder: Path, dtype: torch.dtype | str, seed: int, setting: str = "model"
+) -> tuple[Any, Any]:
     """The model and its tokenizer."""
     source = model_source(settings, folder)
     options: dict[str, Any] = {"revision": settings.revision, "trust_remote_code": False}
@@ -49,7 +51,7 @@ def load_model(settings: ModelSettings, folder: Path, dtype: torch.dtype | str, 
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
         raise BadInput(
-            f"model.name: {settings.name!r} cannot be loaded, as a folder or from the hub. {cause}"
+            f"{setting}.name: {settings.name!r} cannot be loaded, as a folder or from the hub. {cause}"
         ) from None
     # Dropout stays off, or the trainer's probabilities would differ from those that the rollouts were sampled with.
     return (_with_lora(model, settings) if settings.lora_rank else model).eval(), tokenizer
@@ -90,6 +92,10 @@ def weights_digest(weights: Iterable[tuple[str, torch.Tensor]]) -> str:
     for name, weight in weights:
         digest.update(name.encode() + weight.detach().float().cpu().numpy().tobytes())
     return digest.hexdigest()
+
+
+def context_tokens(model: Any) -> int:
+    return getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
 
 
 def chat_of(tokenizer: Any, model: Any, settings: ModelSettings | None) -> Chat:

@@ -10,15 +10,17 @@ MicroBatch = list[list[str]]  # For each sequence, the ids of the rollouts that 
 
 
 def _length(equal: list[Sample]) -> int:
-    return len(equal[0].rollout.token_ids or ())
+    return len(equal[0].token_ids)
 
 
 def _distinct_sequences(batch: Batch) -> list[list[Sample]]:
     """Equal rollouts share one forward pass, and those with no gradient get none. Shortest first, to pad little."""
     equal: dict[tuple[Any, ...], list[Sample]] = defaultdict(list)
     for sample in batch:
-        if sample.advantage or batch.needs_reference:
-            equal[tuple(sample.rollout.token_ids or ()), tuple(sample.positions)].append(sample)
+        if sample.advantage or sample.lesson or batch.needs_reference:
+            equal[tuple(sample.token_ids), tuple(sample.positions), sample.lesson and sample.lesson.context].append(
+                sample
+            )
     # With no gradient at all there is still an update, by the optimizer's momentum, and a gap to measure.
     return sorted(equal.values(), key=_length) or [[batch.samples[0]]]
 

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...ledger.batch import Batch
-from ...schemas.calls import Episode, RolloutRequest
+from ...schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ...schemas.errors import RubricdbError
 from ...schemas.settings import TrainSettings
+from ...schemas.values import Role
 from ..config import Config
 from ..learning.packing import pack
 from ..outbox import Outbox
@@ -49,7 +50,7 @@ class Crew:
         self._followers: Followers | None = None
         self._joined: tuple[Group, Member] | None = None
         self._is_in_step = True  # False once the ranks may be waiting in different places.
-        self._is_ready_to_play = False
+        self._playing: Role | None = None  # Whose weights the engine has.
         self._outbox = Outbox(config, ledger)
 
     def start(self, seed: int) -> None:
@@ -65,27 +66,35 @@ class Crew:
         self._order("save", folder)
 
     def export(self, folder: Path) -> None:
-        self._order("export", folder, True)
+        self._order("export", folder, True, "policy")
 
     def weights_sha256(self) -> str:
         return self._order("weights_sha256")[0]
 
-    def get_ready_to_play(self) -> None:
-        """The engine gets the weights once after a start, and once after each update."""
-        if self._is_ready_to_play:
+    def get_ready_to_play(self, role: Role = "policy") -> None:
+        """The engine gets the weights once after a start or an update, and whenever another role is to play."""
+        if self._playing == role:
             return
         if self._config.settings.rollout.engine == "vllm":
             self._on_progress("sending the weights to vLLM")
             with self._outbox.next_folder() as folder:
-                self._order("export", folder, False)
-                self._order("get_ready_to_play", folder)
+                self._order("export", folder, False, role)
+                self._order("get_ready_to_play", folder, role)
         else:
-            self._order("get_ready_to_play", None)
-        self._is_ready_to_play = True
+            self._order("get_ready_to_play", None, role)
+        self._playing = role
+
+    def score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
+        """Every rank makes the same passes, which under ZeRO 3 are collectives."""
+        return self._order("score", requests)[0]
 
     def roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
+        by_role = (list(own) for _, own in groupby(requests, lambda request: request.role))
+        return [episode for own in by_role for episode in self._play(own)]
+
+    def _play(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
         """A group stays on one rank where it can, since its rollouts share their prompt."""
-        self.get_ready_to_play()
+        self.get_ready_to_play("policy" if requests[0].role == "writer" else requests[0].role)
         groups = [list(group) for _, group in groupby(requests, lambda request: request.group_seed)]
         parts = groups if len(groups) >= self._size else [[request] for request in requests]
         shares = [[request for part in parts[rank :: self._size] for request in part] for rank in range(self._size)]
@@ -99,7 +108,7 @@ class Crew:
 
     def update(self, batch: Batch, today: TrainSettings, threads: int | None = None) -> "Update":
         """The ranks are told which rollouts are theirs, and read them from the ledger."""
-        self._is_ready_to_play = False
+        self._playing = None
         shares = pack(batch, today, self._size)
         orders = [(self._ledger, batch.address, batch.size, share, today, threads) for share in shares]
         return self._order_each("update", orders)[0]

@@ -9,14 +9,16 @@ from typing import Any
 import torch
 
 from ...ledger.batch import BatchAddress
-from ...ledger.rules.losses import BatchSize
+from ...ledger.own_parts import import_own_parts
+from ...ledger.rules.kinds import BatchSize
 from ...ledger.shares import read_share
-from ...schemas.calls import Episode, RolloutRequest
-from ...schemas.errors import RubricdbError
+from ...schemas.calls import Episode, RolloutRequest, ScoreRequest
+from ...schemas.errors import DamagedLedger, RubricdbError
 from ...schemas.settings import TrainSettings
+from ...schemas.values import Role
 from ..config import Config
 from ..learning.learner import Learner, Update
-from ..learning.model import chat_of
+from ..learning.model import save_model
 from ..learning.packing import MicroBatch
 from ..rollouts.agent import Agent
 from ..rollouts.engine import InBatches, SeparateEngine
@@ -24,12 +26,14 @@ from ..rollouts.engines import agent_of, start_vllm
 from ..rollouts.transformers_engine import TransformersEngine
 from .group import Group
 
+_GENERATOR = "generator"  # Its folder within a checkpoint.
+_DIGEST = "weights-sha256.txt"
+
 
 class Member:
-    learner: Learner
-
     def __init__(self, group: Group, on_progress: Callable[[str], None] = lambda text: None) -> None:
         self._group, self._on_progress = group, on_progress
+        self._learners: dict[Role, Learner] = {}
         self._agent: Agent | None = None
         self._vllm: SeparateEngine | None = None
 
@@ -57,31 +61,54 @@ class Member:
     def start(self, config: Config, module_paths: Sequence[str]) -> None:
         sys.path += [path for path in module_paths if path not in sys.path]
         self._config = config
-        self.learner = Learner(config.settings, config.folder, self._group)
+        import_own_parts(config.settings, config.folder)
+        self._learner("policy")
+
+    def _learner(self, role: Role) -> Learner:
+        """The Generator has weights of its own, which start as the policy's did."""
+        owner: Role = "generator" if role == "generator" else "policy"
+        if owner not in self._learners:
+            self._learners[owner] = Learner(self._config.settings, self._config.folder, self._group)
+        return self._learners[owner]
 
     def load(self, folder: Path) -> None:
-        self.learner.load(folder)
+        self._learner("policy").load(folder)
+        if (own := folder / _GENERATOR).is_dir():
+            (generator := self._learner("generator")).load(own)
+            if generator.weights_sha256() != (own / _DIGEST).read_text("ascii") and self._group.rank == 0:
+                raise DamagedLedger(f"The checkpoint {own} does not hold the weights that were saved in it.")
 
     def save(self, folder: Path) -> None:
-        self.learner.save(folder)
+        self._learner("policy").save(folder)
+        if generator := self._learners.get("generator"):
+            generator.save(folder / _GENERATOR)
+            digest = generator.weights_sha256()
+            if self._group.rank == 0:
+                (folder / _GENERATOR / _DIGEST).write_text(digest, "ascii")
 
-    def export(self, folder: Path, with_tokenizer: bool) -> None:
-        self.learner.export(folder, with_tokenizer=with_tokenizer)
+    def export(self, folder: Path, with_tokenizer: bool, role: Role) -> None:
+        if role != "initial":
+            self._learner(role).export(folder, with_tokenizer=with_tokenizer)
+        elif self._group.rank == 0:
+            save_model(self._learner(role).initial_model, folder)
 
     def weights_sha256(self) -> str:
-        return self.learner.weights_sha256()
+        return self._learner("policy").weights_sha256()
 
-    def get_ready_to_play(self, exported: Path | None) -> None:
-        """With vLLM, `exported` holds the weights as they are now."""
-        config, learner = self._config, self.learner
+    def get_ready_to_play(self, exported: Path | None, role: Role) -> None:
+        """With vLLM, `exported` holds the role's weights as they are now."""
+        config, learner = self._config, self._learner(role)
         if exported is None:
-            engine = InBatches(TransformersEngine(learner.whole_model(), learner.device))
+            model = learner.initial_model if role == "initial" else learner.whole_model()
+            engine = InBatches(TransformersEngine(model, learner.device))
         else:
             torch.cuda.empty_cache()
             engine = self._vllm = self._vllm or start_vllm(config, learner.device, leads=self._group.rank == 0)
             engine.load(exported)
-        chat = self._agent.chat if self._agent else chat_of(learner.tokenizer, learner.model, config.settings.model)
-        self._agent = agent_of(config, engine, chat, self._on_progress)
+        self._agent = agent_of(config, engine, learner.chat, self._on_progress)
+
+    def score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
+        return [self._learner("policy").score(request) for request in requests]
 
     def roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
         assert self._agent is not None
@@ -99,9 +126,10 @@ class Member:
         if threads:
             torch.set_num_threads(threads)
         ids = {id_ for micro_batch in micro_batches for equal in micro_batch for id_ in equal}
+        learner = self._learner(address.role)
         with self._group.together():
             if self._vllm:
                 self._vllm.rest()
             share = read_share(ledger, address, ids, whole)
-            self.learner.require_vocabulary(share)
-        return self.learner.update(share, micro_batches, today)
+            learner.require_vocabulary(share)
+        return learner.update(share, micro_batches, today)

@@ -15,8 +15,7 @@ from ...ledger.rules.chance import derived_seed
 from ...plugins.worker import Worker
 from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.errors import describe
-from ...schemas.settings import EnvSettings
-from ..environments.protocol import Environment
+from ..environments.loading import Venue
 from .chat import Chat
 from .engine import Engine, Prompt, Sampling
 from .episode import Play
@@ -32,8 +31,7 @@ _SLICES_OF_A_WAIT = 10
 class Agent:
     engine: Engine
     chat: Chat
-    make_environment: Callable[[], Environment]
-    settings: EnvSettings
+    venue_for: Callable[[RolloutRequest], Venue]
     on_progress: Callable[[str], None] = lambda text: None
 
     def __call__(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
@@ -54,7 +52,7 @@ class _Stage:
     def __init__(self, agent: Agent, requests: Sequence[RolloutRequest]) -> None:
         self._agent, self._settings = agent, requests[0].settings
         self._sampling = Sampling(agent.chat.end_ids, self._settings.temperature, self._settings.top_p)
-        self._plays = [Play(request, agent.chat) for request in requests]
+        self._plays = [Play(request, agent.chat, agent.venue_for(request)) for request in requests]
         self._unstarted = deque(self._plays)
         self._workers: dict[Play, Worker] = {}
         self._calls: dict[Future[Any], _Call] = {}
@@ -81,10 +79,10 @@ class _Stage:
         while self._unstarted and len(self._workers) < self._settings.concurrency:
             play = self._unstarted.popleft()
             self._workers[play] = Worker()
-            self._ask(play, "reset", partial(play.reset, self._agent.make_environment))
+            self._ask(play, "reset", play.reset)
 
     def _ask(self, play: Play, name: str, function: Callable[[], Any], timeout_s: float = math.inf) -> None:
-        deadline = time.monotonic() + min(timeout_s, self._agent.settings.timeout_s)
+        deadline = time.monotonic() + min(timeout_s, play.venue.settings.timeout_s)
         self._await(self._workers[play].start(function), _Call(play, name, deadline))
 
     def _await(self, future: Future[Any], call: _Call) -> None:
@@ -149,7 +147,7 @@ class _Stage:
     def _time_out(self, call: _Call) -> None:
         if call.name == "close":
             return self._release(call.play)
-        call.play.fail(f"the environment's {call.name} timed out after {self._agent.settings.timeout_s:g} s")
+        call.play.fail(f"the environment's {call.name} timed out after {call.play.venue.settings.timeout_s:g} s")
         self._ask(call.play, "close", call.play.close, _CLOSE_AFTER_TIMEOUT_S)
 
     def _release(self, play: Play) -> None:
@@ -168,7 +166,7 @@ class _Stage:
             play.fail(f"the prompt has {len(play.token_ids):,} tokens, and the model reads {context:,}")
             return None
         budget = min(room, settings.max_tokens - play.generated_tokens, settings.max_turn_tokens or room)
-        if budget <= 0 or play.turns >= self._agent.settings.max_turns:
+        if budget <= 0 or play.turns >= play.venue.settings.max_turns:
             play.run_out()
             return None
         play.extend(unread)
@@ -180,6 +178,6 @@ class _Stage:
         for future in self._calls.keys() - set(closing.values()):
             future.cancel()
         futures = [closing.get(play) or worker.start(play.close) for play, worker in self._workers.items()]
-        wait(futures, min(_CLOSE_WHEN_STOPPING_S, self._agent.settings.timeout_s))
+        wait(futures, min(_CLOSE_WHEN_STOPPING_S, max(play.venue.settings.timeout_s for play in self._plays)))
         for worker in self._workers.values():
             worker.stop()

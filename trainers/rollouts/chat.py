@@ -15,10 +15,28 @@ _HELD = re.compile("\U000f0001(\\d+)\U000f0002")
 _PROBE_TOOL = {"type": "function", "function": {"name": "probe_tool", "description": "", "parameters": {}}}
 
 
+def _content(message: Message) -> str:
+    content = message.get("content") or ""
+    return "".join(part["text"] for part in content) if isinstance(content, list) else str(content)
+
+
 def with_system_text(messages: Sequence[Message], text: str) -> list[Message]:
     if messages and messages[0].get("role") == "system":
-        return [{**messages[0], "content": f"{messages[0]['content']}\n\n{text}"}, *messages[1:]]
+        return [{**messages[0], "content": f"{_content(messages[0])}\n\n{text}"}, *messages[1:]]
     return [{"role": "system", "content": text}, *messages]
+
+
+def before_the_question(messages: Sequence[Message], text: str) -> list[Message]:
+    """The question is the user's last message."""
+    asked = [index for index, message in enumerate(messages) if message.get("role") == "user"]
+    if not asked:
+        return with_system_text(messages, text)
+    return [{**one, "content": text + _content(one)} if n == asked[-1] else one for n, one in enumerate(messages)]
+
+
+def after_the_last(messages: Sequence[Message], text: str) -> list[Message]:
+    last = messages[-1] if messages else {"role": "user"}
+    return [*messages[:-1], {**last, "content": f"{_content(last)} {text}".lstrip()}]
 
 
 class Chat:
@@ -40,11 +58,14 @@ class Chat:
 
     def opening(self, messages: Sequence[Message], tools: Tools) -> tuple[list[Message], list[int]]:
         """The messages as the model gets them, and their ids up to where it is to answer."""
-        shown = (
-            list(messages) if self._places_tools or not tools else with_system_text(messages, tool_instructions(tools))
-        )
+        is_listed = self._places_tools or not tools
+        return self.reopening(messages if is_listed else with_system_text(messages, tool_instructions(tools)), tools)
+
+    def reopening(self, messages: Sequence[Message], tools: Tools) -> tuple[list[Message], list[int]]:
+        """The same, for messages that `opening` gave and that so hold any instructions for the tools already."""
+        shown = list(messages)
         if not self._has_system_role and [message["role"] for message in shown[:2]] == ["system", "user"]:
-            shown = [{**shown[1], "content": f"{shown[0]['content']}\n\n{shown[1]['content']}"}, *shown[2:]]
+            shown = [{**shown[1], "content": f"{_content(shown[0])}\n\n{_content(shown[1])}"}, *shown[2:]]
         held: list[str] = []
         return shown, self._encode(self._render(self._guarded(shown, held), tools if self._places_tools else ()), held)
 
@@ -55,6 +76,9 @@ class Chat:
         held: list[str] = []
         ids = self._encode(self._after_reply(self._guarded(messages, held)), held)
         return ids[1:] if ids and last_id in self.end_ids and ids[0] in self.end_ids else ids
+
+    def ids(self, text: str) -> list[int]:
+        return self._tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"]
 
     def text(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode([id_ for id_ in ids if id_ not in self.end_ids], skip_special_tokens=False)
@@ -84,10 +108,7 @@ class Chat:
 
         guarded = []
         for message in messages:
-            content = message.get("content") or ""
-            if isinstance(content, list):
-                content = "".join(part["text"] for part in content)
-            guarded.append({**message, "content": self._special_text.sub(hold, str(content))})
+            guarded.append({**message, "content": self._special_text.sub(hold, _content(message))})
             if calls := message.get("tool_calls"):
                 guarded[-1]["tool_calls"] = [_with_parsed_arguments(call) for call in calls]
         return guarded

@@ -3,10 +3,13 @@
 import resource
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING
 
+from ...schemas.parts import SelfPlayLifecycle
 from ..config import Config
-from ..environments.loading import environment_factory
+from ..environments.loading import Environments
+from ..environments.roles import venue_for
 from .agent import Agent
 from .chat import Chat
 from .engine import Engine, SeparateEngine
@@ -36,5 +39,5 @@ def agent_of(config: Config, engine: Engine, chat: Chat, on_progress: Callable[[
     with suppress(ValueError, OSError):
         if 0 <= soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
-    make_environment = environment_factory(config.settings.env, config.folder, [])
-    return Agent(engine, chat, make_environment, config.settings.env, on_progress)
+    rounds = getattr(config.settings.lifecycle, "tool_rounds", SelfPlayLifecycle().tool_rounds)
+    return Agent(engine, chat, partial(venue_for, Environments(config.settings, config.folder), rounds), on_progress)

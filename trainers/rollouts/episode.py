@@ -1,51 +1,29 @@
 """One rollout in the making: its environment, its messages and its tokens."""
 
-import inspect
 import json
-from collections.abc import Callable, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.values import Message, to_json
-from ..environments.protocol import Environment, Step
-from .chat import Chat, with_system_text
+from ..environments.loading import Venue
+from ..environments.protocol import Environment, Step, as_messages, as_step, called
+from .chat import Chat, before_the_question, with_system_text
 from .engine import Completion
 from .tool_calls import MalformedCall, Tools, assistant_message
 
 
-async def _called(function: Callable[..., Any], *arguments: Any) -> Any:
-    result = function(*arguments)
-    return await result if inspect.isawaitable(result) else result
-
-
-def _messages(value: Any, source: str) -> list[Message]:
-    listed = (
-        [{"role": "user", "content": value}]
-        if isinstance(value, str)
-        else [value]
-        if isinstance(value, Mapping)
-        else value
-    )
-    if not isinstance(listed, list | tuple) or not all(isinstance(one, Mapping) and "role" in one for one in listed):
-        raise TypeError(f"{source} should give a list of messages, each with a role, not {value!r:.200}")
-    return json.loads(to_json(listed))
-
-
-def _as_step(value: Any) -> Step:
-    if isinstance(value, Mapping) and value.keys() <= set(Step._fields):
-        value = Step(**value)
-    if not isinstance(value, tuple) or len(value) != len(Step._fields):
-        raise TypeError(f"step() should return Step(messages, reward, done), not {value!r:.200}")
-    messages, reward, done = value
-    return Step(_messages(messages or [], "step()"), None if reward is None else float(reward), bool(done))
+class Opening(NamedTuple):
+    messages: list[Message]
+    unguided: list[Message]
+    tools: Tools
 
 
 class Play:
     """The async methods run in the environment's thread and change nothing here but `_environment`."""
 
-    def __init__(self, request: RolloutRequest, chat: Chat) -> None:
-        self.request = request
+    def __init__(self, request: RolloutRequest, chat: Chat, venue: Venue) -> None:
+        self.request, self.venue = request, venue
         self._chat = chat
         self._environment: Environment | None = None
         self._tools: Tools = ()
@@ -54,6 +32,8 @@ class Play:
         self._loss_mask: list[bool] = []
         self._logprobs: list[float] = []
         self._rewards: list[float] = []
+        self._terms: dict[str, float] = {}
+        self._about_the_prompt: dict[str, Any] = {}
         self._unread: list[Message] = []
         self.turns = 0
         self.error: str | None = None
@@ -64,27 +44,32 @@ class Play:
     def generated_tokens(self) -> int:
         return sum(self._loss_mask)
 
-    async def reset(self, make_environment: Callable[[], Environment]) -> tuple[list[Message], Tools]:
-        environment = self._environment = make_environment()
+    async def reset(self) -> Opening:
+        environment = self._environment = self.venue.make()
         task = self.request.task.model_copy(deep=True)
-        messages = _messages(await _called(environment.reset, task, self.request.group_seed), "reset()")
+        messages = unguided = as_messages(await called(environment.reset, task, self.request.group_seed), "reset()")
         if guidance := self.request.guidance:
-            guide = getattr(environment, "guide", with_system_text)
-            messages = _messages(await _called(guide, messages, guidance), "guide()")
-        return messages, list(getattr(environment, "tools", None) or ())
+            # An environment has no say in where a scaffold goes, since that has to be taken out again.
+            guides = {"scaffold": with_system_text, "question": before_the_question}
+            guide = guides.get(self.request.placement) or getattr(environment, "guide", with_system_text)
+            messages = as_messages(await called(guide, messages, guidance), "guide()")
+        return Opening(messages, unguided, json.loads(to_json(list(getattr(environment, "tools", None) or ()))))
 
     async def step(self, message: Message) -> Step:
         assert self._environment is not None
-        return _as_step(await _called(self._environment.step, deepcopy(message)))
+        return as_step(await called(self._environment.step, deepcopy(message)))
 
     async def close(self) -> None:
         if close := getattr(self._environment, "close", None):
-            await _called(close)
+            await called(close)
 
-    def begin(self, opening: tuple[list[Message], Tools]) -> None:
-        messages, self._tools = opening
-        self.messages, ids = self._chat.opening(messages, self._tools)
+    def begin(self, opening: Opening) -> None:
+        self._tools = opening.tools
+        self.messages, ids = self._chat.opening(opening.messages, self._tools)
         self.extend(ids)
+        self._about_the_prompt = {"prompt_messages": len(self.messages), "tools": self._tools or None}
+        if self.request.placement == "scaffold":
+            self._about_the_prompt["plain_prompt_ids"] = self._chat.opening(opening.unguided, self._tools)[1]
 
     def unread_ids(self) -> list[int]:
         return self._chat.continuation(self.token_ids[-1], self._unread) if self.turns else []
@@ -114,6 +99,7 @@ class Play:
         self._unread = list(step.messages)
         self.messages += step.messages
         self._rewards += [] if step.reward is None else [step.reward]
+        self._terms |= {name: self._terms.get(name, 0.0) + amount for name, amount in (step.terms or {}).items()}
         self.done = step.done
 
     def run_out(self) -> None:
@@ -133,4 +119,6 @@ class Play:
             token_ids=self.token_ids,
             loss_mask=self._loss_mask,
             logprobs=self._logprobs,
+            terms=self._terms or None,
+            **self._about_the_prompt,
         )

@@ -8,6 +8,7 @@ import torch
 
 from ...schemas.errors import RunStopped
 from ..learning.forward import Forward
+from ..learning.model import context_tokens
 from .engine import Completion, Prompt
 
 
@@ -21,7 +22,7 @@ class TransformersEngine:
     def __init__(self, model: Any, device: torch.device) -> None:
         self._forward = Forward(model, device)
         self._tensor = self._forward.tensor
-        self.context_tokens: int = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
+        self.context_tokens = context_tokens(model)
 
     @torch.no_grad()
     def generate(

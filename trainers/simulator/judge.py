@@ -5,16 +5,18 @@ from random import Random
 
 from ...schemas.calls import MAX_FINDINGS, Assessment, Case, Finding, Judgement
 from ...schemas.settings import SimulatorSettings
-from .world import Transcript
+from .world import Transcript, World
 
 _PASS, _FAIL, _NOT_APPLICABLE = Judgement("pass"), Judgement("fail"), Judgement("not_applicable")
+_GRADED, _IN_PART = {True: _PASS._replace(score=1.0), False: _FAIL._replace(score=0.0)}, _FAIL._replace(score=0.5)
 _DOWN = Judgement("error", "simulated outage")
 
 
 class SimulatedJudge:
     fingerprint = "simulated"
 
-    def __init__(self, seed: int, settings: SimulatorSettings) -> None:
+    def __init__(self, world: World, seed: int, settings: SimulatorSettings) -> None:
+        self._behaviour_of = world.behaviour_of
         self._seed = seed
         self._settings = settings
 
@@ -25,13 +27,15 @@ class SimulatedJudge:
         random = Random(f"{self._seed}/{case.rollout.id}")
         if random.random() < self._settings.judge_errors:
             return Assessment({rubric.id: _DOWN for rubric in case.rubrics}, (), _DOWN.reason)
-        transcript = Transcript.parse(case.rollout.messages[-2]["content"])
+        transcript = Transcript.of(case.rollout)
         done = dict.fromkeys(transcript.did, True) | dict.fromkeys(transcript.skipped, False)
         judgements = {}
         for rubric in case.rubrics:
-            truth = done.get(rubric.origin or rubric.id)
+            truth = done.get(self._behaviour_of.get(rubric.criterion, ""))
             mistaken = random.random() < self._settings.judge_noise
-            judgements[rubric.id] = _NOT_APPLICABLE if truth is None else _PASS if truth != mistaken else _FAIL
+            judgement = _NOT_APPLICABLE if truth is None else _PASS if truth != mistaken else _FAIL
+            is_graded = case.style.graded and truth is not None
+            judgements[rubric.id] = (_IN_PART if mistaken else _GRADED[bool(truth)]) if is_graded else judgement
         skipped = [rubric for rubric in case.candidates if done.get(rubric.id) is False]
         faults = random.sample(skipped, min(len(skipped), MAX_FINDINGS))
         findings = [Finding("fault", rubric.capability, f"Skipped: {rubric.criterion}", rubric.id) for rubric in faults]

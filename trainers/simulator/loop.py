@@ -1,22 +1,36 @@
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from ...judges.catalogue import CatalogueReflector
 from ...ledger.ledger import Ledger, drive_plan
+from ...ledger.own_parts import import_own_parts
 from ...ledger.plan import Plan
 from ...ledger.rules.recipes import resolve_settings
 from ...schemas.dotted import flatten
 from ...schemas.errors import BadInput
 from ...schemas.parts import PART_KINDS
 from ...schemas.settings import Settings
-from ...schemas.task_rows import task_set
 from ..observer import Observer
 from .judge import SimulatedJudge
 from .policy import SimulatedPolicy
+from .reflector import SimulatedReflector
+from .supplies import supplies
 from .world import World
 
 _SIMULATED = {"simulator": {}, "reflector": {}, "judges": {"simulated": {"function": "simulated"}}}
-_NEEDS_A_REAL_RUN = ("model", "tasks", "rubrics", "env", "judges", "reflector.catalogue", "reflector.judge", "typer")
+_OF_THE_RECIPE = (*PART_KINDS, "judging", "teacher")
+_NEEDS_A_REAL_RUN = (
+    "model",
+    "tasks",
+    "rubrics",
+    "skills",
+    "env",
+    "envs",
+    "judges",
+    "reflector.catalogue",
+    "reflector.judge",
+    "typer",
+)
 
 
 def _settings(recorded: Settings | None, layers: Sequence[Mapping[str, Any]]) -> Settings:
@@ -26,8 +40,11 @@ def _settings(recorded: Settings | None, layers: Sequence[Mapping[str, Any]]) ->
             raise BadInput(f"{name} is a setting of real runs, and means nothing to the simulator.")
     kept = recorded.model_dump() if recorded and recorded.simulator else {}
     if any(layer.get("recipe", kept.get("recipe")) != kept.get("recipe") for layer in layers):
-        kept = {name: value for name, value in kept.items() if name not in PART_KINDS}
-    return resolve_settings(_SIMULATED, kept, *layers)
+        kept = {name: value for name, value in kept.items() if name not in _OF_THE_RECIPE}
+    settings = resolve_settings(_SIMULATED, kept, *layers, simulated=True)
+    given = {value for layer in layers for value in flatten(layer).values() if isinstance(value, str)}
+    import_own_parts(settings, Path.cwd(), only=given)
+    return settings
 
 
 def simulate(ledger: Ledger, run: str, layers: Sequence[Mapping[str, Any]], observer: Observer) -> int:
@@ -40,10 +57,11 @@ def simulate(ledger: Ledger, run: str, layers: Sequence[Mapping[str, Any]], obse
         run=run,
         source="simulate",
         settings=settings,
-        tasks=task_set(world.tasks, "tasks"),
         policy=policy,
-        judges={"simulated": SimulatedJudge(settings.seed, settings.simulator)},
-        reflector=CatalogueReflector(world.pairs, settings.reflector.min_share),
+        scorer=policy.score,
+        judges={"simulated": SimulatedJudge(world, settings.seed, settings.simulator)},
+        reflector=SimulatedReflector(world.pairs, settings.reflector.min_share),
+        **supplies(world, settings),
     )
     driver = drive_plan(ledger, plan)
     if driver.resume_checkpoint and driver.resume_checkpoint.state:

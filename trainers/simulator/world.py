@@ -2,16 +2,19 @@
 
 import tomllib
 from importlib.resources import files
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...schemas.facts import Task
+from ...schemas.facts import Rollout, Task
 from ...schemas.pair import Pair
+from ...schemas.values import Message, to_json
 
 _ACTIONS = ("parse", "convert", "repair", "query", "deploy", "profile", "summarise", "migrate", "test")
 _OBJECTS = ("tables", "logs", "configs", "services", "documents", "images", "schemas", "packages", "archives")
+_ENVIRONMENTS = ("shell", "browser", "notebook")
 _TASKS_PER_TYPE = 21
+_AS_A_FAULT = "Fails at this: "
 
 
 def catalogue() -> list[Pair]:
@@ -43,8 +46,8 @@ class Transcript(NamedTuple):
         return f"(simulated)\nDid: {' '.join(self.did)}\nSkipped: {' '.join(self.skipped)}"
 
     @staticmethod
-    def parse(text: str) -> "Transcript":
-        _, did, skipped = text.split("\n")
+    def of(rollout: Rollout) -> "Transcript":
+        _, did, skipped = rollout.messages[-2]["content"].split("\n")
         return Transcript(did.split()[1:], skipped.split()[1:])
 
 
@@ -52,6 +55,8 @@ class World:
     def __init__(self, seed: int, tasks: int) -> None:
         self.pairs = catalogue()
         self.index = {pair.id: index for index, pair in enumerate(self.pairs)}
+        wordings = ((pair.id, text) for pair in self.pairs for text in (pair.criterion, _AS_A_FAULT + pair.criterion))
+        self.behaviour_of = {criterion: id_ for id_, criterion in wordings}
         count = len(self.pairs)
         random = np.random.RandomState(seed % 2**32)
         self.habit = random.uniform(-1.6, 1.5, count)  # Log-odds at the start.
@@ -65,6 +70,7 @@ class World:
         types = names[: max(3, tasks // _TASKS_PER_TYPE)]
         strain = random.normal(0, 0.4, (len(names), count))
         self.tasks: list[Task] = []
+        self._examples: dict[str, str] = {}
         self.difficulty: dict[str, float] = {}
         self.calls_for: dict[str, np.ndarray] = {}
         self.strain: dict[str, np.ndarray] = {}
@@ -72,7 +78,32 @@ class World:
             own = sorted(set(random.randint(len(types), size=random.randint(1, 3))))
             id_, kinds = f"task-{number:04d}", [types[index] for index in own]
             prompt = f"Simulated task {number}: {' and '.join(kind.replace('-', ' the ') for kind in kinds)}."
-            self.tasks.append(Task(id=id_, prompt=prompt, types=kinds))
+            self.tasks.append(Task(id=id_, prompt=prompt, types=kinds, environment=_ENVIRONMENTS[own[0] % 3]))
+            self._examples.update((kind, id_) for kind in kinds if kind not in self._examples)
             self.difficulty[id_] = random.normal(0.6, 0.8)
             self.calls_for[id_] = random.random_sample(count) < frequency
             self.strain[id_] = strain[own].mean(axis=0)
+
+    def model_for(self, task: Task) -> str | None:
+        """The task whose traits this one has: itself, or for a brief or a written task, the first of its type."""
+        if task.id in self.calls_for:
+            return task.id
+        return self._examples.get(task.types[0]) if task.answer is not None and task.types else None
+
+    def early(self, task: str) -> list[Pair]:
+        """The behaviours that the task calls for from the start."""
+        return [self.pairs[index] for index in np.flatnonzero(self.calls_for[task] & (self.arises_at < 0))]
+
+
+def as_fault(pair: Pair) -> Pair:
+    return Pair(id=f"never-{pair.id}", criterion=_AS_A_FAULT + pair.criterion, capability=pair.capability, weight=-1)
+
+
+def as_card(pair: Pair) -> dict[str, Any]:
+    name, steps = pair.id.replace("-", "_"), ["Notice when it is called for.", "Do it."]
+    return {"skill_name": name, "problem_type": pair.capability, "key_insight": pair.criterion, "method": steps}
+
+
+def tool_use(query: str) -> list[Message]:
+    call = {"type": "function", "function": {"name": "search", "arguments": to_json({"query": query})}}
+    return [{"role": "assistant", "content": "", "tool_calls": [call]}, {"role": "tool", "content": "(simulated)"}]

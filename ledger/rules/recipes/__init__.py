@@ -7,10 +7,10 @@ from typing import Any
 
 from ....schemas.dotted import nest
 from ....schemas.errors import BadInput, suggest
-from ....schemas.parts import PART_KINDS
-from ....schemas.settings import Settings
+from ....schemas.parts import PART_KINDS, OwnPart
+from ....schemas.settings import MAX_ROLLOUTS_PER_STEP, Settings
 from ....schemas.validation import validated
-from ..parts import parts_of
+from ..parts import Parts
 
 DEFAULT_RECIPE = "arise"
 
@@ -27,28 +27,65 @@ def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
+def _chosen_part(chosen: Any) -> Any:
+    name = chosen.get("name") if isinstance(chosen, Mapping) else None
+    return {**chosen, "name": "own", "source": name} if isinstance(name, str) and ":" in name else chosen
+
+
 def _laid_over(values: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
-    if name in (*PART_KINDS, "env", "model") and isinstance(value, str):
+    if name in (*PART_KINDS, "env", "model", "teacher") and isinstance(value, str):
         value = {"name": value}
     layer = nest(name, value)
-    for kind in PART_KINDS:
+    for kind in layer.keys() & PART_KINDS:
+        chosen, current = _chosen_part(layer[kind]), values.get(kind)
+        layer[kind] = chosen
         # Another part has other settings, so those of the part that it replaces go.
-        chosen, current = layer.get(kind), values.get(kind)
         if isinstance(chosen, Mapping) and "name" in chosen and isinstance(current, Mapping):
-            values = values | {kind: current if current.get("name") == chosen["name"] else {}}
+            is_same = all(current.get(key) == chosen.get(key) for key in ("name", "source"))
+            values = values | {kind: current if is_same else {}}
     return _merged(values, layer)
 
 
-def resolve_settings(*layers: Mapping[str, Any], where: str = "") -> Settings:
+def _preset(recipe: str, *, simulated: bool) -> list[dict[str, Any]]:
+    preset = tomllib.loads(files(__name__).joinpath(f"{recipe}.toml").read_text("utf-8"))
+    when_simulated = preset.pop("simulated", {})
+    return [preset, when_simulated] if simulated else [preset]
+
+
+def resolve_settings(*layers: Mapping[str, Any], where: str = "", simulated: bool = False) -> Settings:
     """Later layers win. A layer's names may be dotted, and a part may be given by its name alone."""
     recipe = next((layer["recipe"] for layer in reversed(layers) if "recipe" in layer), DEFAULT_RECIPE)
+    place = f"{where}: " if where else ""
     if recipe not in (names := recipe_names()):
         hint = suggest(str(recipe), names) or f" Choose from {', '.join(names)}."
-        raise BadInput(f"{where + ': ' if where else ''}there is no recipe {recipe!r}.{hint}")
+        raise BadInput(f"{place}there is no recipe {recipe!r}.{hint}")
     values: dict[str, Any] = {"recipe": recipe}
-    for layer in (tomllib.loads(files(__name__).joinpath(f"{recipe}.toml").read_text("utf-8")), *layers):
+    for layer in (*_preset(recipe, simulated=simulated), *layers):
         for name, value in layer.items():
             values = _laid_over(values, name, value)
     settings = validated(Settings, values, where, noun="setting")
-    parts_of(settings)
+    for kind in (kind for kind in PART_KINDS if not isinstance(getattr(settings, kind), OwnPart)):
+        getattr(Parts(settings), kind)
+    if misfit := _misfit(settings):
+        raise BadInput(f"{place}{misfit}.")
     return settings
+
+
+def _misfit(settings: Settings) -> str | None:
+    """Why these parts cannot work together."""
+    lifecycle, guidance, gate, reward = settings.lifecycle, settings.guidance, settings.gate, settings.reward
+    if lifecycle.name == "self-play" and lifecycle.generator_steps and reward.name not in ("roles", "own"):
+        return "the lifecycle 'self-play' needs reward = \"roles\", which alone rewards the Generator"
+    reads_no_rubric = reward.name in ("task", "length", "overlong") and settings.advantage.name == "outcome"
+    if lifecycle.name in ("spread", "elicited") and reads_no_rubric:
+        return f'nothing would read the rubrics of the lifecycle {lifecycle.name!r}. Set reward = "weighted"'
+    if gate.name == "reward-gap" and guidance.name != "none":
+        return "the gate 'reward-gap' compares guided rollouts with plain ones, so it needs guidance = \"none\""
+    if guidance.name == "scaffold" and gate.name in ("profile", "teacher"):
+        return f"the guidance 'scaffold' is taken out for training, but the gate {gate.name!r} would teach with it"
+    if guidance.name == "scaffold" and settings.steps < 2:
+        return "the guidance 'scaffold' fades over the run, so steps must be 2 or more"
+    rounds = 1 if gate.name == "own" else Parts(settings).gate.oversample
+    if rounds * settings.rollout.batch * settings.rollout.group > MAX_ROLLOUTS_PER_STEP:
+        return f"gate.oversample times rollout.batch times rollout.group must be at most {MAX_ROLLOUTS_PER_STEP:,}"
+    return None

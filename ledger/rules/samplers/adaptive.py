@@ -3,19 +3,18 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
 
-from ...schemas.decisions import Decision, PrioritiesUpdated
-from ...schemas.parts import AdaptiveSampler
-from .chance import draw, stream
+from ....schemas.decisions import Decision, PrioritiesUpdated
+from ....schemas.parts import AdaptiveSampler
+from ..chance import draw, stream
+from ..kinds import Draw, Pick, Sampler, Selection
+from ..numbers import exact
+from ..view import OpenStep, RunView, types_of
 from .evidence import Capabilities, Cell, Evidence
-from .numbers import exact
-from .sampling import Pick, Selection
-from .view import OpenStep, RunView, types_of
 
 
 def promise(pass_rates: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -97,24 +96,21 @@ def _pool_capabilities(view: RunView) -> Capabilities:
     return {rubric.key: rubric.wording.capability for rubric in judged}
 
 
-@dataclass
-class Adaptive:
-    settings: AdaptiveSampler
-    actor: str = "arise-sampler v1"
+class Adaptive(Sampler[AdaptiveSampler]):
+    actor = "arise-sampler v1"
 
     def _evidence(self, view: RunView) -> Evidence:
         return view.memories.get(self.actor) or Evidence()
 
-    def select(self, view: RunView) -> Selection:
-        types = {task: types_of(view.tasks[task]) for task in view.task_pools["train"]}
+    def select(self, view: RunView, draw: Draw) -> Selection:
+        types = {task: types_of(view.tasks[task]) for task in draw.tasks}
         batch = BatchDraw(types, self._evidence(view), _pool_capabilities(view), view.policy_version, self.settings)
-        picks = batch.fill(stream(view.settings.seed, view.finished_steps + 1, "batch"), view.settings.rollout.batch)
+        picks = batch.fill(stream(view.settings.seed, view.finished_steps + 1, draw.purpose), draw.size)
         evidence = {"coverage": batch.coverage, "discovery_rate": batch.discovery_rate, "cells": batch.cells}
         return Selection(picks, evidence)
 
     def remember(self, view: RunView, step: OpenStep) -> Evidence:
-        wordings = view.pool.wordings
-        capabilities = {key: wordings[key].capability for key in step.rubrics if wordings[key].task is None}
+        capabilities = {(rubric.id, rubric.version): rubric.capability for rubric in step.shared_rubrics}
         evidence = self._evidence(view)
         evidence.keep_only(capabilities)
         attempts, outcomes = view.attempts(step.number), view.outcomes(step.number)

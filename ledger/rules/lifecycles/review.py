@@ -4,8 +4,8 @@ from collections import Counter
 from fractions import Fraction
 from typing import NamedTuple
 
-from ...schemas.parts import AriseLifecycle
-from .numbers import exact
+from ....schemas.parts import AriseLifecycle
+from ..numbers import exact
 
 
 class Review(NamedTuple):

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ...schemas.parts import AdaptiveSampler
-from .view import Outcomes, RubricKey
+from ....schemas.parts import AdaptiveSampler
+from ..view import Outcomes, RubricKey
 
 Capabilities = Mapping[RubricKey, str]
 Cell = tuple[str, str]  # Task type and capability.

@@ -1,62 +1,25 @@
 """ARISE's lifecycle: review each rubric after a window, then add pairs for the faults that no rubric covers."""
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 from pydantic import ValidationError
 
-from ...schemas.decisions import RubricDecided, SkillDecided
-from ...schemas.event import Event
-from ...schemas.facts import Proposal
-from ...schemas.pair import ProposedPair
-from ...schemas.parts import AriseLifecycle, Off
-from .chance import sample, stream
-from .needs import WantedProposal
-from .pairs import add_pair, unused_id, write_skill
+from ....schemas.decisions import RubricDecided, SkillDecided
+from ....schemas.event import Event
+from ....schemas.facts import Proposal
+from ....schemas.pair import ProposedPair
+from ....schemas.parts import AriseLifecycle
+from ..chance import sample, stream
+from ..kinds import Lifecycle
+from ..lacking import unanswered
+from ..needs import Need, WantedProposal
+from ..pairs import add_pair, plain, unused_id, write_skill
+from ..view import OpenStep, RubricKey, RunView
 from .review import review
-from .view import OpenStep, RubricKey, RunView
 
 _SKILL_ACTIONS = {"activate": "activate", "hide": "hide", "retire": "delete"}
 _EXAMPLES_KEPT = 5
-
-
-class Lifecycle(Protocol):
-    @property
-    def window(self) -> int:
-        """How many steps' facts it may look back on."""
-        ...
-
-    @property
-    def reads_diagnoses(self) -> bool: ...
-
-    def closes_window(self, step: int) -> bool: ...
-
-    def wanted(self, view: RunView, step: OpenStep) -> list[WantedProposal]: ...
-
-    def decide(self, view: RunView, step: OpenStep) -> list[Event]: ...
-
-
-@dataclass
-class Fixed:
-    """The pool stays as it is."""
-
-    settings: Off
-    window = 1
-    reads_diagnoses = False
-
-    def closes_window(self, step: int) -> bool:
-        return True
-
-    def wanted(self, view: RunView, step: OpenStep) -> list[WantedProposal]:
-        return []
-
-    def decide(self, view: RunView, step: OpenStep) -> list[Event]:
-        return []
-
-
-def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
 
 
 def _grounded_pair(item: dict[str, Any], shown: set[str]) -> ProposedPair | None:
@@ -67,12 +30,10 @@ def _grounded_pair(item: dict[str, Any], shown: set[str]) -> ProposedPair | None
     faulty, clean = set(pair.evidence), set(pair.counterexamples)
     contrasted = bool(clean) or faulty == shown  # If all that were shown have the fault, none can lack it.
     grounded = faulty and contrasted and faulty | clean <= shown and not faulty & clean
-    return pair if grounded and pair.task is None else None
+    return pair if grounded and pair.task is None and pair.call is None else None
 
 
-@dataclass
-class Arise:
-    settings: AriseLifecycle
+class Arise(Lifecycle[AriseLifecycle]):
     actor = "arise-lifecycle v1"
     reads_diagnoses = True
 
@@ -83,9 +44,9 @@ class Arise:
     def closes_window(self, step: int) -> bool:
         return step % self.settings.every == 0
 
-    def wanted(self, view: RunView, step: OpenStep) -> list[WantedProposal]:
+    def after_update(self, view: RunView, step: OpenStep) -> Need | None:
         if not self.closes_window(step.number) or step.settings.reflector is None:
-            return []
+            return None
         reviews = self._reviews(view, step)
         wanted = [self._refinement(view, step, decision) for decision in reviews if decision.action == "refine"]
         diagnosed = (view.diagnosed(number).items() for number in self._steps(view, step))
@@ -93,7 +54,7 @@ class Arise:
         if telling and (room := self._room(reviews)):
             read = sample(stream(step.settings.seed, step.number, "diagnoses"), telling, self.settings.max_diagnoses)
             wanted.append(WantedProposal("add", None, read, room))
-        return [ask for ask in wanted if (ask.purpose, ask.subject) not in step.proposals]
+        return unanswered(step, wanted)
 
     def decide(self, view: RunView, step: OpenStep) -> list[Event]:
         if not self.closes_window(step.number):
@@ -120,10 +81,10 @@ class Arise:
         for (key, outcome), number in tally.items():
             counts[key][outcome] = number
         thresholds = self.settings.model_dump(include={"activate_at", "retire_at", "min_applicable"})
-        decisions = []
+        shows_skills, decisions = step.parts.guidance.shows_skills or step.parts.gate.shows_skills, []
         for rubric in view.pool.shared_rubrics():
             skill = view.pool.skill_of(rubric)
-            status = skill.status if skill and step.settings.guidance.name != "none" else None
+            status = skill.status if skill and shows_skills else None
             outcomes = counts[rubric.key]
             action, cause = review(outcomes, status, self.settings)
             decisions.append(
@@ -169,12 +130,12 @@ class Arise:
     def _additions(self, view: RunView, proposal: Proposal, room: int) -> list[Event]:
         before = [rubric.wording for rubric in view.pool.shared_rubrics()]
         names = {rubric.origin or rubric.id for rubric in before}
-        criteria = {_plain(rubric.criterion) for rubric in before}
+        criteria = {plain(rubric.criterion) for rubric in before}
         taken = {id_ for id_, _ in view.pool.wordings}
         events: list[Event] = []
         for item in proposal.items:
             pair = _grounded_pair(item, set(proposal.rollouts))
-            if not room or pair is None or pair.id in names or _plain(pair.criterion) in criteria:
+            if not room or pair is None or pair.id in names or plain(pair.criterion) in criteria:
                 continue
             id_ = unused_id(pair.id, taken)
             evidence = {
@@ -186,6 +147,6 @@ class Arise:
             events += add_pair(pair, id_, self.actor, "fault diagnosed", evidence)
             taken.add(id_)
             names.add(pair.id)
-            criteria.add(_plain(pair.criterion))
+            criteria.add(plain(pair.criterion))
             room -= 1
         return events

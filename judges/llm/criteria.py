@@ -1,0 +1,92 @@
+"""Asking a model for one task's criteria, and reading them."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from ...schemas.calls import CriteriaRequest
+from ...schemas.facts import Rollout
+from .endpoint import Question
+from .prompting import as_data, filled, list_schema, record_schema, text_schema
+from .replies import first_of, last_with, lowered, text_of
+from .transcript import LONGEST_TASK, final_answer, shortened, shown_messages, task_text
+
+_SIGNS = {"positive_rubrics": 1, "negative_rubrics": -1}
+_SIGNED_FORM = (
+    'Reply with one JSON object and nothing else:\n{"positive_rubrics": [{"title": "...", "description": "..."}], '
+    '"negative_rubrics": [{"title": "...", "description": "..."}]}'
+)
+_WEIGHTED_FORM = (
+    'Reply with one JSON object and nothing else:\n{"criteria": [{"criterion": "...", "weight": 1, "quote": "..."}]}'
+)
+
+
+def _filled(template: str, request: CriteriaRequest, **fields: str) -> str:
+    rubrics = ({"description": rubric.criterion, "weight": rubric.weight} for rubric in request.rubrics)
+    question = as_data("question", [task_text(request.task, LONGEST_TASK)])
+    return filled(
+        template, question=question, existing=as_data("existing", rubrics), limit=str(request.limit), **fields
+    )
+
+
+def _answers(rollouts: Sequence[Rollout], longest: int | None) -> str:
+    return as_data("responses", (shortened(final_answer(rollout), longest) for rollout in rollouts))
+
+
+def contrast_question(template: str, request: CriteriaRequest, longest: int | None, *, whole: bool) -> Question:
+    played = (rollout.model_copy(update={"messages": rollout.played}) for rollout in request.rollouts)
+    transcripts = (shown_messages(rollout, longest)[0] for rollout in played)
+    responses = as_data("responses", transcripts) if whole else _answers(request.rollouts, longest)
+    listed = list_schema(record_schema(title=text_schema(60), description=text_schema(400)), request.limit)
+    prompt = _filled(template, request, responses=responses)
+    return Question(f"{prompt}\n\n{_SIGNED_FORM}", record_schema(**dict.fromkeys(_SIGNS, listed)))
+
+
+def _weighted_question(prompt: str, limit: int) -> Question:
+    item = record_schema(criterion=text_schema(400), weight={"type": "integer"}, quote=text_schema(300))
+    return Question(f"{prompt}\n\n{_WEIGHTED_FORM}", record_schema(criteria=list_schema(item, limit)))
+
+
+def elicit_question(template: str, request: CriteriaRequest, longest: int | None) -> Question:
+    return _weighted_question(_filled(template, request, responses=_answers(request.rollouts, longest)), request.limit)
+
+
+def merge_question(template: str, request: CriteriaRequest) -> Question:
+    return _weighted_question(_filled(template, request, criteria=as_data("criteria", request.criteria)), request.limit)
+
+
+def read_signed(reply: str) -> list[dict[str, Any]] | None:
+    """Empty lists are an answer. Whether an item can be used is for the lifecycle to say."""
+    record = last_with(reply, *_SIGNS)
+    lists = {sign: (record or {}).get(name) or [] for name, sign in _SIGNS.items()}
+    if record is None or not all(isinstance(items, list) for items in lists.values()):
+        return None
+    records = ((lowered(item) or {"description": item}, sign) for sign, items in lists.items() for item in items)
+    return [
+        {
+            "title": text_of(one.get("title")),
+            "description": text_of(first_of(one, "description", "criterion")),
+            "weight": sign,
+        }
+        for one, sign in records
+    ]
+
+
+def _whole_number(value: Any) -> int:
+    """0, which no rule takes as a weight, if it is not one."""
+    match = re.fullmatch(r"\+?(\d{1,9})(\.0*)?", str(value).strip())
+    return int(match[1]) if match else 0
+
+
+def read_weighted(reply: str) -> list[dict[str, Any]] | None:
+    items = (last_with(reply, "criteria") or {}).get("criteria")
+    if not isinstance(items, list):
+        return None
+    return [
+        {
+            "criterion": text_of(first_of(record, "criterion", "description")),
+            "weight": _whole_number(first_of(record, "weight", "points")),
+            "quote": text_of(record.get("quote")),
+        }
+        for record in map(lowered, items)
+    ]

@@ -1,0 +1,37 @@
+"""Graded judging: one request for each rubric, on the final answer alone, rated 0, 1 or 2."""
+
+from ...schemas.calls import Case, Judgement
+from ...schemas.facts import Rubric
+from ...schemas.settings import JudgeSettings
+from .endpoint import Question
+from .prompting import as_data, filled, record_schema
+from .replies import json_values, lowered
+from .transcript import LONGEST_TASK, final_answer, shortened, task_text
+
+_FORM = 'Reply with one JSON object and nothing else:\n{"score": 0, 1 or 2}'
+_GRADES = {"0": 0, "1": 1, "2": 2, "0.0": 0, "1.0": 1, "2.0": 2}
+
+
+def grading_question(template: str, case: Case, rubric: Rubric, settings: JudgeSettings) -> tuple[Question, int]:
+    """With the number of the answer's characters that are left out."""
+    answer, limit = final_answer(case.rollout), settings.max_transcript_chars
+    prompt = filled(
+        template,
+        question=as_data("question", [task_text(case.task, LONGEST_TASK)]),
+        response=as_data("response", [shortened(answer, limit)]),
+        description=as_data("description", [" ".join(filter(None, (rubric.criterion, rubric.rule)))]),
+    )
+    schema = record_schema(score={"type": "integer", "enum": [0, 1, 2]})
+    return Question(f"{prompt}\n\n{_FORM}", schema), max(0, len(answer) - (limit or len(answer)))
+
+
+def read_grade(reply: str) -> int | None:
+    """None unless the reply gives one grade, and no other."""
+    given = {str(record["score"]).strip() for record in map(lowered, json_values(reply)) if "score" in record}
+    return _GRADES.get(given.pop()) if len(given) == 1 else None
+
+
+def graded(rubric: Rubric, grade: int) -> Judgement:
+    """The grade says how far the description holds. Of a fault, 0 is what is desired."""
+    score = 1 - grade / 2 if rubric.weight < 0 else grade / 2
+    return Judgement("pass" if score == 1 else "fail", None, score)

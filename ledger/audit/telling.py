@@ -1,0 +1,84 @@
+"""The evidence of each kind of decision, in words. It goes by what the evidence holds, never by the recipe."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...schemas.decisions import GateDecided, RubricDecided, SkillDecided
+from ...schemas.facts import Rubric
+from .explanation import Moment
+
+_NOT_MASTERY = "This says nothing of mastery"
+
+
+def figure(value: float | None) -> str:
+    return "none" if value is None else f"{value:.4g}"
+
+
+def _spread(evidence: Mapping[str, Any]) -> str:
+    rank = f", rank {evidence['rank']}" if evidence["rank"] else ""
+    return f"scores {' '.join(map(figure, evidence['scores']))}; variance {figure(evidence['variance'])}{rank}"
+
+
+def _of_a_skill(decision: SkillDecided) -> str:
+    evidence, utility = decision.evidence, f"utility {figure(decision.utility)}"
+    if "utility_before" in evidence:
+        change = f"utility {figure(evidence['utility_before'])} to {figure(decision.utility)}"
+        return f"shown to {evidence['rollouts']} rollouts, which earned {figure(evidence['reward'])}: {change}"
+    if "rival" in evidence:
+        rival = f"{evidence['rival']} has {figure(evidence['rival_utility'])}"
+        return f"{evidence['from']} to {evidence['to']}: {decision.cause} ({utility}; {rival})"
+    if "cutoff" in evidence:
+        return f"{decision.cause}: {utility} after {decision.uses} uses; the cutoff is {figure(evidence['cutoff'])}"
+    written = f"written from {', '.join(evidence['written_from'])}; " if "written_from" in evidence else ""
+    return f"to the cache with {utility}: {written}{decision.cause}"
+
+
+def told(decision: RubricDecided | SkillDecided) -> str | None:
+    evidence = decision.evidence
+    if isinstance(decision, SkillDecided):
+        return None if decision.utility is None else _of_a_skill(decision)
+    if "variance" in evidence:
+        return f"{decision.cause}: {_spread(evidence)}" if evidence["variance"] is not None else decision.cause
+    if "weight" in evidence:
+        source = f"from group {evidence['group']}; proposed by {evidence['proposed_by']}"
+        return f"with weight {evidence['weight']:+g}, {source}"
+    return None
+
+
+def review_lines(review: Moment | None, wording: Rubric | None) -> list[str]:
+    """Of a review that rests on something else than a pass rate."""
+    if review is None or "group" not in review.evidence or wording is None:
+        return []
+    fault = " It describes a fault, so a pass means that the fault was absent." * (wording.weight < 0)
+    lines = [f"It belongs to the task {wording.task}, with weight {wording.weight:+g}.{fault}"]
+    passes = f"{review.passed} of {review.applicable} passed"
+    if "variance" in review.evidence:
+        rule = f"Of a task's proposed rubrics, the {review.evidence['keep']} whose scores vary most in a group stay."
+        lines.append(rule if review.cause != "unjudged" else "It lacked a score in its group, and so stays as it is.")
+    if review.action == "retire":
+        lines.append(f"{_NOT_MASTERY}: in group {review.evidence['group']}, {passes}.")
+    return lines
+
+
+def gate_lines(gate: GateDecided) -> list[str]:
+    evidence, lines = gate.evidence, []
+    if "gap" in evidence:
+        plain, guided = (
+            f"{figure(evidence[f'{arm}_mean'])} over {evidence[f'{arm}_count']}" for arm in ("plain", "guided")
+        )
+        lines.append(f"Mean reward: {plain} plain rollouts, {guided} guided.")
+        lines.append(f"The gap is {figure(evidence['gap'])}; the threshold is {figure(evidence['threshold'])}.")
+    if "likeness" in evidence:
+        likeness, overlap = figure(evidence["likeness"]), figure(evidence["overlap"])
+        penalty = figure(evidence["overlap_penalty"])
+        lines.append(
+            f"Likeness to the batch {likeness}, less {penalty} times its overlap with those picked, {overlap}."
+        )
+        lines.append("Profile: " + ", ".join(f"{id_} {share:.2f}" for id_, share in evidence["profile"].items()) + ".")
+    if "opening" in evidence:
+        names = {"full_weight": "full weight", "opening": "gate", "warmup": "warm-up", "decay": "decay"}
+        factors = " x ".join(f"{label} {figure(evidence[name])}" for name, label in names.items())
+        lines.append(f"Distillation weight {gate.weight:g} = {factors}.")
+    elif gate.weight:
+        lines.append(f"Distillation weight {gate.weight:g}.")
+    return lines + [f"Memory: {gate.context}"] * bool(gate.context)

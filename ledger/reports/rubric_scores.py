@@ -1,0 +1,28 @@
+"""Rollouts scored on their tasks' own rubrics, as ECR-Bench and ResearchRubrics do it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..projections.views import live
+from .runs import Row
+
+
+def rubric_scores(
+    rows: Callable[[str], list[Row]], verdicts: str, where: str, key: str = "NULL", join: str = ""
+) -> dict[Any, Row]:
+    """By `key`, over the rollouts that meet `where`. One with an `error` among these `verdicts` has no score."""
+    own = live("rubrics", "run = $run AND task IS NOT NULL")
+    if not rows(f"SELECT 1 FROM {own} LIMIT 1"):
+        return {}
+    found = rows(f"""
+        WITH own AS (SELECT id AS rubric, version, arg_max(weight, commit) AS weight FROM {own} GROUP BY ALL),
+        scored AS (
+            SELECT rollout AS id, avg((outcome = 'pass')::INTEGER) AS share,
+                sum(if((outcome = 'pass') = (weight >= 0), weight, 0)) / nullif(sum(greatest(weight, 0)), 0) AS weighted
+            FROM {verdicts} JOIN own USING (rubric, version) WHERE outcome != 'not_applicable'
+            GROUP BY rollout HAVING NOT bool_or(outcome = 'error')
+        )
+        SELECT {key} AS key, count(*) AS rollouts, round(avg(share), 12) AS mean_share,
+            round(avg((share = 1)::INTEGER), 12) AS all_passed, round(avg(weighted), 12) AS weighted
+        FROM {live("rollouts", where)} JOIN scored USING (id) {join} GROUP BY ALL""")
+    return {row.pop("key"): row for row in found if row["rollouts"]}

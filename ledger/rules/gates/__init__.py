@@ -1,0 +1,1 @@
+"""Which groups a step learns from, and which distil from a teacher."""

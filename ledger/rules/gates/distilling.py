@@ -1,0 +1,165 @@
+"""Gates that drop no group, and weigh what each learns from a teacher that reads a memory."""
+
+import math
+from collections.abc import Collection, Mapping
+from fractions import Fraction
+from typing import Any, TypeVar
+
+from ....schemas.decisions import GateDecided, GuidanceChosen
+from ....schemas.parts import RewardGapGate, ScheduledDistilling, TeacherGate
+from ..guidance.skills import active_skills
+from ..kinds import Earning, Gate, Requirement
+from ..lacking import unanswered, unrewarded
+from ..needs import Need, WantedProposal
+from ..numbers import exact, mean, sigmoid
+from ..view import Group, OpenStep, Outcomes, RunView
+
+S = TypeVar("S", bound=RewardGapGate | TeacherGate)
+
+
+def schedule(steps_before: int, settings: ScheduledDistilling) -> tuple[float, float]:
+    """The warm-up's factor and the decay's."""
+    warmed = min(steps_before / settings.warmup_steps, 1) if settings.warmup_steps else 1
+    decayed = min(steps_before / settings.decay_steps, 1)
+    left = (1 + math.cos(math.pi * decayed)) / 2
+    return (1 - math.cos(math.pi * warmed)) / 2, settings.floor + (1 - settings.floor) * left
+
+
+def distilling_weight(opening: float, steps_before: int, settings: ScheduledDistilling) -> float:
+    return round(settings.weight * opening * math.prod(schedule(steps_before, settings)), 9)
+
+
+def opening_at(gap: Fraction, settings: RewardGapGate) -> float:
+    above = gap - exact(settings.threshold)
+    if settings.shape == "sigmoid":
+        return sigmoid(float(above) / settings.softness)
+    return float(above > 0 or settings.shape == "open")
+
+
+def _rewards(group: Group, earned: Mapping[str, Earning]) -> list[Fraction]:
+    return [earned[id_].value for id_ in group.rollouts if id_ in earned]
+
+
+def _is_scored(group: Group, earned: Mapping[str, Earning]) -> bool:
+    return 2 * len(_rewards(group, earned)) >= len(group.rollouts)
+
+
+class _Distilling(Gate[S]):
+    def __init__(self, settings: S) -> None:
+        super().__init__(settings)
+        self.shows_skills = settings.memory == "skills"
+
+    @property
+    def requires(self) -> Collection[Requirement]:
+        return ("coach",) if self.settings.memory == "coach" and self.settings.weight else ()
+
+    def _coaching(self, view: RunView, step: OpenStep) -> Need | None:
+        if self.settings.memory != "coach" or not self.settings.weight:
+            return None
+        earned, outcomes = step.parts.reward.earned(view, step, step.groups), view.outcomes(step.number)
+        scored = (group for group in step.groups if _is_scored(group, earned))
+        return unanswered(step, (self._to_coach(step, group, earned, outcomes) for group in scored))
+
+    def _to_coach(
+        self, step: OpenStep, group: Group, earned: Mapping[str, Earning], outcomes: Mapping[str, Outcomes]
+    ) -> WantedProposal:
+        rollouts, attempts = [id_ for id_ in group.rollouts if id_ in earned], []
+        for id_ in rollouts:
+            attempt = {"reward": round(float(earned[id_].value), 4), **(earned[id_].parts or {})}
+            for rubric in step.rubrics_of(group):
+                outcome = outcomes.get(id_, {}).get((rubric.id, rubric.version))
+                if rubric.call:
+                    attempt.setdefault("expected_calls" if outcome == "pass" else "missing_calls", []).append(
+                        rubric.call
+                    )
+                else:
+                    attempt.setdefault("verdicts", {})[rubric.criterion] = outcome
+            attempts.append(attempt)
+        details = {"role": group.role, "attempts": attempts}
+        details |= {"temperature": self.settings.coach_temperature, "max_tokens": self.settings.coach_tokens}
+        return WantedProposal("coach", group.id, rollouts, task=group.task, details=details)
+
+    def _memory(self, step: OpenStep, group: Group) -> GuidanceChosen | None:
+        if self.settings.memory == "skills":
+            return active_skills(step.skills, self.actor) if self.settings.weight else None
+        text = next(iter(step.items("coach", group.id)), {}).get("memory")
+        return GuidanceChosen(actor=self.actor, text=text.strip()) if isinstance(text, str) and text.strip() else None
+
+    def _decision(
+        self, step: OpenStep, group: Group, memory: GuidanceChosen | None, opening: float, cause: str, **found: Any
+    ) -> GateDecided:
+        warmup, decay = schedule(step.steps_in_role, self.settings)
+        factors = {"full_weight": self.settings.weight, "opening": opening, "warmup": warmup, "decay": decay}
+        return GateDecided(
+            actor=self.actor,
+            group=group.id,
+            task=group.task,
+            action="keep",
+            cause=cause,
+            weight=distilling_weight(opening, step.steps_in_role, self.settings),
+            context=memory.text if memory else "",
+            final_reply_only=self.settings.final_reply_only and group.role == "policy",
+            evidence=found | factors,
+        )
+
+    def _why_no_memory(self, step: OpenStep, group: Group) -> str:
+        if not self.settings.weight:
+            return "distillation is off"
+        if self.settings.memory == "skills":
+            return "no skill is active"
+        asked = step.proposals.get(("coach", group.id))
+        return "too few rollouts have a reward" if asked is None else "the coach gave no memory"
+
+
+class FromTeacher(_Distilling[TeacherGate]):
+    """Always open, with another model as the teacher."""
+
+    actor = "teacher-gate v1"
+
+    @property
+    def requires(self) -> Collection[Requirement]:
+        return "teacher", *super().requires
+
+    def needs(self, view: RunView, step: OpenStep) -> Need | None:
+        return self._coaching(view, step)
+
+    def decide(self, view: RunView, step: OpenStep) -> list[GateDecided]:
+        decisions = []
+        for group in step.groups:
+            memory = self._memory(step, group)
+            is_open = memory is not None or self.settings.memory == "none"
+            cause = "always open" if is_open else self._why_no_memory(step, group)
+            decisions.append(self._decision(step, group, memory, float(is_open), cause))
+        return decisions
+
+
+class RewardGap(_Distilling[RewardGapGate]):
+    """Opens where rollouts that were shown the memory earn more than those that were not."""
+
+    actor = "reward-gap-gate v1"
+
+    def _guided_arms(self, step: OpenStep) -> dict[str, Group]:
+        remembered = (group for group in step.groups if self._memory(step, group))
+        return {group.id: group.beside("g", len(group.rollouts)) for group in remembered}
+
+    def needs(self, view: RunView, step: OpenStep) -> Need | None:
+        return self._coaching(view, step) or unrewarded(
+            view, step, list(self._guided_arms(step).values()), lambda arm, _: self._memory(step, arm)
+        )
+
+    def decide(self, view: RunView, step: OpenStep) -> list[GateDecided]:
+        arms, reward, decisions = self._guided_arms(step), step.parts.reward, []
+        earned = reward.earned(view, step, step.groups) | reward.earned(view, step, list(arms.values()))
+        for group in step.groups:
+            arm = arms.get(group.id)
+            plain, guided = _rewards(group, earned), _rewards(arm, earned) if arm else []
+            found = {"threshold": self.settings.threshold, "gap": None}
+            for name, rewards in (("plain", plain), ("guided", guided)):
+                found |= {f"{name}_mean": float(mean(rewards)) if rewards else None, f"{name}_count": len(rewards)}
+            opening, cause = 0.0, "too few rollouts have a reward" if arm else self._why_no_memory(step, group)
+            if arm and _is_scored(group, earned) and _is_scored(arm, earned):
+                gap = mean(guided) - mean(plain)
+                opening, found["gap"] = opening_at(gap, self.settings), float(gap)
+                cause = f"the gap is {'' if gap > exact(self.settings.threshold) else 'not '}above the threshold"
+            decisions.append(self._decision(step, group, self._memory(step, group), opening, cause, **found))
+        return decisions

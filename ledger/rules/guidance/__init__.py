@@ -1,0 +1,1 @@
+"""What the policy is told besides its task."""

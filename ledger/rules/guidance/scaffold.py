@@ -1,0 +1,52 @@
+"""RuscaRL's scaffold: some of a task's own criteria, fewer for each rollout of a group and none later in the run."""
+
+from collections.abc import Collection, Sequence
+
+from ....schemas.decisions import GuidanceChosen
+from ....schemas.facts import Rubric
+from ....schemas.parts import ScaffoldGuidance
+from ..chance import stream
+from ..kinds import Guidance, Requirement
+from ..numbers import sigmoid
+from ..view import Group, OpenStep, RunView
+
+_OPENING = "Your reply will be judged on points such as these. Keep to them, and do not mention them."
+
+
+def criteria_shown(criteria: int, group: int, step: int, steps: int, settings: ScaffoldGuidance) -> list[int]:
+    """For each rollout of a group."""
+    progress = (step - 1) / max(steps - 1, 1)
+    strength = sigmoid(settings.steepness * (settings.midpoint - progress))
+    # Rounded first, so that a half stays a half whatever the last bit of exp() is.
+    return [round(round(criteria * (group - j) / (group - 1) * strength, 12)) for j in range(1, group + 1)]
+
+
+def _line(rubric: Rubric) -> str:
+    return f"- {'Avoid' if rubric.weight < 0 else 'Do'} ({rubric.weight:+g} points): {rubric.criterion}"
+
+
+class Scaffold(Guidance[ScaffoldGuidance]):
+    actor = "scaffold v1"
+
+    @property
+    def requires(self) -> Collection[Requirement]:
+        return "judge", "task rubrics"
+
+    def choose(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> list[GuidanceChosen]:
+        chosen = []
+        for group in groups:
+            rubrics, random = step.rubrics_of(group), stream(step.settings.seed, step.number, f"scaffold/{group.id}")
+            counts = criteria_shown(len(rubrics), len(group.rollouts), step.number, step.settings.steps, self.settings)
+            for rollout, count in zip(group.rollouts, counts, strict=True):
+                if shown := [rubrics[index] for index in sorted(random.permutation(len(rubrics))[:count])]:
+                    chosen.append(
+                        GuidanceChosen(
+                            actor=self.actor,
+                            rollouts=[rollout],
+                            text="\n".join([_OPENING, *map(_line, shown)]),
+                            placement="scaffold",
+                            cause=f"{count} of {len(rubrics)} criteria",
+                            evidence={"rubrics": [rubric.id for rubric in shown]},
+                        )
+                    )
+        return chosen

@@ -1,0 +1,1 @@
+"""How the pools of rubrics, skills and tasks change."""

@@ -1,0 +1,76 @@
+"""OnlineRubrics' lifecycle: criteria from comparing the policy with the model it started as, for one step only."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from ....schemas.event import Event
+from ....schemas.facts import Proposal
+from ....schemas.pair import Pair
+from ....schemas.parts import ElicitedLifecycle
+from ..chance import stream
+from ..kinds import Lifecycle, Requirement
+from ..lacking import unanswered, unbroken, unplayed
+from ..needs import Need, WantedProposal
+from ..pairs import proposed_pair
+from ..view import Group, OpenStep, RunView
+from .own_rubrics import added_by, additions, counted
+
+
+def _usable(item: dict[str, Any]) -> Pair | None:
+    pair = proposed_pair(item)
+    return pair if pair and pair.weight >= 1 and pair.weight.is_integer() else None
+
+
+class Elicited(Lifecycle[ElicitedLifecycle]):
+    actor = "elicited-lifecycle v1"
+
+    @property
+    def requires(self) -> Collection[Requirement]:
+        return "judge", "task rubrics", "elicit", "merge"
+
+    def _controls(self, group: Group) -> Group:
+        return group.beside("c", min(self.settings.pairs, len(group.rollouts)))._replace(role="initial")
+
+    def before_judging(self, view: RunView, step: OpenStep) -> Need | None:
+        groups = step.groups
+        return (
+            unplayed(view, step, [self._controls(group) for group in groups])
+            or unanswered(step, (wanted for group in groups for wanted in self._comparisons(view, step, group)))
+            or unanswered(step, (wanted for group in groups for wanted in self._merging(step, group)))
+            or additions(view, step, self._offers(step), self.actor, "elicited", retired_may_return=True)
+        )
+
+    def _comparisons(self, view: RunView, step: OpenStep, group: Group) -> Iterator[WantedProposal]:
+        controls, random = self._controls(group), stream(step.settings.seed, step.number, f"order/{group.id}")
+        whole = {*unbroken(view, step, group), *unbroken(view, step, controls)}
+        for own, control in zip(group.rollouts, controls.rollouts, strict=False):
+            # In either order, or the extractor could tell which is the policy's.
+            pair = [own, control] if random.random_sample() < 0.5 else [control, own]
+            if whole.issuperset(pair):
+                details = {"rubrics": step.rubrics_of(group)}
+                yield WantedProposal("elicit", own, pair, self.settings.max_added, group.task, details)
+
+    def _elicited(self, step: OpenStep, group: Group) -> list[tuple[str, dict[str, Any]]]:
+        return [(id_, item) for id_ in group.rollouts for item in step.items("elicit", id_) if _usable(item)]
+
+    def _merging(self, step: OpenStep, group: Group) -> Iterator[WantedProposal]:
+        if len(criteria := [item for _, item in self._elicited(step, group)]) > 1:
+            details = {"rubrics": step.rubrics_of(group), "criteria": criteria}
+            yield WantedProposal(
+                "merge", group.id, [], min(len(criteria), self.settings.max_added), group.task, details
+            )
+
+    def _offers(self, step: OpenStep) -> Iterator[tuple[Group, Proposal, Pair]]:
+        for group in step.groups:
+            if elicited := self._elicited(step, group):
+                source = step.proposals[("merge", group.id) if len(elicited) > 1 else ("elicit", elicited[0][0])]
+                pairs = [pair for item in source.items if (pair := _usable(item))]
+                yield from ((group, source, pair) for pair in pairs[: min(len(elicited), self.settings.max_added)])
+
+    def decide(self, view: RunView, step: OpenStep) -> list[Event]:
+        outcomes, fields = view.outcomes(step.number), {"action": "retire", "cause": "it held for one step only"}
+        return [
+            counted(step, group, rubric, outcomes, actor=self.actor, evidence={"group": group.id}, **fields)
+            for group in {group.task: group for group in step.groups}.values()
+            for rubric in added_by(self.actor, view, step, group)
+        ]

@@ -1,0 +1,64 @@
+"""What the lifecycles share that add rubrics to single tasks while a step is open."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ....schemas.decisions import RubricDecided
+from ....schemas.event import Event
+from ....schemas.facts import Proposal, Rubric
+from ....schemas.pair import Pair
+from ..needs import Decisions
+from ..pairs import add_pair, id_from, plain, unused_id
+from ..view import Group, OpenStep, Outcomes, RunView
+
+
+def additions(
+    view: RunView,
+    step: OpenStep,
+    offers: Iterable[tuple[Group, Proposal, Pair]],
+    actor: str,
+    cause: str,
+    *,
+    retired_may_return: bool,
+) -> Decisions | None:
+    """What a task has already is skipped, so asking again after the additions finds none."""
+    tasks, had = set(step.tasks), defaultdict(set)
+    ever = () if retired_may_return else (rubric.wording for rubric in view.pool.rubrics.values())
+    for rubric in (*ever, *step.wordings.values()):
+        if rubric.task is None or rubric.task in tasks:
+            had[rubric.task].add(plain(rubric.criterion))
+    events: list[Event] = []
+    taken: set[str] | None = None
+    for group, proposal, pair in offers:
+        if (text := plain(pair.criterion)) not in had[group.task] | had[None]:
+            had[group.task].add(text)
+            taken = taken or {id_ for id_, _ in view.pool.wordings}
+            own = pair.model_copy(update={"task": group.task, "id": id_from(pair.title) or pair.id})
+            taken.add(id_ := unused_id(own.full_id, taken))
+            evidence = {"proposed_by": proposal.author, "group": group.id, "weight": pair.weight}
+            events += add_pair(own, id_, actor, cause, evidence)
+    return Decisions("propose", step.number, events) if events else None
+
+
+def added_by(actor: str, view: RunView, step: OpenStep, group: Group) -> list[Rubric]:
+    """Those of the group's rubrics that this rule added and that are still active, oldest first."""
+    pooled = (view.pool.rubrics.get(rubric.id) for rubric in step.rubrics_of(group))
+    active = {one.key for one in pooled if one and one.added_by == actor and one.status == "active"}
+    return [rubric for rubric in step.rubrics_of(group) if (rubric.id, rubric.version) in active]
+
+
+def counted(
+    step: OpenStep, group: Group, rubric: Rubric, outcomes: Mapping[str, Outcomes], **fields: Any
+) -> RubricDecided:
+    counts = Counter(outcomes.get(id_, {}).get((rubric.id, rubric.version)) for id_ in group.rollouts)
+    return RubricDecided(
+        rubric=rubric.id,
+        version=rubric.version,
+        first_step=step.number,
+        passed=counts["pass"],
+        failed=counts["fail"],
+        not_applicable=counts["not_applicable"],
+        errors=counts["error"],
+        **fields,
+    )

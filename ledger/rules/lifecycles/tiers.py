@@ -1,0 +1,98 @@
+"""The skill library's lifecycle: the policy writes a skill from a success, tries it, and the library is kept up."""
+
+from typing import NamedTuple
+
+from ....schemas.decisions import SkillDecided
+from ....schemas.event import Event
+from ....schemas.facts import Skill
+from ....schemas.parts import TiersLifecycle
+from ....schemas.skill_card import trimmed_card
+from ..guidance.likelihood import shown_skill
+from ..kinds import Lifecycle
+from ..lacking import unanswered, unrewarded
+from ..needs import Need, WantedProposal
+from ..numbers import mean
+from ..pairs import unused_id
+from ..view import Group, OpenStep, RunView
+from .library import Change, Entry, updated_utility, upkeep
+
+
+class _Newcomer(NamedTuple):
+    skill: Skill
+    trial: Group
+
+
+class Tiers(Lifecycle[TiersLifecycle]):
+    actor = "skill-tiers v1"
+
+    def _to_distil(self, step: OpenStep) -> WantedProposal | None:
+        assert step.advantages is not None
+        ahead = {
+            id_ for id_, value in zip(step.advantages.rollouts, step.advantages.advantages, strict=True) if value > 0
+        }
+        details = self.settings.model_dump(include={"solution_chars", "temperature", "max_tokens"})
+        for group in step.groups:
+            if solutions := [id_ for id_ in group.rollouts if id_ in ahead][: self.settings.solutions]:
+                return WantedProposal("skill", group.id, solutions, task=group.task, details=details)
+        return None
+
+    def _newcomer(self, view: RunView, step: OpenStep) -> _Newcomer | None:
+        for group in step.groups:
+            for card in filter(None, map(trimmed_card, step.items("skill", group.id)[:1])):
+                # A name holds no hyphen, so one in an id comes from a deleted skill's having had that name.
+                names = {id_.partition("-")[0] for id_, one in view.pool.skills.items() if one.status != "deleted"}
+                if card.skill_name not in names:
+                    skill = Skill(id=unused_id(card.skill_name, view.pool.skills), text=card.text, actor=self.actor)
+                    return _Newcomer(skill, group.beside("t", 1))
+        return None
+
+    def before_update(self, view: RunView, step: OpenStep) -> Need | None:
+        if unwritten := unanswered(step, filter(None, [self._to_distil(step)])):
+            return unwritten
+        new = self._newcomer(view, step)
+        return new and unrewarded(view, step, [new.trial], lambda *_: shown_skill(new.skill, self.actor))
+
+    def decide(self, view: RunView, step: OpenStep) -> list[Event]:
+        kept = (skill for skill in view.pool.skills.values() if skill.tier and skill.status != "deleted")
+        entries = [Entry(skill.wording.id, skill.tier, skill.utility, skill.uses) for skill in kept]
+        events: list[Event] = [self._recorded(view, change) for change in self._uses(view, step, entries)]
+        new = self._newcomer(view, step)
+        if new and new.trial.rollouts[0] in view.attempts(step.number, "probe"):
+            change = self._first_use(view, step, new)
+            entries.append(change.entry)
+            events += [new.skill, self._recorded(view, change)]
+        return events + [self._recorded(view, change) for change in upkeep(entries, self.settings)]
+
+    def _uses(self, view: RunView, step: OpenStep, entries: list[Entry]) -> list[Change]:
+        """Dropped groups count too."""
+        earned, attempts, changes = step.parts.reward.earned(view, step, step.groups), view.attempts(step.number), []
+        for entry in entries:
+            if rewards := [earning.value for id_, earning in earned.items() if entry.id in attempts[id_].skills]:
+                evidence = {"utility_before": entry.utility, "reward": float(mean(rewards)), "rollouts": len(rewards)}
+                entry.utility, entry.uses = (
+                    updated_utility(entry.utility, evidence["reward"], self.settings),
+                    entry.uses + 1,
+                )
+                changes.append(Change(entry, "keep", "it was shown", evidence))
+        return changes
+
+    def _first_use(self, view: RunView, step: OpenStep, new: _Newcomer) -> Change:
+        earning = step.parts.reward.earned(view, step, [new.trial]).get(new.trial.rollouts[0])
+        result = "unscored" if earning is None else "right" if earning.value > 0 else "wrong"
+        utility = {"right": self.settings.if_right, "wrong": self.settings.if_wrong}.get(result, 0.0)
+        evidence = {"written_from": step.proposals["skill", new.trial.id].rollouts, "trial": new.trial.rollouts[0]}
+        return Change(Entry(new.skill.id, "cache", utility), "add", f"its trial was {result}", evidence)
+
+    def _recorded(self, view: RunView, change: Change) -> SkillDecided:
+        entry, known = change.entry, view.pool.skills.get(change.entry.id)
+        return SkillDecided(
+            actor=self.actor,
+            skill=entry.id,
+            version=known.wording.version if known else 1,
+            action=change.action,
+            cause=change.cause,
+            tier=entry.tier,
+            utility=entry.utility,
+            uses=entry.uses,
+            evidence=change.evidence,
+        )

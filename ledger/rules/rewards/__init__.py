@@ -1,0 +1,1 @@
+"""What the rollouts of a group are compared on."""

@@ -1,0 +1,39 @@
+"""ARISE-RL's reward for the Solver: the share of its task's rubrics that it passes, and more for all of them."""
+
+from collections.abc import Collection, Sequence
+from fractions import Fraction
+from typing import TypeVar
+
+from ....schemas.parts import Checked
+from ..kinds import Earning, Requirement, Reward
+from ..lacking import unbroken
+from ..numbers import exact
+from ..view import Group, OpenStep, RunView
+
+S = TypeVar("S", bound=Checked)
+
+
+def checked(outcomes: Sequence[str], settings: Checked) -> Earning | None:
+    passed, applicable = outcomes.count("pass"), outcomes.count("pass") + outcomes.count("fail")
+    if "error" in outcomes or not applicable:
+        return None
+    bonus = exact(settings.all_passed_weight)
+    value = (1 - bonus) * Fraction(passed, applicable) + bonus * (passed == applicable)
+    return Earning(value, {"passed": passed, "applicable": applicable})
+
+
+class Checklist(Reward[S]):
+    @property
+    def requires(self) -> Collection[Requirement]:
+        return () if self.settings.else_task_reward else ("judge", "task rubrics")
+
+    def earned(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> dict[str, Earning]:
+        outcomes, earned = view.outcomes(step.number, groups[0].split) if groups else {}, {}
+        for group in groups:
+            keys = step.keys_of(group)
+            if not keys and self.settings.else_task_reward:
+                earned |= super().earned(view, step, [group])
+            for id_ in unbroken(view, step, group):
+                if earning := checked([outcomes.get(id_, {}).get(key, "error") for key in keys], self.settings):
+                    earned[id_] = earning
+        return earned

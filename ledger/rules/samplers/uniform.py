@@ -1,0 +1,85 @@
+"""Samplers that make shuffled passes over the tasks."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import cycle, islice
+from typing import Any, NamedTuple
+
+from ....schemas.parts import EnvironmentSampler, UniformSampler
+from ..chance import stream
+from ..kinds import Draw, Pick, Sampler, Selection
+from ..view import OpenStep, RunView
+
+
+class Epoch(NamedTuple):
+    number: int = 0
+    seen: frozenset[str] = frozenset()
+
+    def after(self, tasks: Iterable[str]) -> "Epoch":
+        number, seen = self.number, set(self.seen)
+        for task in tasks:
+            if task in seen:
+                number, seen = number + 1, set()
+            seen.add(task)
+        return Epoch(number, frozenset(seen))
+
+    def next_picks(self, pool: Sequence[str], size: int, seed: int, purpose: str) -> list[Pick]:
+        """None twice, though the next epoch may have to begin."""
+        tasks, picks = sorted(pool), []
+        for number in (self.number, self.number + 1):
+            taken = self.seen if number == self.number else {pick.task for pick in picks}
+            shuffled = (tasks[index] for index in stream(seed, number, purpose).permutation(len(tasks)))
+            left = [task for task in shuffled if task not in taken]
+            picks += [Pick(task, "uniform", 1 / (len(left) - n)) for n, task in enumerate(left[: size - len(picks)])]
+        return picks
+
+
+def _epochs(view: RunView, sampler: Sampler[Any]) -> dict[str, Epoch]:
+    return defaultdict(Epoch, view.memories.get(sampler.actor) or {})
+
+
+class Uniform(Sampler[UniformSampler]):
+    """Shuffles the tasks each epoch and takes the next ones. Each role has its own epochs."""
+
+    actor = "uniform-sampler v1"
+
+    def select(self, view: RunView, draw: Draw) -> Selection:
+        epoch = _epochs(view, self)[draw.role].after(draw.taken)
+        return Selection(epoch.next_picks(draw.tasks, draw.size, view.settings.seed, "epoch"), {"epoch": epoch.number})
+
+    def remember(self, view: RunView, step: OpenStep) -> dict[str, Epoch]:
+        epochs = _epochs(view, self)
+        return epochs | {step.batch.role: epochs[step.batch.role].after(step.tasks)}
+
+
+def _by_environment(view: RunView, tasks: Iterable[str]) -> dict[str, list[str]]:
+    found = defaultdict(list)
+    for task in tasks:
+        found[view.tasks[task].environment or ""].append(task)
+    return found
+
+
+class EnvironmentsInTurn(Sampler[EnvironmentSampler]):
+    """Each environment in turn gives the next of its own shuffled tasks, for as long as it has one to give."""
+
+    actor = "environment-sampler v1"
+
+    def select(self, view: RunView, draw: Draw) -> Selection:
+        pools, taken, epochs = _by_environment(view, draw.tasks), _by_environment(view, draw.taken), _epochs(view, self)
+        waiting = {
+            name: epochs[name].after(taken[name]).next_picks(pool, draw.size, view.settings.seed, f"epoch/{name}")
+            for name, pool in sorted(pools.items())
+        }
+        picks: list[Pick] = []
+        counts: Counter[str] = Counter()
+        for name in islice(cycle(waiting), view.finished_steps * draw.size % len(waiting), None):
+            if len(picks) == min(draw.size, len(draw.tasks)):
+                break
+            if counts[name] < len(waiting[name]):
+                picks.append(waiting[name][counts[name]])
+                counts[name] += 1
+        return Selection(picks, {"environments": dict(counts)})
+
+    def remember(self, view: RunView, step: OpenStep) -> dict[str, Epoch]:
+        epochs = _epochs(view, self)
+        return epochs | {name: epochs[name].after(own) for name, own in _by_environment(view, step.tasks).items()}

@@ -1,0 +1,48 @@
+"""Where a request is played, by its role: the task's environment, that environment's tools alone, or none."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ...schemas.calls import RolloutRequest
+from ...schemas.facts import Task
+from ...schemas.settings import EnvSettings
+from ...schemas.values import Message
+from .loading import Environments, Venue
+from .protocol import Environment, Step, as_step, called, opening_messages
+from .qa import QuestionAnswering
+
+_NO_MORE = "No more tool calls. Reply with the JSON object now."
+
+
+class Exploring:
+    """The Generator's: it is given its brief in place of a task, and ends when it replies with no tool call."""
+
+    def __init__(self, inner: Environment, rounds: int) -> None:
+        self._inner, self._rounds_left = inner, rounds
+        self.tools: Sequence[Mapping[str, Any]] = ()
+
+    async def reset(self, task: Task, seed: int) -> list[Message]:
+        await called(self._inner.reset, task, seed)
+        self.tools = getattr(self._inner, "tools", ())
+        return opening_messages(task)
+
+    async def step(self, message: Message) -> Step:
+        if not message.get("tool_calls") or not self._rounds_left:
+            return Step(done=True)
+        results = as_step(await called(self._inner.step, message))
+        self._rounds_left = 0 if results.done else self._rounds_left - 1
+        return Step([*results.messages, *[{"role": "user", "content": _NO_MORE}] * (not self._rounds_left)])
+
+    async def close(self) -> None:
+        if close := getattr(self._inner, "close", None):
+            await called(close)
+
+
+def venue_for(environments: Environments, tool_rounds: int, request: RolloutRequest) -> Venue:
+    if request.role == "writer":
+        return Venue(QuestionAnswering, EnvSettings())
+    venue = environments.venue(request.task)
+    if request.role != "generator":
+        return venue
+    settings = venue.settings.model_copy(update={"max_turns": tool_rounds + 1})
+    return Venue(lambda: Exploring(venue.make(), tool_rounds), settings)

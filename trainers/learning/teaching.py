@@ -1,0 +1,68 @@
+"""A teacher's log-probabilities of a rollout's own tokens, after a prompt that also holds the lesson's context."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...ledger.batch import Sample
+from ...schemas.errors import BadInput
+from ...schemas.settings import ModelSettings, Settings, TeacherSettings
+from ..rollouts.chat import Chat, after_the_last, with_system_text
+from .forward import Forward
+from .model import context_tokens, load_model
+
+
+def with_context(sample: Sample, context: str, chat: Chat, place: str) -> tuple[list[int], list[int]]:
+    """The teacher's sequence, and where the generated tokens are in it. None of those is encoded again."""
+    rollout, ids, positions = sample.rollout, sample.token_ids, sample.positions
+    if not context:
+        return ids, positions
+    earlier = sample.final_reply if place == "last_message" else 0
+    if earlier:
+        *_, previous, last = (n for n, message in enumerate(rollout.messages) if message["role"] == "assistant")
+        end, unread = positions[earlier - 1], after_the_last(rollout.messages[previous + 1 : last], context)
+        before = ids[: end + 1] + chat.continuation(ids[end], unread)
+    else:
+        placed = after_the_last if place == "last_message" else with_system_text
+        _, before = chat.reopening(placed(rollout.messages[: rollout.prompt_messages], context), rollout.tools or ())
+    start = positions[earlier]
+    return before + ids[start:], [*positions[:earlier], *(at - start + len(before) for at in positions[earlier:])]
+
+
+@dataclass
+class Teacher:
+    """`keeps_company`: its passes are collectives, so it makes one even where this rank has no lesson."""
+
+    model: Any
+    forward: Forward
+    keeps_company: bool = False
+
+    @torch.no_grad()
+    def logprobs(self, samples: Sequence[Sample], chat: Chat, settings: Settings) -> dict[str, list[float]]:
+        """By rollout. One that the teacher cannot read whole is left out, and so does not distil."""
+        known = self.model.config.get_text_config().vocab_size
+        read = {}
+        for sample in samples:
+            if sample.lesson:
+                ids, positions = with_context(sample, sample.lesson.context, chat, settings.distil.context_in)
+                if len(ids) <= context_tokens(self.model) and max(ids) < known:
+                    read[sample.rollout.id] = ids, positions
+        if not read and not self.keeps_company:
+            return {}
+        sequences, places = zip(*(read.values() or [([0, 0], [1])]), strict=True)
+        logprobs = self.forward.generated_logprobs(sequences, places, settings.rollout.temperature)
+        return {id_: own.tolist() for id_, own in zip(read, logprobs, strict=False)}
+
+
+def load_teacher(
+    settings: TeacherSettings, folder: Path, dtype: torch.dtype, device: torch.device, tokenizer: Any
+) -> Teacher:
+    model, own = load_model(ModelSettings(**settings.model_dump()), folder, dtype, 0, "teacher")
+    if not tokenizer.get_vocab().items() <= own.get_vocab().items():
+        raise BadInput(
+            f"teacher.name: {settings.name!r} has another tokenizer than the policy, so it cannot score its tokens."
+        )
+    return Teacher(model, Forward(model.to(device).requires_grad_(False), device))
