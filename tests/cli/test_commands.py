@@ -6,7 +6,9 @@ from collections import Counter
 import pytest
 
 from rubricdb.ledger import Ledger
-from rubricdb.ledger.rules import advantages, lifecycle, review
+from rubricdb.ledger.rules import advantages
+from rubricdb.ledger.rules.lifecycles import arise as lifecycle
+from rubricdb.ledger.rules.lifecycles import review
 from rubricdb.schemas import Rollout, Verdict
 
 from support.processes import COMMAND, SMALL_SIMULATION, commit_files, run, snapshot

@@ -19,6 +19,7 @@ from rubricdb.trainers.ranks.group import Group
 
 from support import fake_vllm, two_ranks
 from support.processes import COMMAND, REPOSITORY, rubricdb, run, setting
+from support.recipe_runs import TWO_ROLES, write_run
 from support.servers import free_port, serving
 
 pytestmark = pytest.mark.slow
@@ -90,6 +91,16 @@ def test_every_rank_samples_from_the_adapter_that_rank_0_sent_to_a_server(config
         )
         assert rubricdb("train", config, *flags)["step"] == 4
     assert rubricdb("sql", "SELECT max((metrics->>'max_logprob_gap')::DOUBLE) AS gap FROM steps")[0]["gap"] < 1e-3
+
+
+def test_two_ranks_at_zero_3_distil_both_roles_as_one_rank_does(tmp_path, tiny_model, judge_server, on_the_cpu):
+    flags = setting(*TWO_ROLES, "steps=2", "train.zero=3", "rollout.batch=1", "rollout.group=3", "train.micro_batch=1")
+    config, norms = write_run(tmp_path, tiny_model, judge_server.url), []
+    for ranks in (1, 2):
+        place = ("--ledger", tmp_path / f"on-{ranks}")
+        rubricdb("train", config, *flags, *place, "--set", f"train.ranks={ranks}", timeout=300)
+        norms.append([json.loads(row["metrics"])["grad_norm"] for row in rubricdb("sql", "FROM steps", *place)])
+    assert norms[1] == pytest.approx(norms[0], rel=1e-3) and min(norms[0]) > 0
 
 
 def watched(*command, until=lambda: False):

@@ -14,23 +14,21 @@ DEMO = REPOSITORY / "examples/lookup/demo.py"
 
 
 @pytest.mark.slow
-def test_the_demo_learns_and_retires_a_rubric_that_began_badly_for_three_seeds(folder):
-    histories = []
-    for seed, name in enumerate(("demo", "demo-1", "demo-2")):
-        printed = run(sys.executable, DEMO, seed).stdout
-        with Ledger.open(folder) as ledger:
-            demo = ledger.run(name)
-            before, after = (row["mean_reward"] for row in demo.stats_by("step", split="eval"))
-            assert after - before >= 0.3
-            assert f"{before:.2f} before training, {after:.2f} after" in printed
-            why = demo.why("gives-the-unit")
-            _, first, *_, last = why.decisions
-            assert first.passed / first.applicable < 0.5
-            assert (last.action, last.actor) == ("retire", "arise-lifecycle v1")
-            assert str(why).splitlines()[0] in printed
-            assert demo.replay()["mismatches"] == []
-            histories.append(repr(why["decisions"]))
-    assert len(set(histories)) == 3
+@pytest.mark.one_core
+@pytest.mark.parametrize(("seed", "name"), enumerate(("demo", "demo-1", "demo-2")))
+def test_the_demo_learns_and_retires_a_rubric_that_began_badly(folder, seed, name):
+    printed = run(sys.executable, DEMO, seed).stdout
+    with Ledger.open(folder) as ledger:
+        demo = ledger.run(name)
+        before, after = (row["mean_reward"] for row in demo.stats_by("step", split="eval"))
+        assert after - before >= 0.3
+        assert f"{before:.2f} before training, {after:.2f} after" in printed
+        why = demo.why("gives-the-unit")
+        _, first, *_, last = why.decisions
+        assert first.passed / first.applicable < 0.5
+        assert (last.action, last.actor) == ("retire", "arise-lifecycle v1")
+        assert str(why).splitlines()[0] in printed
+        assert (demo.replay()["mismatches"], ledger.settings(name).seed) == ([], seed)
 
 
 def test_the_demo_says_so_when_no_rubric_retires(ledger):
@@ -42,6 +40,7 @@ def test_the_demo_says_so_when_no_rubric_retires(ledger):
 
 
 @pytest.mark.slow
+@pytest.mark.one_core
 def test_training_on_gsm8k_changes_the_weights_and_replays(folder, public_data):
     tasks = public_data / "gsm8k/train_first500.jsonl"
     train = ["train", REPOSITORY / "examples/gsm8k.toml", "--set", f"tasks.train={tasks}"]

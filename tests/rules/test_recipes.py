@@ -1,18 +1,37 @@
+import re
+
 import pytest
 
+from rubricdb.ledger.rules.parts import RULES
 from rubricdb.ledger.rules.recipes import recipe_names, resolve_settings
 from rubricdb.schemas import BadInput
 from rubricdb.schemas.parts import PART_KINDS
 
+from support.processes import REPOSITORY
+
 
 def test_the_recipes_pick_their_parts():
-    chosen = {
-        name: [getattr(resolve_settings({"recipe": name}), kind).name for kind in PART_KINDS] for name in recipe_names()
+    chosen = {name: resolve_settings({"recipe": name}) for name in recipe_names()}
+    assert {name: " ".join(getattr(one, kind).name for kind in PART_KINDS) for name, one in chosen.items()} == {
+        "arise": "adaptive arise skills none length arise arise",
+        "arise-rl": "uniform self-play none reward-gap roles outcome grpo",
+        "rler": "uniform spread none equal-rewards weighted outcome grpo",
+        "skill-library": "uniform tiers likelihood equal-rewards skill-bonus outcome grpo",
+        "rised-inspired": "environments none steering profile task outcome grpo",
+        "grpo": "uniform none none none task outcome grpo",
+        "dapo": "uniform none none refill overlong outcome grpo",
+        "vade": "vade none none none task outcome grpo",
+        "ruscarl": "uniform none scaffold none points outcome grpo",
+        "online-rubrics": "uniform elicited none none points outcome grpo",
+        "opcd": "uniform none none teacher checklist outcome grpo",
+        "gkd": "uniform none none teacher checklist outcome grpo",
     }
-    assert chosen == {
-        "arise": ["adaptive", "arise", "skills", "none", "length", "arise", "arise"],
-        "grpo": ["uniform", "none", "none", "none", "task", "outcome", "grpo"],
-    }
+
+
+def test_no_code_names_a_recipe_that_is_not_also_a_part():
+    sources = [path for folder in ("ledger", "trainers", "judges") for path in (REPOSITORY / folder).rglob("*.py")]
+    names = "|".join({*recipe_names()} - {name for _, name, _ in RULES})
+    assert sources and not [path for path in sources if re.search(rf"""[\"']({names})[\"']""", path.read_text())]
 
 
 def test_arise_has_the_papers_constants():
@@ -42,6 +61,14 @@ def test_choosing_another_part_drops_the_settings_of_the_old_one():
         ({"lifecycle.retire_at": 0.2}, "must be below lifecycle.retire_at"),
         ({"lifecycle.version": 7}, "no version 7"),
         ({"rollout.group": 1}, "rollout.group must be 2 or more"),
+        ({"recipe": "arise-rl", "reward": "task"}, 'needs reward = "roles"'),
+        ({"gate": "reward-gap"}, 'needs guidance = "none"'),
+        ({"recipe": "rler", "reward": "task"}, "nothing would read the rubrics"),
+        ({"recipe": "ruscarl", "steps": 1}, "steps must be 2 or more"),
+        ({"recipe": "ruscarl", "gate": "teacher"}, "is taken out for training"),
+        ({"recipe": "dapo", "rollout.batch": 100_000}, "gate.oversample times"),
+        ({"recipe": "dapo", "reward.max_tokens": 100}, "reward.buffer_tokens (4096) must be at most"),
+        ({"envs.shop.max_turn": 3}, "Did you mean 'envs.shop.max_turns'"),
         ({"steps": True}, "steps: should be a number"),
         ({"rollout": 4}, "rollout: should be a table"),
     ],
@@ -50,3 +77,29 @@ def test_a_bad_setting_is_named(values, message):
     with pytest.raises(BadInput) as caught:
         resolve_settings(values)
     assert message in str(caught.value)
+
+
+JUDGE = {"judge": lambda: True}
+OWN_RUBRICS = {"tasks": [{"prompt": "Why?", "rubrics": ["Is right."]}]}
+
+
+@pytest.mark.parametrize(
+    ("recipe", "given", "message"),
+    [
+        ("rler", {}, "needs a judge"),
+        ("rler", JUDGE, "needs a reflector with the method contrast()"),
+        ("rler", JUDGE | {"reflector": [{"criterion": "Is tidy."}]}, "needs a reflector with the method contrast()"),
+        ("online-rubrics", JUDGE | OWN_RUBRICS, "needs a reflector with the method elicit()"),
+        ("arise-rl", JUDGE | OWN_RUBRICS, "needs a reflector with the method coach()"),
+        ("ruscarl", JUDGE, "needs per-task 'rubrics', and 1 of 1 tasks have none, such as tasks[0]"),
+        ("rised-inspired", JUDGE, "needs rubrics that all tasks share. Give them as 'rubrics'"),
+        ("skill-library", {}, "Pass scorer="),
+        ("gkd", {}, "Set 'teacher.name'"),
+        ("opcd", {"settings": {"teacher": "large"}}, "needs a reflector"),
+        ("skill-library", JUDGE | {"scorer": print, "settings": {"reward.verifier": "a"}}, "there is no rubric 'a'"),
+    ],
+)
+def test_a_recipe_that_lacks_what_it_needs_is_refused_and_nothing_is_written(ledger, recipe, given, message):
+    with pytest.raises(BadInput, match=re.escape(message)):
+        ledger.drive("x", recipe=recipe, **{"tasks": ["Why?"], "policy": print} | given)
+    assert ledger.runs() == []

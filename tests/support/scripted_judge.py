@@ -39,6 +39,14 @@ def sensibly(request):
         return completion({"skill": skill[0]["text"] + " Twice."})
     if types := request.data("types"):
         return completion({"types": [types[len(request.data("task")[0]["instructions"]) % 2]["id"]], "nearest": []})
+    if request.data("attempts"):
+        return completion({"memory": "Take care, and be brief."})
+    if response := request.data("response"):
+        return completion({"score": 2 if "always" in request.data("description")[0] else sum(response[0].encode()) % 3})
+    if request.data("existing") is not None:
+        signed = [{"title": name, "description": f"It {name} reads well."} for name in ("always", "sometimes")]
+        weighted = [{"criterion": "Reads well.", "weight": 2, "quote": "Well."}]
+        return completion({"positive_rubrics": signed, "negative_rubrics": [], "criteria": weighted})
     fault = {"tag": "Verification", "text": "It never looked.", "signals": ["no check"], "related": []}
     return completion(verdicts(request, "fail") | {"diagnosis": {"faults": [fault], "strategies": []}})
 

@@ -6,6 +6,7 @@ import pytest
 
 from rubricdb.plugins.loading import load_object
 from rubricdb.schemas import Rollout, Rubric, Task
+from rubricdb.trainers import Step
 from rubricdb.trainers.config import plan_of, read_config
 
 from support.processes import REPOSITORY, setting
@@ -60,6 +61,6 @@ def test_a_rollout_of_the_search_example_is_scored_and_judged(library, reply, re
     call = {"id": "1", "function": {"name": "search", "arguments": '{"query": "morning ferry"}'}}
     messages = [*asyncio.run(library.reset(task, 0)), {"role": "assistant", "content": "", "tool_calls": [call]}]
     messages += [*asyncio.run(library.step(messages[-1])).messages, {"role": "assistant", "content": reply}]
-    assert asyncio.run(library.step(messages[-1])) == ((), reward, True)
+    assert asyncio.run(library.step(messages[-1])) == Step((), reward, True)
     check = load_object("library:check", "judge", SEARCH)
     assert check(task, Rollout(id="r", task="t", messages=messages), Rubric(id="names-its-source")) == names_it

@@ -13,6 +13,7 @@ from rubricdb.trainers.rollouts.vllm_server import VllmServer
 
 from support import fake_vllm
 from support.processes import REPOSITORY, run, setting
+from support.recipe_runs import TWO_ROLES, write_run
 from support.scripted_judge import refusal
 from support.servers import serving
 from support.vllm_source import VllmSource
@@ -155,3 +156,16 @@ with guard:
 def test_an_engines_process_does_not_outlive_a_trainer_that_is_killed():
     # The child holds the output's pipes, so this returns only once it has ended.
     assert run(sys.executable, "-c", KILLED_WHILE_STARTING, status=-signal.SIGKILL, timeout=40).stdout == ""
+
+
+@pytest.mark.parametrize(
+    "settings", [TWO_ROLES, ("recipe=online-rubrics", "lifecycle.pairs=1")], ids=["generator", "control"]
+)
+def test_the_server_gets_the_weights_of_whichever_role_plays(
+    cli, config, tmp_path, tiny_model, server, judge_server, settings
+):
+    result = cli(
+        "train", write_run(tmp_path, tiny_model, judge_server.url), *server.flags, *setting(*settings, "steps=4")
+    )
+    assert result.status == 0, result.err
+    assert len(gaps(cli)) == 4 and max(gaps(cli)) < 1e-3

@@ -62,7 +62,10 @@ class Group:
         if place.local_size > 1 and "OMP_NUM_THREADS" not in os.environ:
             torch.set_num_threads(max(1, torch.get_num_threads() // place.local_size))
         if not dist.is_initialized():
-            dist.init_process_group(self.backend, rank=self.rank, world_size=self.size, **_rendezvous(place))
+            # Unless it is told the device, NCCL warns at a barrier. That has been tried on one rank only.
+            alone = self.device if self.backend == "nccl" and self.size == 1 else None
+            meeting = _rendezvous(place)
+            dist.init_process_group(self.backend, rank=self.rank, world_size=self.size, device_id=alone, **meeting)
             if self.size == 1:
                 atexit.register(dist.destroy_process_group)
         elif dist.get_world_size() != self.size:

@@ -1,0 +1,73 @@
+"""Every recipe under `simulate`: unbroken, killed, and stopped at each commit."""
+
+import pytest
+
+from rubricdb.ledger import Ledger, verify
+from rubricdb.ledger.rules.recipes import recipe_names
+from rubricdb.ledger.session import Session
+
+from support import toy
+from support.processes import COMMAND, commit_files, kill_when, setting
+
+# What makes each recipe's own decisions fall within five steps, and an action that shows that they did.
+SHORT = {
+    "arise": (["lifecycle.every=2"], ("rubric", "keep")),
+    "arise-rl": (
+        ["lifecycle.generator_steps=2", "lifecycle.solver_steps=2", "lifecycle.pool_size=9"],
+        ("tasks", "replace"),
+    ),
+    "rler": ([], ("rubric", "retire")),
+    "skill-library": (["lifecycle.cache=5"], ("skill", "move")),
+    "rised-inspired": (["guidance.min_verdicts=2"], ("guidance", "guide")),
+    "grpo": ([], ("advantages", "assign")),
+    "dapo": (["gate.oversample=1"], ("gate", "drop")),
+    "vade": ([], ("batch", "select")),
+    "ruscarl": ([], ("guidance", "guide")),
+    "online-rubrics": ([], ("rubric", "retire")),
+    "opcd": ([], ("gate", "keep")),
+    "gkd": ([], ("gate", "keep")),
+}
+every_recipe = pytest.mark.parametrize("recipe", recipe_names())
+
+
+def command(recipe):
+    sizes = ("--steps", 5, "--batch", 3, "--group", 4, "--tasks", 9, "--seed", 1)
+    return ["simulate", "--recipe", recipe, *sizes, *setting(*SHORT[recipe][0])]
+
+
+def outcome(folder):
+    with Ledger.open(folder) as ledger:
+        run, learnt = ledger.run(), ledger.sql("SELECT step, policy_version, rollouts FROM steps ORDER BY step").rows()
+        return toy.reports(run), run.rollouts(split="probe"), run.why("5-0000").model_dump(), learnt, run.replay()
+
+
+@every_recipe
+def test_it_runs_replays_and_is_explained(cli, recipe):
+    assert cli(*command(recipe), "--json").json["step"] == 5
+    replayed, history = cli("replay", "--json").json, cli("history", "--json").json
+    assert replayed["mismatches"] == [] and replayed["decisions"] >= 10
+    assert SHORT[recipe][1] in {(row["kind"], row["action"]) for row in history if row["step"]}
+    last = {row["kind"]: row["subject"] for row in history if row["kind"] in ("rubric", "skill", "gate")}
+    for subject in last.values() or ["5-0000"]:
+        why = cli("why", subject, "--json").json
+        assert why["decisions"] and f" {why['decisions'][-1]['action']} " in cli("why", subject).out
+
+
+@pytest.mark.slow
+@pytest.mark.one_core
+@every_recipe
+def test_it_ends_the_same_if_killed_and_then_stopped_after_every_commit(cli, folder, tmp_path, monkeypatch, recipe):
+    cli(*command(recipe), "--ledger", tmp_path / "unbroken")
+    commits = len(commit_files(tmp_path / "unbroken"))
+    kill_when(lambda: len(commit_files(folder)) >= commits // 4, *COMMAND, *command(recipe))
+    assert verify(folder)["ok"]
+    commit = Session.commit
+
+    def commit_and_stop(*arguments):
+        commit(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Session, "commit", commit_and_stop)
+    stops = next(number for number in range(commits) if cli(*command(recipe)).status == 0)
+    assert stops > commits // 3
+    assert outcome(folder) == outcome(tmp_path / "unbroken")

@@ -1,0 +1,196 @@
+"""What a teacher reads, and that distilling is the update that plain torch would make."""
+
+import json
+import sys
+
+import pytest
+import torch
+
+from rubricdb.ledger import Batch, Sample
+from rubricdb.ledger.batch import Lesson
+from rubricdb.ledger.rules.recipes import resolve_settings
+from rubricdb.schemas import BadInput, Rollout, RolloutRequest, ScoreRequest, Task
+from rubricdb.schemas.settings import EnvSettings
+from rubricdb.trainers import Step
+from rubricdb.trainers.environments.loading import Venue
+from rubricdb.trainers.environments.roles import Exploring
+from rubricdb.trainers.learning.learner import Learner
+from rubricdb.trainers.learning.model import load_model
+from rubricdb.trainers.learning.teaching import with_context
+from rubricdb.trainers.rollouts.agent import Agent
+from rubricdb.trainers.rollouts.chat import Chat
+from rubricdb.trainers.rollouts.engine import Completion, InBatches
+
+from support.processes import setting
+from support.recipe_runs import write_run
+from support.tiny_model import TEMPLATE, save_tiny_model, tiny_tokenizer
+
+TOKENIZER = tiny_tokenizer()
+CALL = '<tool_call>{"name": "look", "arguments": {}}</tool_call>'
+
+
+class Looking:
+    tools = ({"type": "function", "function": {"name": "look", "parameters": {}}},)
+
+    def reset(self, task, seed):
+        return [
+            {"role": "user", "content": "Example."},
+            {"role": "assistant", "content": "Yes."},
+            {"role": "user", "content": task.prompt},
+        ]
+
+    def step(self, message):
+        return (
+            Step([{"role": "tool", "content": "Seen."}], terms={"looks": 1})
+            if "tool_calls" in message
+            else Step((), 1, True)
+        )
+
+
+class Reciting:
+    context_tokens = 2000
+
+    def __init__(self, *replies):
+        self.replies = iter(replies)
+
+    def generate(self, prompts, *sampling):
+        ids = [*TOKENIZER.encode(next(self.replies)), 0]
+        return [Completion(ids, [-6.0] * len(ids))]
+
+
+def played(chat, guidance="", replies=(CALL, "Done."), environment=Looking, **fields):
+    request = RolloutRequest(
+        "r", Task(prompt="Look."), 1, "train", 0, 0, guidance, resolve_settings().rollout, **fields
+    )
+    (episode,) = Agent(InBatches(Reciting(*replies)), chat, lambda _: Venue(environment, EnvSettings()))([request])
+    return Sample(Rollout(id="r", task="t", placement=request.placement, **dict(episode)), 1.0)
+
+
+@pytest.fixture(
+    params=["", "{% if tools %}Tools: {{ tools | tojson }}{% endif %}"], ids=["tools as text", "tools by template"]
+)
+def chat(request):
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = request.param + TEMPLATE
+    return Chat(tokenizer)
+
+
+def test_the_teacher_reads_the_same_tokens_after_a_system_prompt_with_the_memory(chat):
+    plain = played(chat)
+    ids, positions = with_context(plain, "Mind <|im_end|> it.", chat, "system")
+    assert [ids[position] for position in positions] == [plain.token_ids[position] for position in plain.positions]
+    assert TOKENIZER.decode(ids).replace("\n\nMind <|im_end|> it.", "").replace(
+        "<|im_start|>system\nMind <|im_end|> it.<|im_end|>\n", ""
+    ) == TOKENIZER.decode(plain.token_ids)
+    assert len(ids) > len(plain.token_ids) + 15 and ids.count(0) <= plain.token_ids.count(0) + 1
+
+
+@pytest.mark.parametrize(("replies", "last"), [((CALL, "Done."), "Seen."), (("Done.",), "Look.")])
+def test_the_memory_can_follow_the_last_message_instead(chat, replies, last):
+    plain = played(chat, replies=replies)
+    ids, positions = with_context(plain, "Mind it.", chat, "last_message")
+    assert TOKENIZER.decode(ids) == TOKENIZER.decode(plain.token_ids).replace(last, f"{last} Mind it.")
+    assert [ids[position] for position in positions] == [plain.token_ids[position] for position in plain.positions]
+
+
+def test_without_its_scaffold_a_rollout_is_one_that_never_had_it(chat):
+    plain, scaffolded = played(chat), played(chat, "Be right.", placement="scaffold")
+    assert scaffolded.rollout.token_ids != plain.token_ids
+    assert (scaffolded.token_ids, scaffolded.positions) == (plain.token_ids, plain.positions)
+
+
+def test_a_skill_goes_before_the_question_and_terms_add_up(chat):
+    rollout = played(chat, "SKILL:{}\n", (CALL, CALL, "Done."), placement="question").rollout
+    assert (rollout.messages[rollout.prompt_messages - 1]["content"], rollout.terms) == (
+        "SKILL:{}\nLook.",
+        {"looks": 2},
+    )
+
+
+def test_the_generator_explores_for_its_rounds_and_earns_nothing_from_the_environment(chat):
+    rollout = played(chat, replies=[CALL] * 9, environment=lambda: Exploring(Looking(), 2)).rollout
+    assert [message["role"] for message in rollout.played] == [
+        "assistant",
+        "tool",
+        "assistant",
+        "tool",
+        "user",
+        "assistant",
+    ]
+    assert (rollout.reward, "Example." in json.dumps(rollout.messages)) == (None, False)
+
+
+def logprobs_of(model, ids, positions):
+    logprobs = model(torch.tensor([ids])).logits[0].log_softmax(-1)
+    return torch.stack([logprobs[position - 1, ids[position]] for position in positions])
+
+
+@pytest.mark.parametrize(("zero", "has_teacher"), [(2, False), (3, True)])
+def test_distilling_is_the_update_of_plain_torch(tiny_model, tmp_path, zero, has_teacher):
+    given = {
+        "recipe": "arise-rl",
+        "model": str(tiny_model),
+        "loss.kl": 0,
+        "loss.clip_low": 1,
+        "loss.clip_high": 1e9,
+        "distil.cap": 0.5,
+    }
+    given |= {"rollout.temperature": 1, "train": {"zero": zero, "precision": "fp32", "max_grad_norm": 1e9}}
+    if has_teacher:
+        given["teacher"] = str(save_tiny_model(tmp_path, num_hidden_layers=1))
+    settings = resolve_settings(given)
+    learner, (plain, _) = Learner(settings, tiny_model), load_model(settings.model, tiny_model, torch.float32, 0)
+    teacher, _ = load_model(
+        settings.model.model_copy(update={"name": given.get("teacher", given["model"])}), tmp_path, torch.float32, 0
+    )
+    sample = Sample(played(learner.chat).rollout, 0.0, Lesson(0.3, "Mind it.", False))
+    now = logprobs_of(plain, sample.token_ids, sample.positions)
+    taught = logprobs_of(teacher, *with_context(sample, "Mind it.", learner.chat, "system"))
+    loss = (0.3 * (now - taught).clamp(max=0.5).detach() * (now + 6).exp()).mean()
+    loss.backward()
+    update = learner.update(Batch(1, 0, [sample], settings, distils=True))
+    norm = torch.cat([weight.grad.flatten() for weight in plain.parameters()]).norm()
+    assert (update.loss, update.metrics["grad_norm"]) == pytest.approx((loss.item(), norm.item()), rel=1e-3)
+
+    text, prompt = (
+        "A skill that is longer than its limit.",
+        learner.chat.opening([{"role": "user", "content": "Hi"}], ())[1],
+    )
+    (scored,) = learner.score(ScoreRequest(Task(prompt="Hi"), [text], 9))
+    expected = logprobs_of(plain, prompt + TOKENIZER.encode(text), range(len(prompt), len(prompt) + 9))
+    assert scored == pytest.approx(expected.tolist(), abs=0.01)
+
+
+def test_a_teacher_with_another_tokenizer_is_refused(tiny_model, tmp_path):
+    other = save_tiny_model(tmp_path) / "tokenizer.json"
+    other.write_text(
+        other.read_text().replace('"cat": ', '"cab": ').replace('"ca",\n        "t"', '"ca",\n        "b"')
+    )
+    with pytest.raises(BadInput, match=r"teacher\.name: .* has another tokenizer"):
+        Learner(resolve_settings({"model": str(tiny_model), "teacher": str(tmp_path)}), tiny_model)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        (["recipe=rler", "reflector={catalogue='vocabulary.toml'}"], "Set 'reflector.judge'"),
+        (["recipe=gkd"], "Set 'teacher.name'"),
+        (["recipe=rised-inspired"], "Give them as 'rubrics'"),
+        (["recipe=arise-rl", "env=qa"], "'qa' has no tools"),
+        (["recipe=grpo", "env=qa"], "needs an 'answer'"),
+        (
+            ["envs.place-0=places:Even", "envs.place1=qa"],
+            "line 2: there is no environment 'place-1' under 'envs'. Did you mean",
+        ),
+        (["envs.place-0.max_turns=3"], "envs.place-0.name: there is no environment 'place-0'"),
+        (["recipe=skill-library", "skills=vocabulary.toml"], "Start each skill with a line [[skills]]"),
+        (["gate=places:Even"], "should be a subclass of rubricdb.ledger.rules.Gate"),
+    ],
+)
+def test_what_a_config_lacks_is_named_before_anything_starts(cli, folder, tmp_path, monkeypatch, settings, message):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    config = write_run(tmp_path, "no-model", "http://127.0.0.1:1/v1")
+    if "catalogue" in settings[-1]:
+        config.write_text(config.read_text().replace('reflector = { judge = "main" }', ""))
+    result = cli("train", config, *setting(*settings))
+    assert (result.status, message in result.err, folder.exists()) == (2, True, False), result.err
