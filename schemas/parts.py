@@ -69,6 +69,7 @@ class AriseLifecycle(Part):
     every: Positive = 10
     activate_at: Share = 0.3
     retire_at: Share = 0.9
+    retires: bool = True
     min_applicable: Positive = 1
     max_pairs: Positive = 64
     max_added: Whole = 8

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from rubricdb.importers import read_skills
 from rubricdb.ledger import Ledger
-from rubricdb.ledger.rules.parts import RULES
-from rubricdb.ledger.rules.recipes import resolve_settings
+from rubricdb.ledger.rules.parts import ALLOWED, RULES
+from rubricdb.ledger.rules.recipes import recipe_names, resolve_settings
 from rubricdb.schemas.dotted import flatten
 
 from support.processes import REPOSITORY, setting
@@ -93,12 +94,51 @@ def test_the_config_trains_with_the_environment_judges_and_files_of_the_pages(
     assert ({row["purpose"]: row["requests"] for row in usage}, len(gaps)) == ({"type": 1, "judge": 8}, 2)
 
 
+def test_a_part_of_ones_own_runs_and_is_imported_only_when_it_is_named(cli, tmp_path):
+    (tmp_path / "my_parts.py").write_text(*blocks("docs/recipes.md", "python"))
+    results = []
+    for line in blocks("docs/recipes.md", "console")[0].splitlines():
+        results.append(cli(*shlex.split(line)[2:]))
+        ALLOWED.clear()
+    assert [result.status for result in results] == [0] * 3 and "by rule my_parts:NotTooEasy v1" in results[1].out
+    assert {row["detail"] for row in cli("history", "--kind", "gate", "--json").json} == {"too easy", "still hard"}
+    for unasked in (cli("replay"), cli("simulate", "--steps", 4)):
+        assert (unasked.status, "--allow-import my_parts:NotTooEasy" in unasked.err, ALLOWED) == (2, True, {})
+
+
+def ablations():
+    rows = re.findall(
+        r"^\| `([\w-]+)` \| [^|]+ \| (`\S+=[^|]+) \|$", (REPOSITORY / "docs/recipes.md").read_text(), re.M
+    )
+    return [(recipe, flags.replace("`", "")) for recipe, flags in rows]
+
+
+@pytest.mark.slow
+@pytest.mark.one_core
+@pytest.mark.parametrize(("recipe", "flags"), ablations())
+def test_each_ablation_runs_and_decides_otherwise_than_its_recipe(cli, recipe, flags):
+    def decided(run, *settings):
+        shorter = ["lifecycle.every=1"] * (recipe == "arise")
+        sizes = ("--steps", 5, "--batch", 3, "--group", 4, "--tasks", 9, "--run", run)
+        assert cli("simulate", "--recipe", recipe, *sizes, *setting(*shorter, *settings)).status == 0
+        return cli("history", "--run", run, "--json").json
+
+    assert decided("whole") != decided("ablated", *flags.split())
+    assert cli("replay", "--json").json["mismatches"] == []
+
+
+def test_the_skills_file_loads(tmp_path):
+    (tmp_path / "skills.toml").write_text(*blocks("docs/recipes.md", "toml"))
+    assert [card.skill_name for card in read_skills("skills.toml")] == ["work_backwards"]
+
+
 def test_every_setting_is_documented():
     text = "".join(page.read_text("utf-8") for page in PAGES)
     everything = {"model": "m", "simulator": {}, "reflector": {}, "judges.NAME.function": "a:b"}
-    for kind, part, _ in RULES:
-        for name in flatten(resolve_settings(everything, {kind: part}).model_dump()):
+    for recipe in recipe_names():
+        for name in flatten(resolve_settings({"recipe": recipe}, everything).model_dump()):
             assert re.search(rf"\b{name.rpartition('.')[2]}\b", text), name
+    assert [part for _, part, _ in RULES if f"`{part}`" not in text] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

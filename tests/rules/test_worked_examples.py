@@ -50,6 +50,11 @@ def test_lifecycle_waits_for_enough_verdicts_and_needs_a_skill_to_activate():
     assert review(Counter({"fail": 9}), None, parts.AriseLifecycle()).action == "keep"
 
 
+def test_with_retiring_off_a_mastered_rubric_stays_and_its_skill_is_hidden():
+    frozen = parts.AriseLifecycle(retires=False)
+    assert [review(Counter({"pass": 9}), skill, frozen).action for skill in ("hidden", "active")] == ["keep", "hide"]
+
+
 @pytest.mark.parametrize(
     ("rewards", "expected"),
     [([1, 0, 0, 0], [1.3185, -0.1481, -0.7663, -0.5774]), ([0, 0, 0, 0], [0.1061, 0.2561, -0.3621, 0])],

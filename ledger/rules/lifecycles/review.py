@@ -20,7 +20,8 @@ def review(outcomes: Counter[str], skill: str | None, settings: AriseLifecycle) 
         return Review("keep", "too few verdicts")
     rate = Fraction(outcomes["pass"], applicable)
     if rate >= exact(settings.retire_at):
-        return Review("retire", "mastered")
+        kept = Review("hide" if skill == "active" else "keep", "mastered, and retiring is off")
+        return Review("retire", "mastered") if settings.retires else kept
     if rate > exact(settings.activate_at):
         return Review("hide", "improving") if skill == "active" else Review("keep", "not yet mastered")
     if skill is None:
