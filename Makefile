@@ -2,7 +2,7 @@ PYTHON ?= python3
 SEED ?= 0
 BIN := .venv/bin
 
-.PHONY: install demo lint test test-slow bench
+.PHONY: install demo lint test test-slow bench bench-recipes
 
 install: .venv/.installed
 
@@ -29,3 +29,6 @@ test-slow: install
 
 bench: install
 	$(BIN)/python benchmarks/paper_size.py
+
+bench-recipes: install
+	$(BIN)/python benchmarks/recipes.py

@@ -18,6 +18,8 @@ import matplotlib.pyplot as plt
 
 from rubricdb.importers import read_rubrics, read_tasks
 from rubricdb.ledger import Ledger
+from rubricdb.ledger.ledger import database_of
+from rubricdb.ledger.projections.stream import read_events
 from rubricdb.schemas import Rollout
 
 HERE = Path(__file__).absolute().parent
@@ -61,13 +63,15 @@ def curve(folder: Path) -> list[Point]:
     results: dict[int, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with Ledger.open(folder, create=False) as ledger:
         run = ledger.run()
-        for row in run.rollouts(split="eval"):
-            shown = run.show(row["id"])
-            rollout = Rollout(**{name: shown[name] for name in ("id", "task", "messages", "truncated")})
-            results[row["step"]][SUCCESS].append(row["reward"])
+        ids, commits = zip(*ledger.sql("SELECT id, commit FROM rollouts WHERE split = 'eval'").rows(), strict=True)
+        # By id, so that of a step that was made again after a stop, the later counts.
+        for rollout in {
+            one.id: one for one in read_events(database_of(ledger).log, Rollout, commits, "id", ids)
+        }.values():
+            results[rollout.step][SUCCESS].append(rollout.reward or 0.0)
             for rubric in rubrics:
                 if (passed := check(tasks[rollout.task], rollout, rubric)) is not None:
-                    results[row["step"]][rubric.id].append(passed)
+                    results[rollout.step][rubric.id].append(passed)
         made: dict[int, int] = dict.fromkeys(range(max(results) + 1), 0)
         for row in (*run.stats_by("step"), *run.stats_by("step", split="probe")):
             made[row["step"]] += row["rollouts"]

@@ -104,6 +104,8 @@ class Driver:
             self._started()
         if self.step < self.settings.steps:
             type_tasks(self._started(), self._plan, self.on_phase)
+            if self._plan.typer:  # The Generator's briefs follow the types.
+                self._started().open(self._plan)
         empty_steps = 0
         while self.step < self.settings.steps:
             batch, step = self._prepare()

@@ -113,7 +113,7 @@ def task_differs(recorded: Task, given: Task, *, has_typer: bool) -> bool:
 
 
 def _task_events(state: RunState, plan: Plan) -> list[Event]:
-    briefs = {task.id: task for task in plan.briefs}
+    briefs = {task.id: task for task in plan.briefs(state.tasks)}
     events: list[Event] = [
         task
         for id_, task in (plan.tasks.tasks | plan.eval_tasks.tasks | briefs).items()
@@ -126,8 +126,9 @@ def _task_events(state: RunState, plan: Plan) -> list[Event]:
         ("train", "generator", briefs),
     ]
     for split, role, tasks in pools:
-        # Compared with what the config last said, or resuming would undo a pool that the Generator wrote.
-        if (ids := sorted(tasks)) != state.configured_pools.get(split if role == "policy" else role, []):
+        held = state.task_pools[split if role == "policy" else role]
+        is_the_generators = briefs and held and state.tasks[held[0]].parent
+        if (ids := sorted(tasks)) != held and not is_the_generators:
             events.append(TaskPoolReplaced(actor=CONFIG_ACTOR, split=split, role=role, tasks=ids, cause=cause))
     return events
 

@@ -23,8 +23,12 @@ class Outage(NamedTuple):
         return f"the judge {self.judge!r} failed on {share}, above judges.{self.judge}.max_error_rate = {self.limit:g}"
 
 
-def _opinions(state: RunState, step: OpenStep) -> dict[str, Mapping[RubricKey, tuple[Opinion, ...]]]:
-    return {**state.opinions(step.number), **state.opinions(step.number, "probe")}
+def _failures(rows: Mapping[str, Mapping[RubricKey, tuple[Opinion, ...]]]) -> dict[str, Counter[bool]]:
+    failures: dict[str, Counter[bool]] = defaultdict(Counter)
+    for opinions in (opinions for row in rows.values() for opinions in row.values()):
+        for judge in {opinion.judge for opinion in opinions}:
+            failures[judge][all(opinion.outcome == "error" for opinion in opinions)] += 1
+    return failures
 
 
 def find_outage(state: RunState, step: OpenStep, settings: Settings) -> Outage | None:
@@ -32,24 +36,21 @@ def find_outage(state: RunState, step: OpenStep, settings: Settings) -> Outage |
     limits = {name: judge.error_limit for name, judge in settings.judges.items() if judge.error_limit < 1}
     if not limits:
         return None
-    verdicts: dict[str, Counter[bool]] = defaultdict(Counter)
     diagnoses: dict[str, Counter[bool]] = defaultdict(Counter)
-    for row in _opinions(state, step).values():
-        for opinions in row.values():
-            for judge in {opinion.judge for opinion in opinions}:
-                verdicts[judge][all(opinion.outcome == "error" for opinion in opinions)] += 1
     for diagnosed in state.diagnosed(step.number).values():
         diagnoses[diagnosed.judge][diagnosed.failed] += 1
+    # Apart, or sound training verdicts would hide an outage that began after them.
+    trained, probed = (_failures(state.opinions(step.number, split)) for split in ("train", "probe"))
     for judge, limit in limits.items():
-        failed = verdicts[judge] or diagnoses[judge]
-        if failed[True] > exact(limit) * failed.total():
-            return Outage(judge, failed[True], failed.total(), limit)
+        for failed in (trained[judge] or diagnoses[judge], probed[judge]):
+            if failed[True] > exact(limit) * failed.total():
+                return Outage(judge, failed[True], failed.total(), limit)
     return None
 
 
 def failed_judging(state: RunState, step: OpenStep) -> list[WantedJudging]:
-    opinions, diagnosed = _opinions(state, step), state.diagnosed(step.number)
-    wanted = []
+    opinions = {**state.opinions(step.number), **state.opinions(step.number, "probe")}
+    diagnosed, wanted = state.diagnosed(step.number), []
     for rollout in (*state.attempts(step.number), *state.attempts(step.number, "probe")):
         row = opinions.get(rollout, {})
         rubrics = [key for key in step.wordings if key in row and all(one.outcome == "error" for one in row[key])]

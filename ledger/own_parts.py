@@ -15,8 +15,12 @@ def allow_import(name: str, folder: str | os.PathLike[str] = ".") -> None:
     ALLOWED[name] = load_object(name, "--allow-import", Path(folder).absolute())
 
 
+def own_parts_of(settings: Settings) -> dict[str, OwnPart]:
+    return {kind: part for kind in PART_KINDS if isinstance(part := getattr(settings, kind), OwnPart)}
+
+
 def import_own_parts(settings: Settings, folder: Path, only: Collection[str] | None = None) -> None:
     """`only` is for settings that were partly read from a ledger."""
-    for kind in PART_KINDS:
-        if isinstance(part := getattr(settings, kind), OwnPart) and (only is None or part.source in only):
+    for kind, part in own_parts_of(settings).items():
+        if only is None or part.source in only:
             ALLOWED[part.source] = load_object(part.source, kind, folder)

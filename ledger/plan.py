@@ -58,6 +58,15 @@ class Plan:
         lifecycle = self.settings.lifecycle.name
         if self.reflector and lifecycle not in ("arise", "own") and not is_asked and self.source != "simulate":
             logger.warning("The lifecycle is %r, so the reflector is not used.", lifecycle)
+        if (
+            self.skills
+            and not Parts(self.settings).guidance.shows_skills
+            and not Parts(self.settings).gate.shows_skills
+        ):
+            logger.warning("No part shows skills, so 'skills' is not used.")
+        if self.settings.teacher and self.settings.gate.name in ("none", "equal-rewards", "refill"):
+            logger.warning("The gate %r does not distil, so 'teacher' is not used.", self.settings.gate.name)
+        self.briefs()
         for id_, task in self.eval_tasks.tasks.items():
             if self.tasks.tasks.get(id_, task) != task:
                 raise BadInput(
@@ -85,6 +94,10 @@ class Plan:
         match requirement:
             case "judge" if not self.judges:
                 return "a judge. " + ("Pass judge=." if is_driven else "Add one under 'judges'.")
+            case "rubrics or task reward" if self.pairs and not self.judges:
+                return f'{self._lack("judge")} Or set reward = "task", which leaves the rubrics unused.'
+            case "some rubrics" if not self.pairs and self.settings.lifecycle.name == "none":
+                return "'rubrics', since with the lifecycle 'none' nothing proposes any."
             case "teacher" if self.settings.teacher is None:
                 return "a teacher. Set 'teacher.name' to a model that has the policy's tokenizer."
             case "scorer" if self.scorer is None:
@@ -92,8 +105,7 @@ class Plan:
             case "shared rubrics" if not any(pair.task is None for pair in self.rubrics):
                 return "rubrics that all tasks share. Give them as 'rubrics', with a negative weight for each fault."
             case "task rubrics":
-                owners = {pair.task for pair in self.pairs}
-                if bare := [id_ for id_ in self.tasks.tasks if None not in owners and id_ not in owners]:
+                if bare := self.without_rubrics(self.tasks):
                     count = f"{len(bare):,} of {len(self.tasks.tasks):,}"
                     return f"per-task 'rubrics', and {count} tasks have none, such as {self.tasks.places[bare[0]]}."
             case _ if requirement in REFLECTOR_METHODS and not hasattr(self.reflector, requirement):
@@ -102,12 +114,24 @@ class Plan:
                 return "a model as its reflector. Set 'reflector.judge' to a judge behind a URL."
         return None
 
-    @cached_property
-    def briefs(self) -> list[Task]:
-        """The Generator's tasks, if there is one."""
+    def without_rubrics(self, tasks: TaskSet) -> list[str]:
+        owners = {pair.task for pair in self.pairs}
+        return [] if None in owners else [id_ for id_ in tasks.tasks if id_ not in owners]
+
+    def briefs(self, recorded: Mapping[str, Task] | None = None) -> list[Task]:
+        """The Generator's tasks, if there is one. A task with no types has those that a typer has `recorded`."""
         if "generator" not in Parts(self.settings).requirements:
             return []
-        return generator_briefs(self.tasks.tasks.values(), getattr(self.settings.lifecycle, "tool_rounds", 1))
+        typed = (recorded or {}) if self.typer else {}
+        tasks = [
+            task.model_copy(update={"types": task.types or typed.get(id_, task).types})
+            for id_, task in self.tasks.tasks.items()
+        ]
+        briefs = generator_briefs(tasks, getattr(self.settings.lifecycle, "tool_rounds", 1))
+        places = self.tasks.places | self.eval_tasks.places
+        if taken := next((brief.id for brief in briefs if brief.id in places), None):
+            raise BadInput(f"{places[taken]}: the id {taken!r} is kept for the Generator. Give the task another.")
+        return briefs
 
     @cached_property
     def pairs(self) -> list[Pair]:
@@ -120,9 +144,22 @@ def as_judges(given: AnyJudge | Mapping[str, AnyJudge] | None) -> dict[str, Judg
     return {name: judge if isinstance(judge, Judge) else FunctionJudge(judge) for name, judge in named.items()}
 
 
+class _WithDefaults:
+    """A reflector that has only the methods which its recipe needs."""
+
+    def __init__(self, given: Any) -> None:
+        self._given = given
+        self.label, self.candidates = getattr(given, "label", name_of(given)), getattr(given, "candidates", ())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._given, name)
+
+
 def as_reflector(given: Reflector | Iterable[Pair | Mapping[str, Any]] | None) -> Reflector | None:
     if given is None or isinstance(given, Reflector):
         return given
+    if any(hasattr(given, method) for method in REFLECTOR_METHODS):
+        return _WithDefaults(given)
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise BadInput("A reflector is a list of pairs, or an object with label, candidates, propose and refine.")
     return CatalogueReflector(given)

@@ -13,6 +13,7 @@ from .batch import BatchAddress
 from .log.blocks import to_tables
 from .log.keys import claim_key, run_key, step_key
 from .opening import ResumePoint, opening_events, resume_point
+from .own_parts import own_parts_of
 from .plan import Plan
 from .projections.database import Database
 from .projections.state import RunState
@@ -42,12 +43,15 @@ class Session:
                 self._branch(point.step, asked or cause)
             self.state: RunState = rebuild_state(database, plan.run, self.basis)
             begun, now = self.state.open_step, plan.settings
-            # Else a step that proved too large for the machine could never be got past.
+            # Else a step that proved too large for the machine, or for a faulty part, could never be got past.
             has_changed = begun and not (
-                begun.settings.rollout.plays_like(now.rollout) and begun.settings.loss == now.loss
+                begun.settings.rollout.plays_like(now.rollout)
+                and begun.settings.loss == now.loss
+                and own_parts_of(begun.settings) == own_parts_of(now)
             )
-            if begun and (has_changed or asked):
-                cause = f"step {begun.number} was begun with other settings for its rollouts or loss"
+            lacks_its_role = begun and begun.batch.role == "generator" and not plan.briefs()
+            if begun and (has_changed or lacks_its_role or asked):
+                cause = f"step {begun.number} was begun with other settings for its rollouts, loss, role or parts"
                 self._branch(point.step, asked or cause)
                 self.state = rebuild_state(database, plan.run, self.basis)
         self._openings = 0

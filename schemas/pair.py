@@ -13,6 +13,8 @@ from .facts import Rubric
 from .validation import validated
 from .values import GENERAL, Frozen, JsonObject, Name, Text, clean_text, to_json
 
+ARGUMENT_KEYS = ("arguments", "args", "parameters", "params", "input", "kwargs")
+_LONGEST_ID = 1000
 _OTHER_NAMES = {"description": "criterion", "points": "weight"}
 
 
@@ -79,7 +81,7 @@ def read_call(given: Any) -> tuple[str, dict[str, Any]] | None:
         call = call["function"]
     if not isinstance(call, Mapping) or not isinstance(name := call.get("name"), str) or not name.strip():
         return None
-    arguments = next((call[key] for key in ("arguments", "args", "parameters") if call.get(key)), {})
+    arguments = next((call[key] for key in ARGUMENT_KEYS if call.get(key)), {})
     try:
         arguments = json.loads(to_json(json.loads(arguments) if isinstance(arguments, str) else arguments))
     except (ValueError, RecursionError):
@@ -91,6 +93,8 @@ def pair_list(rows: Iterable[Pair | Mapping[str, Any]], where: str) -> list[Pair
     pairs: dict[str, Pair] = {}
     for number, row in enumerate(rows, 1):
         pair = validated(Pair, row, f"{where}, rubric {number}")
+        if len(pair.full_id) > _LONGEST_ID:
+            raise BadInput(f"{where}, rubric {number}: with its task's, its id is over {_LONGEST_ID} characters long.")
         if pair.full_id in pairs:
             raise BadInput(f"{where}, rubric {number}: the id {pair.full_id!r} is used twice.")
         pairs[pair.full_id] = pair

@@ -234,13 +234,17 @@ class Settings(Frozen):
         refuse_secrets(values)
         return values
 
-    @field_validator("envs", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _named_by_their_keys(cls, envs: Any) -> Any:
-        if not isinstance(envs, dict):
-            return envs
-        tables = {key: {"name": env} if isinstance(env, str) else env for key, env in envs.items()}
-        return {key: {"name": key} | env if isinstance(env, dict) else env for key, env in tables.items()}
+    def _fill_in_envs(cls, values: Any) -> Any:
+        """Each is named by its key, and has the limits of `env`, unless it says otherwise."""
+        if not (isinstance(values, dict) and isinstance(envs := values.get("envs"), dict)):
+            return values
+        shared = env if isinstance(env := values.get("env"), dict) else {}
+        limits = {name: shared[name] for name in ("max_turns", "timeout_s") if name in shared}
+        tables = {key: {"name": own} if isinstance(own, str) else own for key, own in envs.items()}
+        filled = {key: {"name": key} | limits | own if isinstance(own, dict) else own for key, own in tables.items()}
+        return values | {"envs": filled}
 
     @field_validator("judges")
     @classmethod

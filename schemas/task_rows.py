@@ -1,18 +1,22 @@
 """Tasks as users write them: a line of a task file, or a dict."""
 
+import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from .errors import BadInput, suggest
 from .facts import Task
-from .pair import Pair, expected_call, read_call
+from .pair import ARGUMENT_KEYS, Pair, expected_call, read_call
 from .validation import validated
 from .values import to_json
 
 _ALIASES = {"question": "prompt", "type": "types", "task_type": "types", "env": "environment"}
 _FIELDS = ("id", "prompt", "messages", "answer", "types", "rubrics", "expected_tools", "environment", "data")
 _ONLY_AS = {"data": Mapping, "environment": str}  # Anything else under these names is the task's data.
+_DECIDING = ("criterion", "description", "weight", "points")
+_OF_A_CALL = {"function", *ARGUMENT_KEYS}
 _IN_METADATA = ("rubrics", "expected_tools", "task_type")
 
 
@@ -53,10 +57,24 @@ def _name_of(key: Any) -> str:
     return _ALIASES.get(name, name)
 
 
+def _parsed(value: Any) -> Any:
+    """Tables that went through Parquet or a spreadsheet hold their lists and objects as JSON text."""
+    with suppress(ValueError, RecursionError):
+        return json.loads(value) if isinstance(value, str) and value.lstrip()[:1] in "[{" else value
+    return value
+
+
+def _is_empty(key: Any, value: Any) -> bool:
+    return value is None or (isinstance(value, str | list) and not value and _name_of(key) != "answer")
+
+
 def _flattened(row: Mapping[str, Any]) -> dict[str, Any]:
     """ECR-Bench's rows have a `query`, and the rest under `metadata`. A row's own fields come first."""
-    names, flat = set(map(_name_of, row)), {}
+    row = {key: _parsed(value) if _name_of(key) == "metadata" else value for key, value in row.items()}
+    names, flat = {_name_of(key) for key, value in row.items() if not _is_empty(key, value)}, {}
     for key, value in row.items():
+        if _name_of(key) in _FIELDS and _is_empty(key, value):
+            continue
         if _name_of(key) == "query" and not names & {"prompt", "messages"}:
             key = "prompt"
         elif _name_of(key) == "metadata" and isinstance(value, Mapping):
@@ -68,7 +86,7 @@ def _flattened(row: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
+    return parsed if isinstance(parsed := _parsed(value), list) else [parsed]
 
 
 def _from_row(row: Any, where: str) -> tuple[Task, list[Pair]]:
@@ -98,12 +116,19 @@ def _from_row(row: Any, where: str) -> tuple[Task, list[Pair]]:
         raise BadInput(f"{where}: each of the task's messages needs a 'role'.")
     pairs = [_own_pair(task.id, number, rubric, where) for number, rubric in enumerate(rubrics, 1)]
     for number, given in enumerate(calls, 1):
-        if (call := read_call(given)) is None:
+        unread = isinstance(given, Mapping) and any(
+            isinstance(given[key], Mapping) for key in given.keys() - _OF_A_CALL
+        )
+        if unread or (call := read_call(given)) is None:
             raise BadInput(f"{where}, expected tool {number}: it should have a 'name', and an object of 'arguments'.")
         pairs.append(expected_call(task.id, number, *call))
     return task, pairs
 
 
 def _own_pair(task: str, number: int, rubric: Any, where: str) -> Pair:
-    values = dict(rubric) if isinstance(rubric, Mapping) else {"criterion": rubric}
+    given = dict(rubric) if isinstance(rubric, Mapping) else {"criterion": rubric}
+    # Data sets tag their rubrics in many ways. Only what looks like a misspelling of what counts is refused.
+    values = {
+        name: value for name, value in given.items() if name in Pair.model_fields or suggest(str(name), _DECIDING)
+    }
     return validated(Pair, values | {"id": values.get("id", str(number)), "task": task}, f"{where}, rubric {number}")

@@ -148,9 +148,11 @@ def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None) -> Pla
 
 
 def _require_playable(plan: Plan, environments: Environments) -> None:
+    wanted = Parts(plan.settings).requirements
     for tasks in (plan.tasks, plan.eval_tasks):
-        environments.require_playable(tasks, scored="task reward" in Parts(plan.settings).requirements)
-    if (bare := environments.without_tools(plan.briefs)) and getattr(plan.settings.reward, "grounding", False):
+        unjudged = plan.without_rubrics(tasks) if "rubrics or task reward" in wanted else ()
+        environments.require_playable(tasks, set(tasks.tasks if "task reward" in wanted else unjudged))
+    if (bare := environments.without_tools(plan.briefs())) and getattr(plan.settings.reward, "grounding", False):
         raise BadInput(
             f"env.name: the Generator is rewarded only for tasks that rest on tool calls, and {bare!r} has no tools. "
             "Name an environment that has, or set reward.grounding = false or lifecycle.generator_steps = 0."

@@ -14,6 +14,7 @@ from ..schemas.calls import Case, Judge, RolloutRequest
 from ..schemas.errors import RunStopped
 from ..schemas.facts import Diagnosis, Rollout, Rubric, Task, Verdict
 from ..schemas.secrets import masked, named_secrets
+from ..schemas.values import Role
 
 _ANY_RUBRIC = Rubric(id="answers-the-task", criterion="The last reply is about what the task asked.")
 
@@ -22,10 +23,10 @@ def _failed(cause: str) -> RunStopped:
     return RunStopped(f"The check failed, and nothing was recorded: {cause}")
 
 
-def _rollout(plan: Plan, task: Task, secrets: list[str], tell: Callable[[str], None]) -> Rollout:
+def _rollout(plan: Plan, task: Task, secrets: list[str], tell: Callable[[str], None], role: Role = "policy") -> Rollout:
     seed = derived_seed(plan.settings.seed, "check")
     (episode,) = settled(
-        plan.policy([RolloutRequest("check", task, 0, "probe", seed, seed, "", plan.settings.rollout)])
+        plan.policy([RolloutRequest("check", task, 0, "probe", seed, seed, "", plan.settings.rollout, role)])
     )
     if episode.error or (episode.reward is None and "task reward" in Parts(plan.settings).requirements):
         cause = masked(episode.error, secrets) or "the environment ended it with no reward"
@@ -56,6 +57,8 @@ def _try_judge(name: str, judge: Judge, case: Case, secrets: list[str], tell: Ca
 def rehearse(plan: Plan, tell: Callable[[str], None]) -> None:
     secrets = named_secrets(plan.settings.model_dump(mode="json"), os.environ)
     task = next(iter(plan.tasks.tasks.values()))
+    for brief in plan.briefs()[:1]:
+        _rollout(plan, brief, secrets, tell, "generator")
     rubrics = [pair.as_rubric() for pair in plan.pairs if pair.task in (None, task.id) and not pair.call]
     candidates = plan.reflector.candidates if plan.reflector else ()
     diagnose = plan.reflector is not None and Parts(plan.settings).lifecycle.reads_diagnoses

@@ -72,21 +72,20 @@ def read_signed(reply: str) -> list[dict[str, Any]] | None:
     ]
 
 
-def _whole_number(value: Any) -> int:
-    """0, which no rule takes as a weight, if it is not one."""
-    match = re.fullmatch(r"\+?(\d{1,9})(\.0*)?", str(value).strip())
-    return int(match[1]) if match else 0
+def _weight(value: Any) -> float:
+    """0 if it is not a plain positive number."""
+    return float(text) if re.fullmatch(r"\+?\d{1,9}(\.\d*)?", text := str(value).strip()) else 0.0
 
 
 def read_weighted(reply: str) -> list[dict[str, Any]] | None:
+    """An empty list is an answer, and a list of nothing usable is none."""
     items = (last_with(reply, "criteria") or {}).get("criteria")
     if not isinstance(items, list):
         return None
-    return [
-        {
-            "criterion": text_of(first_of(record, "criterion", "description")),
-            "weight": _whole_number(first_of(record, "weight", "points")),
-            "quote": text_of(record.get("quote")),
-        }
+    usable = [
+        {"criterion": criterion, "weight": weight, "quote": text_of(record.get("quote"))}
         for record in map(lowered, items)
+        if (criterion := text_of(first_of(record, "criterion", "description")))
+        and (weight := _weight(first_of(record, "weight", "points")))
     ]
+    return usable or (None if items else [])

@@ -120,7 +120,7 @@ class Explanation(Frozen):
     def _evidence(self) -> list[str]:
         judges = f" Judge{'s' * (len(self.judges) > 1)}: {', '.join(self.judges)}." if self.judges else ""
         review = last_review(self.decisions, self.version)
-        if review is not None and "retire_at" in review.evidence:
+        if review is not None and review.evidence.keys() >= {"retire_at", "min_applicable", "skill"}:
             evidence = review.evidence
             steps = (
                 f"steps {review.first_step}-{review.step}"
@@ -131,6 +131,8 @@ class Explanation(Frozen):
             if review.cause == "too few verdicts":
                 threshold = f"a decision needs {evidence['min_applicable']:,} that apply"
             skill = {"hidden": " Its skill was hidden.", "active": " Its skill was shown."}.get(evidence["skill"], "")
+            if evidence["skill"] == "active" and "skill_distilled" in evidence:
+                skill = " Its skill was being distilled, and these rollouts did not see it."
             return [
                 f"{_rate(review.passed or 0, review.applicable or 0, review.interval)} in {steps}; {threshold}.",
                 _not_counted(review.not_applicable or 0, review.errors or 0) + judges + skill,

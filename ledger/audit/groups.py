@@ -23,7 +23,7 @@ def selection(batch: BatchSelected, slot: int, lead: str) -> Moment:
     lists = (item for item in batch.evidence.items() if isinstance(item[1], list) and len(item[1]) == len(batch.tasks))
     own = {name: values[slot] for name, values in lists if values[slot] is not None}
     evidence = {"task": batch.tasks[slot], "path": batch.paths[slot], "probability": batch.probabilities[slot]} | own
-    more = "".join(f", {name} {figure(v) if isinstance(v, float) else v}" for name, v in own.items())
+    more = "".join(f", {name} {figure(v)}" for name, v in own.items())
     told = f"{lead}: {batch.paths[slot]}, with probability {figure(batch.probabilities[slot])}{more}"
     return moment(batch, "select", told, evidence)
 
@@ -33,8 +33,8 @@ def _guidance(chosen: GuidanceChosen, group: str) -> Moment | None:
     if own == []:
         return None
     what = ", ".join(chosen.skills)
-    if chances := chosen.evidence.get("probabilities") if chosen.skills else None:
-        what += f" (p = {figure(chances[chosen.skills[0]])})"
+    if isinstance(chances := chosen.evidence.get("probabilities"), dict) and what in chances:
+        what += f" (p = {figure(chances[what])})"
     audience = "all" if own is None else own[0] if len(own) == 1 else f"{len(own)} rollouts"
     told = f"{audience}: {'; '.join(filter(None, (what, chosen.cause)))}"
     return moment(
@@ -59,7 +59,9 @@ def _gate_evidence(gate: GateDecided) -> dict[str, Any]:
 
 
 def _gating(gate: GateDecided) -> Moment:
-    rewards = f": {' '.join(map(figure, gate.evidence['rewards']))}" if "rewards" in gate.evidence else ""
+    rewards = (
+        f": {' '.join(map(figure, gate.evidence['rewards']))}" if isinstance(gate.evidence.get("rewards"), list) else ""
+    )
     return moment(gate, gate.action, f"{gate.reason or gate.cause}{rewards}", _gate_evidence(gate))
 
 
@@ -81,6 +83,7 @@ def explain_group(scope: Scope, id_: str) -> Explanation | None:
     ]
     is_decided = gate or any(isinstance(one, AdvantagesAssigned) for one in events)
     status = "undecided" if not is_decided else "dropped" if gate and gate.action == "drop" else "kept"
+    is_empty = status == "kept" and moments[-1] is None and isinstance(events[-1], AdvantagesAssigned)
     how = f" by rule {gate.actor}: {gate.cause}" if gate else ": no gate looked at it" if is_decided else ""
     return Explanation(
         id=id_,
@@ -91,5 +94,5 @@ def explain_group(scope: Scope, id_: str) -> Explanation | None:
         simulated=scope.run["simulated"],
         details=_gate_evidence(gate) if gate else {},
         headline=f"Group {id_}, of the task {batch.tasks[index]}, was {status} at step {step}{how}.",
-        lines=gate_lines(gate) if gate else [],
+        lines=(gate_lines(gate) if gate else []) + ["None of its rollouts had a reward, so none trained."] * is_empty,
     )

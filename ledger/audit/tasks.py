@@ -18,7 +18,8 @@ def _pool_moments(pools: list[TaskPoolReplaced], id_: str) -> tuple[list[Moment]
     for pool in pools:
         if (id_ in pool.tasks) != is_in[pool.split, pool.role]:
             is_in[pool.split, pool.role] = joins = id_ in pool.tasks
-            told = f"{'to' if joins else 'from'} the {pool.split} pool: {pool.cause}"
+            name = pool.split if pool.role == "policy" else pool.role
+            told = f"{'to' if joins else 'from'} the {name} pool: {pool.cause}"
             moments.append(moment(pool, "add" if joins else "retire", told, {"split": pool.split}))
     return moments, any(is_in.values())
 

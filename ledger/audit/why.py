@@ -3,6 +3,7 @@
 from ...schemas.decisions import RubricDecided, SkillDecided
 from ...schemas.event import Event
 from ...schemas.facts import Rubric, Skill
+from ...schemas.values import is_rule
 from ..projections.pool import POOL_EVENTS, PoolFold
 from ..projections.views import COUNTS, counted_verdicts, live
 from ..reports.figures import wilson_interval
@@ -45,10 +46,10 @@ def _late_verdicts(scope: Scope, id_: str) -> list[str]:
 
 
 def _doubts(review: Moment | None) -> list[str]:
-    if review is None or review.cause != "mastered":
+    if review is None or review.cause != "mastered" or "retire_at" not in review.evidence:
         return []
     doubts = []
-    if review.evidence["skill"] == "active":
+    if review.evidence.get("skill") == "active" and "skill_distilled" not in review.evidence:
         doubts.append("It retired while its skill was shown, so the policy may not do as well without it.")
     if review.interval and review.interval[0] < review.evidence["retire_at"]:
         doubts.append(f"The interval reaches below the threshold: {review.applicable:,} verdicts leave room for doubt.")
@@ -62,7 +63,9 @@ def _explain_rubric(scope: Scope, id_: str, pool: PoolFold, decisions: list[Mome
         version = scope.rows(versions, id=id_)[0]["version"] or 1
     else:
         version = rubric.wording.version
-    counted = counted_verdicts(f"{scope.in_split} AND {_OF_VERSION}", scope.known)
+    wording = pool.wordings.get((id_, version))
+    is_draft = rubric is None and wording is not None and is_rule(wording.actor)
+    counted = counted_verdicts(f"{scope.in_steps if is_draft else scope.in_split} AND {_OF_VERSION}", scope.known)
     totals = scope.rows(f"SELECT {COUNTS} FROM {counted}", id=id_, version=version)[0]
     if review := last_review(decisions, version):
         then = f"{scope.known} AND commit <= {review.basis}"
@@ -75,12 +78,12 @@ def _explain_rubric(scope: Scope, id_: str, pool: PoolFold, decisions: list[Mome
         id=id_,
         version=version,
     )[0]
-    wording = pool.wordings.get((id_, version))
     return Explanation(
         id=id_,
         kind="rubric",
         run=scope.name,
-        status=rubric.status if rubric else "active",
+        status=rubric.status if rubric else "retired" if is_draft else "active",
+        headline=f"{id_} was written by the Generator, and served only to probe its task." if is_draft else None,
         version=version,
         text=wording.criterion if wording else None,
         capability=wording.capability if wording else None,

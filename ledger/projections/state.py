@@ -12,7 +12,7 @@ from ...schemas import decisions, facts
 from ...schemas.event import Event
 from ...schemas.settings import Settings
 from ...schemas.validation import validated
-from ...schemas.values import CONFIG_ACTOR, Outcome, Split, is_person, is_rule
+from ...schemas.values import Outcome, Split, is_person, is_rule
 from ..log.blocks import Block, to_events
 from ..rules.counting import Opinion, counting_opinion, distrusted_judges
 from ..rules.numbers import exact
@@ -62,7 +62,6 @@ class RunState:
     pool: PoolFold = field(default_factory=PoolFold)
     tasks: dict[str, facts.Task] = field(default_factory=dict)
     task_pools: dict[str, list[str]] = field(default_factory=lambda: {"train": [], "eval": [], "generator": []})
-    configured_pools: dict[str, list[str]] = field(default_factory=dict)  # As a config last gave them.
     memories: dict[str, Any] = field(default_factory=dict)
     finished_steps: int = 0
     policy_version: int = 0
@@ -170,10 +169,7 @@ class RunState:
             case facts.Task():
                 self.tasks[event.id] = event
             case decisions.TaskPoolReplaced():
-                name = event.split if event.role == "policy" else event.role
-                self.task_pools[name] = event.tasks
-                if event.actor == CONFIG_ACTOR:
-                    self.configured_pools[name] = event.tasks
+                self.task_pools[event.split if event.role == "policy" else event.role] = event.tasks
             case decisions.TrustDecided():
                 self._trust.append(event)
             case decisions.BatchSelected() if not event.refill:

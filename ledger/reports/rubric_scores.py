@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..projections.views import live
+from ...schemas.values import CONFIG_ACTOR
+from ..projections.views import live, person
 from .runs import Row
 
 
@@ -11,7 +12,10 @@ def rubric_scores(
     rows: Callable[[str], list[Row]], verdicts: str, where: str, key: str = "NULL", join: str = ""
 ) -> dict[Any, Row]:
     """By `key`, over the rollouts that meet `where`. One with an `error` among these `verdicts` has no score."""
-    own = live("rubrics", "run = $run AND task IS NOT NULL")
+    # Not those that a reflector proposed, which differ from step to step.
+    written = "SELECT id FROM tasks WHERE run = $run AND parent IS NOT NULL"
+    given = f"actor IS NULL OR actor = '{CONFIG_ACTOR}' OR {person('actor')} OR task IN ({written})"
+    own = live("rubrics", f"run = $run AND task IS NOT NULL AND ({given})")
     if not rows(f"SELECT 1 FROM {own} LIMIT 1"):
         return {}
     found = rows(f"""

@@ -22,6 +22,8 @@ Requirement = Literal[
     "task reward",
     "task rubrics",
     "shared rubrics",
+    "some rubrics",
+    "rubrics or task reward",
     "judge",
     "teacher",
     "scorer",
@@ -57,6 +59,12 @@ class Draw(NamedTuple):
     role: Role = "policy"
     refill: int = 0
     taken: Sequence[str] = ()
+
+    @property
+    def untaken(self) -> Sequence[str]:
+        """Once all are taken, any may come again."""
+        taken = set(self.taken)
+        return [task for task in self.tasks if task not in taken] or self.tasks
 
     @property
     def purpose(self) -> str:

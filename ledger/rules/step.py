@@ -1,9 +1,12 @@
 """The one loop that every recipe shares: from the record alone, what does the step still lack?"""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sized
+from itertools import cycle, islice
 from typing import Any, get_args
 
 from ...schemas.decisions import AdvantagesAssigned, BatchSelected, RubricDecided
+from ...schemas.errors import BadInput
 from ...schemas.settings import Settings
 from .kinds import Draw
 from .lacking import unjudged, unplayed
@@ -76,6 +79,10 @@ def _selection(view: RunView, begun: OpenStep | None) -> Decisions:
     picks, evidence = parts.sampler.select(
         view, draw._replace(refill=len(begun.batches), taken=begun.tasks) if begun else draw
     )
+    if not picks or not {pick.task for pick in picks} <= set(pool):
+        raise BadInput(f"The sampler {parts.sampler.actor} should pick at least one task, and only from draw.tasks.")
+    if turn.role == "generator":  # A brief is no one task, so it can fill several places.
+        picks = list(islice(cycle(picks), draw.size))
     tasks = [pick.task for pick in picks]
     rubrics = rubrics_to_judge(view.pool, settings, tasks) if turn.role == "policy" else []
     batch = BatchSelected(
@@ -99,6 +106,16 @@ def _selection(view: RunView, begun: OpenStep | None) -> Decisions:
     return Decisions("select", number, [batch, *parts.guidance.choose(view, step, step.groups[-len(tasks) :])])
 
 
+def _one_each(rollouts: Sized, given: Iterable[float], kind: str) -> list[float]:
+    """A user's part is checked before its answer is recorded, since that cannot be taken back."""
+    values = list(map(float, given))
+    if len(values) != len(rollouts) or not all(map(math.isfinite, values)):
+        raise BadInput(
+            f"The {kind} should give a finite number for each of {len(rollouts)} rollouts, not {values!r:.200}."
+        )
+    return values
+
+
 def _advantages(view: RunView, step: OpenStep) -> AdvantagesAssigned:
     parts, attempts, outcomes = step.parts, view.attempts(step.number), view.outcomes(step.number)
     dropped = {gate.group for gate in step.gates if gate.action == "drop"}
@@ -108,11 +125,15 @@ def _advantages(view: RunView, step: OpenStep) -> AdvantagesAssigned:
     for group in kept:
         if scored := [id_ for id_ in group.rollouts if id_ in earned]:
             lengths = [attempts[id_].generated_tokens for id_ in scored]
-            shaped = parts.reward.shape([float(earned[id_].value) for id_ in scored], lengths)
+            shaped = _one_each(
+                scored, parts.reward.shape([float(earned[id_].value) for id_ in scored], lengths), "reward"
+            )
             fields["rollouts"] += scored
             fields["rewards"] += shaped
             verdicts = [outcomes.get(id_, {}) for id_ in scored]
-            fields["advantages"] += parts.advantage.assign(shaped, verdicts, step.keys_of(group))
+            fields["advantages"] += _one_each(
+                scored, parts.advantage.assign(shaped, verdicts, step.keys_of(group)), "advantage"
+            )
     made_of = {id_: earning.parts for id_, earning in earned.items() if earning.parts}
     evidence = {"rewards": made_of} if made_of else {}
     return AdvantagesAssigned.model_validate(fields | {"actor": parts.advantage.actor, "evidence": evidence})

@@ -4,6 +4,7 @@ import pytest
 
 from rubricdb.importers import read_rubrics, read_tasks
 from rubricdb.schemas import BadInput
+from rubricdb.schemas.task_rows import task_set
 
 ROWS = [
     {"id": "007", "prompt": "Café?\u2028", "answer": 3, "types": "menu", "rubrics": ["Is polite."], "shop": "north"},
@@ -67,3 +68,44 @@ def test_the_same_task_with_other_rubrics_is_refused(tmp_path):
 
 def test_gsm8k_reads_as_it_is(public_data):
     assert len(read_tasks(public_data / "gsm8k/train_first500.jsonl").tasks) == 500
+
+
+CALLS = [{"name": "search", "arguments": {"city": "Bern"}}]
+METADATA = {"rubrics": ["Names a train."], "expected_tools": CALLS, "task_type": "rail"}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"metadata": METADATA},
+        {"metadata": json.dumps(METADATA)},
+        {"prompt": None, "rubrics": [], "metadata": METADATA, "expected_tools": None},
+        {"metadata": METADATA | {"rubrics": '["Names a train."]', "expected_tools": json.dumps(CALLS)}},
+        {"metadata": METADATA | {"expected_tools": [{"name": "search", "params": {"city": "Bern"}}]}},
+        {
+            "metadata": METADATA
+            | {"expected_tools": [{"function": {"name": "search", "arguments": '{"city": "Bern"}'}}]}
+        },
+        {
+            "metadata": METADATA
+            | {"rubrics": [{"description": "Names a train.", "points": 1, "tags": ["a"], "axis": "b"}]}
+        },
+    ],
+)
+def test_ecr_benchs_row_in_its_likely_forms(row):
+    tasks = task_set([{"query": "To Bern?"} | row], "tasks")
+    assert [(task.prompt, task.types) for task in tasks.tasks.values()] == [("To Bern?", ["rail"])]
+    assert [(pair.id, pair.call) for pair in tasks.pairs] == [("1", None), ("call-1", CALLS[0])]
+    assert tasks.pairs[0].criterion == "Names a train."
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        ({"expected_tools": [{"name": "search", "with": {"city": "Bern"}}]}, "expected tool 1"),
+        ({"rubrics": [{"criterion": "Is rude.", "wieght": -1}]}, "Did you mean 'weight'"),
+    ],
+)
+def test_what_would_change_a_score_is_not_passed_over(metadata, message):
+    with pytest.raises(BadInput, match=message):
+        task_set([{"query": "To Bern?", "metadata": metadata}], "tasks")

@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from rubricdb.judges import LlmJudge
 from rubricdb.judges.built_in import was_made
 from rubricdb.ledger import Batch, Sample
 from rubricdb.ledger.batch import Lesson
@@ -13,10 +14,12 @@ from rubricdb.ledger.rules.gates.distilling import distilling_weight
 from rubricdb.ledger.rules.losses import distilled
 from rubricdb.ledger.rules.recipes import resolve_settings
 from rubricdb.ledger.rules.rewards.checklist import checked
-from rubricdb.schemas import BadInput, Rollout
+from rubricdb.schemas import BadInput, Rollout, RunStopped
 from rubricdb.schemas.parts import RewardGapGate
 
+from support import toy
 from support.acting import Adviser, calling, each, number, said, steps
+from support.scripted_judge import refusal, sensibly
 
 COACH = Adviser(coach=lambda request: "Think.")
 SEARCH = ("search", {"query": "tea"})
@@ -53,7 +56,15 @@ def generator_step(ledger, write, judge, **settings):
     def policy(request):
         return write(number(request)) if request.role == "generator" else calling([SEARCH])
 
-    steps(drive(ledger, policy, judge, {"gate": "none", "rollout.group": 10, "reward.max_rubrics": 20} | settings), 1)
+    steps(
+        drive(
+            ledger,
+            policy,
+            judge,
+            {"gate": "none", "lifecycle.generator_batch": 1, "rollout.group": 10, "reward.max_rubrics": 20} | settings,
+        ),
+        1,
+    )
     found = assigned(ledger, "1-0000")
     return {int(id_[-1]): reward for id_, reward in zip(found["rollouts"], found["rewards"], strict=True)}
 
@@ -212,6 +223,51 @@ def test_the_refresh_keeps_valid_new_queries_and_resuming_does_not_undo_it(ledge
     assert "Avoid the topics of these tasks:\n- Find tea!\n- Find milk." in prompts
     assert "The Generator wrote it in rollout 1-new-0004" in str(ledger.run().why("task-1-new-0004"))
     assert ledger.run().replay()["mismatches"] == []
+
+
+def writing(request):
+    return written(f"Find {request.id}.") if request.role == "generator" else said("Done.", 1.0)
+
+
+def test_one_task_type_fills_the_generators_whole_batch(ledger):
+    (batch,) = steps(drive(ledger, writing, lambda: True, CYCLE | {"lifecycle.generator_batch": 3}), 1)
+    assert [sample.rollout.task for sample in batch] == ["write-travel"] * 6
+
+
+def test_the_written_pool_outlives_a_change_of_the_seeds_but_not_the_generator(ledger):
+    def tasks_of_step(step, settings, **more):
+        return {one.rollout.task for one in steps(drive(ledger, writing, lambda: True, settings, **more), step)[-1]}
+
+    other = {"id": "u", "prompt": "Other", "rubrics": ["a"]}
+    assert tasks_of_step(2, CYCLE) == tasks_of_step(3, CYCLE, row=other) == {f"task-1-new-000{n}" for n in range(3)}
+    assert tasks_of_step(4, SOLVER_ONLY, row=other) == {"u"}
+
+
+def test_a_generators_open_step_is_abandoned_if_the_generator_is_turned_off(ledger):
+    assert next(drive(ledger, writing, lambda: True, CYCLE).batches()).role == "generator"
+    assert [batch.role for batch in steps(drive(ledger, writing, lambda: True, SOLVER_ONLY), 1)] == ["policy"]
+
+
+def test_an_outage_that_begins_with_the_guided_arm_stops_the_step_and_resuming_judges_it(ledger, judge_server):
+    def driver():
+        return drive(
+            ledger, lambda request: said(request.guidance), LlmJudge(judge_server.url, "judge", retries=0), SOLVER_ONLY
+        )
+
+    judge_server.answer = lambda request: refusal(503) if "Think." in request.prompt else sensibly(request)
+    with pytest.raises(RunStopped, match="32 of 32"):
+        steps(driver(), 1)
+    judge_server.answer = sensibly
+    steps(driver(), 1)
+    assert ledger.run().why("1-0000").details["guided_count"] == 8
+
+
+def test_skills_that_are_distilled_are_refined_on_plain_failures_and_why_does_not_call_them_shown(ledger):
+    settings = {"guidance": "none", "gate": "reward-gap", "gate.memory": "skills", "lifecycle.every": 1}
+    toy.train(toy.drive(ledger, settings, judge=lambda rollout: rollout.step > 2, reflector=[toy.PAIR]), 3)
+    assert [action for _, action in toy.actions(ledger.run())] == ["add", "activate", "refine", "retire"]
+    assert ledger.run().why("3-0000").details["memory"] == "Be very tidy."
+    assert "did not see it" in (why := str(ledger.run().why("tidy"))) and "was shown" not in why
 
 
 def test_ecr_bench_scores(ledger):

@@ -45,6 +45,12 @@ def test_dapo_plays_rounds_of_three_batches_until_one_is_full_and_the_length_ter
     assert ledger.run().replay()["mismatches"] == []
 
 
+@pytest.mark.parametrize("sampler", ["uniform", "vade", "adaptive", "environments"])
+def test_a_refill_takes_no_task_again_while_there_are_others(ledger, sampler):
+    dapo(ledger, {35}, sampler=sampler, **{"gate.max_rounds": 6})
+    assert ledger.run().stats()["tasks_tried"] == 36
+
+
 def test_dapo_trains_on_what_it_has_after_ten_rounds(ledger):
     assert (len(dapo(ledger, {59, 60})), ledger.run().stats()["rollouts"]) == (2, 10 * 6 * 2)
 
@@ -129,7 +135,7 @@ def test_online_rubrics_hold_for_one_task_and_step_and_the_extractor_is_not_told
 ):
     def answer(request):
         criterion = {"criterion": "Cites.", "weight": 3, "quote": "policy"}
-        flawed = [criterion | {"criterion": "Weightless.", "weight": weight} for weight in (0, -1, 1.5, True, None)]
+        flawed = [criterion | {"criterion": "Weightless.", "weight": weight} for weight in (0, -1, "much", True, None)]
         return completion({"criteria": [criterion, *flawed]})
 
     judge_server.answer = answer
@@ -146,6 +152,7 @@ def test_online_rubrics_hold_for_one_task_and_step_and_the_extractor_is_not_told
     assert rewards(ledger) == rewards(ledger, "2-0000") == [1 / 4] * 15 + [1]
     rows = [(row["id"], row["status"], row["passed"] + row["failed"]) for row in ledger.run().rubrics()]
     assert rows == [("t/1", "active", 32), ("t/cites", "retired", 16), ("t/cites-2", "retired", 16)]
+    assert ledger.run().stats()["rubric_scores"]["all_passed"] == 1
     assert ledger.run().replay()["mismatches"] == []
 
 

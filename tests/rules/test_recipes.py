@@ -1,12 +1,14 @@
 import re
+import sys
 
 import pytest
 
-from rubricdb.ledger.rules.parts import RULES
+from rubricdb.ledger.rules.parts import ALLOWED, RULES
 from rubricdb.ledger.rules.recipes import recipe_names, resolve_settings
 from rubricdb.schemas import BadInput
 from rubricdb.schemas.parts import PART_KINDS
 
+from support import toy
 from support.processes import REPOSITORY
 
 
@@ -94,6 +96,14 @@ OWN_RUBRICS = {"tasks": [{"prompt": "Why?", "rubrics": ["Is right."]}]}
         ("ruscarl", JUDGE, "needs per-task 'rubrics', and 1 of 1 tasks have none, such as tasks[0]"),
         ("rised-inspired", JUDGE, "needs rubrics that all tasks share. Give them as 'rubrics'"),
         ("skill-library", {}, "Pass scorer="),
+        ("gkd", OWN_RUBRICS | {"settings": {"teacher": "large"}}, "needs a judge"),
+        ("rler", JUDGE | {"settings": {"lifecycle": "none"}}, "needs 'rubrics'"),
+        (
+            "arise-rl",
+            JUDGE
+            | {"settings": {"gate": "none"}, "tasks": [{"id": "write-a", "prompt": "Hi", "type": "a", "rubrics": "b"}]},
+            "the id 'write-a' is kept for the Generator",
+        ),
         ("gkd", {}, "Set 'teacher.name'"),
         ("opcd", {"settings": {"teacher": "large"}}, "needs a reflector"),
         ("skill-library", JUDGE | {"scorer": print, "settings": {"reward.verifier": "a"}}, "there is no rubric 'a'"),
@@ -103,3 +113,48 @@ def test_a_recipe_that_lacks_what_it_needs_is_refused_and_nothing_is_written(led
     with pytest.raises(BadInput, match=re.escape(message)):
         ledger.drive("x", recipe=recipe, **{"tasks": ["Why?"], "policy": print} | given)
     assert ledger.runs() == []
+
+
+def test_each_environment_has_the_limits_of_env_unless_it_sets_its_own():
+    envs = resolve_settings(
+        {"recipe": "arise-rl", "envs": {"qa": {}, "other": {"name": "lookup", "max_turns": 2}}}
+    ).envs
+    assert [(env.name, env.max_turns) for env in envs.values()] == [("qa", 41), ("lookup", 2)]
+
+
+OWN_PARTS = """
+import numpy as np
+from rubricdb.ledger.rules import *
+
+class Lost(Sampler):
+    def select(self, view, draw):
+        return Selection([Pick("nowhere", "lost", 1.0)], {})
+
+class Short(Advantage):
+    def assign(self, rewards, outcomes, rubrics):
+        return [1.0]
+
+class Centred(Advantage):
+    def assign(self, rewards, outcomes, rubrics):
+        return np.array(rewards) - np.mean(rewards)
+
+class Odd(Gate):
+    def decide(self, view, step):
+        evidence = dict.fromkeys(["gap", "likeness", "opening", "rewards"], "some")
+        return [GateDecided(actor=self.actor, group=g.id, task=g.task, action="keep", evidence=evidence)
+                for g in step.groups]
+"""
+
+
+def test_a_bad_answer_of_ones_own_part_is_not_recorded_and_why_takes_any_evidence(ledger, tmp_path, monkeypatch):
+    (tmp_path / "own_parts.py").write_text(OWN_PARTS)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with pytest.raises(BadInput, match="own_parts:Lost v1 should pick"):
+        toy.train(toy.drive(ledger, {"sampler": "own_parts:Lost"}), 1)
+    with pytest.raises(BadInput, match="a finite number for each of 4 rollouts"):
+        toy.train(toy.drive(ledger, {"advantage": "own_parts:Short", "gate": "own_parts:Odd"}), 1)
+    toy.train(toy.drive(ledger, {"advantage": "own_parts:Centred", "gate": "own_parts:Odd"}), 1)
+    assert "kept at step 1 by rule own_parts:Odd v1" in str(ledger.run().why("1-0000"))
+    assert ledger.run().replay()["mismatches"] == []
+    ALLOWED.clear()

@@ -89,6 +89,14 @@ def test_evolved_rubrics_outlive_a_restart_and_no_description_comes_twice(ledger
     assert [row["passed"] for row in ledger.run().rubrics()] == [8, 4, 4, 3]
 
 
+def test_a_task_that_a_refill_brings_again_is_pruned_on_all_its_rollouts(ledger):
+    def judge(rollout):
+        return rollout.id != "1-0000-0"
+
+    steps(drive(ledger, judge, proposing("a"), gate={"name": "refill", "max_rounds": 2}), 1)
+    assert ledger.run().why("t/a").decisions[-1].evidence["scores"] == [0] + [1] * 7
+
+
 def test_five_are_taken_positives_first_and_none_is_asked_for_while_ten_are_active(ledger):
     asked = []
 

@@ -34,8 +34,6 @@ def by_sample(table):
 class Adviser:
     """A reflector whose methods are the functions given."""
 
-    label, candidates, propose, refine = "adviser", (), print, print
-
     def __init__(self, **methods):
         vars(self).update(methods)
 

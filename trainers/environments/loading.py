@@ -1,7 +1,7 @@
 """From `env` and `envs` to something that makes environments, checked before a model is loaded."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -41,10 +41,12 @@ def _kind(settings: EnvSettings, where: str, folder: Path) -> Any:
 
 
 class Environments:
-    """Those of `envs`, by name. With none there, every task is played in `env`."""
+    """Those of `envs`, by name. `env` plays every task if there are none, and else those that name none."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
-        self._settings: dict[str | None, EnvSettings] = {**settings.envs} or {None: settings.env}
+        self._settings: dict[str | None, EnvSettings] = {**settings.envs}
+        if not settings.envs or settings.env.name != EnvSettings().name or settings.env.options:
+            self._settings[None] = settings.env
         self._kinds = {
             name: _kind(own, "env" if name is None else f"envs.{name}", folder) for name, own in self._settings.items()
         }
@@ -59,15 +61,15 @@ class Environments:
         kind, settings = self._kinds[name], self._settings[name]
         return Venue(lambda: kind(**deepcopy(settings.options)), settings)
 
-    def require_playable(self, tasks: TaskSet, *, scored: bool) -> None:
-        """`scored`: the recipe needs the environment's reward."""
+    def require_playable(self, tasks: TaskSet, scored: Collection[str]) -> None:
+        """`scored` are the tasks for which the recipe needs the environment's reward."""
         names = [name for name in self._kinds if name]
         for id_, task in tasks.tasks.items():
             if (name := self._name_for(task)) not in self._kinds:
                 hint = (name and suggest(name, names)) or f" Choose from {', '.join(names)}."
                 said = f"there is no environment {name!r} under 'envs'" if name else "the task names no 'environment'"
                 raise BadInput(f"{tasks.places[id_]}: {said}.{hint}")
-            for check in ("problem_with", *["why_unscored"] * scored):
+            for check in ("problem_with", *["why_unscored"] * (id_ in scored)):
                 if problem := getattr(self._kinds[name], check, lambda _: None)(task):
                     raise BadInput(f"{tasks.places[id_]}: {problem}.")
 

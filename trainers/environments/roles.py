@@ -4,8 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...schemas.calls import RolloutRequest
+from ...schemas.errors import BadInput
 from ...schemas.facts import Task
-from ...schemas.settings import EnvSettings
+from ...schemas.parts import SelfPlayLifecycle
+from ...schemas.settings import EnvSettings, Settings
 from ...schemas.values import Message
 from .loading import Environments, Venue
 from .protocol import Environment, Step, as_step, called, opening_messages
@@ -17,19 +19,23 @@ _NO_MORE = "No more tool calls. Reply with the JSON object now."
 class Exploring:
     """The Generator's: it is given its brief in place of a task, and ends when it replies with no tool call."""
 
-    def __init__(self, inner: Environment, rounds: int) -> None:
-        self._inner, self._rounds_left = inner, rounds
+    def __init__(self, inner: Environment, rounds: int, *, needs_tools: bool = True) -> None:
+        self._inner, self._rounds_left, self._needs_tools = inner, rounds, needs_tools
         self.tools: Sequence[Mapping[str, Any]] = ()
 
     async def reset(self, task: Task, seed: int) -> list[Message]:
         await called(self._inner.reset, task, seed)
         self.tools = getattr(self._inner, "tools", ())
+        if self._needs_tools and not self.tools:
+            raise BadInput("it has no tools for the Generator to explore. See reward.grounding")
         return opening_messages(task)
 
     async def step(self, message: Message) -> Step:
         if not message.get("tool_calls") or not self._rounds_left:
             return Step(done=True)
         results = as_step(await called(self._inner.step, message))
+        if not results.messages:
+            return Step(done=True)
         self._rounds_left = 0 if results.done else self._rounds_left - 1
         return Step([*results.messages, *[{"role": "user", "content": _NO_MORE}] * (not self._rounds_left)])
 
@@ -38,11 +44,14 @@ class Exploring:
             await called(close)
 
 
-def venue_for(environments: Environments, tool_rounds: int, request: RolloutRequest) -> Venue:
+def venue_for(environments: Environments, settings: Settings, request: RolloutRequest) -> Venue:
     if request.role == "writer":
         return Venue(QuestionAnswering, EnvSettings())
     venue = environments.venue(request.task)
     if request.role != "generator":
         return venue
-    settings = venue.settings.model_copy(update={"max_turns": tool_rounds + 1})
-    return Venue(lambda: Exploring(venue.make(), tool_rounds), settings)
+    rounds = getattr(settings.lifecycle, "tool_rounds", SelfPlayLifecycle().tool_rounds)
+    needs_tools, limits = getattr(settings.reward, "grounding", False), {"max_turns": rounds + 1}
+    return Venue(
+        lambda: Exploring(venue.make(), rounds, needs_tools=needs_tools), venue.settings.model_copy(update=limits)
+    )

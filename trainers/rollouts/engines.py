@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ...schemas.parts import SelfPlayLifecycle
 from ..config import Config
 from ..environments.loading import Environments
 from ..environments.roles import venue_for
@@ -39,5 +38,6 @@ def agent_of(config: Config, engine: Engine, chat: Chat, on_progress: Callable[[
     with suppress(ValueError, OSError):
         if 0 <= soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
-    rounds = getattr(config.settings.lifecycle, "tool_rounds", SelfPlayLifecycle().tool_rounds)
-    return Agent(engine, chat, partial(venue_for, Environments(config.settings, config.folder), rounds), on_progress)
+    return Agent(
+        engine, chat, partial(venue_for, Environments(config.settings, config.folder), config.settings), on_progress
+    )

@@ -111,9 +111,11 @@ class Play:
         self.error, self.done = cause, True
 
     def episode(self) -> Episode:
+        # A written task has no answer to check, so whatever the environment makes of it means nothing.
+        is_scored = self._rewards and self.request.task.parent is None and self.request.role == "policy"
         return Episode(
             messages=self.messages,
-            reward=sum(self._rewards) if self._rewards else None,
+            reward=sum(self._rewards) if is_scored else None,
             error=self.error,
             truncated=self.truncated,
             token_ids=self.token_ids,

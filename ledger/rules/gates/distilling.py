@@ -161,5 +161,6 @@ class RewardGap(_Distilling[RewardGapGate]):
                 gap = mean(guided) - mean(plain)
                 opening, found["gap"] = opening_at(gap, self.settings), float(gap)
                 cause = f"the gap is {'' if gap > exact(self.settings.threshold) else 'not '}above the threshold"
+                cause = "always open" if self.settings.shape == "open" else cause
             decisions.append(self._decision(step, group, self._memory(step, group), opening, cause, **found))
         return decisions

@@ -82,6 +82,7 @@ class Arise(Lifecycle[AriseLifecycle]):
             counts[key][outcome] = number
         thresholds = self.settings.model_dump(include={"activate_at", "retire_at", "min_applicable"})
         shows_skills, decisions = step.parts.guidance.shows_skills or step.parts.gate.shows_skills, []
+        distilled = {"skill_distilled": True} if shows_skills and not step.parts.guidance.shows_skills else {}
         for rubric in view.pool.shared_rubrics():
             skill = view.pool.skill_of(rubric)
             status = skill.status if skill and shows_skills else None
@@ -99,17 +100,19 @@ class Arise(Lifecycle[AriseLifecycle]):
                     failed=outcomes["fail"],
                     not_applicable=outcomes["not_applicable"],
                     errors=outcomes["error"],
-                    evidence=thresholds | {"skill": status},
+                    evidence=thresholds | {"skill": status} | distilled,
                 )
             )
         return decisions
 
     def _refinement(self, view: RunView, step: OpenStep, decision: RubricDecided) -> WantedProposal:
         skill, key = view.pool.rubrics[decision.rubric].skill, (decision.rubric, decision.version)
-        failures = []
+        is_distilled, failures = "skill_distilled" in decision.evidence, []  # Then no training rollout sees it.
         for number in self._steps(view, step):
             outcomes = view.outcomes(number)
-            guided = (attempt.id for attempt in view.attempts(number).values() if skill in attempt.skills)
+            guided = (
+                attempt.id for attempt in view.attempts(number).values() if skill in attempt.skills or is_distilled
+            )
             failures += [rollout for rollout in guided if outcomes.get(rollout, {}).get(key) == "fail"]
         random = stream(step.settings.seed, step.number, f"failures/{decision.rubric}")
         return WantedProposal("refine", decision.rubric, sample(random, failures, self.settings.max_failures))

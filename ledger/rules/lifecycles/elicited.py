@@ -13,12 +13,12 @@ from ..lacking import unanswered, unbroken, unplayed
 from ..needs import Need, WantedProposal
 from ..pairs import proposed_pair
 from ..view import Group, OpenStep, RunView
-from .own_rubrics import added_by, additions, counted
+from .own_rubrics import added_by, additions, counted, merged_by_task
 
 
 def _usable(item: dict[str, Any]) -> Pair | None:
     pair = proposed_pair(item)
-    return pair if pair and pair.weight >= 1 and pair.weight.is_integer() else None
+    return pair if pair and pair.weight > 0 else None
 
 
 class Elicited(Lifecycle[ElicitedLifecycle]):
@@ -71,6 +71,6 @@ class Elicited(Lifecycle[ElicitedLifecycle]):
         outcomes, fields = view.outcomes(step.number), {"action": "retire", "cause": "it held for one step only"}
         return [
             counted(step, group, rubric, outcomes, actor=self.actor, evidence={"group": group.id}, **fields)
-            for group in {group.task: group for group in step.groups}.values()
+            for group in merged_by_task(step)
             for rubric in added_by(self.actor, view, step, group)
         ]

@@ -12,6 +12,8 @@ from ..needs import Decisions
 from ..pairs import add_pair, id_from, plain, unused_id
 from ..view import Group, OpenStep, Outcomes, RunView
 
+_LONGEST_PREFIX = 900  # So that the id of a rubric stays within the limit on names.
+
 
 def additions(
     view: RunView,
@@ -35,10 +37,19 @@ def additions(
             had[group.task].add(text)
             taken = taken or {id_ for id_, _ in view.pool.wordings}
             own = pair.model_copy(update={"task": group.task, "id": id_from(pair.title) or pair.id})
-            taken.add(id_ := unused_id(own.full_id, taken))
+            taken.add(id_ := unused_id(f"{group.task[:_LONGEST_PREFIX]}/{own.id}", taken))
             evidence = {"proposed_by": proposal.author, "group": group.id, "weight": pair.weight}
             events += add_pair(own, id_, actor, cause, evidence)
     return Decisions("propose", step.number, events) if events else None
+
+
+def merged_by_task(step: OpenStep) -> list[Group]:
+    """A task that a refill brought again is one group, under the id of its first."""
+    merged: dict[str, Group] = {}
+    for group in step.groups:
+        first = merged.get(group.task)
+        merged[group.task] = first._replace(rollouts=first.rollouts + group.rollouts) if first else group
+    return list(merged.values())
 
 
 def added_by(actor: str, view: RunView, step: OpenStep, group: Group) -> list[Rubric]:

@@ -15,7 +15,7 @@ from ..numbers import mean
 from ..pairs import proposed_pair
 from ..rewards.weighted import whole_columns
 from ..view import Group, OpenStep, RunView
-from .own_rubrics import added_by, additions, counted
+from .own_rubrics import added_by, additions, counted, merged_by_task
 
 
 class Pruning(NamedTuple):
@@ -68,7 +68,7 @@ class Spread(Lifecycle[SpreadLifecycle]):
 
     def decide(self, view: RunView, step: OpenStep) -> list[Event]:
         scores, outcomes, events = view.scores(step.number), view.outcomes(step.number), []
-        for group in {group.task: group for group in step.groups}.values():
+        for group in merged_by_task(step):
             rubrics = added_by(self.actor, view, step, group)
             columns = whole_columns(scores, unbroken(view, step, group), step.keys_of(group))
             own = {rubric.id: columns.get((rubric.id, rubric.version)) for rubric in rubrics}

@@ -25,7 +25,7 @@ def checked(outcomes: Sequence[str], settings: Checked) -> Earning | None:
 class Checklist(Reward[S]):
     @property
     def requires(self) -> Collection[Requirement]:
-        return () if self.settings.else_task_reward else ("judge", "task rubrics")
+        return ("rubrics or task reward",) if self.settings.else_task_reward else ("judge", "task rubrics")
 
     def earned(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> dict[str, Earning]:
         outcomes, earned = view.outcomes(step.number, groups[0].split) if groups else {}, {}

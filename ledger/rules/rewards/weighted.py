@@ -57,7 +57,7 @@ class Weighted(Reward[WeightedReward]):
 
     @property
     def requires(self) -> Collection[Requirement]:
-        return ("judge",)
+        return "judge", "some rubrics"
 
     def earned(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> dict[str, Earning]:
         scores, earned = view.scores(step.number, groups[0].split) if groups else {}, {}

@@ -103,7 +103,7 @@ class Adaptive(Sampler[AdaptiveSampler]):
         return view.memories.get(self.actor) or Evidence()
 
     def select(self, view: RunView, draw: Draw) -> Selection:
-        types = {task: types_of(view.tasks[task]) for task in draw.tasks}
+        types = {task: types_of(view.tasks[task]) for task in draw.untaken}
         batch = BatchDraw(types, self._evidence(view), _pool_capabilities(view), view.policy_version, self.settings)
         picks = batch.fill(stream(view.settings.seed, view.finished_steps + 1, draw.purpose), draw.size)
         evidence = {"coverage": batch.coverage, "discovery_rate": batch.discovery_rate, "cells": batch.cells}

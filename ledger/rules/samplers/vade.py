@@ -28,7 +28,7 @@ class Vade(Sampler[VadeSampler]):
     actor = "vade-sampler v1"
 
     def select(self, view: RunView, draw: Draw) -> Selection:
-        held, tasks = view.memories.get(self.actor) or {}, sorted(draw.tasks)
+        held, tasks = view.memories.get(self.actor) or {}, sorted(draw.untaken)
         counts = np.array([held.get(task, _NONE) for task in tasks])
         random = stream(view.settings.seed, view.finished_steps + 1, draw.purpose)
         drawn = np.asarray(random.beta(*(counts + self.settings.prior).T))
