@@ -21,10 +21,10 @@ lint: install
 	$(BIN)/pyright
 
 test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2 --dist worksteal
 
 test-slow: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and one_core" -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and one_core" -n 2 --dist worksteal
 	$(BIN)/pytest -m "slow and not one_core"
 
 bench: install

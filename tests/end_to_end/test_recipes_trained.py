@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.one_core]
 
 ON_A_GPU = pytest.param("random", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU"))
 SELF_PLAY = ("recipe=arise-rl", "env=places:Shop", "reward.probes=2", "reward.min_probes=1", "lifecycle.pool_size=2")
-SELF_PLAY += ("lifecycle.generator_steps=1", "rollout.batch=1")
+SELF_PLAY += ("lifecycle.generator_steps=1", "lifecycle.generator_batch=1", "rollout.batch=1")
 
 
 @pytest.fixture(params=["HuggingFaceTB/SmolLM2-135M-Instruct", ON_A_GPU], ids=["real", "random"])
@@ -37,7 +37,8 @@ class Trained:
         self.metrics = [
             json.loads(row["metrics"]) for row in self("sql", "FROM steps WHERE rollouts > 0 ORDER BY step")
         ]
-        assert any(metrics["grad_norm"] for metrics in self.metrics)
+        self.norms = [metrics["grad_norm"] for metrics in self.metrics]
+        assert any(self.norms)
         assert max(metrics["max_logprob_gap"] for metrics in self.metrics) < 0.01
         assert self("replay")["mismatches"] == []
 
@@ -71,7 +72,10 @@ def test_arise_rl_trains_both_roles_on_a_generated_task_and_distils_only_through
         train(*gated, "gate.threshold=9"),
         train(*SELF_PLAY, "gate=none"),
     )
-    assert (shut.weights, shut.generator_weights) == (plain.weights, plain.generator_weights)
+    for with_lessons, without, ungated in zip(opened.norms, shut.norms, plain.norms, strict=True):
+        assert with_lessons != pytest.approx(without, rel=1e-4) and without == pytest.approx(ungated, rel=1e-5)
+    if not torch.cuda.is_available():  # A GPU need not add in the same order twice.
+        assert (shut.weights, shut.generator_weights) == (plain.weights, plain.generator_weights)
     assert opened.generator_weights != shut.generator_weights != shut.weights != opened.weights
     assert [[metrics["distilled"] for metrics in run.metrics] for run in (opened, shut)] == [[4, 4], [0, 0]]
     assert opened.prompt("2-0000-0") == shut.prompt("2-0000-0") and opened.prompt("2-0000-0")[1].startswith(
@@ -87,7 +91,11 @@ def test_the_skill_library_shows_a_skill_that_the_policy_wrote(train):
         "recipe=skill-library", "skills=skills.toml", "guidance.warmup_steps=0", "guidance.explore=1", "steps=3"
     )
     scores = run("sql", "FROM skill_scores ORDER BY step")
-    assert scores[-1]["skills"] == ["count_up", "be_sure"] and all(-400 < one < -20 for one in scores[-1]["logprobs"])
+    assert scores[-1]["skills"] == ["count_up", "be_sure"]
+    assert all(
+        -10 < logprob / tokens < -1
+        for logprob, tokens in zip(scores[-1]["logprobs"], scores[-1]["tokens"], strict=True)
+    )
     shown = next(row["id"] for row in run("rollouts") if row["skills"] == ["be_sure"])
     assert run.prompt(shown)[1].startswith('SKILL:{"skill_name":"be_sure"') and "}\nName a " in run.prompt(shown)[1]
     assert 2 in {reward for row in run("sql", "SELECT rewards FROM advantages") for reward in row["rewards"]}
@@ -148,7 +156,7 @@ def test_a_teacher_changes_the_update_and_opcds_memory_changes_it_again(train, m
     )
     assert len({plain.weights, gkd.weights, opcd.weights}) == 3
     # The teacher is the model that the run started from, so without a memory it has nothing to teach at first.
-    first = [run.metrics[0]["grad_norm"] for run in (plain, gkd, opcd)]
+    first = [run.norms[0] for run in (plain, gkd, opcd)]
     assert first[0] == pytest.approx(first[1], rel=1e-3) != first[2]
 
 

@@ -41,6 +41,8 @@ def _error(status, message):
 
 
 class Server:
+    context_tokens = 256
+
     def __init__(self, base, *, takes_weights=True, processed_logprobs=True):
         self.weights, self.requests = Weights(base), []
         self._takes_weights, self._processed = takes_weights, processed_logprobs
@@ -55,7 +57,11 @@ class Server:
         if path == "/v1/models":
             cards = [{"id": name, "parent": "base", "max_model_len": None} for name in self.weights.adapters]
             return Response(
-                200, {"object": "list", "data": [{"id": "base", "parent": None, "max_model_len": 256}, *cards]}
+                200,
+                {
+                    "object": "list",
+                    "data": [{"id": "base", "parent": None, "max_model_len": self.context_tokens}, *cards],
+                },
             )
         if path == "/v1/completions":
             return Response(200, {"object": "text_completion", "choices": [self._choice(body)]})

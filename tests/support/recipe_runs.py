@@ -29,6 +29,8 @@ class Shop(Even):
     tools = ({"type": "function", "function": {"name": "price", "parameters": {}}},)
 
 def check(rollout, rubric):
+    if rubric.criterion == "Says 3.":  # By place, so that a written task's rewards differ on any machine.
+        return rollout.id[-1] in "02"
     is_proposed = "reads well" in rubric.criterion
     return NotImplemented if is_proposed else (sum(rollout.answer.encode()) // 2 + len(rubric.criterion)) % 3 > 0
 '''
@@ -49,7 +51,7 @@ SKILLS = '[[skills]]\nskill_name = "count_up"\nkey_insight = "Count."\nmethod = 
 SKILL = {"skill_name": "be_sure", "key_insight": "Check.", "method": ["Answer.", "Check."]}
 # With no script, the Generator writes nothing of use, and so learns from its lessons alone.
 TWO_ROLES = ("recipe=arise-rl", "env=places:Shop", "lifecycle.generator_steps=1", "lifecycle.solver_steps=1")
-TWO_ROLES += ("lifecycle.max_tries=2", "gate.shape=open", "gate.warmup_steps=0")
+TWO_ROLES += ("lifecycle.generator_batch=1", "lifecycle.max_tries=2", "gate.shape=open", "gate.warmup_steps=0")
 
 
 def write_run(folder, model, url):
@@ -70,7 +72,7 @@ def scripted_reply(prompt, seed):
         return json.dumps(SKILL)
     if "Write one new task" not in prompt:
         return None
-    if "Tea costs 3." not in prompt and seed % 4:
+    if "Tea costs 3." not in prompt and seed % 2:
         return '<tool_call>{"name": "price", "arguments": {}}</tool_call>'
     return json.dumps({"query": f"Price of tea {seed % 1000}?", "rubrics": ["Says 3."]})
 

@@ -164,6 +164,7 @@ def test_an_engines_process_does_not_outlive_a_trainer_that_is_killed():
 def test_the_server_gets_the_weights_of_whichever_role_plays(
     cli, config, tmp_path, tiny_model, server, judge_server, settings
 ):
+    server.context_tokens = 2048
     result = cli(
         "train", write_run(tmp_path, tiny_model, judge_server.url), *server.flags, *setting(*settings, "steps=4")
     )
