@@ -14,12 +14,13 @@ from ..schemas.pair import Pair, pair_list
 from ..schemas.settings import Settings
 from ..schemas.skill_card import SkillCard, card_list
 from ..schemas.task_rows import TaskSet, task_set
+from .adapting import AnyJudge, as_judges, as_reflector, settings_for
 from .driver import Driver
 from .intake import Fact, Sorted
 from .log.files import FileLog
 from .opening import recorded_settings
 from .own_parts import import_own_parts
-from .plan import AnyJudge, Plan, as_judges, as_reflector, settings_for
+from .plan import Plan
 from .projections.database import Database
 from .recorder import Recorder, require_run_name
 from .reports.runs import Row, find_run, list_runs
