@@ -32,7 +32,7 @@ def assert_refused(result, message):
         (["stats", "--at-step", "0"], "from 1"),
         (["stats", "--split", "test"], "Choose from train, eval, probe"),
         (["verify", "--head", "abc"], "64 hexadecimal digits"),
-        (["simulate", "--set", "lifecycle.retire=0.8"], "Did you mean 'lifecycle.retire_at'"),
+        (["simulate", "--set", "lifecycle.retire_att=0.8"], "Did you mean 'lifecycle.retire_at'"),
         (["simulate", "--set", "lifecycle.retire_at"], "NAME=VALUE"),
         (["simulate", "--set", "model.name=big"], "means nothing to the simulator"),
         (["simulate", "--set", "simulator=3"], "simulator: should be a table"),

@@ -15,7 +15,7 @@ DEMO = REPOSITORY / "examples/lookup/demo.py"
 
 @pytest.mark.slow
 @pytest.mark.one_core
-@pytest.mark.parametrize(("seed", "name"), enumerate(("demo", "demo-1", "demo-2")))
+@pytest.mark.parametrize(("seed", "name"), list(enumerate(("demo", "demo-1", "demo-2"))))
 def test_the_demo_learns_and_retires_a_rubric_that_began_badly(folder, seed, name):
     printed = run(sys.executable, DEMO, seed).stdout
     with Ledger.open(folder) as ledger:
