@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from . import audit, look, make, model
+from . import audit, judging, look, make, model, rubric, skill
 
 app = typer.Typer(
     help="An event ledger for reinforcement learning with rubrics: train through it, then ask why.",
@@ -22,8 +22,13 @@ app.command("simulate")(make.simulate)
 app.command("import")(make.import_)
 for command in (look.runs, look.stats, look.rubrics, look.skills, look.priorities, look.rollouts, look.show):
     app.command()(command)
-for command in (look.history, look.sql, audit.why, audit.replay, audit.verify):
+for command in (look.history, look.sql, audit.why, audit.what_if, audit.audit, audit.diff, audit.agreement):
     app.command()(command)
+for command in (audit.replay, audit.verify, judging.rejudge):
+    app.command()(command)
+_GROUPS = {"rubric": rubric.app, "skill": skill.app, "verdict": judging.verdict_app, "judge": judging.judge_app}
+for name, group in _GROUPS.items():
+    app.add_typer(group, name=name)
 
 
 def _print_version(asked: bool) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from .options import AllowImportFlag, JsonFlag, LedgerFlag, SetFlag, allow_imports, flags_to_repeat, setting_layers
-from .output import say, say_json
+from .output import say, say_json, say_next
 
 _SIMULATION_LINES_EVERY = 10
 
@@ -22,18 +22,27 @@ def simulate(
     group: Annotated[int | None, Option(metavar="G", help="Rollouts of each task. Default: the recipe's.")] = None,
     tasks: Annotated[int | None, Option(metavar="T", help="Tasks in all. Default: 1728.")] = None,
     seed: Annotated[int | None, Option(metavar="S", help="Default: 0.")] = None,
+    plant: Annotated[
+        list[str] | None, Option(metavar="FAULT", help="Plant a fault for audit to find. docs/simulator.md lists them.")
+    ] = None,
     set_: SetFlag = None,
     allow_import: AllowImportFlag = None,
     json: JsonFlag = False,
 ) -> None:
     """Run the real rules over a simulated policy and judge. A resumed run keeps the settings that are left out."""
     from ..ledger import Ledger
+    from ..ledger.audit.commands import command
     from ..trainers.simulator.loop import simulate as run_simulation
     from .progress import RunProgress, meter
 
     allow_imports(allow_import)
     flags: dict[str, Any] = {"recipe": recipe, "steps": steps, "seed": seed}
-    flags |= {"rollout.batch": batch, "rollout.group": group, "simulator.tasks": tasks}
+    flags |= {
+        "rollout.batch": batch,
+        "rollout.group": group,
+        "simulator.tasks": tasks,
+        "simulator.faults": plant or None,
+    }
     layers = [{name: value for name, value in flags.items() if value is not None}, *setting_layers(set_)]
     with Ledger.open(ledger) as opened:
         with meter("simulating") as progress:
@@ -47,7 +56,8 @@ def simulate(
         return say_json({"run": run, "step": step, "simulated": True, "added": len(added), "retired": len(retired)})
     say(f"Run {run} (simulated: no real model or judge) is at step {step}.")
     say(f"Rubrics: {len(added)} added, {len(retired)} retired.")
-    say(f"Next: rubricdb {f'why {retired[0]}' if retired else 'stats --by step'}{flags_to_repeat(ledger, run)}")
+    after = command("audit") if plant else command("why", retired[0]) if retired else command("stats", by="step")
+    say_next(after, flags_to_repeat(ledger, run))
 
 
 def import_(

@@ -15,7 +15,7 @@ ConfigArgument = Annotated[Path, Argument(metavar="CONFIG", help="A TOML file; s
 OtherRunFlag = Annotated[str | None, Option("--run", metavar="NAME", help="Instead of the config's run.")]
 
 
-def _overrides(assignments: list[str] | None, run: str | None) -> list[dict[str, Any]]:
+def config_overrides(assignments: list[str] | None, run: str | None) -> list[dict[str, Any]]:
     return [*setting_layers(assignments), {} if run is None else {"run": run}]
 
 
@@ -52,7 +52,7 @@ def train(
 
     _follow_if_not_rank_0()
     allow_imports(allow_import, config.parent)
-    read = with_launchers_ranks(read_config(config, _overrides(set_, run)))
+    read = with_launchers_ranks(read_config(config, config_overrides(set_, run)))
     with stdout_to_stderr(), Ledger.open(ledger) as opened:
         with meter("starting") as progress, closing(Crew(read, opened.folder, progress.describe)) as crew:
             result = Training(opened, read, crew, RunProgress(progress), from_step).run(check=check)
@@ -91,7 +91,7 @@ def evaluate(
 
     if place_under_launcher():
         raise BadInput("evaluate runs in one process. Start it without a launcher.")
-    read = read_config(config, _overrides(set_, run))
+    read = read_config(config, config_overrides(set_, run))
     with stdout_to_stderr(), Ledger.open(ledger, create=False) as opened, meter("evaluating") as progress:
         result = Evaluating(opened, read, checkpoint, RunProgress(progress)).run()
     problems = Counter(result.pop("problems"))
@@ -123,7 +123,7 @@ def retrain(
     from .progress import RunProgress, meter, stdout_to_stderr
 
     _follow_if_not_rank_0()
-    overrides = _overrides(set_, run)
+    overrides = config_overrides(set_, run)
     read = read_config(config, overrides)
     with stdout_to_stderr(), Ledger.open(ledger, create=False) as opened, meter("retraining") as progress:
         result = train_again(opened, read, overrides, to.expanduser(), RunProgress(progress))

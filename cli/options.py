@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 if TYPE_CHECKING:
-    from ..ledger.run import Run, Within
+    from ..ledger.run import Run
+    from ..ledger.run_handle import Within
 
 LedgerFlag = Annotated[
     str | None, Option("--ledger", metavar="PATH", help="The ledger. Default: $RUBRICDB_LEDGER, else ./rubricdb-data.")
@@ -26,6 +27,10 @@ SplitFlag = Annotated[
 SetFlag = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting, such as lifecycle.retire_at=0.95.")
 ]
+ReasonFlag = Annotated[str, Option("--reason", metavar="TEXT", help="Why. Required.", show_default=False)]
+ByFlag = Annotated[
+    str | None, Option("--by", metavar="NAME", help="Your name. Default: $RUBRICDB_USER, else the login name.")
+]
 AllowImportFlag = Annotated[
     list[str] | None,
     Option("--allow-import", metavar="MODULE:CLASS", help="Import a part of one's own that the ledger names."),
@@ -39,15 +44,19 @@ def allow_imports(names: list[str] | None, folder: Path = Path()) -> None:
         allow_import(name, folder)
 
 
-def within(at_step: int | None, steps: str | None, split: str | None) -> "Within":
+def step_range(steps: str | None) -> tuple[int, int] | None:
     from ..schemas.errors import BadInput
 
     if steps is None:
-        return {"at_step": at_step, "split": split}
+        return None
     match = re.fullmatch(r"\s*(\d{1,10})\s*(?:[-\u2013]\s*(\d{1,10})\s*)?", steps)
     if match is None:
         raise BadInput(f"--steps takes a range such as 40-60, or one step, and not {steps!r}.")
-    return {"at_step": at_step, "steps": (int(match[1]), int(match[2] or match[1])), "split": split}
+    return int(match[1]), int(match[2] or match[1])
+
+
+def within(at_step: int | None, steps: str | None, split: str | None) -> "Within":
+    return {"at_step": at_step, "steps": step_range(steps), "split": split}
 
 
 def _value(text: str) -> Any:
@@ -81,10 +90,10 @@ def flags_to_repeat(ledger: str | None, run: str | None) -> str:
 def opened_run(ledger: str | None, run: str | None, *, labelled: bool = False) -> Iterator["Run"]:
     """With `labelled`, a report on a simulated run ends by saying so."""
     from ..ledger import Ledger
-    from .output import say
+    from .output import SIMULATED, say
 
     with Ledger.open(ledger, create=False) as opened:
         found = opened.run(run)
         yield found
         if labelled and any(row["simulated"] for row in opened.runs() if row["run"] == found.name):
-            say("This run is simulated: no real model or judge took part.")
+            say(SIMULATED)

@@ -11,6 +11,7 @@ from typing import Any
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_CELL = 80
+SIMULATED = "This run is simulated: no real model or judge took part."
 
 Columns = Mapping[str, str | Callable[[Any], Any]]
 
@@ -23,6 +24,12 @@ def _printable(text: str, stream: Any) -> str:
 
 def say(text: str = "") -> None:
     print(_printable(text, sys.stdout))
+
+
+def say_next(command: str, flags: str) -> None:
+    from ..ledger.audit.commands import with_flags
+
+    say(f"Next: {with_flags(command, flags)}")
 
 
 def note(text: str) -> None:

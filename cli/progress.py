@@ -91,7 +91,7 @@ class RunProgress:
             figures = [f"step {report.step}/{self._steps}", f"reward {cell(report.mean_reward)}"]
             figures += [f"loss {cell(loss)}"] * (loss is not None)
             self._meter.tell("  ".join([*figures, *report.notes]) + _failures(report.problems))
-        for decision in (decision for decision in report.decisions if decision.action != "keep"):
+        for decision in (decision for decision in report.decisions if decision.action not in ("keep", "watch")):
             applicable = (decision.passed or 0) + (decision.failed or 0)
             rate = f" at {percent((decision.passed or 0) / applicable)}" if applicable else ""
             self._meter.tell(f"  step {report.step}: {decision.action} {decision.rubric}{rate}")

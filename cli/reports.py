@@ -157,6 +157,8 @@ def transcript(rollout: Row) -> None:
 
 def history(rows: Sequence[Row], *, abridged: bool) -> None:
     def detail(row: Row) -> str | None:
+        if row["overridden"]:
+            return "overridden by a person"
         return f"{percent(row['passed'] / row['applicable'])}, {row['detail']}" if row["applicable"] else row["detail"]
 
     routine = Counter(row["kind"] for row in rows if abridged and row["kind"] in _EVERY_STEP)

@@ -1,8 +1,7 @@
-"""Reads users' files: tables of verdicts, tasks and rubrics."""
+"""Reads users' files: tables of verdicts, tasks, rubrics and skills."""
 
 from .importing import import_files
-from .rubric_file import read_rubrics
-from .skill_file import read_skills
+from .pool_file import read_pool, read_rubrics, read_skills
 from .task_file import read_tasks
 
-__all__ = ["import_files", "read_rubrics", "read_skills", "read_tasks"]
+__all__ = ["import_files", "read_pool", "read_rubrics", "read_skills", "read_tasks"]

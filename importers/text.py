@@ -130,13 +130,15 @@ def json_records(text: str, path: Path) -> Iterator[tuple[str, Any]]:
             yield f"{path}, line {line}", value
 
 
-def read_tables(file: Path, noun: str, *other_nouns: str) -> list[Any]:
-    """Of a TOML file that holds nothing but `[[NOUNs]]`, or `[[NOUN]]`."""
-    tables = []
+def read_tables(file: Path, noun: str, *other_nouns: str) -> dict[str, list[Any]]:
+    """By noun, of a TOML file that holds nothing but `[[NOUNs]]`, or `[[NOUN]]`."""
+    tables: dict[str, list[Any]] = {name: [] for name in (noun, *other_nouns)}
     for name, value in read_toml(file).items():
-        if name.removesuffix("s") not in (noun, *other_nouns) or not isinstance(value, list):
-            raise BadInput(f"{file}: {name!r} is not expected here. Start each {noun} with a line [[{noun}s]].")
-        tables += value
-    if not tables:
+        own = name.removesuffix("s")
+        if own not in tables or not isinstance(value, list):
+            meant = own if own in tables else noun
+            raise BadInput(f"{file}: {name!r} is not expected here. Start each {meant} with a line [[{meant}s]].")
+        tables[own] += value
+    if not any(tables.values()):
         raise BadInput(f"{file} holds no {noun}s. Start each with a line [[{noun}s]].")
     return tables

@@ -12,8 +12,7 @@ from ..schemas.calls import MAX_FINDINGS, Assessment, Case, Finding, Judge, Judg
 from ..schemas.errors import USER_CODE_ERRORS, describe
 from ..schemas.facts import Diagnosis, ModelCall, Rollout, Rubric, Verdict
 from ..schemas.secrets import masked
-
-_NOBODY = "none"
+from ..schemas.values import NO_JUDGE
 
 Judged = Verdict | Diagnosis | ModelCall
 
@@ -58,7 +57,7 @@ class Panel:
         """At least one verdict for each rubric asked about, and one diagnosis for each that was asked for."""
         verdicts: list[Verdict] = []
         calls: list[ModelCall] = []
-        diagnoses = {case.rollout.id: self._diagnosis(case, _NOBODY, Assessment()) for case in cases if case.diagnose}
+        diagnoses = {case.rollout.id: self._diagnosis(case, NO_JUDGE, Assessment()) for case in cases if case.diagnose}
         failed: set[tuple[str, str]] = set()
         for name, judge in self._judges.items():
             left: list[Case] = []
@@ -85,7 +84,7 @@ class Panel:
         declined = Judgement("error", "no judge took this rubric")
         for case in cases:
             unanswered = (rubric for rubric in case.rubrics if (case.rollout.id, rubric.id) not in failed)
-            verdicts += [self._verdict(case.rollout, rubric, declined, {"judge": _NOBODY}) for rubric in unanswered]
+            verdicts += [self._verdict(case.rollout, rubric, declined, {"judge": NO_JUDGE}) for rubric in unanswered]
         return [*verdicts, *diagnoses.values(), *calls]
 
     def _verdict(self, rollout: Rollout, rubric: Rubric, judgement: Judgement, source: dict[str, Any]) -> Verdict:

@@ -18,6 +18,7 @@ from ..schemas.values import BUILT_IN_JUDGE, Split
 from .plan import Plan
 from .projections.state import RunState
 from .rules.chance import derived_seed
+from .rules.counting import distrusted_judges
 from .rules.needs import Scores, WantedJudging, WantedRollout
 from .rules.step import policy_version_after
 
@@ -121,7 +122,10 @@ class Calls:
         ]
         has_checks = settings.judging.graded or any(rubric.call for case in cases for rubric in case.rubrics)
         first = {BUILT_IN_JUDGE: BuiltInJudge()} if has_checks else {}
-        return Panel({**first, **self._plan.judges}, self.secrets).judge(cases)
+        # One whose verdicts would count for nothing gets only what the others leave.
+        distrusted = distrusted_judges(self._state.trust, cases[0].rollout.step) if cases else set()
+        judges = dict(sorted(self._plan.judges.items(), key=lambda named: named[0] in distrusted))
+        return Panel({**first, **judges}, self.secrets).judge(cases)
 
     def type_tasks(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, list[ModelCall], str | None]]:
         """Each task as it is to be recorded again, the calls that it took, and why they failed if they did."""

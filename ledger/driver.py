@@ -1,7 +1,9 @@
 """Runs a recipe over a policy, and hands a trainer the batches that the ledger holds."""
 
+import logging
 import math
 import os
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -18,12 +20,14 @@ from .batch import Batch
 from .calls import Calls
 from .evaluation import EVAL_PHASE, Evaluation, held_out_facts, read_evaluation
 from .log.disk import sync_tree
-from .opening import recorded_settings, resume_point
+from .opening import resume_point
 from .outages import Outage, failed_judging, find_outage
 from .plan import Plan
 from .projections.database import Database
 from .proposing import Proposing
+from .reports.settings import recorded_settings
 from .rules import needs
+from .rules.counting import distrusted_judges
 from .rules.step import after_training, before_training, policy_version_after
 from .rules.view import OpenStep
 from .saved import location, saved_checkpoints
@@ -31,6 +35,8 @@ from .session import Session
 from .shares import read_batch
 from .step_report import StepReport, report_on, why_empty
 from .task_typing import type_tasks
+
+logger = logging.getLogger("rubricdb")
 
 Answer = Rollout | Verdict | Diagnosis | Proposal | ModelCall
 
@@ -103,6 +109,7 @@ class Driver:
         if self._changes_a_finished_run():
             self._started()
         if self.step < self.settings.steps:
+            self._warn_of_distrust(self._started())
             type_tasks(self._started(), self._plan, self.on_phase)
             if self._plan.typer:  # The Generator's briefs follow the types.
                 self._started().open(self._plan)
@@ -148,7 +155,8 @@ class Driver:
             return StepReport(step.number, None, [], [])
         while not isinstance(need := after_training(session.state, step), needs.Decisions):
             self._fetch(session, step, need, has_trained=True)
-        report = report_on(session.state, step, need.events, self._problems)
+        standing = [event for event in need.events if not session.is_overridden(event, step.number)]
+        report = report_on(session.state, step, standing, self._problems)
         session.commit(step.number, need.phase, [*need.events, *events])
         self._training, self._problems = None, []
         return report
@@ -191,6 +199,18 @@ class Driver:
         with self._database.lock:
             recorded = recorded_settings(self._database, self._plan.run)
         return recorded is not None and recorded.model_copy(update={"steps": self.settings.steps}) != self.settings
+
+    def _warn_of_distrust(self, session: Session) -> None:
+        """A branch inherits the distrust of steps that it is about to make again."""
+        trust, coming = session.state.trust, range(self.step + 1, self.settings.steps + 1)
+        edges = {coming.start, *(step for one in trust for step in (one.first_step, (one.last_step or 0) + 1) if step)}
+        for judge in self._plan.judges:
+            if steps := [step for step in sorted(edges) if step in coming and judge in distrusted_judges(trust, step)]:
+                logger.warning(
+                    "The judge %r is distrusted on coming steps, from step %d: its verdicts there will count for "
+                    "nothing. If it has been mended, run: rubricdb judge trust %s --reason ...",
+                    *(judge, steps[0], shlex.quote(judge)),
+                )
 
     def _started(self) -> Session:
         if self._session is None:

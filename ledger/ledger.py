@@ -12,18 +12,19 @@ from ..schemas.errors import BadInput
 from ..schemas.facts import Task
 from ..schemas.pair import Pair, pair_list
 from ..schemas.settings import Settings
-from ..schemas.skill_card import SkillCard, card_list
+from ..schemas.skill_card import LoneSkill, SkillCard, skill_list
 from ..schemas.task_rows import TaskSet, task_set
 from .adapting import AnyJudge, as_judges, as_reflector, settings_for
+from .audit.diff import diff
 from .driver import Driver
 from .intake import Fact, Sorted
 from .log.files import FileLog
-from .opening import recorded_settings
 from .own_parts import import_own_parts
 from .plan import Plan
 from .projections.database import Database
 from .recorder import Recorder, require_run_name
 from .reports.runs import Row, find_run, list_runs
+from .reports.settings import recorded_settings
 from .reports.sql import run_query
 from .rules.recipes import DEFAULT_RECIPE, resolve_settings
 from .run import Run
@@ -96,6 +97,11 @@ class Ledger:
         with self._database.lock:
             return recorded_settings(self._current(), run)
 
+    def diff(self, first: str, second: str, *, run: str | None = None) -> Row:
+        """Each side is "RUN", "RUN:40-60", or "40-60" of `run`."""
+        with self._database.lock:
+            return diff(self._current(), first, second, run)
+
     def sql(self, query: str) -> "pl.DataFrame":
         import polars as pl  # A trainer can do without Polars.
 
@@ -114,7 +120,7 @@ class Ledger:
         rubrics: Pairs = (),
         eval_tasks: Tasks = (),
         settings: Mapping[str, Any] | None = None,
-        skills: Iterable[SkillCard | Mapping[str, Any]] = (),
+        skills: Iterable[LoneSkill | SkillCard | Mapping[str, Any]] = (),
         scorer: Scorer | None = None,
     ) -> Driver:
         """Start or resume a run that feeds your own trainer. `settings` are those of a config, nested or dotted."""
@@ -131,7 +137,7 @@ class Ledger:
             policy=policy,
             judges=judges,
             reflector=reflecting,
-            skills=card_list(skills, "skills"),
+            skills=skill_list(skills, "skills"),
             scorer=scorer,
         )
         return self._drive(plan)

@@ -3,16 +3,16 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ..schemas.decisions import RubricDecided, SkillDecided, TaskPoolReplaced
+from ..schemas.decisions import RubricDecided, TaskPoolReplaced
 from ..schemas.dotted import differences
 from ..schemas.errors import BadInput
 from ..schemas.event import Event
 from ..schemas.facts import CheckpointSaved, Rubric, RunStarted, SettingsChanged, Skill, Task
-from ..schemas.pair import Pair
+from ..schemas.pair import WORDING, Pair
 from ..schemas.release import VERSION
 from ..schemas.settings import Settings
-from ..schemas.skill_card import SkillCard
-from ..schemas.values import CONFIG_ACTOR, Role, Split
+from ..schemas.skill_card import LoneSkill
+from ..schemas.values import CONFIG_ACTOR, Role, Split, is_person
 from .intake import differing_field
 from .log.blocks import to_events
 from .plan import Plan
@@ -21,7 +21,7 @@ from .projections.pool import PoolFold
 from .projections.state import RunState
 from .projections.views import live
 from .reports.runs import list_runs
-from .rules.pairs import add_pair, skill_id, write_skill
+from .rules.pairs import add_pair, add_skill, first_showing, reword_skill, skill_id, turn_pair, write_skill
 from .saved import checkpoints_on_disk
 
 _MADE_BY = {
@@ -31,7 +31,6 @@ _MADE_BY = {
     "record": "Run.record",
     "import": "rubricdb import",
 }
-WORDING = ("criterion", "condition", "rule", "capability", "weight", "title", "call")
 
 
 @dataclass(frozen=True)
@@ -41,13 +40,6 @@ class ResumePoint:
     checkpoint: CheckpointSaved | None = None
     step: int = 0
     finished_steps: int = 0
-
-
-def recorded_settings(database: Database, run: str, at_commit: int | None = None) -> Settings | None:
-    where = "run = $run" if at_commit is None else f"run = $run AND commit <= {at_commit:d}"
-    selects = (f"SELECT commit, settings FROM {live(table, where)}" for table in ("runs", "settings_changes"))
-    newest = database.rows(f"{' UNION ALL '.join(selects)} ORDER BY commit DESC LIMIT 1", {"run": run})
-    return Settings.model_validate_json(newest[0]["settings"]) if newest and newest[0]["settings"] else None
 
 
 def resume_point(database: Database, plan: Plan) -> ResumePoint:
@@ -89,7 +81,7 @@ def opening_events(state: RunState, plan: Plan) -> list[Event]:
         *_task_events(state, plan),
         *(event for pair in plan.pairs for event in _pair_events(state.pool, pair)),
         *_removals(state.pool, {pair.full_id for pair in plan.pairs}),
-        *(event for card in plan.skills for event in _card_events(state.pool, card)),
+        *(event for skill in plan.skills for event in _skill_events(state.pool, skill, plan.settings)),
     ]
 
 
@@ -133,31 +125,28 @@ def _task_events(state: RunState, plan: Plan) -> list[Event]:
     return events
 
 
-def _card_events(pool: PoolFold, card: SkillCard) -> list[Event]:
-    """Once in the library, a skill is moved and deleted by its rules alone."""
-    id_, known = card.skill_name, pool.skills.get(card.skill_name)
-    if known and card.text == getattr(pool.configured.get((Skill.tag, id_)), "text", None):
-        return []
-    wording = Skill(id=id_, version=known.wording.version + 1 if known else 1, text=card.text, actor=CONFIG_ACTOR)
-    first = {"action": "add", "cause": "named in the run's skills", "tier": "cache", "utility": 0.0, "uses": 0}
-    fields = {"action": "revise", "cause": "its wording changed"} if known else first
-    return [
-        wording,
-        SkillDecided.model_validate(fields | {"actor": CONFIG_ACTOR, "skill": id_, "version": wording.version}),
-    ]
+def _skill_events(pool: PoolFold, skill: LoneSkill, settings: Settings) -> list[Event]:
+    """Once in the pool, a skill is shown, moved and deleted by rules and people alone."""
+    if (known := pool.skills.get(skill.id)) is None:
+        has_library = settings.lifecycle.name == "tiers"
+        return add_skill(skill, 1, CONFIG_ACTOR, "named in the run's skills", has_library=has_library)
+    before = pool.configured.get((Skill.tag, skill.id), known.wording)
+    is_same = skill.text == getattr(before, "text", None)
+    return [] if is_same else reword_skill(known, skill.text, CONFIG_ACTOR, "its wording changed")
 
 
 def _pair_events(pool: PoolFold, pair: Pair) -> list[Event]:
     """A pair is compared with what the config last said, so that this never undoes a rule's or a person's revision."""
     id_ = pair.full_id
     if id_ not in pool.rubrics:
-        return add_pair(pair, id_, CONFIG_ACTOR, "named in the run's rubrics", {})
+        cause = "named in the run's rubrics"
+        return [*add_pair(pair, id_, CONFIG_ACTOR, cause, {}), *first_showing(pair, CONFIG_ACTOR, cause)]
     events: list[Event] = []
     rubric = pool.rubrics[id_]
     if rubric.status == "retired":
         if rubric.status_by != CONFIG_ACTOR:
             return []
-        events += _turned(pool, id_, "reinstate", "hide", "named in the run's rubrics again")
+        events += turn_pair(pool, id_, "reinstate", CONFIG_ACTOR, "named in the run's rubrics again")
     wording = pair.as_rubric(version=rubric.wording.version + 1, actor=CONFIG_ACTOR)
     cause = "its wording changed"
     if differing_field(pool.configured.get((Rubric.tag, id_), rubric.wording), wording, WORDING):
@@ -171,15 +160,8 @@ def _pair_events(pool: PoolFold, pair: Pair) -> list[Event]:
 
 
 def _removals(pool: PoolFold, named: set[str]) -> list[Event]:
-    configured = (rubric.key[0] for rubric in pool.active_rubrics() if (Rubric.tag, rubric.key[0]) in pool.configured)
+    """Not of one that a person has put back."""
+    active = (rubric.key[0] for rubric in pool.active_rubrics() if not is_person(rubric.status_by))
+    dropped = (id_ for id_ in active if (Rubric.tag, id_) in pool.configured and id_ not in named)
     cause = "no longer named in the run's rubrics"
-    return [event for id_ in configured if id_ not in named for event in _turned(pool, id_, "retire", "delete", cause)]
-
-
-def _turned(pool: PoolFold, id_: str, action: str, skill_action: str, cause: str) -> list[Event]:
-    rubric, common = pool.rubrics[id_], {"actor": CONFIG_ACTOR, "rubric": id_, "cause": cause}
-    events: list[Event] = [RubricDecided.model_validate(common | {"version": rubric.key[1], "action": action})]
-    if skill := pool.skills.get(rubric.skill or ""):
-        fields = {"skill": skill.wording.id, "version": skill.wording.version, "action": skill_action}
-        events.append(SkillDecided.model_validate(common | fields))
-    return events
+    return [event for id_ in dropped for event in turn_pair(pool, id_, "retire", CONFIG_ACTOR, cause)]

@@ -11,7 +11,7 @@ from ..schemas.errors import BadInput, suggest
 from ..schemas.facts import Task
 from ..schemas.pair import Pair, pair_list
 from ..schemas.settings import Settings
-from ..schemas.skill_card import SkillCard
+from ..schemas.skill_card import LoneSkill
 from ..schemas.task_rows import TaskSet
 from ..schemas.values import Source
 from .adapting import REFLECTOR_METHODS
@@ -35,7 +35,7 @@ class Plan:
     reflector: Reflector | None = None
     typer: Typer | None = None
     from_step: int | None = None
-    skills: list[SkillCard] = field(default_factory=list)
+    skills: list[LoneSkill] = field(default_factory=list)
     scorer: Scorer | None = None
 
     def __post_init__(self) -> None:
@@ -52,11 +52,7 @@ class Plan:
         lifecycle = self.settings.lifecycle.name
         if self.reflector and lifecycle not in ("arise", "own") and not is_asked and self.source != "simulate":
             logger.warning("The lifecycle is %r, so the reflector is not used.", lifecycle)
-        if (
-            self.skills
-            and not Parts(self.settings).guidance.shows_skills
-            and not Parts(self.settings).gate.shows_skills
-        ):
+        if self.skills and not Parts(self.settings).use_of_skills:
             logger.warning("No part shows skills, so 'skills' is not used.")
         if self.settings.teacher and self.settings.gate.name in ("none", "equal-rewards", "refill"):
             logger.warning("The gate %r does not distil, so 'teacher' is not used.", self.settings.gate.name)
@@ -130,4 +126,6 @@ class Plan:
     @cached_property
     def pairs(self) -> list[Pair]:
         held_out = (pair for pair in self.eval_tasks.pairs if pair.task not in self.tasks.tasks)
-        return [*self.rubrics, *self.tasks.pairs, *held_out]
+        # An exported pool holds tasks' rubrics too, and a person may have revised those since the task file's.
+        given = {pair.full_id for pair in self.rubrics if pair.task is not None}
+        return [*self.rubrics, *(pair for pair in (*self.tasks.pairs, *held_out) if pair.full_id not in given)]

@@ -102,7 +102,7 @@ class Proposing:
         window = [state.attempts(step) for step in range(state.window_start, state.finished_steps + 2)]
         attempts = {id_: made[id_] for made in window for id_ in findings if id_ in made}
         if wanted.subject is None:
-            pool = [rubric.wording for rubric in state.pool.shared_rubrics()]
+            pool = (wanted.details or {}).get("pool", [rubric.wording for rubric in state.pool.shared_rubrics()])
             summaries = {id_: self._summary(one.task, one.skills) for id_, one in attempts.items()}
             return PairRequest(findings, pool, wanted.limit, summaries, notes)
         rubric = state.pool.rubrics[wanted.subject]

@@ -1,33 +1,20 @@
 """One run of a ledger: recording into it, and asking about it."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from ..schemas.errors import BadInput
 from ..schemas.facts import Rollout, Rubric, Task, Verdict
 from ..schemas.validation import validated
-from .audit.explanation import Explanation
-from .audit.replay import replay
-from .audit.why import why
 from .intake import Fact
-from .log.files import Progress
-from .projections.database import Database
-from .recorder import Recorder
 from .reports import history, pool, priorities, rollouts, stats
 from .reports.runs import Row
-from .reports.scope import Scope, make_scope
+from .run_audits import RunAudits
+from .run_edits import RunEdits
+from .run_handle import Within
 
 if TYPE_CHECKING:
     import polars as pl
-
-
-class Within(TypedDict, total=False):
-    """Narrows a report: to what was known when a step ended, to a first and last step, or to a split."""
-
-    at_step: int | None
-    steps: tuple[int, int] | None
-    split: str | None
 
 
 def _facts(given: Any, kind: type[Fact]) -> Iterator[Fact]:
@@ -50,13 +37,8 @@ def _facts(given: Any, kind: type[Fact]) -> Iterator[Fact]:
             raise BadInput(f"record() takes a Rollout, Verdict, Task or Rubric, not a {type(row).__name__}.")
 
 
-class Run:
+class Run(RunAudits, RunEdits):
     """Made by `Ledger.run`. Reports cover the current branch, and return what `--json` prints."""
-
-    def __init__(self, name: str, database: Database, recorder: Recorder) -> None:
-        self.name = name
-        self._database = database
-        self._recorder = recorder
 
     def record(self, rollouts: Any = (), verdicts: Any = (), *, tasks: Any = (), rubrics: Any = ()) -> None:
         """Buffer facts, as objects, dicts or Polars frames. `flush()` makes them durable; a repeat adds nothing."""
@@ -64,17 +46,6 @@ class Run:
         facts = [fact for given, kind in arguments if given is not None for fact in _facts(given, kind)]
         with self._database.lock:
             self._recorder.add(self.name, facts)
-
-    def flush(self) -> None:
-        with self._database.lock:
-            self._recorder.flush()
-
-    @contextmanager
-    def _scope(self, within: Within) -> Iterator[Scope]:
-        with self._database.lock:
-            self._recorder.flush()
-            self._database.refresh()
-            yield make_scope(self._database, self.name, **within)
 
     def stats(self, **within: Unpack[Within]) -> Row:
         with self._scope(within) as scope:
@@ -122,12 +93,3 @@ class Run:
     def history(self, kind: str | None = None, **within: Unpack[Within]) -> list[Row]:
         with self._scope(within) as scope:
             return history.history(scope, kind)
-
-    def why(self, id: str, **within: Unpack[Within]) -> Explanation:
-        """What was decided about a rubric, a skill, a task or a group, by whom, and on what evidence."""
-        with self._scope(within) as scope:
-            return why(scope, id)
-
-    def replay(self, progress: Progress | None = None) -> Row:
-        with self._scope({}):
-            return replay(self._database, self.name, progress)

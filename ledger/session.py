@@ -4,7 +4,7 @@ import logging
 import uuid
 from collections.abc import Sequence
 
-from ..schemas.decisions import BranchStarted, Decision
+from ..schemas.decisions import BranchStarted, Decision, RubricDecided, SkillDecided
 from ..schemas.errors import Conflict, DriverReplaced
 from ..schemas.event import Event
 from ..schemas.facts import Diagnosis, DriverClaimed, Rollout
@@ -93,6 +93,11 @@ class Session:
     @property
     def head(self) -> str:
         return self._log.chain.hash_at(self.basis)
+
+    def is_overridden(self, event: Event, step: int) -> bool:
+        """Whether a person's decision will hold against this one, which is not yet recorded."""
+        stamped = self._stamped(event, step)
+        return isinstance(stamped, RubricDecided | SkillDecided) and self.state.pool.is_overridden(stamped)
 
     def catch_up(self) -> None:
         with self._database.lock:

@@ -10,10 +10,10 @@ from ..schemas.settings import Settings
 from .batch import Batch, BatchAddress, Lesson, Sample
 from .log.blocks import to_events
 from .log.files import FileLog
-from .opening import recorded_settings
 from .projections.database import Database
 from .projections.stream import read_events
 from .projections.views import live
+from .reports.settings import recorded_settings
 from .rules.kinds import BatchSize
 
 

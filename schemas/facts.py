@@ -146,6 +146,7 @@ class Rollout(Event):
     error: Text | None = None
     truncated: bool = False
     generated_tokens: Count | None = None
+    generated_chars: Count | None = None  # A length for rollouts that have no tokens.
     placement: Placement | None = None
     prompt_messages: Count | None = None  # How many of the messages came before the policy's first.
     guidance: Annotated[Text | None, Bulk] = None
@@ -163,6 +164,9 @@ class Rollout(Event):
         check_tokens(self.token_ids, self.loss_mask, self.logprobs)
         if self.generated_tokens is None and self.loss_mask is not None:
             self._derive("generated_tokens", sum(self.loss_mask))
+        if self.generated_chars is None and (replies := [m for m in self.played if m.get("role") == "assistant"]):
+            parts = (reply.get(name) or "" for reply in replies for name in ("content", "tool_calls"))
+            self._derive("generated_chars", sum(len(one if isinstance(one, str) else to_json(one)) for one in parts))
         return self
 
     @property

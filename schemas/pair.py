@@ -14,8 +14,17 @@ from .validation import validated
 from .values import GENERAL, Frozen, JsonObject, Name, Text, clean_text, to_json
 
 ARGUMENT_KEYS = ("arguments", "args", "parameters", "params", "input", "kwargs")
-_LONGEST_ID = 1000
+WORDING = ("criterion", "condition", "rule", "capability", "weight", "title", "call")
+SKILL_SUFFIX = "/skill"
+_LONGEST_ID = 1000 - len(SKILL_SUFFIX)
 _OTHER_NAMES = {"description": "criterion", "points": "weight"}
+
+
+def _parsed(call: Any) -> Any:
+    try:
+        return json.loads(call) if isinstance(call, str) else call
+    except (ValueError, RecursionError):
+        return call
 
 
 class Pair(Frozen):
@@ -28,9 +37,10 @@ class Pair(Frozen):
     rule: Text = ""
     capability: Name = GENERAL
     weight: float = 1.0
-    call: JsonObject | None = None
+    call: Annotated[JsonObject | None, BeforeValidator(_parsed)] = None
     task: Name | None = None
     skill: Text = ""
+    skill_active: bool = False  # For a file's pair. One that a reflector proposes always starts hidden.
     refinements: list[Text] = Field(default_factory=list)
 
     @model_validator(mode="before")

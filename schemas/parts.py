@@ -70,6 +70,10 @@ class AriseLifecycle(Part):
     activate_at: Share = 0.3
     retire_at: Share = 0.9
     retires: bool = True
+    retire_on_lower_bound: bool = False
+    retire_on_unguided: bool = False
+    watch_retired: Share = 0.0
+    reinstate_below: Share | None = None
     min_applicable: Positive = 1
     max_pairs: Positive = 64
     max_added: Whole = 8
@@ -82,6 +86,13 @@ class AriseLifecycle(Part):
             raise ValueError(
                 f"lifecycle.activate_at ({self.activate_at}) must be below lifecycle.retire_at ({self.retire_at})"
             )
+        if self.reinstate_below is not None and self.reinstate_below > self.retire_at:
+            raise ValueError(
+                f"lifecycle.reinstate_below ({self.reinstate_below}) must be at most lifecycle.retire_at "
+                f"({self.retire_at})"
+            )
+        if self.reinstate_below is not None and not self.watch_retired:
+            raise ValueError("lifecycle.reinstate_below needs verdicts on retired rubrics: set lifecycle.watch_retired")
         return self
 
 

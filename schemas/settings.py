@@ -191,11 +191,27 @@ class TyperSettings(Frozen):
     types: Name
 
 
+Fault = Literal[
+    "thin-evidence",
+    "retired-under-guidance",
+    "late-verdicts",
+    "relapse",
+    "reward-falls",
+    "tracks-length",
+    "always-agree",
+    "never-applies",
+    "judge-changed",
+    "judge-errors",
+    "broken-judge",
+]
+
+
 class SimulatorSettings(Frozen):
     tasks: Annotated[Positive, Field(le=1_000_000)] = 1728
     lr: Amount = 1.5
     judge_noise: Share = 0.02
     judge_errors: Share = 0.005
+    faults: list[Fault] = Field(default_factory=list)
 
 
 class Settings(Frozen):

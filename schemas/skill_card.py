@@ -1,17 +1,30 @@
-"""A skill of a library: a few short fields, shown to the policy as compact JSON."""
+"""Skills that belong to no rubric: plain text, or a library's card, which the policy is shown as compact JSON."""
 
 import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from .errors import BadInput
+from .pair import SKILL_SUFFIX
 from .validation import validated
-from .values import Frozen, Text, to_json
+from .values import Frozen, Name, Text, to_json
 
 _LONGEST = {"skill_name": 40, "problem_type": None, "key_insight": 160, "check": 100}
 _LONGEST_STEP, _FEWEST_STEPS, _MOST_STEPS, _MOST_IN_ALL = 100, 2, 3, 350
+
+
+def _unpaired(id_: str) -> str:
+    if id_.endswith(SKILL_SUFFIX):
+        raise ValueError(f"only the skill of a rubric has an id that ends in {SKILL_SUFFIX}")
+    return id_
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("should not be blank")
+    return text
 
 
 class SkillCard(Frozen):
@@ -26,6 +39,13 @@ class SkillCard(Frozen):
         return to_json(self.model_dump())
 
 
+class LoneSkill(Frozen):
+    id: Annotated[Name, AfterValidator(_unpaired)]
+    text: Annotated[Text, AfterValidator(_not_blank)]
+    active: bool = True
+    in_library: bool = Field(default=False, exclude=True)  # A card is, whatever the run's lifecycle.
+
+
 def trimmed_card(item: Mapping[str, Any]) -> SkillCard | None:
     """What a model wrote, with long fields and extra steps cut. None if it still will not do."""
     texts = {name: value.strip() if isinstance(value := item.get(name), str) else "" for name in _LONGEST}
@@ -38,10 +58,17 @@ def trimmed_card(item: Mapping[str, Any]) -> SkillCard | None:
     return SkillCard(method=steps, **texts) if is_whole and fits else None
 
 
-def card_list(rows: Iterable[SkillCard | Mapping[str, Any]], where: str) -> list[SkillCard]:
-    cards: dict[str, SkillCard] = {}
+def _lone_skill(row: LoneSkill | SkillCard | Mapping[str, Any], where: str) -> LoneSkill:
+    if isinstance(row, LoneSkill) or (isinstance(row, Mapping) and row.keys() & {"id", "text"}):
+        return validated(LoneSkill, row, where)
+    card = validated(SkillCard, row, where)
+    return LoneSkill(id=card.skill_name, text=card.text, in_library=True)
+
+
+def skill_list(rows: Iterable[LoneSkill | SkillCard | Mapping[str, Any]], where: str) -> list[LoneSkill]:
+    skills: dict[str, LoneSkill] = {}
     for number, row in enumerate(rows, 1):
-        card = validated(SkillCard, row, f"{where}, skill {number}")
-        if cards.setdefault(card.skill_name, card) is not card:
-            raise BadInput(f"{where}, skill {number}: the name {card.skill_name!r} is used twice.")
-    return list(cards.values())
+        skill = _lone_skill(row, f"{where}, skill {number}")
+        if skills.setdefault(skill.id, skill) is not skill:
+            raise BadInput(f"{where}, skill {number}: the name {skill.id!r} is used twice.")
+    return list(skills.values())

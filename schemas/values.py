@@ -90,6 +90,8 @@ GENERAL = "General"
 BUILT_IN_JUDGE = "built-in"
 CONFIG_ACTOR = "config"
 DRIVER_ACTOR = "driver"
+NO_JUDGE = "none"  # Of the error that is recorded when every judge passes a rubric on.
+SET_BY_HAND = "set by a person"  # The cause of a verdict that is a decision, and so part of the history.
 
 
 def is_person(name: str | None) -> bool:
@@ -99,3 +101,7 @@ def is_person(name: str | None) -> bool:
 
 def is_rule(actor: str | None) -> bool:
     return actor not in (None, CONFIG_ACTOR, DRIVER_ACTOR) and not is_person(actor)
+
+
+def author_of(actor: str | None) -> str:
+    return f"rule {actor}" if is_rule(actor) else "the config" if actor == CONFIG_ACTOR else actor or "nobody"

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..importers.rubric_file import read_rubrics
-from ..importers.skill_file import read_skills
+from ..importers.pool_file import first_pool, read_rubrics
 from ..importers.task_file import read_tasks
 from ..importers.text import read_toml
 from ..importers.type_file import read_task_types
@@ -44,13 +43,33 @@ class Config:
         return self.folder / Path(name).expanduser()
 
 
-def read_config(path: Path, overrides: Sequence[Mapping[str, Any]] = ()) -> Config:
+def _parsed(path: Path, overrides: Sequence[Mapping[str, Any]], needs: Sequence[str]) -> Config:
     layers = [read_toml(path), *map(dict, overrides)]
     runs = [layer.pop("run") for layer in layers if "run" in layer]
     settings = resolve_settings(*layers, where=f"{path} with --set" if any(layers[1:]) else str(path))
-    for name, value in (("run", runs), ("tasks", settings.tasks), ("model", settings.model)):
-        if not value:
-            raise BadInput(f"{path}: the setting {name!r} is missing. A config needs run, tasks and model.")
+    for name in ("run", *needs):
+        if not (runs if name == "run" else getattr(settings, name)):
+            listing = f"{', '.join(('run', *needs[:-1]))} and {needs[-1]}"
+            raise BadInput(f"{path}: the setting {name!r} is missing. A config needs {listing}.")
+    if isinstance(runs[-1], bool) or not isinstance(runs[-1], str | int):
+        raise BadInput(f"{path}: run should be a name in quotes.")
+    return Config(str(runs[-1]), settings, path.absolute().parent)
+
+
+def read_judge(path: Path, overrides: Sequence[Mapping[str, Any]], name: str | None) -> tuple[Config, str, Judge]:
+    """From a config that needs only `run` and `judges`. With no name, its only judge."""
+    config = _parsed(path, overrides, ["judges"])
+    judges = config.settings.judges
+    name = next(iter(judges)) if name is None and len(judges) == 1 else name
+    if name not in judges:
+        lack = "name a judge with --judge." if name is None else f"there is no judge {name!r}."
+        raise BadInput(f"{path}: {lack}{suggest(name or '', judges) or ' It has: ' + ', '.join(judges) + '.'}")
+    return config, name, _judge(config, name, judges[name])
+
+
+def read_config(path: Path, overrides: Sequence[Mapping[str, Any]] = ()) -> Config:
+    config = _parsed(path, overrides, ["tasks", "model"])
+    settings = config.settings
     if settings.simulator is not None:
         raise BadInput(f"{path}: 'simulator' is a setting of rubricdb simulate, and means nothing to a real run.")
     if settings.reflector and (settings.reflector.judge is None) == (settings.reflector.catalogue is None):
@@ -60,10 +79,8 @@ def read_config(path: Path, overrides: Sequence[Mapping[str, Any]] = ()) -> Conf
         if part and part.judge and part.judge not in behind_urls:
             hint = suggest(part.judge, behind_urls) or f" Give [judges.{part.judge}] a base_url and a model."
             raise BadInput(f"{path}: {role}.judge names {part.judge!r}, and there is no such judge with a URL.{hint}")
-    if isinstance(runs[-1], bool) or not isinstance(runs[-1], str | int):
-        raise BadInput(f"{path}: run should be a name in quotes.")
-    import_own_parts(settings, path.absolute().parent)
-    return Config(str(runs[-1]), settings, path.absolute().parent)
+    import_own_parts(settings, config.folder)
+    return config
 
 
 def with_launchers_ranks(config: Config) -> Config:
@@ -128,19 +145,19 @@ def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None) -> Pla
     settings = config.settings
     assert settings.tasks is not None
     judges: dict[str, Any] = {name: _judge(config, name, judge) for name, judge in settings.judges.items()}
-    typer = settings.typer
+    typer, pool = settings.typer, first_pool(settings, config.folder)
     plan = Plan(
         run=config.run,
         source="train",
         settings=settings,
         tasks=read_tasks(config.path(settings.tasks.train)),
         eval_tasks=read_tasks(config.path(settings.tasks.eval)) if settings.tasks.eval else TaskSet(),
-        rubrics=read_rubrics(config.path(settings.rubrics)) if settings.rubrics else [],
+        rubrics=pool.rubrics,
         policy=policy,
         judges=judges,
         reflector=_reflector(config, judges),
         typer=LlmTyper(judges[typer.judge], read_task_types(config.path(typer.types))) if typer else None,
-        skills=read_skills(config.path(settings.skills)) if settings.skills else [],
+        skills=pool.skills,
         scorer=scorer,
     )
     _require_playable(plan, Environments(settings, config.folder))

@@ -1,12 +1,15 @@
 """The answer to `why`, as values and as text."""
 
-import shlex
+import difflib
 from typing import Any, Literal
 
 from pydantic import Field
 
-from ...schemas.values import CONFIG_ACTOR, Frozen, is_rule
+from ...schemas.values import Frozen, author_of
+from ..reports.figures import percent, span
+from .commands import with_flags
 
+Kind = Literal["rubric", "skill", "gate", "rollout", "task", "checkpoint"]
 _PAST = {"retire": "retired", "reinstate": "reinstated"}
 
 
@@ -28,6 +31,7 @@ class Moment(Frozen):
     reason: str | None = None
     overridden: bool = False
     evidence: dict[str, Any]
+    changes: dict[str, list[Any]] = Field(default_factory=dict)  # Of a revision: each field's old and new value.
     told: str | None = Field(default=None, exclude=True)  # What `summary` says, where the evidence has its own words.
 
     def summary(self) -> str:
@@ -41,15 +45,17 @@ class Moment(Frozen):
             count = self.evidence["with_fault"]
             rollouts = f"{count} rollout{'s' * (count != 1)}"
             return f"from {rollouts} with the fault, such as {examples[0]}; proposed by {self.evidence['proposed_by']}"
-        return f"by {_who(self.actor)}: {self.reason or self.cause}"
+        return f"by {author_of(self.actor)}: {self.reason or self.cause}"
 
-
-def percent(passed: int, applicable: int) -> str:
-    return f"{100 * passed / applicable:.1f}%"
-
-
-def _who(actor: str) -> str:
-    return f"rule {actor}" if is_rule(actor) else "the config" if actor == CONFIG_ACTOR else actor
+    def change_lines(self) -> list[str]:
+        lines = []
+        for name, (old, new) in self.changes.items():
+            if isinstance(old, str) and isinstance(new, str):
+                compared = difflib.unified_diff(old.splitlines(), new.splitlines(), n=0, lineterm="")
+                lines += [f"{line[0]} {name}: {line[1:]}" for line in list(compared)[2:] if line[0] != "@"]
+            else:
+                lines += [f"- {name}: {old}", f"+ {name}: {new}"]
+        return lines
 
 
 def _rate(passed: int, applicable: int, interval: list[float] | None) -> str:
@@ -67,7 +73,7 @@ class Explanation(Frozen):
     """`str()` gives the text that `rubricdb why` prints. Fields can be read as attributes or by name."""
 
     id: str
-    kind: Literal["rubric", "skill", "gate", "task"]
+    kind: Kind
     run: str
     status: str
     version: int = 1
@@ -80,7 +86,8 @@ class Explanation(Frozen):
     totals: dict[str, Any] | None = None
     judges: list[str] = Field(default_factory=list)
     still_failing: list[str] = Field(default_factory=list)
-    details: dict[str, Any] = Field(default_factory=dict)  # Of a gate, a library's skill or a task.
+    details: dict[str, Any] = Field(default_factory=dict)  # Of all but a rubric.
+    next: str  # The command to type next, less the flags that name the ledger and the run.
     headline: str | None = Field(default=None, exclude=True)
     lines: list[str] = Field(default_factory=list, exclude=True)  # The evidence, where it is not a pass rate.
 
@@ -95,24 +102,25 @@ class Explanation(Frozen):
         width = max((len(str(moment.step)) for moment in self.decisions), default=0)
         lines = [self.text] if self.text else []
         lines += self.lines or self._evidence()
-        lines += [f"step {m.step:>{width}}  {m.action:<9} {m.summary()}" for m in self.decisions]
-        if self.still_failing:
-            command = f"rubricdb show {shlex.quote(self.still_failing[0])}{flags}"
-            lines.append(f"Still failing: {', '.join(self.still_failing)}   {command}")
+        for moment in self.decisions:
+            lines.append(f"step {moment.step:>{width}}  {moment.action:<9} {moment.summary()}")
+            lines += [f"{'':<{width + 7}}{line}" for line in moment.change_lines()]
         lines += [f"Warning: {warning}" for warning in self.warnings]
         if self.simulated:
             lines.append("This run is simulated: no real model or judge took part.")
+        lead = f"Still failing: {', '.join(self.still_failing)}  " if self.still_failing else "Next:"
+        lines.append(f"{lead} {with_flags(self.next, flags)}")
         return "\n".join([self.headline or self._headline(), *("  " + line.replace("\n", "\n    ") for line in lines)])
 
     def _headline(self) -> str:
         name = f"{self.id} ({self.capability})" if self.capability else self.id
         name += f", version {self.version}," * (self.version > 1)
-        standing = [moment for moment in self.decisions if not moment.overridden]
+        standing = [moment for moment in self.decisions if not moment.overridden and moment.action != "watch"]
         within = f" in steps {self.steps[0]}-{self.steps[1]}" if self.steps else ""
         if not standing:
             return f"{name} is {self.status}. No decision on it is recorded{within}."
         last = standing[-1]
-        when = f"at step {last.step} by {_who(last.actor)}: {last.reason or last.cause}."
+        when = f"at step {last.step} by {author_of(last.actor)}: {last.reason or last.cause}."
         if last.action in _PAST and not self.steps:
             return f"{name} was {_PAST[last.action]} {when}"
         return f"{name} is {self.status}. The last decision{within} was {last.action}, {when}"
@@ -122,20 +130,21 @@ class Explanation(Frozen):
         review = last_review(self.decisions, self.version)
         if review is not None and review.evidence.keys() >= {"retire_at", "min_applicable", "skill"}:
             evidence = review.evidence
-            steps = (
-                f"steps {review.first_step}-{review.step}"
-                if review.first_step != review.step
-                else f"step {review.step}"
-            )
             threshold = f"the threshold is {100 * evidence['retire_at']:g}%"
+            threshold += ", at the interval's lower end" * bool(evidence.get("retire_on_lower_bound"))
+            threshold += ", on unguided rollouts" * bool(evidence.get("retire_on_unguided"))
+            if review.action == "reinstate":
+                threshold = f"the whole interval is below {100 * evidence['reinstate_below']:g}%"
             if review.cause == "too few verdicts":
                 threshold = f"a decision needs {evidence['min_applicable']:,} that apply"
             skill = {"hidden": " Its skill was hidden.", "active": " Its skill was shown."}.get(evidence["skill"], "")
             if evidence["skill"] == "active" and "skill_distilled" in evidence:
                 skill = " Its skill was being distilled, and these rollouts did not see it."
+            steps = span(review.first_step or 0, review.step)
             return [
                 f"{_rate(review.passed or 0, review.applicable or 0, review.interval)} in {steps}; {threshold}.",
                 _not_counted(review.not_applicable or 0, review.errors or 0) + judges + skill,
+                *self._why_not_retired(review),
             ]
         if (totals := self.totals) is not None:
             return [
@@ -144,8 +153,22 @@ class Explanation(Frozen):
             ]
         return []
 
+    def _why_not_retired(self, review: Moment) -> list[str]:
+        if self.status != "active":
+            return []
+        evidence, lines = review.evidence, []
+        if "unguided_passed" in evidence:
+            passed, applicable = evidence["unguided_passed"], evidence["unguided_passed"] + evidence["unguided_failed"]
+            lines.append(f"Unguided: {passed:,} of {applicable:,} passed.")
+        own = (one for one in self.decisions if one.version == self.version and one.applicable)
+        best = max(own, key=lambda one: (one.passed or 0) / (one.applicable or 1), default=None)
+        if best and best.applicable and all(one.action != "retire" for one in self.decisions):
+            rate = percent(best.passed or 0, best.applicable)
+            lines.append(f"Its best window was {rate} in {span(best.first_step or 0, best.step)}: {best.cause}.")
+        return lines
+
 
 def last_review(decisions: list[Moment], version: int) -> Moment | None:
     """Of this version: an earlier one's counts say nothing about today's wording."""
     standing = (moment for moment in reversed(decisions) if moment.version == version and not moment.overridden)
-    return next((moment for moment in standing if moment.first_step), None)
+    return next((moment for moment in standing if moment.first_step and moment.action != "watch"), None)

@@ -6,6 +6,7 @@ from typing import Any
 from ...schemas.decisions import AdvantagesAssigned, BatchSelected, Decision, GateDecided, GuidanceChosen
 from ..reports.pool import positioned_events
 from ..reports.scope import Scope
+from .commands import command
 from .explanation import Explanation, Moment
 from .telling import figure, gate_lines
 
@@ -91,6 +92,7 @@ def explain_group(scope: Scope, id_: str) -> Explanation | None:
         run=scope.name,
         status=status,
         decisions=[one for one in moments if one],
+        next=command("why", f"{id_}-0"),
         simulated=scope.run["simulated"],
         details=_gate_evidence(gate) if gate else {},
         headline=f"Group {id_}, of the task {batch.tasks[index]}, was {status} at step {step}{how}.",

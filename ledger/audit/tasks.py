@@ -5,10 +5,13 @@ from collections import defaultdict
 from ...schemas.decisions import BatchSelected, TaskPoolReplaced
 from ...schemas.facts import Task
 from ..projections.views import live
+from ..reports.figures import counted
 from ..reports.pool import positioned_events
 from ..reports.scope import Scope
+from .commands import command
 from .explanation import Explanation, Moment
 from .groups import moment, selection
+from .telling import figure
 
 _LONGEST_PROMPT = 300
 
@@ -35,9 +38,16 @@ def _picks(scope: Scope, id_: str) -> list[Moment]:
 
 
 def explain_task(scope: Scope, id_: str) -> Explanation | None:
-    if not (found := positioned_events(scope, [Task], lambda _: "id = $id", id=id_)):
+    found = positioned_events(scope, [Task], lambda _: "id = $id", id=id_)
+    (tried,) = scope.rows(
+        f"""SELECT count(*) AS rollouts, round(avg(reward), 12) AS mean_reward
+        FROM {live("rollouts", f"{scope.in_steps} AND task = $id")}""",
+        id=id_,
+    )
+    if not found and not tried["rollouts"]:
         return None
-    task, picks = found[-1][1], _picks(scope, id_)
+    task, picks = found[-1][1] if found else Task(id=id_), _picks(scope, id_)
+    picked = f"was picked {counted(len(picks), 'time')}" if scope.run["driven"] else "was picked by no sampler of ours"
     pooled, is_in_a_pool = _pool_moments([pool for _, pool in positioned_events(scope, [TaskPoolReplaced])], id_)
     written = f" The Generator wrote it in rollout {task.parent}." if task.parent else ""
     return Explanation(
@@ -49,6 +59,10 @@ def explain_task(scope: Scope, id_: str) -> Explanation | None:
         steps=scope.steps,
         decisions=sorted([*picks, *pooled], key=lambda one: one.step),
         simulated=scope.run["simulated"],
-        details=task.model_dump(include={"types", "environment", "parent"}),
-        headline=f"The task {id_} was picked {len(picks)} time{'s' * (len(picks) != 1)}.{written}",
+        details=task.model_dump(include={"types", "environment", "parent"}) | tried,
+        headline=f"The task {id_} {picked}.{written}",
+        lines=[
+            f"It has {counted(tried['rollouts'], 'rollout')}, with a mean reward of {figure(tried['mean_reward'])}."
+        ],
+        next=command("rollouts", task=id_) if tried["rollouts"] else command("priorities"),
     )

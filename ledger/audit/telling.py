@@ -5,6 +5,7 @@ from typing import Any
 
 from ...schemas.decisions import GateDecided, RubricDecided, SkillDecided
 from ...schemas.facts import Rubric
+from ...schemas.values import is_person
 from .explanation import Moment
 
 _NOT_MASTERY = "This says nothing of mastery"
@@ -35,13 +36,13 @@ def _of_a_skill(decision: SkillDecided) -> str:
     if "cutoff" in evidence:
         return f"{decision.cause}: {utility} after {decision.uses} uses; the cutoff is {figure(evidence['cutoff'])}"
     written = f"written from {', '.join(evidence['written_from'])}; " if "written_from" in evidence else ""
-    return f"to the cache with {utility}: {written}{decision.cause}"
+    return f"to the {decision.tier} with {utility}: {written}{decision.cause}"
 
 
 def told(decision: RubricDecided | SkillDecided) -> str | None:
     evidence = decision.evidence
     if isinstance(decision, SkillDecided):
-        return None if decision.utility is None else _of_a_skill(decision)
+        return None if decision.utility is None or is_person(decision.actor) else _of_a_skill(decision)
     if _has(evidence, "variance rank scores"):
         return f"{decision.cause}: {_spread(evidence)}" if evidence["variance"] is not None else decision.cause
     if _has(evidence, "weight group proposed_by"):

@@ -8,16 +8,17 @@ from typing import Any
 from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.facts import Rubric
-from ...schemas.pair import Pair
+from ...schemas.pair import WORDING, Pair
 from ...schemas.settings import Settings
 from ...schemas.values import CONFIG_ACTOR, Split, to_json
 from ..intake import differing_field
-from ..opening import WORDING, recorded_settings, task_differs
+from ..opening import task_differs
 from ..plan import Plan
 from ..projections.database import Database
 from ..projections.state import RunState
 from ..projections.views import live
 from ..reports.runs import Row
+from ..reports.settings import recorded_settings
 from ..rules.chance import sample, stream
 from ..rules.needs import WantedRollout
 from ..rules.view import RubricKey, groups_of

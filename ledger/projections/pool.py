@@ -1,17 +1,30 @@
 """The pool of rubrics and skills, as a fold over their wordings and decisions."""
 
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from ...schemas.decisions import RubricDecided, SkillDecided
 from ...schemas.event import Event
 from ...schemas.facts import Rubric, Skill
-from ...schemas.values import CONFIG_ACTOR, is_person
+from ...schemas.values import CONFIG_ACTOR, is_person, is_rule
+from ..rules.pairs import skill_id
 from ..rules.view import Pool, PoolRubric, PoolSkill
 
 POOL_EVENTS = (Rubric, Skill, RubricDecided, SkillDecided)
 _RUBRIC_STATUS = {"retire": "retired", "reinstate": "active"}
 _SKILL_STATUS = {"activate": "active", "hide": "hidden", "delete": "deleted"}
 _STATUS_IN = {"cache": "active", "reservoir": "hidden", None: "deleted"}
+ADOPTED = "known_from_verdicts"  # In the evidence of a person's first decision on a rubric that no decision added.
+
+
+def subject_of(decision: RubricDecided | SkillDecided) -> str:
+    return decision.skill if isinstance(decision, SkillDecided) else decision.rubric
+
+
+class _Edit(NamedTuple):
+    commit: int
+    branch: int
+    step: int
 
 
 @dataclass
@@ -19,37 +32,57 @@ class PoolFold(Pool):
     skill_wordings: dict[tuple[str, int], Skill] = field(default_factory=dict)
     configured: dict[tuple[str, str], Rubric | Skill] = field(default_factory=dict)  # As a config last gave them.
     overridden: set[tuple[int, str]] = field(default_factory=set)  # Commit and subject.
-    _last_edits: dict[str, int] = field(default_factory=dict)
+    _last_edits: dict[tuple[str, str], _Edit] = field(default_factory=dict)
 
     def apply(self, event: Event, commit: int) -> None:
         if isinstance(event, Rubric | Skill):
             self._take_wording(event)
-        elif isinstance(event, RubricDecided) and self._stands(event, commit, event.rubric):
+        elif isinstance(event, RubricDecided) and self._stands(event, commit):
             self._decide_rubric(event)
-        elif isinstance(event, SkillDecided) and self._stands(event, commit, event.skill, event.rubric):
+        elif isinstance(event, SkillDecided) and self._stands(event, commit):
             self._decide_skill(event)
 
+    def adopt(self, id_: str, version: int) -> PoolRubric:
+        """Take in a rubric of a recorded or imported run, where verdicts name rubrics that nobody added."""
+        wording = self.wordings.get((id_, version)) or Rubric(id=id_, version=version)
+        skill = skill_id(id_) if skill_id(id_) in self.skills else None
+        return self.rubrics.setdefault(id_, PoolRubric(wording, "", skill=skill))
+
+    def is_overridden(self, decision: RubricDecided | SkillDecided) -> bool:
+        """A person overrides a rule that had not seen their decision, as none has in the step that was under way."""
+        edit = self._last_edits.get(self._pair_of(decision))
+        if edit is None or is_person(decision.actor):
+            return False
+        is_same_step = is_rule(decision.actor) and (edit.branch, edit.step) == (decision.branch, decision.step)
+        return edit.commit > decision.basis or is_same_step
+
     def _take_wording(self, event: Rubric | Skill) -> None:
-        if isinstance(event, Rubric):
-            self.wordings[event.id, event.version] = event
-        else:
-            self.skill_wordings[event.id, event.version] = event
+        known: dict[tuple[str, int], Any] = self.wordings if isinstance(event, Rubric) else self.skill_wordings
+        rival = known.get((event.id, event.version))
+        if rival is None or is_person(event.actor) or not is_person(rival.actor):
+            known[event.id, event.version] = event
         if event.actor == CONFIG_ACTOR:
             self.configured[event.tag, event.id] = event
 
-    def _stands(
-        self, decision: RubricDecided | SkillDecided, commit: int, subject: str, pair: str | None = None
-    ) -> bool:
-        """A person overrides a rule that had not yet seen what they decided."""
+    def _pair_of(self, decision: RubricDecided | SkillDecided) -> tuple[str, str]:
+        """A rubric and its skill are one subject, or a race could retire the one and show the other."""
+        if isinstance(decision, RubricDecided):
+            return Rubric.tag, decision.rubric
+        rubric = decision.rubric or getattr(self.skill_wordings.get((decision.skill, decision.version)), "rubric", None)
+        return (Rubric.tag, rubric) if rubric else (Skill.tag, decision.skill)
+
+    def _stands(self, decision: RubricDecided | SkillDecided, commit: int) -> bool:
         if is_person(decision.actor):
-            self._last_edits[subject] = commit
-        elif max(self._last_edits.get(subject, 0), self._last_edits.get(pair or "", 0)) > decision.basis:
-            self.overridden.add((commit, subject))
+            self._last_edits[self._pair_of(decision)] = _Edit(commit, decision.branch, decision.step)
+        elif self.is_overridden(decision):
+            self.overridden.add((commit, subject_of(decision)))
             return False
         return True
 
     def _decide_rubric(self, decision: RubricDecided) -> None:
         wording, rubric = self.wordings.get((decision.rubric, decision.version)), self.rubrics.get(decision.rubric)
+        if rubric is None and decision.evidence.get(ADOPTED):
+            rubric = self.adopt(decision.rubric, decision.version)
         if decision.action == "add" and wording:
             self.rubrics[decision.rubric] = PoolRubric(wording, decision.actor)
         elif rubric:  # A person's decision can outlive the branch that added its subject.

@@ -69,7 +69,7 @@ class RunState:
     open_step: OpenStep | None = None
     recorded_settings: Settings | None = None
     _judge_order: list[str] = field(default_factory=list)
-    _trust: list[decisions.TrustDecided] = field(default_factory=list)
+    trust: list[decisions.TrustDecided] = field(default_factory=list)
     _facts: dict[tuple[int, str], StepFacts] = field(default_factory=lambda: defaultdict(StepFacts))
 
     @property
@@ -94,7 +94,7 @@ class RunState:
         return self._counting(step, split, _score)
 
     def _counting(self, step: int, split: Split, read: Callable[[Opinion], T | None]) -> dict[str, dict[RubricKey, T]]:
-        distrusted, held = distrusted_judges(self._trust, step), self.opinions(step, split)
+        distrusted, held = distrusted_judges(self.trust, step), self.opinions(step, split)
         distinct = {opinions for row in held.values() for opinions in row.values()}
         counting = {opinions: counting_opinion(opinions, self._judge_order, distrusted) for opinions in distinct}
         values = {opinions: opinion and read(opinion) for opinions, opinion in counting.items()}
@@ -171,7 +171,7 @@ class RunState:
             case decisions.TaskPoolReplaced():
                 self.task_pools[event.split if event.role == "policy" else event.role] = event.tasks
             case decisions.TrustDecided():
-                self._trust.append(event)
+                self.trust.append(event)
             case decisions.BatchSelected() if not event.refill:
                 self.open_step = OpenStep(self.settings, Parts(self.settings))
             case facts.Rubric() | facts.Skill() | decisions.RubricDecided() | decisions.SkillDecided():

@@ -46,13 +46,17 @@ def _blocks(database: Database, event_type: type[Event], run: str, first: int, l
         start += rows.num_rows
 
 
-def rebuild_state(database: Database, run: str, head: int) -> RunState:
-    state = RunState(run, current_lineage(database, run))
+def folded_blocks(database: Database, run: str, head: int) -> Iterator[Block]:
     folded = [event_type for event_type in EVENT_TYPES if event_type not in NOT_FOLDED]
     for first, last in _commit_ranges(database, head):
         blocks = [block for event_type in folded for block in _blocks(database, event_type, run, first, last)]
-        for block in sorted(blocks, key=lambda block: (block.commit, block.first_row)):
-            state.apply(block)
+        yield from sorted(blocks, key=lambda block: (block.commit, block.first_row))
+
+
+def rebuild_state(database: Database, run: str, head: int) -> RunState:
+    state = RunState(run, current_lineage(database, run))
+    for block in folded_blocks(database, run, head):
+        state.apply(block)
     return state
 
 

@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from ...schemas.errors import BadInput
+from ...schemas.values import SET_BY_HAND
 from ..projections.views import live
+from .pool import overridden_decisions
 from .runs import Row
 from .scope import Scope
 
@@ -24,6 +26,10 @@ _CHANGED = "list_filter(json_keys(changes), lambda name: name != 'steps')"
 _CHANGES = f"""array_to_string(list_transform({_CHANGED}, lambda name: name || ': ' ||
     coalesce(changes->name->>0, 'unset') || ' to ' || coalesce(changes->name->>1, 'unset')), '; ')"""
 
+_TRUSTED_STEPS = (
+    "if(coalesce(first_step, last_step) IS NULL, 'all steps', concat('steps ', first_step, '-', last_step))"
+)
+
 _SOURCES = {
     "rubric": _Source(
         "rubric_decisions",
@@ -34,7 +40,15 @@ _SOURCES = {
     ),
     # What a decision on a rubric does to its skill is part of that decision.
     "skill": _Source("skill_decisions", "action", "skill", "coalesce(reason, cause)", where="rubric IS NULL"),
-    "judge": _Source("trust_decisions", "action", "judge", "reason"),
+    "verdict": _Source(
+        "verdicts",
+        "'override'",
+        "rollout",
+        "rubric || ' is ' || outcome || ': ' || reason",
+        "judge",
+        f"cause = '{SET_BY_HAND}'",
+    ),
+    "judge": _Source("trust_decisions", "action", "judge", f"{_TRUSTED_STEPS} || ': ' || coalesce(reason, '')"),
     "branch": _Source("branches", "'branch'", "'branch ' || branch"),
     # Running on for more steps changes no decision.
     "settings": _Source(
@@ -79,4 +93,9 @@ def history(scope: Scope, kind: str | None = None) -> list[Row]:
         for name, source in _SOURCES.items()
         if kind in (None, name)
     )
-    return scope.rows(f"SELECT * EXCLUDE (commit, row) FROM ({' UNION ALL '.join(selects)}) ORDER BY commit, row")
+    rows = scope.rows(f"SELECT * EXCLUDE (row) FROM ({' UNION ALL '.join(selects)}) ORDER BY commit, row")
+    overridden = overridden_decisions(scope) if kind in (None, "rubric", "skill") else set()
+    for row in rows:
+        place = row.pop("commit"), row["subject"]
+        row["overridden"] = row["kind"] in ("rubric", "skill") and place in overridden
+    return rows

@@ -5,12 +5,15 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
+from ...schemas.decisions import RubricDecided, SkillDecided
 from ...schemas.errors import BadInput, suggest
 from ...schemas.event import Event
-from ...schemas.facts import Rubric
+from ...schemas.facts import Rubric, Skill
+from ...schemas.pair import SKILL_SUFFIX
 from ..log.blocks import to_events
 from ..projections.pool import POOL_EVENTS, PoolFold
-from ..projections.views import COUNTS, counted_verdicts, live
+from ..projections.views import COUNTS, counted_verdicts, live, person
+from ..rules.pairs import skill_id
 from .figures import wilson_interval
 from .runs import Row
 from .scope import Scope
@@ -31,6 +34,13 @@ def positioned_events(
     return [(commit, event) for commit, _, event in sorted(found, key=lambda item: item[:2])]
 
 
+def events_about(scope: Scope, *subjects: str) -> list[tuple[int, Event]]:
+    """On both halves of a pair, since a person's decision on either can override a rule's on the other."""
+    ids = [half for id_ in subjects for half in (id_, skill_id(id_), id_.removesuffix(SKILL_SUFFIX))]
+    columns = {Rubric: "id", Skill: "id", RubricDecided: "rubric", SkillDecided: "skill"}
+    return positioned_events(scope, POOL_EVENTS, lambda kind: f"{columns[kind]} IN (SELECT unnest($ids))", ids=ids)
+
+
 def folded_pool(events: Sequence[tuple[int, Event]]) -> PoolFold:
     pool = PoolFold()
     for commit, event in events:
@@ -38,14 +48,43 @@ def folded_pool(events: Sequence[tuple[int, Event]]) -> PoolFold:
     return pool
 
 
-def require_known(scope: Scope, kind: str, name: str, *sources: tuple[str, str]) -> None:
-    """Refuse a name that is in none of the (table, column) sources, and suggest the nearest."""
-    names = " UNION ".join(
-        f"SELECT DISTINCT {column} AS name FROM {live(table, scope.known)}" for table, column in sources
+def overridden_decisions(scope: Scope) -> set[tuple[int, str]]:
+    """The commit and subject of each decision that a person's holds against."""
+    by_people = f"{scope.known} AND {person('actor')}"
+    edited = scope.rows(
+        f"""SELECT rubric AS id FROM rubric_decisions WHERE {by_people}
+        UNION SELECT skill FROM skill_decisions WHERE {by_people}"""
     )
-    if not scope.rows(f"FROM ({names}) WHERE name = $name", name=name):
-        nearest = scope.rows(f"FROM ({names}) ORDER BY levenshtein(name[:100], $name[:100]), name LIMIT 20", name=name)
-        raise BadInput(f"Run {scope.name!r} has no {kind} {name!r}.{suggest(name, [row['name'] for row in nearest])}")
+    return folded_pool(events_about(scope, *(row["id"] for row in edited))).overridden if edited else set()
+
+
+def _names(scope: Scope, sources: Sequence[tuple[str, str]]) -> str:
+    selects = (f"SELECT DISTINCT {column} AS name FROM {live(table, scope.known)}" for table, column in sources)
+    return f"({' UNION '.join(selects)})"
+
+
+def unknown_name(scope: Scope, kind: str, name: str, *sources: tuple[str, str]) -> BadInput:
+    """Suggests the nearest that the (table, column) sources hold."""
+    nearest = f"FROM {_names(scope, sources)} ORDER BY levenshtein(name[:100], $name[:100]), name LIMIT 20"
+    known = [row["name"] for row in scope.rows(nearest, name=name) if row["name"] != name]
+    return BadInput(f"Run {scope.name!r} has no {kind} {name!r}.{suggest(name, known)}")
+
+
+def require_known(scope: Scope, kind: str, name: str, *sources: tuple[str, str]) -> None:
+    if not scope.rows(f"FROM {_names(scope, sources)} WHERE name = $name", name=name):
+        raise unknown_name(scope, kind, name, *sources)
+
+
+def known_judges(scope: Scope) -> list[str]:
+    """Those of the settings too, which may not have judged yet."""
+    named = (f"SELECT unnest(judges) FROM {table} WHERE run = $run" for table in ("runs", "settings_changes"))
+    query = f"SELECT DISTINCT judge FROM {live('verdicts', scope.known)} UNION {' UNION '.join(named)} ORDER BY 1"
+    return [row["judge"] for row in scope.rows(query)]
+
+
+def unknown_judge(scope: Scope, name: str, known: Sequence[str]) -> BadInput:
+    listing = f" Its judges are: {', '.join(known[:20])}." if known else ""
+    return BadInput(f"Run {scope.name!r} has no judge {name!r}.{suggest(name, known) or listing}")
 
 
 def with_interval(counts: Row) -> Row:
@@ -108,7 +147,7 @@ def skills(scope: Scope) -> list[Row]:
         for id_, skill in sorted(pool.skills.items())
     }
     for (id_, version), wording in sorted(pool.skill_wordings.items()):
-        if id_ in report:
+        if id_ in report and version <= report[id_]["version"]:  # A later one is a rule's that a person overrode.
             audience = shown.get((id_, version), unseen)
             revision = {"version": version, "step": wording.step, "actor": wording.actor, "text": wording.text}
             report[id_]["revisions"].append(revision | audience)

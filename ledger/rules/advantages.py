@@ -2,11 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ...schemas.parts import AriseAdvantage, OutcomeAdvantage
 from .kinds import Advantage
 from .numbers import standardise
 from .view import Outcomes, RubricKey
+
+
+class Terms(NamedTuple):
+    """A rollout's standard scores in its group, on the reward and on each rubric, and the weight of each rubric."""
+
+    task: float
+    rubrics: dict[RubricKey, float]
+    rubric_weight: float
 
 
 class OutcomeOnly(Advantage[OutcomeAdvantage]):
@@ -26,8 +35,18 @@ class WithRubrics(Advantage[AriseAdvantage]):
     def assign(
         self, rewards: Sequence[float], outcomes: Sequence[Outcomes], rubrics: Sequence[RubricKey]
     ) -> list[float]:
+        return [
+            self.settings.task_weight * own.task + own.rubric_weight * math.fsum(own.rubrics.values())
+            if own.rubrics
+            else own.task
+            for own in self.terms(rewards, outcomes, rubrics)
+        ]
+
+    def terms(
+        self, rewards: Sequence[float], outcomes: Sequence[Outcomes], rubrics: Sequence[RubricKey]
+    ) -> list[Terms]:
         settings = self.settings
-        terms: list[list[float]] = [[] for _ in rewards]
+        scores: list[dict[RubricKey, float]] = [{} for _ in rewards]
         informative = 0
         for key in rubrics:
             applicable = [index for index, row in enumerate(outcomes) if row.get(key) in ("pass", "fail")]
@@ -37,8 +56,7 @@ class WithRubrics(Advantage[AriseAdvantage]):
                 for index, score in zip(
                     applicable, standardise(passes, settings.epsilon, settings.sample_std), strict=True
                 ):
-                    terms[index].append(score)
-        return [
-            settings.task_weight * task + settings.rubric_weight / informative * math.fsum(own) if own else task
-            for task, own in zip(standardise(rewards, settings.epsilon, settings.sample_std), terms, strict=True)
-        ]
+                    scores[index][key] = score
+        tasks = standardise(rewards, settings.epsilon, settings.sample_std)
+        share = settings.rubric_weight / max(informative, 1)
+        return [Terms(task, own, share) for task, own in zip(tasks, scores, strict=True)]

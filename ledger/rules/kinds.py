@@ -17,6 +17,7 @@ from .view import Group, OpenStep, Outcomes, RubricKey, RunView
 
 S = TypeVar("S")
 Floats = NDArray[np.float64]
+SkillUse = Literal["shown", "distilled"]
 # What a run must be given for a part to work. The last four are methods of its reflector.
 Requirement = Literal[
     "task reward",

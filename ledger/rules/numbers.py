@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from fractions import Fraction
 
+Z_95 = 1.959963984540054
+
 
 def exact(setting: float) -> Fraction:
     """The decimal that a person typed: 0.9 is 9/10, not the float nearest to it."""
@@ -26,3 +28,16 @@ def standardise(values: Sequence[float], epsilon: float, sample_std: bool = Fals
     mean = math.fsum(scaled) / len(values)
     variance = math.fsum((value - mean) ** 2 for value in scaled) / (len(values) - sample_std)
     return [(value - mean) / (math.sqrt(variance) + epsilon / scale) for value in scaled]
+
+
+def _is_outside_interval(passed: int, applicable: int, rate: Fraction) -> bool:
+    """Wilson's 95% interval holds the rates that this score test accepts, which needs no square root."""
+    return (passed - applicable * rate) ** 2 >= exact(Z_95) ** 2 * applicable * rate * (1 - rate)
+
+
+def is_surely_at_least(passed: int, applicable: int, rate: Fraction) -> bool:
+    return passed > applicable * rate and _is_outside_interval(passed, applicable, rate)
+
+
+def is_surely_below(passed: int, applicable: int, rate: Fraction) -> bool:
+    return passed < applicable * rate and _is_outside_interval(passed, applicable, rate)

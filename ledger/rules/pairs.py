@@ -1,4 +1,4 @@
-"""The events that bring a pair into the pool."""
+"""The events that bring rubrics and skills into the pool, and change them there."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -10,10 +10,13 @@ from pydantic import ValidationError
 from ...schemas.decisions import RubricDecided, SkillDecided
 from ...schemas.event import Event
 from ...schemas.facts import Skill
-from ...schemas.pair import Pair
+from ...schemas.pair import SKILL_SUFFIX, Pair
+from ...schemas.skill_card import LoneSkill
+from .view import Pool, PoolSkill
 
 _PROPOSED = ("title", "criterion", "description", "weight")
 _HEAVIEST = 1000
+_SKILL_ACTIONS = {"activate": "activate", "hide": "hide", "retire": "delete", "reinstate": "hide"}
 
 
 def plain(text: str) -> str:
@@ -38,10 +41,10 @@ def unused_id(wanted: str, taken: Collection[str]) -> str:
 
 
 def skill_id(rubric: str) -> str:
-    return f"{rubric}/skill"
+    return rubric + SKILL_SUFFIX
 
 
-def write_skill(rubric: str, version: int, text: str, actor: str, cause: str) -> list[Event]:
+def write_skill(rubric: str, version: int, text: str, actor: str, cause: str | None) -> list[Event]:
     skill, action = skill_id(rubric), "add" if version == 1 else "revise"
     return [
         Skill(id=skill, version=version, text=text, rubric=rubric, actor=actor),
@@ -49,9 +52,52 @@ def write_skill(rubric: str, version: int, text: str, actor: str, cause: str) ->
     ]
 
 
-def add_pair(pair: Pair, id_: str, actor: str, cause: str, evidence: dict[str, Any]) -> list[Event]:
+def add_pair(
+    pair: Pair, id_: str, actor: str, cause: str | None, evidence: dict[str, Any], version: int = 1
+) -> list[Event]:
     return [
-        pair.as_rubric(id=id_, actor=actor),
-        RubricDecided(actor=actor, rubric=id_, version=1, action="add", cause=cause, evidence=evidence),
+        pair.as_rubric(id=id_, version=version, actor=actor),
+        RubricDecided(actor=actor, rubric=id_, version=version, action="add", cause=cause, evidence=evidence),
         *(write_skill(id_, 1, pair.skill, actor, cause) if pair.skill else []),
+    ]
+
+
+def first_showing(pair: Pair, actor: str, cause: str | None) -> list[Event]:
+    """For a new pair whose file says that its skill is shown from the start."""
+    fields = {"skill": skill_id(pair.full_id), "version": 1, "rubric": pair.full_id}
+    return [SkillDecided(actor=actor, action="activate", cause=cause, **fields)] * bool(
+        pair.skill and pair.skill_active
+    )
+
+
+def turn_pair(pool: Pool, id_: str, action: str, actor: str, cause: str | None) -> list[Event]:
+    """`action` is "retire" or "reinstate"."""
+    rubric = pool.rubrics[id_]
+    decision = RubricDecided(actor=actor, rubric=id_, version=rubric.key[1], action=action, cause=cause)
+    return [decision, *follow_rubric(pool, decision)]
+
+
+def follow_rubric(pool: Pool, decision: RubricDecided) -> list[SkillDecided]:
+    """What a decision on a rubric means for the status of its skill."""
+    skill, action = pool.skills.get(pool.rubrics[decision.rubric].skill or ""), _SKILL_ACTIONS.get(decision.action)
+    if skill is None or action is None:
+        return []
+    fields = {"skill": skill.wording.id, "version": skill.wording.version, "rubric": decision.rubric}
+    return [SkillDecided(actor=decision.actor, action=action, cause=decision.cause, **fields)]
+
+
+def add_skill(skill: LoneSkill, version: int, actor: str, cause: str | None, *, has_library: bool) -> list[Event]:
+    wording = Skill(id=skill.id, version=version, text=skill.text, actor=actor)
+    added = SkillDecided(actor=actor, skill=skill.id, version=version, action="add", cause=cause)
+    if has_library or skill.in_library:
+        standing = {"tier": "cache" if skill.active else "reservoir", "utility": 0.0, "uses": 0}
+        return [wording, added.model_copy(update=standing)]
+    return [wording, added, *[added.model_copy(update={"action": "activate"})] * skill.active]
+
+
+def reword_skill(skill: PoolSkill, text: str, actor: str, cause: str | None) -> list[Event]:
+    old = skill.wording
+    return [
+        Skill(id=old.id, version=old.version + 1, text=text, rubric=old.rubric, actor=actor),
+        SkillDecided(actor=actor, skill=old.id, version=old.version + 1, action="revise", cause=cause),
     ]

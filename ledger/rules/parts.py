@@ -109,6 +109,10 @@ class Parts:
         return self._rule("loss")
 
     @property
+    def use_of_skills(self) -> kinds.SkillUse | None:
+        return "shown" if self.guidance.shows_skills else "distilled" if self.gate.shows_skills else None
+
+    @property
     def requirements(self) -> dict[kinds.Requirement, str]:
         """Each with the kind of a part that has it."""
         return {wanted: kind for kind in reversed(PART_KINDS) for wanted in getattr(self, kind).requires}

@@ -17,7 +17,7 @@ def assert_refused(result, message):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["why", "checks-outptu"], "has no rubric, skill, task or gate 'checks-outptu'"),
+        (["why", "checks-outptu"], "has no rubric, skill, gate, rollout, task or checkpoint 'checks-outptu'"),
         (["show", "1-0000-9"], "Did you mean '1-0000-"),
         (["rollouts", "--rubric", "nope"], "no rubric 'nope'"),
         (["rollouts", "--task", "nope"], "no task 'nope'"),

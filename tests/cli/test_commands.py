@@ -140,12 +140,12 @@ def test_one_flipped_bit_makes_verify_exit_1_and_name_the_file(simulated, cli, w
 
 
 def test_replay_names_the_step_at_which_a_changed_lifecycle_differs(simulated, cli, monkeypatch):
-    def stricter(outcomes, skill, settings):
+    def stricter(outcomes, skill, settings, unguided):
         return review.review(outcomes, skill, settings.model_copy(update={"retire_at": 2.0}))
 
     first = next(row for row in cli("history", "--json").json if row["action"] == "retire")
     assert cli("replay", "--json").json["mismatches"] == []
-    monkeypatch.setattr(lifecycle, "review", stricter)
+    monkeypatch.setattr("rubricdb.ledger.rules.lifecycles.window.review", stricter)
     result = cli("replay")
     assert result.status == 1
     assert f"step {first['step']}: rubric decided {first['subject']}: recorded {{'cause': 'mastered'" in result.out

@@ -129,7 +129,7 @@ def test_each_ablation_runs_and_decides_otherwise_than_its_recipe(cli, recipe, f
 
 def test_the_skills_file_loads(tmp_path):
     (tmp_path / "skills.toml").write_text(*blocks("docs/recipes.md", "toml"))
-    assert [card.skill_name for card in read_skills("skills.toml")] == ["work_backwards"]
+    assert [skill.id for skill in read_skills("skills.toml")] == ["work_backwards"]
 
 
 def test_every_setting_is_documented():

@@ -9,7 +9,7 @@ from .world import Transcript, World
 
 _PASS, _FAIL, _NOT_APPLICABLE = Judgement("pass"), Judgement("fail"), Judgement("not_applicable")
 _GRADED, _IN_PART = {True: _PASS._replace(score=1.0), False: _FAIL._replace(score=0.0)}, _FAIL._replace(score=0.5)
-_DOWN = Judgement("error", "simulated outage")
+OUTAGE = Judgement("error", "simulated outage")
 
 
 class SimulatedJudge:
@@ -26,12 +26,12 @@ class SimulatedJudge:
     def _assess(self, case: Case) -> Assessment:
         random = Random(f"{self._seed}/{case.rollout.id}")
         if random.random() < self._settings.judge_errors:
-            return Assessment({rubric.id: _DOWN for rubric in case.rubrics}, (), _DOWN.reason)
+            return Assessment({rubric.id: OUTAGE for rubric in case.rubrics}, (), OUTAGE.reason)
         transcript = Transcript.of(case.rollout)
         done = dict.fromkeys(transcript.did, True) | dict.fromkeys(transcript.skipped, False)
         judgements = {}
         for rubric in case.rubrics:
-            truth = done.get(self._behaviour_of.get(rubric.criterion, ""))
+            truth = done.get(self._behaviour_of.get(rubric.criterion, rubric.origin or rubric.id))
             mistaken = random.random() < self._settings.judge_noise
             judgement = _NOT_APPLICABLE if truth is None else _PASS if truth != mistaken else _FAIL
             is_graded = case.style.graded and truth is not None

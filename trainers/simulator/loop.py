@@ -2,6 +2,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...importers.pool_file import first_pool
 from ...ledger.ledger import Ledger, drive_plan
 from ...ledger.own_parts import import_own_parts
 from ...ledger.plan import Plan
@@ -11,19 +12,18 @@ from ...schemas.errors import BadInput
 from ...schemas.parts import PART_KINDS
 from ...schemas.settings import Settings
 from ..observer import Observer
+from .faults import JUDGE, WATCHED_SHARE, Faults
 from .judge import SimulatedJudge
 from .policy import SimulatedPolicy
 from .reflector import SimulatedReflector
 from .supplies import supplies
 from .world import World
 
-_SIMULATED = {"simulator": {}, "reflector": {}, "judges": {"simulated": {"function": "simulated"}}}
+_SIMULATED = {"simulator": {}, "reflector": {}, "judges": {JUDGE: {"function": "simulated"}}}
 _OF_THE_RECIPE = (*PART_KINDS, "judging", "teacher")
 _NEEDS_A_REAL_RUN = (
     "model",
     "tasks",
-    "rubrics",
-    "skills",
     "env",
     "envs",
     "judges",
@@ -42,6 +42,9 @@ def _settings(recorded: Settings | None, layers: Sequence[Mapping[str, Any]]) ->
     if any(layer.get("recipe", kept.get("recipe")) != kept.get("recipe") for layer in layers):
         kept = {name: value for name, value in kept.items() if name not in _OF_THE_RECIPE}
     settings = resolve_settings(_SIMULATED, kept, *layers, simulated=True)
+    is_relapsing = settings.simulator and "relapse" in settings.simulator.faults
+    if is_relapsing and getattr(settings.lifecycle, "watch_retired", None) == 0:  # Or nobody would see it.
+        settings = resolve_settings(settings.model_dump(), {"lifecycle.watch_retired": WATCHED_SHARE})
     given = {value for layer in layers for value in flatten(layer).values() if isinstance(value, str)}
     import_own_parts(settings, Path.cwd(), only=given)
     return settings
@@ -52,22 +55,27 @@ def simulate(ledger: Ledger, run: str, layers: Sequence[Mapping[str, Any]], obse
     settings = _settings(ledger.settings(run), layers)
     assert settings.simulator and settings.reflector
     world = World(settings.seed, settings.simulator.tasks)
-    policy = SimulatedPolicy(world)
+    policy, faults = SimulatedPolicy(world), Faults(settings)
+    made_up, given = supplies(world, settings), first_pool(settings, Path.cwd())
     plan = Plan(
         run=run,
         source="simulate",
         settings=settings,
-        policy=policy,
+        policy=faults.policy(policy),
         scorer=policy.score,
-        judges={"simulated": SimulatedJudge(world, settings.seed, settings.simulator)},
+        judges={JUDGE: faults.judge(SimulatedJudge(world, settings.seed, settings.simulator))},
         reflector=SimulatedReflector(world.pairs, settings.reflector.min_share),
-        **supplies(world, settings),
+        tasks=made_up.tasks,
+        rubrics=list({pair.full_id: pair for pair in (*made_up.rubrics, *given.rubrics, *faults.rubrics)}.values()),
+        skills=given.skills or made_up.skills,
     )
     driver = drive_plan(ledger, plan)
     if driver.resume_checkpoint and driver.resume_checkpoint.state:
         policy.load(driver.resume_checkpoint.state)
     observer.started(driver.step, settings.steps)
+    faults.after_step(ledger.run(run), driver.step)
     for batch in driver.batches(include_empty=True):
         policy.learn(batch, (batch.settings.simulator or settings.simulator).lr)
         observer.stepped(driver.finish_step(state=policy.state()), None)
+        faults.after_step(ledger.run(run), driver.step)
     return driver.step

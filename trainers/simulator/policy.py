@@ -13,6 +13,7 @@ from .generator import SimulatedGenerator
 from .learning import LARGEST_MOVE, credit_for, sigmoid
 from .world import Transcript, World, as_card, tool_use
 
+SOLVED, UNSOLVED = "Solved.", "Not solved."
 _SKILL_HELP = 0.9  # In log-odds, and a third as much again for each refinement.
 _HABITS_MATTER = 2.0
 _FORGETTING = 0.002
@@ -83,7 +84,7 @@ class SimulatedPolicy:
         if request.task.parent and draws[-2] < _USES_THE_TOOL:
             messages += tool_use(request.task.types[0])
         messages.append({"role": "assistant", "content": transcript.text()})
-        messages.append({"role": "assistant", "content": "Solved." if solved else "Not solved."})
+        messages.append({"role": "assistant", "content": SOLVED if solved else UNSOLVED})
         tokens = 1 + int(request.settings.max_tokens * draws[-1] ** 2)
         return Episode(messages=messages, reward=float(solved), generated_tokens=tokens)
 
@@ -95,7 +96,7 @@ class SimulatedPolicy:
         choices = np.zeros((len(batch), len(self._ids) + 1))
         for row, sample in zip(choices, batch, strict=True):
             row[[self._world.index[behaviour] for behaviour in Transcript.of(sample.rollout).did]] = 1
-            row[-1] = sample.rollout.answer == "Solved."
+            row[-1] = sample.rollout.answer == SOLVED
         credit = credit_for(choices, batch)
         moves = np.clip(lr * self._world.ease * (credit[:-1] + self._taught(batch)), -LARGEST_MOVE, LARGEST_MOVE)
         # Rounded, so that a resumed run does not hang on the last bit of a linear solver.

@@ -1,17 +1,23 @@
 """The tasks, rubrics and skills that a user would have to bring, made up for whatever the run's parts require."""
 
-from typing import Any
+from typing import NamedTuple
 
 from ...ledger.rules.parts import Parts
 from ...schemas.pair import Pair
 from ...schemas.settings import Settings
-from ...schemas.skill_card import card_list
-from ...schemas.task_rows import task_set
+from ...schemas.skill_card import LoneSkill, skill_list
+from ...schemas.task_rows import TaskSet, task_set
 from .world import World, as_card, as_fault
 
 _OWN_RUBRICS = 4
 _SHARED_RUBRICS = 9
 _FIRST_SKILLS = 5
+
+
+class Supplies(NamedTuple):
+    tasks: TaskSet
+    rubrics: list[Pair]
+    skills: list[LoneSkill]
 
 
 def _own_rubrics(world: World, task: str, number: int, *, signed: bool) -> list[Pair]:
@@ -23,7 +29,7 @@ def _own_rubrics(world: World, task: str, number: int, *, signed: bool) -> list[
     ]
 
 
-def supplies(world: World, settings: Settings) -> dict[str, Any]:
+def supplies(world: World, settings: Settings) -> Supplies:
     parts, rubrics = Parts(settings), []
     required = parts.requirements
     if "task rubrics" in required or "task reward" not in required:
@@ -34,4 +40,4 @@ def supplies(world: World, settings: Settings) -> dict[str, Any]:
         unpaired = (pair.model_copy(update={"skill": ""}) for pair in early[:_SHARED_RUBRICS])
         rubrics += [as_fault(pair) if number % 2 else pair for number, pair in enumerate(unpaired)]
     cards = map(as_card, world.pairs[::8][:_FIRST_SKILLS] if "scorer" in required else ())
-    return {"tasks": task_set(world.tasks, "tasks"), "rubrics": rubrics, "skills": card_list(cards, "skills")}
+    return Supplies(task_set(world.tasks, "tasks"), rubrics, skill_list(cards, "skills"))

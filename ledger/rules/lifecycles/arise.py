@@ -1,24 +1,26 @@
 """ARISE's lifecycle: review each rubric after a window, then add pairs for the faults that no rubric covers."""
 
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from typing import Any
 
 from pydantic import ValidationError
 
-from ....schemas.decisions import RubricDecided, SkillDecided
+from ....schemas.decisions import RubricDecided
 from ....schemas.event import Event
-from ....schemas.facts import Proposal
+from ....schemas.facts import Proposal, Rubric
 from ....schemas.pair import ProposedPair
 from ....schemas.parts import AriseLifecycle
 from ..chance import sample, stream
 from ..kinds import Lifecycle
-from ..lacking import unanswered
-from ..needs import Need, WantedProposal
-from ..pairs import add_pair, plain, unused_id, write_skill
-from ..view import OpenStep, RubricKey, RunView
-from .review import review
+from ..lacking import unanswered, unbroken
+from ..needs import Judging, Need, WantedJudging, WantedProposal
+from ..numbers import exact
+from ..pairs import add_pair, follow_rubric, plain, unused_id, write_skill
+from ..view import OpenStep, RunView
+from .review import is_guided
+from .window import ACTOR, Window, review_pool, staying, watched
 
-_SKILL_ACTIONS = {"activate": "activate", "hide": "hide", "retire": "delete"}
 _EXAMPLES_KEPT = 5
 
 
@@ -34,7 +36,7 @@ def _grounded_pair(item: dict[str, Any], shown: set[str]) -> ProposedPair | None
 
 
 class Arise(Lifecycle[AriseLifecycle]):
-    actor = "arise-lifecycle v1"
+    actor = ACTOR
     reads_diagnoses = True
 
     @property
@@ -45,6 +47,8 @@ class Arise(Lifecycle[AriseLifecycle]):
         return step % self.settings.every == 0
 
     def after_update(self, view: RunView, step: OpenStep) -> Need | None:
+        if unwatched := self._watching(view, step):
+            return unwatched
         if not self.closes_window(step.number) or step.settings.reflector is None:
             return None
         reviews = self._reviews(view, step)
@@ -53,7 +57,7 @@ class Arise(Lifecycle[AriseLifecycle]):
         telling = [rollout for items in diagnosed for rollout, diagnosis in items if diagnosis.findings]
         if telling and (room := self._room(reviews)):
             read = sample(stream(step.settings.seed, step.number, "diagnoses"), telling, self.settings.max_diagnoses)
-            wanted.append(WantedProposal("add", None, read, room))
+            wanted.append(WantedProposal("add", None, read, room, details={"pool": self._not_to_add(view)}))
         return unanswered(step, wanted)
 
     def decide(self, view: RunView, step: OpenStep) -> list[Event]:
@@ -62,7 +66,8 @@ class Arise(Lifecycle[AriseLifecycle]):
         reviews = self._reviews(view, step)
         events: list[Event] = list(reviews)
         for decision in reviews:
-            events += self._carry_out(view, decision, step.proposals.get(("refine", decision.rubric)))
+            events += follow_rubric(view.pool, decision)
+            events += self._refined(view, decision, step.proposals.get(("refine", decision.rubric)))
         if proposal := step.proposals.get(("add", None)):
             events += self._additions(view, proposal, self._room(reviews))
         return events
@@ -70,40 +75,43 @@ class Arise(Lifecycle[AriseLifecycle]):
     def _steps(self, view: RunView, step: OpenStep) -> range:
         return range(max(view.window_start, step.number - self.window + 1), step.number + 1)
 
+    def _watching(self, view: RunView, step: OpenStep) -> Judging | None:
+        """After the update, so that these verdicts cannot reach it."""
+        keys = [rubric.key for rubric in watched(view.pool, self.settings)]
+        if not keys or not step.settings.judges:
+            return None
+        played = [id_ for group in step.groups for id_ in unbroken(view, step, group)]
+        size, judged = math.ceil(exact(self.settings.watch_retired) * len(played)), view.opinions(step.number)
+        wanted = [
+            WantedJudging(id_, missing, diagnose=False)
+            for id_ in sample(stream(step.settings.seed, step.number, "watch"), played, size)
+            if (missing := [key for key in keys if key not in judged.get(id_, ())])
+        ]
+        return Judging(wanted) if wanted else None
+
+    def _not_to_add(self, view: RunView) -> list[Rubric]:
+        """Where retired rubrics can be reinstated, that is how they come back."""
+        waiting = watched(view.pool, self.settings) if self.settings.reinstate_below is not None else []
+        return [rubric.wording for rubric in (*view.pool.shared_rubrics(), *waiting)]
+
     def _room(self, reviews: list[RubricDecided]) -> int:
-        staying = sum(decision.action != "retire" for decision in reviews)
-        return max(0, min(self.settings.max_added, self.settings.max_pairs - staying))
+        return max(0, min(self.settings.max_added, self.settings.max_pairs - staying(reviews)))
+
+    def _window(self, view: RunView, step: OpenStep) -> Window:
+        steps = self._steps(view, step)
+        window, tally = Window(steps.start), Counter()
+        for number in steps:
+            attempts = view.attempts(number)
+            for id_, row in view.outcomes(number).items():
+                tally.update(row.items())
+                for key, outcome in row.items() if self.settings.retire_on_unguided else ():
+                    window.unguided[key][outcome] += not is_guided(key[0], attempts[id_].arm, attempts[id_].skills)
+        for (key, outcome), number in tally.items():
+            window.outcomes[key][outcome] = number
+        return window
 
     def _reviews(self, view: RunView, step: OpenStep) -> list[RubricDecided]:
-        steps = self._steps(view, step)
-        tally = Counter(item for number in steps for row in view.outcomes(number).values() for item in row.items())
-        counts: dict[RubricKey, Counter[str]] = defaultdict(Counter)
-        for (key, outcome), number in tally.items():
-            counts[key][outcome] = number
-        thresholds = self.settings.model_dump(include={"activate_at", "retire_at", "min_applicable"})
-        shows_skills, decisions = step.parts.guidance.shows_skills or step.parts.gate.shows_skills, []
-        distilled = {"skill_distilled": True} if shows_skills and not step.parts.guidance.shows_skills else {}
-        for rubric in view.pool.shared_rubrics():
-            skill = view.pool.skill_of(rubric)
-            status = skill.status if skill and shows_skills else None
-            outcomes = counts[rubric.key]
-            action, cause = review(outcomes, status, self.settings)
-            decisions.append(
-                RubricDecided(
-                    actor=self.actor,
-                    rubric=rubric.key[0],
-                    version=rubric.key[1],
-                    action=action,
-                    cause=cause,
-                    first_step=steps.start,
-                    passed=outcomes["pass"],
-                    failed=outcomes["fail"],
-                    not_applicable=outcomes["not_applicable"],
-                    errors=outcomes["error"],
-                    evidence=thresholds | {"skill": status} | distilled,
-                )
-            )
-        return decisions
+        return review_pool(view.pool, self._window(view, step), self.settings, step.parts.use_of_skills)
 
     def _refinement(self, view: RunView, step: OpenStep, decision: RubricDecided) -> WantedProposal:
         skill, key = view.pool.rubrics[decision.rubric].skill, (decision.rubric, decision.version)
@@ -117,21 +125,18 @@ class Arise(Lifecycle[AriseLifecycle]):
         random = stream(step.settings.seed, step.number, f"failures/{decision.rubric}")
         return WantedProposal("refine", decision.rubric, sample(random, failures, self.settings.max_failures))
 
-    def _carry_out(self, view: RunView, decision: RubricDecided, refinement: Proposal | None) -> list[Event]:
-        paired = view.pool.skill_of(view.pool.rubrics[decision.rubric])
-        if paired is None:
-            return []
-        skill, cause = paired.wording, decision.cause or ""
-        if action := _SKILL_ACTIONS.get(decision.action):
-            fields = {"skill": skill.id, "version": skill.version, "rubric": decision.rubric}
-            return [SkillDecided(actor=self.actor, action=action, cause=cause, **fields)]
+    def _refined(self, view: RunView, decision: RubricDecided, refinement: Proposal | None) -> list[Event]:
+        skill = view.pool.skill_of(view.pool.rubrics[decision.rubric])
         text = refinement.items[0].get("skill") if refinement and refinement.items else None
-        if decision.action == "refine" and isinstance(text, str) and text.strip() and text != skill.text:
-            return write_skill(decision.rubric, skill.version + 1, text, self.actor, cause)
-        return []
+        if decision.action != "refine" or skill is None or not isinstance(text, str):
+            return []
+        is_new = text.strip() and text != skill.wording.text
+        return (
+            write_skill(decision.rubric, skill.wording.version + 1, text, self.actor, decision.cause) if is_new else []
+        )
 
     def _additions(self, view: RunView, proposal: Proposal, room: int) -> list[Event]:
-        before = [rubric.wording for rubric in view.pool.shared_rubrics()]
+        before = self._not_to_add(view)
         names = {rubric.origin or rubric.id for rubric in before}
         criteria = {plain(rubric.criterion) for rubric in before}
         taken = {id_ for id_, _ in view.pool.wordings}

@@ -1,0 +1,121 @@
+"""Which batches, verdicts, judges and rubric versions are in a checkpoint's weights."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from ...schemas.errors import BadInput
+from ..projections.views import live
+from ..reports.checkpoints import checkpoints
+from ..reports.figures import counted, span, spans
+from ..reports.runs import Row
+from ..reports.scope import Scope
+from .commands import command
+from .explanation import Explanation
+from .provenance import distrust_today, read_by_updates, updates
+
+_BY_STEP = re.compile(r"(?:(?:checkpoint|ckpt|step)[-_:/@ ]?)?(\d{1,10}|latest)|checkpoint")
+_SHORTEST_HASH = 8
+_LISTED = 12
+
+
+def _find(saved: Sequence[Row], id_: str) -> Row | None:
+    """By step, else by its folder or the start of its weights' hash."""
+    match, path = _BY_STEP.fullmatch(id_), PurePath(id_)
+    if match and saved and match[1] in (None, "latest"):
+        return saved[-1]
+    for row in reversed(saved):
+        has_hash = len(id_) >= _SHORTEST_HASH and (row["weights_sha256"] or "").startswith(id_)
+        has_path = row["path"] and path.parts and PurePath(row["path"]).parts[-len(path.parts) :] == path.parts
+        if has_hash or has_path or (match and int(match[1]) == row["step"]):
+            return row
+    return None
+
+
+def require_no_checkpoint_meant(scope: Scope, id_: str) -> None:
+    if _BY_STEP.fullmatch(id_) and not id_.isdigit():
+        steps = [row["step"] for row in checkpoints(scope)]
+        known = f"It has checkpoints of {spans(steps[-50:])}." if steps else "It has saved none."
+        raise BadInput(f"Run {scope.name!r} has no checkpoint {id_!r}. {known}")
+
+
+def _summed(read: Sequence[Row], *names: str) -> list[Row]:
+    groups = defaultdict(list)
+    for row in read:
+        groups[tuple(row[name] for name in names)].append(row)
+    return [
+        dict(zip(names, key, strict=True))
+        | {
+            "verdicts": sum(row["verdicts"] for row in rows),
+            "first_step": rows[0]["step"],
+            "last_step": rows[-1]["step"],
+        }
+        for key, rows in groups.items()
+    ]
+
+
+def _listing(title: str, rows: Sequence[Row], names: Sequence[str], noun: str) -> list[str]:
+    lines = [
+        f"  {name}: {counted(row[noun + 's'], noun)} in {span(row['first_step'], row['last_step'])}"
+        for name, row in zip(names[:_LISTED], rows, strict=False)
+    ]
+    more = [f"  and {len(rows) - _LISTED:,} more, which --json lists"] * (len(rows) > _LISTED)
+    return [f"{title}:", *lines, *more] if rows else []
+
+
+def _skills(scope: Scope, where: str) -> list[Row]:
+    trained = f"id IN (SELECT unnest(rollouts) FROM {live('advantages', where)})"
+    return scope.rows(f"""
+        SELECT skill, version, count(*) AS rollouts, min(step) AS first_step, max(step) AS last_step
+        FROM (SELECT step, unnest(skills) AS skill, unnest(skill_versions) AS version
+            FROM {live("rollouts", where)} WHERE {trained})
+        GROUP BY ALL ORDER BY first_step, skill, version""")
+
+
+def _warnings(scope: Scope, read: Sequence[Row]) -> list[str]:
+    is_distrusted = distrust_today(scope)
+    doubtful = [row for row in read if is_distrusted and is_distrusted(row["judge"], row["step"])]
+    return [
+        f"{counted(one['verdicts'], 'verdict')} in these weights are from {one['judge']}, which is distrusted on "
+        f"{spans(row['step'] for row in doubtful if row['judge'] == one['judge'])}."
+        for one in _summed(doubtful, "judge")
+    ]
+
+
+def _lines(details: Row) -> list[str]:
+    judges, rubrics, skills = details["judges"], details["rubrics"], details["skills"]
+    lines = [f"Saved in {details['path']}{', which is gone' * (details['on_disk'] is False)}."] * bool(details["path"])
+    lines += [f"Weights {details['weights_sha256']}."] * bool(details["weights_sha256"])
+    lines += ["No verdict reached these updates."] * (bool(details["batches"]) and not judges)
+    named = [one["judge"] + f" ({one['fingerprint']})" * bool(one["fingerprint"]) for one in judges]
+    lines += _listing("Judges", judges, named, "verdict")
+    lines += _listing("Rubrics", rubrics, [f"{one['rubric']} v{one['version']}" for one in rubrics], "verdict")
+    return lines + _listing("Skills shown", skills, [f"{one['skill']} v{one['version']}" for one in skills], "rollout")
+
+
+def explain_checkpoint(scope: Scope, id_: str) -> Explanation | None:
+    if (saved := _find(checkpoints(scope), id_)) is None:
+        return None
+    where = f"{scope.known} AND step <= {saved['step']:d}"
+    batches = [{"step": row["step"], "rollouts": row["rollouts"]} for row in updates(scope, where)]
+    read, rollouts = read_by_updates(scope, where), sum(batch["rollouts"] for batch in batches)
+    details = saved | {"batches": batches, "rollouts": rollouts, "verdicts": sum(row["verdicts"] for row in read)}
+    details |= {"judges": _summed(read, "judge", "fingerprint"), "rubrics": _summed(read, "rubric", "version")}
+    details["skills"] = _skills(scope, where)
+    held = f"the batches of {spans(batch['step'] for batch in batches)}" if batches else "no update"
+    size = f"{counted(rollouts, 'rollout')} and {counted(details['verdicts'], 'verdict')}"
+    warnings = _warnings(scope, read)
+    return Explanation(
+        id=saved["id"],
+        kind="checkpoint",
+        run=scope.name,
+        status="tainted" if warnings else "clean",
+        decisions=[],
+        warnings=warnings,
+        simulated=scope.run["simulated"],
+        details=details,
+        headline=f"{saved['id']} holds {held}: {size}.",
+        lines=_lines(details),
+        next=command("history", steps=f"0-{saved['step']}"),
+    )

@@ -1,0 +1,47 @@
+"""What rested on a judge's verdicts in a range of steps."""
+
+from ...schemas.values import LARGEST_COUNT
+from ..projections.views import counted_verdicts, live
+from ..reports.checkpoints import checkpoints
+from ..reports.runs import Row
+from ..reports.scope import Scope
+from .provenance import read_by_reviews, read_by_updates, reviews
+
+
+def _verdicts(scope: Scope, judge: str) -> Row:
+    """`replaced` is how many of them have another verdict that counts once they do not."""
+    others = counted_verdicts(f"{scope.in_steps} AND judge != $judge AND outcome != 'error'", scope.known)
+    own = live("verdicts", f"{scope.in_steps} AND judge = $judge AND outcome != 'error'")
+    query = f"""SELECT count(*) AS verdicts, count(other.judge) AS replaced
+        FROM {own} LEFT JOIN {others} other USING (rollout, rubric, version)"""
+    return scope.rows(query, judge=judge)[0]
+
+
+def _decisions(scope: Scope, judge: str) -> list[Row]:
+    first, last = scope.steps or (0, LARGEST_COUNT)
+    decided = reviews(scope, f"{scope.known} AND step >= {first:d} AND first_step <= {last:d}")
+    found = []
+    for review, read in zip(decided, read_by_reviews(scope, decided), strict=True):
+        if own := sum(count for (name, step), count in read.items() if name == judge and first <= step <= last):
+            about = {name: review[name] for name in ("step", "rubric", "version", "action", "first_step", "passed")}
+            found.append(about | {"applicable": review["passed"] + review["failed"], "from_judge": own})
+    return found
+
+
+def impact(scope: Scope, judge: str) -> Row:
+    """Every checkpoint from the first such update on holds it."""
+    decisions, saved = _decisions(scope, judge), checkpoints(scope)
+    updated = sorted({row["step"] for row in read_by_updates(scope, scope.in_steps) if row["judge"] == judge})
+    clean = [row for row in saved if not updated or row["step"] < updated[0]]
+    return {
+        "run": scope.name,
+        "judge": judge,
+        "steps": scope.steps,
+        **_verdicts(scope, judge),
+        "retirements": [row for row in decisions if row["action"] == "retire"],
+        "other_decisions": [row for row in decisions if row["action"] != "retire"],
+        "updates": updated,
+        "checkpoints": saved[len(clean) :],
+        "last_clean_checkpoint": clean[-1] if clean else None,
+        "last_clean_step": (updated[0] - 1 if updated else scope.run["step"]) if scope.run["driven"] else None,
+    }

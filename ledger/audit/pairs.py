@@ -1,0 +1,161 @@
+"""Gathers what was decided about a rubric or a skill, and on what evidence."""
+
+from typing import Any
+
+from ...schemas.decisions import RubricDecided, SkillDecided
+from ...schemas.facts import Rubric
+from ...schemas.pair import WORDING
+from ...schemas.values import LARGEST_COUNT, author_of, is_rule
+from ..projections.pool import PoolFold, subject_of
+from ..projections.views import COUNTS, counted_verdicts, live
+from ..reports.figures import wilson_interval
+from ..reports.pool import events_about, with_interval
+from ..reports.scope import Scope
+from ..rules.pairs import skill_id
+from .commands import command
+from .explanation import Explanation, Moment, last_review
+from .telling import review_lines, told
+from .warnings import relapses, retirements
+
+_OF_ITS_SKILL = {"revise": "refine", "add": "refine"}  # On a rubric, these two words mean the rubric itself.
+Changes = dict[str, list[Any]]
+_FAILURES_SHOWN = 3
+_OF_VERSION = "rubric = $id AND version = $version"
+
+
+def _moment(decision: RubricDecided | SkillDecided, overridden: bool, changes: Changes) -> Moment:
+    fields = decision.model_dump(include=set(Moment.model_fields))
+    if isinstance(decision, RubricDecided) and decision.passed is not None:
+        applicable = decision.passed + (decision.failed or 0)
+        fields |= {"applicable": applicable, "interval": wilson_interval(decision.passed, applicable)}
+    if isinstance(decision, SkillDecided) and decision.utility is not None:
+        fields["evidence"] |= decision.model_dump(include={"tier", "utility", "uses"})
+    return Moment(**fields, overridden=overridden, changes=changes, told=told(decision))
+
+
+def _late_verdicts(scope: Scope, id_: str) -> list[str]:
+    rows = scope.rows(
+        f"""SELECT d.first_step, d.step, count(*) AS late
+        FROM {live("rubric_decisions", f"{scope.in_steps} AND rubric = $id")} d
+        JOIN {live("verdicts", f"{scope.known} AND rubric = $id AND split = 'train'")} v
+            ON v.version = d.version AND v.step BETWEEN d.first_step AND d.step AND v.commit > d.basis
+        GROUP BY ALL ORDER BY d.step""",
+        id=id_,
+    )
+    return [
+        f"{row['late']:,} late verdict{'s' * (row['late'] > 1)} on steps {row['first_step']}-{row['step']} came after "
+        f"the decision at step {row['step']}, which stands. Today's pass rates include them."
+        for row in rows
+    ]
+
+
+def _warnings(scope: Scope, id_: str) -> list[str]:
+    retired = retirements.mastered(scope, id_)
+    concerns = [*retirements.doubts(scope, retired), *relapses.relapses(scope, retired)]
+    return _late_verdicts(scope, id_) + [f"It{concern.message.removeprefix(id_)}" for concern in concerns]
+
+
+def _changes(pool: PoolFold, decision: RubricDecided | SkillDecided) -> Changes:
+    """Before the decision is applied."""
+    if decision.action != "revise":
+        return {}
+    if isinstance(decision, SkillDecided):
+        skill, text = pool.skills.get(decision.skill), pool.skill_wordings.get((decision.skill, decision.version))
+        return {"skill": [skill.wording.text, text.text]} if skill and text else {}
+    rubric, new = pool.rubrics.get(decision.rubric), pool.wordings.get((decision.rubric, decision.version))
+    old = rubric.wording if rubric else pool.wordings.get((decision.rubric, decision.version - 1))
+    values = {name: [getattr(one or Rubric(id=decision.rubric), name) for one in (old, new)] for name in WORDING}
+    return {name: pair for name, pair in values.items() if pair[0] != pair[1]}
+
+
+def _history(scope: Scope, id_: str, subject: type[RubricDecided | SkillDecided]) -> tuple[PoolFold, list[Moment]]:
+    """A rubric's has what was done to its skill too: as part of the rule's decision, or as a person's own."""
+    pool, moments, (first, last) = PoolFold(), [], scope.steps or (0, LARGEST_COUNT)
+    for commit, event in events_about(scope, id_):
+        if isinstance(event, RubricDecided | SkillDecided) and first <= event.step <= last:
+            overridden = pool.is_overridden(event)
+            changes = {} if overridden else _changes(pool, event)
+            is_its_skill = subject is RubricDecided and subject_of(event) == skill_id(id_)
+            if isinstance(event, subject) and subject_of(event) == id_:
+                moments.append(_moment(event, overridden, changes))
+            elif is_its_skill and is_rule(event.actor) and changes and moments:
+                moments[-1] = moments[-1].model_copy(update={"changes": changes})
+            elif is_its_skill and (event.rubric is None or changes):
+                told = f"its skill, by {author_of(event.actor)}: {event.reason or event.cause}"
+                own = {
+                    "told": told,
+                    "evidence": {"skill": skill_id(id_)},
+                    "action": _OF_ITS_SKILL.get(event.action, event.action),
+                }
+                moments.append(_moment(event, overridden, changes).model_copy(update=own))
+        pool.apply(event, commit)
+    return pool, moments
+
+
+def explain_rubric(scope: Scope, id_: str) -> Explanation | None:
+    pool, decisions = _history(scope, id_, RubricDecided)
+    rubric = pool.rubrics.get(id_)
+    version = rubric.wording.version if rubric else 0
+    if rubric is None or not scope.run["driven"]:
+        versions = f"SELECT max(version) AS version FROM {live('verdicts', f'{scope.known} AND rubric = $id')}"
+        judged = scope.rows(versions, id=id_)[0]["version"] or 0
+        version = max(version, judged, *(number for known, number in pool.wordings if known == id_))
+    if not version:
+        return None
+    wording = pool.wordings.get((id_, version))
+    is_draft = rubric is None and wording is not None and is_rule(wording.actor)
+    counted = counted_verdicts(f"{scope.in_steps if is_draft else scope.in_split} AND {_OF_VERSION}", scope.known)
+    totals = scope.rows(f"SELECT {COUNTS} FROM {counted}", id=id_, version=version)[0]
+    if review := last_review(decisions, version):
+        then = f"{scope.known} AND commit <= {review.basis}"
+        window = f"{then} AND split = 'train' AND step BETWEEN {review.first_step} AND {review.step}"
+        counted = counted_verdicts(f"{window} AND {_OF_VERSION}", then)
+    behind = scope.rows(
+        f"""SELECT list(DISTINCT judge ORDER BY judge) AS judges,
+            max_by(rollout, (step, commit, row), {_FAILURES_SHOWN})
+                FILTER (outcome = 'fail') AS failing FROM {counted}""",
+        id=id_,
+        version=version,
+    )[0]
+    return Explanation(
+        id=id_,
+        kind="rubric",
+        run=scope.name,
+        status=rubric.status if rubric else "retired" if is_draft else "active",
+        headline=f"{id_} was written by the Generator, and served only to probe its task." if is_draft else None,
+        version=version,
+        text=wording.criterion if wording else None,
+        capability=wording.capability if wording else None,
+        steps=scope.steps,
+        decisions=decisions,
+        warnings=_warnings(scope, id_),
+        simulated=scope.run["simulated"],
+        totals=with_interval(totals),
+        judges=behind["judges"] or [],
+        still_failing=behind["failing"] or [],
+        lines=review_lines(review, wording),
+        next=command("show", behind["failing"][0]) if behind["failing"] else command("rollouts", rubric=id_),
+    )
+
+
+def explain_skill(scope: Scope, id_: str) -> Explanation | None:
+    pool, decisions = _history(scope, id_, SkillDecided)
+    if (skill := pool.skills.get(id_)) is None:
+        return None
+    standing = {"tier": skill.tier, "utility": skill.utility, "uses": skill.uses} if skill.tier else {}
+    return Explanation(
+        id=id_,
+        kind="skill",
+        run=scope.name,
+        status=skill.status,
+        version=skill.wording.version,
+        text=skill.wording.text,
+        steps=scope.steps,
+        decisions=decisions,
+        simulated=scope.run["simulated"],
+        details=standing,
+        next=command("why", skill.wording.rubric) if skill.wording.rubric else command("skills"),
+        lines=[f"It is in the {skill.tier}, with a utility of {skill.utility:.4g} after {skill.uses} uses."]
+        if skill.tier
+        else [],
+    )

@@ -1,0 +1,109 @@
+"""Which verdicts the updates and the reviews of a run rested on: those that counted then, whatever counts today."""
+
+from bisect import bisect
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+
+from ...schemas.decisions import TrustDecided
+from ...schemas.settings import Settings
+from ...schemas.values import is_rule
+from ..projections.views import counted_verdicts, live
+from ..reports.pool import overridden_decisions, positioned_events
+from ..reports.runs import Row
+from ..reports.scope import Scope
+from ..reports.settings import settings_by_step
+from ..rules.counting import distrusted_judges
+
+_BLIND_TO_VERDICTS = {
+    "sampler": ("uniform", "environments", "vade"),
+    "guidance": ("none", "likelihood", "scaffold"),
+    "gate": ("none", "equal-rewards", "refill"),
+    "reward": ("task", "length", "overlong", "skill-bonus"),
+    "advantage": ("outcome",),
+}
+
+
+def learns_from_verdicts(settings: Settings) -> bool:
+    """False only where they cannot reach an update at all, not even through what is picked or shown."""
+    is_blind = all(getattr(settings, kind).name in names for kind, names in _BLIND_TO_VERDICTS.items())
+    return not is_blind or bool(getattr(settings.reward, "verifier", None))
+
+
+def distrust_today(scope: Scope) -> Callable[[str, int], bool] | None:
+    """Whether a judge is distrusted on a step. None if no judge ever was."""
+    trust = [decision for _, decision in positioned_events(scope, [TrustDecided])]
+    on_step = cache(lambda step: distrusted_judges(trust, step))
+    return (lambda judge, step: judge in on_step(step)) if trust else None
+
+
+def verdicts_as_read(scope: Scope, bases: Mapping[int, int], where: str = "true") -> str:
+    """SQL for the verdicts of each step that counted at the commit which `bases` gives for it."""
+    reordered = "run = $run AND list_contains(json_keys(changes), 'judges')"
+    turns = scope.rows(
+        f"""SELECT commit FROM trust_decisions WHERE run = $run
+        UNION SELECT commit FROM settings_changes WHERE {reordered}"""
+    )
+    commits, eras = sorted(row["commit"] for row in turns), defaultdict(dict)
+    for step, basis in bases.items():
+        eras[bisect(commits, basis)][step] = basis
+    selects = ["FROM verdicts WHERE false"]
+    for era in eras.values():
+        cuts = f"(VALUES {', '.join(f'({step:d}, {basis:d})' for step, basis in era.items())}) cuts(at_step, basis)"
+        then = f"step BETWEEN {min(era)} AND {max(era)} AND commit <= (SELECT basis FROM {cuts} WHERE at_step = step)"
+        known = f"run = $run AND commit <= {max(era.values())}"
+        selects.append(f"FROM {counted_verdicts(f'run = $run AND {where} AND {then}', known)}")
+    return f"({' UNION ALL '.join(selects)})"
+
+
+def updates(scope: Scope, where: str) -> list[Row]:
+    """The finished steps that changed the weights."""
+    return scope.rows(f"""
+        SELECT step, basis, len(rollouts) AS rollouts FROM {live("advantages", where)}
+        SEMI JOIN {live("steps", f"{where} AND rollouts > 0")} USING (step) ORDER BY step""")
+
+
+def read_by_updates(scope: Scope, where: str) -> list[Row]:
+    """How many verdicts, by step, judge, fingerprint and rubric version. Probes decide rewards and gates."""
+    settings = settings_by_step(scope)
+    bases = {row["step"]: row["basis"] for row in updates(scope, where) if learns_from_verdicts(settings[row["step"]])}
+    trained = f"SELECT unnest(rollouts) FROM {live('advantages', where)}"
+    return scope.rows(f"""
+        SELECT step, judge, fingerprint, rubric, version, count(*) AS verdicts
+        FROM {verdicts_as_read(scope, bases, "split != 'eval'")}
+        WHERE outcome != 'error' AND (split = 'probe' OR rollout IN ({trained})) GROUP BY ALL ORDER BY ALL""")
+
+
+def reviews(scope: Scope, where: str, *, with_counts: bool = True, **parameters: str) -> list[Row]:
+    """The rules' decisions on a window of a rubric's verdicts, less those that a person overrode."""
+    kinds = (
+        "first_step IS NOT NULL AND passed + failed IS NOT NULL" if with_counts else "action NOT IN ('add', 'revise')"
+    )
+    source = live("rubric_decisions", f"{where} AND {kinds}")
+    rows, overridden = scope.rows(f"FROM {source} ORDER BY step, rubric", **parameters), overridden_decisions(scope)
+    return [row for row in rows if is_rule(row["actor"]) and (row["commit"], row["rubric"]) not in overridden]
+
+
+def read_by_reviews(scope: Scope, decided: Sequence[Row]) -> list[Counter[tuple[str, int]]]:
+    """For each review, its passes and fails by judge and step."""
+    windows = {(row["first_step"], row["step"], row["basis"]) for row in decided}
+    bases = {step: basis for first, last, basis in sorted(windows) for step in range(first, last + 1)}
+    source = verdicts_as_read(scope, bases, "split = 'train' AND rubric IN (SELECT unnest($ids::VARCHAR[]))")
+    rows = scope.rows(
+        f"""SELECT rubric, version, judge, step, count(*) AS n FROM {source}
+        WHERE outcome IN ('pass', 'fail') GROUP BY ALL""",
+        ids=sorted({row["rubric"] for row in decided}),
+    )
+    by_rubric: dict[tuple[str, int], list[Row]] = defaultdict(list)
+    for row in rows:
+        by_rubric[row["rubric"], row["version"]].append(row)
+    return [
+        Counter(
+            {
+                (row["judge"], row["step"]): row["n"]
+                for row in by_rubric[review["rubric"], review["version"]]
+                if review["first_step"] <= row["step"] <= review["step"]
+            }
+        )
+        for review in decided
+    ]

@@ -1,0 +1,77 @@
+"""Retired rubrics that the policy has stopped meeting."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from ...projections.views import counted_verdicts, live
+from ...reports.figures import percent, span, wilson_interval
+from ...reports.runs import Row
+from ...reports.scope import Scope
+from .concern import Concern
+
+# A rubric retires on its luckiest window, so a rate a little below the threshold is what to expect afterwards.
+_MARGIN = 0.15
+
+
+def _same_criterion(scope: Scope, retirements: Sequence[Row]) -> dict[tuple[str, int], list[tuple[str, int]]]:
+    """A fault that returns is often proposed again, under another id."""
+    shared = live("rubrics", f"{scope.known} AND task IS NULL")
+    rows = scope.rows(
+        f"""SELECT old.id, old.version, list(struct_pack(id := later.id, version := later.version)) AS twins
+        FROM {shared} old JOIN {shared} later USING (criterion)
+        WHERE list_contains($ids, old.id) AND (later.commit > old.commit AND later.id != old.id
+            OR (later.id, later.version) = (old.id, old.version)) GROUP BY ALL""",
+        ids=[row["rubric"] for row in retirements],
+    )
+    return {(row["id"], row["version"]): [(one["id"], one["version"]) for one in row["twins"]] for row in rows}
+
+
+def _stretches(retirement: Row, since: Sequence[Row]) -> Iterator[Sequence[Row]]:
+    """Each window after the retirement, and all of them together, for a sample that is too small in any one."""
+    windows, length = defaultdict(list), retirement["step"] - retirement["first_step"] + 1
+    for row in since:
+        windows[(row["step"] - retirement["step"] - 1) // length].append(row)
+    yield from windows.values()
+    yield since
+
+
+def _relapse(retirement: Row, since: Sequence[Row]) -> Concern | None:
+    def upper_end(rows: Sequence[Row]) -> float:
+        interval = wilson_interval(sum(row["passed"] for row in rows), sum(row["applicable"] for row in rows))
+        return interval[1] if interval else 1.0
+
+    worst, id_ = min(_stretches(retirement, since), key=upper_end), retirement["rubric"]
+    if upper_end(worst) >= retirement["evidence"]["retire_at"] - _MARGIN:
+        return None
+    passed, applicable = (sum(row[name] for row in worst) for name in ("passed", "applicable"))
+    steps, aliases = [row["step"] for row in worst], sorted({row["rubric"] for row in worst} - {id_})
+    message = (
+        f"{id_} retired at step {retirement['step']} at {percent(retirement['passed'], retirement['applicable'])}, and "
+        f"fell to {percent(passed, applicable)} ({passed:,} of {applicable:,}) in {span(min(steps), max(steps))}"
+        + f", as {', '.join(aliases)}" * bool(aliases)
+        + ("." if retirement["until"] is None else f". It was reinstated at step {retirement['until']}.")
+    )
+    evidence = {"step": retirement["step"], "passed": passed, "applicable": applicable}
+    return Concern("relapse", id_, message, evidence | {"first_step": min(steps), "last_step": max(steps)})
+
+
+def relapses(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
+    """Seen by `lifecycle.watch_retired`, by `evaluate`'s retention check, or in a rubric that came back."""
+    if not retirements:
+        return
+    twins, later = _same_criterion(scope, retirements), min(row["step"] for row in retirements)
+    where = f"{scope.in_steps} AND step >= {later:d} AND split != 'eval' AND list_contains($ids, rubric)"
+    by_rubric = defaultdict(list)
+    for row in scope.rows(
+        f"""SELECT rubric, version, step, split, count_if(outcome = 'pass')::BIGINT AS passed, count(*) AS applicable
+        FROM {counted_verdicts(where, scope.known)} WHERE outcome IN ('pass', 'fail') GROUP BY ALL""",
+        ids=sorted({id_ for keys in twins.values() for id_, _ in keys}),
+    ):
+        by_rubric[row["rubric"], row["version"]].append(row)
+    for retirement in retirements:
+        step, until = retirement["step"], retirement["until"] or scope.last_step + 1
+        own = (row for key in twins.get((retirement["rubric"], retirement["version"]), ()) for row in by_rubric[key])
+        # A retention check of the step that retired it comes after its update; that step's own rollouts before.
+        since = [row for row in own if step + (row["split"] == "train") <= row["step"] <= until]
+        if concern := _relapse(retirement, since):
+            yield concern

@@ -1,0 +1,102 @@
+"""Rubrics that rise while the task's reward falls, as they do when the policy has learnt to please the judge."""
+
+from collections.abc import Iterator
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from ...projections.views import live
+from ...reports.figures import percent, span
+from ...reports.scope import Scope
+from .concern import Concern
+from .sheet import Floats, Indices, Sheet
+
+_STRETCHES = (2, 4, 8)
+_MIN_GROUPS = 5
+_MIN_FALL_Z, _MIN_RISE_Z = 3.5, 3.0
+_RUBRICS_NAMED = 3
+
+
+class _Steps(NamedTuple):
+    first: int
+    last: int
+
+    def hold(self, steps: Indices) -> np.ndarray:
+        return (steps >= self.first) & (steps <= self.last)
+
+
+class _Rise(NamedTuple):
+    rubric: int
+    before: float
+    after: float
+
+
+def _stretches(steps: Indices) -> Iterator[tuple[_Steps, _Steps]]:
+    distinct = np.unique(steps)
+    for count in sorted({min(count, len(distinct)) for count in _STRETCHES} - {0}):
+        yield from combinations([_Steps(int(one[0]), int(one[-1])) for one in np.array_split(distinct, count)], 2)
+
+
+def _fall(before: Floats, after: Floats) -> float:
+    """In standard errors, over groups, since the rollouts of one task are not independent."""
+    if min(len(before), len(after)) < _MIN_GROUPS:
+        return 0.0
+    scale = max(float(np.abs(before).max()), float(np.abs(after).max()), 1e-300)
+    before, after = before / scale, after / scale
+    error = np.sqrt(before.var(ddof=1) / len(before) + after.var(ddof=1) / len(after))
+    return float((before.mean() - after.mean()) / max(error, 1e-9))
+
+
+def _rising(sheet: Sheet, earlier: _Steps, later: _Steps) -> list[_Rise]:
+    """If the rubrics that both stretches have rose as a whole: those that did, the surest first."""
+    masks = [stretch.hold(sheet.step)[sheet.rollout].astype(float) for stretch in (earlier, later)]
+    counts = np.array([sheet.per_rubric(mask) for mask in masks])
+    common = np.flatnonzero(counts.min(axis=0) > 0)
+    counts, passes = counts[:, common], np.array([sheet.per_rubric(mask * sheet.passed)[common] for mask in masks])
+    pooled, weights = passes.sum(axis=0) / counts.sum(axis=0), counts.prod(axis=0) / counts.sum(axis=0)
+    rates = passes / counts
+    gains, variances = weights * (rates[1] - rates[0]), weights * pooled * (1 - pooled)
+    if gains.sum() <= _MIN_RISE_Z * np.sqrt(variances.sum()):
+        return []
+    return [_Rise(int(common[n]), *map(float, rates[:, n])) for n in np.argsort(-gains, kind="stable") if gains[n] > 0]
+
+
+def _concern(scope: Scope, sheet: Sheet, split: str) -> Concern | None:
+    source = live("rollouts", f"{scope.in_steps} AND split = $split AND reward IS NOT NULL")
+    query = f"SELECT step, avg(reward ORDER BY id) AS reward FROM {source} GROUP BY step, task ORDER BY step, task"
+    groups = scope.database.query(query, {"run": scope.name, "split": split})
+    steps, rewards = groups["step"].to_numpy(), groups["reward"].to_numpy()
+    falls = [(_fall(*(rewards[one.hold(steps)] for one in pair)), pair) for pair in _stretches(steps)]
+    is_held_out = split != scope.split
+    for fall, (earlier, later) in sorted(falls, reverse=True):
+        # An evaluation answers for the training since the one before it.
+        trained = [_since_last(one, steps) if is_held_out else one for one in (earlier, later)]
+        if fall >= _MIN_FALL_Z and (rises := _rising(sheet, *trained)):
+            before, after = (float(rewards[one.hold(steps)].mean()) for one in (earlier, later))
+            named = [
+                f"{sheet.name(one.rubric)} from {percent(one.before, 1)} to {percent(one.after, 1)}"
+                for one in rises[:_RUBRICS_NAMED]
+            ]
+            message = (
+                f"The {'held-out' if is_held_out else 'task'} reward fell from {before:.3g} in {span(*earlier)} to "
+                f"{after:.3g} in {span(*later)}, while rubrics rose: {', '.join(named)}."
+            )
+            evidence = {"split": split, "before": list(earlier), "after": list(later), "rewards": [before, after]}
+            ids = [sheet.rubrics[one.rubric][0] for one in rises]
+            return Concern("reward-falls", ids[0], message, evidence | {"rubrics": ids})
+    return None
+
+
+def _since_last(stretch: _Steps, evaluated: Indices) -> _Steps:
+    """One before training has the first steps."""
+    earlier, later = evaluated[evaluated < stretch.first], evaluated[evaluated > 0]
+    if not stretch.last:
+        return _Steps(0, max(int(later.min()) // 4, 1))
+    # The later half, which is nearer to the weights that were evaluated.
+    return _Steps(((int(earlier.max()) if len(earlier) else 0) + stretch.first + 1) // 2, stretch.last)
+
+
+def reward_falls(scope: Scope, sheet: Sheet) -> Iterator[Concern]:
+    splits = [scope.split, "eval"] if scope.split == "train" else [scope.split]
+    yield from filter(None, (_concern(scope, sheet, split) for split in splits))

@@ -1,0 +1,65 @@
+"""Which lifecycle a what-if runs at each step."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ....schemas.dotted import flatten
+from ....schemas.errors import BadInput, suggest
+from ....schemas.parts import AriseLifecycle, LifecyclePart
+from ...reports.scope import Scope
+from ...reports.settings import recorded_settings, settings_by_step
+from ...rules.recipes import resolve_settings
+
+_REVIEW_RUBRICS = ("arise", "spread", "elicited", "own")
+
+
+def _require_of_the_lifecycle(changes: Mapping[str, Any]) -> None:
+    for name in flatten(changes):
+        if name.partition(".")[0] != "lifecycle":
+            known = [f"lifecycle.{field}" for field in AriseLifecycle.model_fields]
+            hint = f" Did you mean 'lifecycle.{name}'?" if f"lifecycle.{name}" in known else suggest(name, known)
+            raise BadInput(
+                f"what-if changes the lifecycle's settings alone, and {name!r} is not one: it would have needed "
+                f"other rollouts.{hint}"
+            )
+
+
+class Choice:
+    """The run's own, with the settings that it had at each step; else ARISE's. The changes are laid over it."""
+
+    def __init__(self, scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> None:
+        self._changes = {name: value for name, value in changes.items() if name != "recipe"}
+        _require_of_the_lifecycle(self._changes)
+        recipe = changes.get("recipe", recipe)
+        self.recorded = settings_by_step(scope)
+        now = recorded_settings(scope.database, scope.name)
+        had = [settings.lifecycle for settings in (*self.recorded.values(), *filter(None, [now]))]
+        own = [part for part in had if part.name in _REVIEW_RUBRICS]
+        is_another = recipe is not None and recipe != scope.run["recipe"]
+        self._base = (
+            resolve_settings({"recipe": recipe}).lifecycle if is_another else own[-1] if own else AriseLifecycle()
+        )
+        self._is_everywhere = is_another or not own
+        self._made: dict[str, LifecyclePart] = {}
+        self.lifecycle = self._changed(self._base)
+        self.reviews_rubrics = self.lifecycle.name in _REVIEW_RUBRICS
+        self.pretends = self.lifecycle.name == "arise" and all(part.name != "arise" for part in had)
+        names = {self.at(step).name for step in self.recorded} | {self.lifecycle.name}
+        self.needs_only_counts = not names & (set(_REVIEW_RUBRICS) - {"arise"})
+        if not self.needs_only_counts and not scope.run["driven"]:
+            raise BadInput(
+                f"The lifecycle {self.lifecycle.name!r} needs the batches of a run that a recipe drove. On a recorded "
+                "or imported run, use ARISE's."
+            )
+
+    def _changed(self, part: LifecyclePart) -> LifecyclePart:
+        if (key := part.model_dump_json()) not in self._made:
+            layers = {"lifecycle": part.model_dump()}, self._changes
+            self._made[key] = resolve_settings(*layers).lifecycle if self._changes else part
+        return self._made[key]
+
+    def at(self, step: int) -> LifecyclePart:
+        if self._is_everywhere or step not in self.recorded:
+            return self.lifecycle
+        part = self.recorded[step].lifecycle
+        return self._changed(part) if part.name == self._base.name else part

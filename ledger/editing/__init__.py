@@ -1,0 +1,1 @@
+"""What people decide: about rubrics, skills, verdicts and judges."""

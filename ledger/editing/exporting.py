@@ -1,0 +1,143 @@
+"""Writes a pool as a TOML file that a run can start from, and its skills as SKILL.md folders."""
+
+import json
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from ...schemas.errors import BadInput
+from ...schemas.pair import SKILL_SUFFIX, WORDING
+from ...schemas.values import to_json
+from ..log.disk import temporary_path
+from ..projections.pool import POOL_EVENTS, PoolFold
+from ..reports.pool import folded_pool, positioned_events
+from ..reports.runs import Row
+from ..reports.scope import Scope
+from ..rules.pairs import unused_id
+from ..rules.view import PoolRubric, PoolSkill
+
+_MARK = "Exported by rubricdb"
+_LONGEST_NAME, _LONGEST_DESCRIPTION = 64, 1024  # The Agent Skills specification's limits.
+_ROOM_FOR_A_NUMBER = 6
+
+
+def first_names(rubrics: Sequence[PoolRubric]) -> dict[str, str]:
+    """By id, the id that each was proposed under, unless two would share that. Judges in code know it by that one."""
+    wordings = [rubric.wording for rubric in rubrics]
+    names = {one.id: "/".join(filter(None, (one.task, one.origin))) if one.origin else one.id for one in wordings}
+    uses = Counter(names.values())
+    return {id_: name if uses[name] == 1 else id_ for id_, name in names.items()}
+
+
+def _whole_pool(scope: Scope) -> PoolFold:
+    pool = folded_pool(positioned_events(scope, POOL_EVENTS))
+    for id_, version in () if scope.run["driven"] else sorted(pool.wordings):
+        pool.adopt(id_, version).wording = pool.wordings[id_, version]
+    return pool
+
+
+def _require_ours(files: Sequence[Path], *, force: bool) -> None:
+    for file in files:
+        if file.is_dir():
+            raise BadInput(f"{file} is a folder, and a file is to be written there.")
+        if not force and file.is_file() and (text := file.read_bytes()) and _MARK.encode() not in text:
+            raise BadInput(f"{file} exists, and is not an earlier export. Pass --force to replace it.")
+
+
+def _write(file: Path, text: str) -> None:
+    if file.exists() and not file.is_file():  # Such as /dev/stdout, which must not be replaced.
+        file.write_bytes(text.encode())
+        return
+    file = Path(os.path.realpath(file))
+    file.parent.mkdir(parents=True, exist_ok=True)
+    whole = temporary_path(file.parent)
+    try:
+        whole.write_bytes(text.encode())
+        whole.replace(file)
+    finally:
+        whole.unlink(missing_ok=True)
+
+
+def _rubric_table(pool: PoolFold, rubric: PoolRubric, name: str) -> dict[str, Any]:
+    wording, skill = rubric.wording, pool.skills.get(rubric.skill or "")
+    table = {"id": name.removeprefix(f"{wording.task}/") if wording.task else name}
+    table |= wording.model_dump(include={*WORDING, "task"}, exclude_defaults=True)
+    if wording.call:  # As text, since TOML has no null.
+        table["call"] = to_json(wording.call)
+    if skill:
+        table |= {"skill": skill.wording.text} | ({"skill_active": True} if skill.status == "active" else {})
+    return table
+
+
+def export_pool(scope: Scope, path: str | os.PathLike[str], *, retired: bool, force: bool) -> Row:
+    """Not the rubrics of tasks that the Generator wrote, since no other run has those tasks."""
+    file, pool = Path(path).expanduser(), _whole_pool(scope)
+    written = {row["id"] for row in scope.rows("SELECT id FROM tasks WHERE run = $run AND parent IS NOT NULL")}
+    wanted = pool.rubrics.values() if retired else pool.active_rubrics()
+    rubrics = [rubric for rubric in wanted if rubric.wording.criterion and rubric.wording.task not in written]
+    lone = [skill for skill in pool.skills.values() if skill.wording.rubric is None and skill.status != "deleted"]
+    if not rubrics and not lone:
+        hint = " --retired exports those that have retired." if pool.rubrics and not retired else ""
+        raise BadInput(f"Run {scope.name!r} has no active rubric with a criterion, and no skill, to export.{hint}")
+    names = first_names(rubrics)
+    tables = [("rubrics", _rubric_table(pool, rubric, names[rubric.wording.id])) for rubric in rubrics]
+    for skill in lone:
+        tables.append(
+            ("skills", {"id": skill.wording.id, "text": skill.wording.text, "active": skill.status == "active"})
+        )
+    _require_ours([file], force=force)
+    head = f"# {_MARK} from run {scope.name}, at step {scope.last_step}.\n"
+    _write(file, "\n".join([head, *(f"[[{kind}]]\n{tomli_w.dumps(table)}" for kind, table in tables)]))
+    return {"run": scope.name, "path": str(file), "rubrics": len(rubrics), "skills": len(lone)}
+
+
+def _folder_name(id_: str) -> str:
+    letters = unicodedata.normalize("NFKD", id_.removesuffix(SKILL_SUFFIX)).encode("ascii", "ignore").decode()
+    name = "-".join(re.findall("[a-z0-9]+", letters.lower()))
+    return name[: _LONGEST_NAME - _ROOM_FOR_A_NUMBER].rstrip("-") or "skill"
+
+
+def _yaml_text(text: str) -> str:
+    """JSON's strings are YAML's. Some readers end the front matter at any three hyphens."""
+    printable = "".join(c if c.isprintable() else " " for c in text)
+    return json.dumps(printable, ensure_ascii=False).replace("---", "--\\u002d")
+
+
+def _skill_page(scope: Scope, pool: PoolFold, skill: PoolSkill, name: str) -> str:
+    wording, rubric = skill.wording, pool.rubrics.get(skill.wording.rubric or "")
+    about = " ".join(f"{rubric.wording.criterion} {rubric.wording.condition}".split()) if rubric else ""
+    description = (about or " ".join(wording.text.split()) or name)[:_LONGEST_DESCRIPTION]
+    metadata = {
+        "source": _MARK,
+        "run": scope.name,
+        "id": wording.id,
+        "version": wording.version,
+        "status": skill.status,
+    }
+    front = [f"name: {_yaml_text(name)}", f"description: {_yaml_text(description)}", "metadata:"]
+    front += [f"  {key}: {_yaml_text(str(value))}" for key, value in metadata.items()]
+    return "\n".join(["---", *front, "---", "", wording.text.strip(), ""])
+
+
+def export_skills(scope: Scope, path: str | os.PathLike[str], *, retired: bool, force: bool) -> Row:
+    folder, pool = Path(path).expanduser(), _whole_pool(scope)
+    if folder.exists() and not folder.is_dir():
+        raise BadInput(f"{folder} is a file, and skills are exported into a folder.")
+    pages: dict[str, str] = {}
+    for skill in (skill for skill in pool.skills.values() if retired or skill.status != "deleted"):
+        name = unused_id(_folder_name(skill.wording.id), pages)
+        pages[name] = _skill_page(scope, pool, skill, name)
+    if not pages:
+        hint = " --retired exports those that were deleted." if pool.skills else ""
+        raise BadInput(f"Run {scope.name!r} has no skill to export.{hint}")
+    files = {folder / name / "SKILL.md": page for name, page in pages.items()}
+    _require_ours(list(files), force=force)
+    for file, page in files.items():
+        _write(file, page)
+    return {"run": scope.name, "path": str(folder), "skills": len(files), "files": list(map(str, files))}
