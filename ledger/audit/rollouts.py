@@ -154,6 +154,8 @@ def explain_rollout(scope: Scope, id_: str) -> Explanation | None:
     lines += [f"It passes {applicable - len(details['failed'])} of {counted(applicable, 'rubric')}.{failed}"] * bool(
         applicable
     )
+    if errors := list(today.values()).count("error"):
+        lines.append(f"The judge failed on {counted(errors, 'rubric')}, which so count for nothing.")
     return Explanation(
         id=id_,
         kind="rollout",

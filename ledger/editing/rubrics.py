@@ -7,7 +7,7 @@ from ...schemas.decisions import RubricDecided
 from ...schemas.errors import BadInput, suggest
 from ...schemas.event import Event
 from ...schemas.facts import Rubric
-from ...schemas.pair import WORDING, Pair, pair_list
+from ...schemas.pair import SKILL_SUFFIX, WORDING, Pair, pair_list
 from ...schemas.validation import validated
 from ...schemas.values import author_of
 from ..projections.pool import ADOPTED
@@ -65,6 +65,8 @@ def add(desk: Desk, pair: Pair) -> list[Event]:
     if id_ in desk.pool.rubrics or (version and not desk.scope.run["driven"]):
         verb = "reinstate" if pooled(desk, id_).status == "retired" else "revise"
         raise BadInput(f"Run {desk.scope.name!r} already has the rubric {id_!r}. Use rubric {verb}, or another id.")
+    if id_.endswith(SKILL_SUFFIX):
+        raise BadInput(f"Only the skill of a rubric has an id that ends in {SKILL_SUFFIX}. Choose another.")
     if id_ in desk.pool.skills:
         raise BadInput(f"Run {desk.scope.name!r} has a skill named {id_!r}. Choose another id.")
     if pair.task is not None and pair.task not in desk.tasks:

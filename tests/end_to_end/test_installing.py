@@ -54,7 +54,7 @@ def test_the_core_runs_without_torch_and_the_extra_trains(source, tmp_path, tiny
     with_its_prompts = "from rubricdb.judges import LlmJudge; print(*sorted(LlmJudge('http://127.0.0.1', 'm').prompts))"
     assert (
         run(pip.with_name("python"), "-c", with_its_prompts, **elsewhere).stdout
-        == "diagnose generate judge refine type\n"
+        == " ".join(sorted(path.stem for path in REPOSITORY.glob("judges/llm/prompts/*.md"))) + "\n"
     )
     config = write_config(tmp_path, tiny_model)
     assert "rubricdb[train]" in run(command, "train", config, status=2, **elsewhere).stderr

@@ -3,6 +3,7 @@
 A scripted server proposes, grades and coaches, and the Generator's and the skill writer's replies are scripted.
 """
 
+import gc
 import json
 import os
 import runpy
@@ -53,6 +54,19 @@ class Trained:
     @property
     def generator_weights(self):
         return (Path(self.result["checkpoint"]) / "generator/weights-sha256.txt").read_text()
+
+
+@pytest.fixture(autouse=True)
+def freed_engines(monkeypatch):
+    """DeepSpeed's hooks keep a model alive, and these tests load dozens in one process."""
+    import deepspeed
+
+    started, initialize = [], deepspeed.initialize
+    monkeypatch.setattr(deepspeed, "initialize", lambda **given: started.append(initialize(**given)) or started[-1])
+    yield
+    while started:
+        started.pop()[0].destroy()
+    gc.collect()
 
 
 @pytest.fixture

@@ -98,8 +98,9 @@ def test_why_reads_as_documented(ledger):
         "  step 2  activate  0.0%",
         "  step 4  hide      50.0%",
         "  step 6  retire    92.9%",
+        "  Warning: It retired at step 6 on thin evidence: 13 of 14 passed, and the 95% interval reaches down to "
+        "68.5%, below the threshold of 90%.",
         "  Still failing: 6-0001-3   rubricdb show 6-0001-3",
-        "  Warning: The interval reaches below the threshold: 14 verdicts leave room for doubt.",
     ]
     assert toy.actions(ledger.run(), "tidy/skill") == [(0, "add"), (2, "activate"), (4, "hide"), (6, "delete")]
     assert str(ledger.run().why("tidy", at_step=5)).startswith("tidy (General) is active. The last decision was hide")

@@ -183,7 +183,7 @@ def test_a_teacher_with_another_tokenizer_is_refused(tiny_model, tmp_path):
             "line 2: there is no environment 'place-1' under 'envs'. Did you mean",
         ),
         (["envs.place-0.max_turns=3"], "envs.place-0.name: there is no environment 'place-0'"),
-        (["recipe=skill-library", "skills=vocabulary.toml"], "Start each skill with a line [[skills]]"),
+        (["recipe=skill-library", "skills=vocabulary.toml"], "holds no skills. Start each with a line [[skills]]"),
         (["gate=places:Even"], "should be a subclass of rubricdb.ledger.rules.Gate"),
     ],
 )

@@ -57,6 +57,9 @@ class Faults:
             "tracks-length": {name: lambda one: (one.generated_tokens or 0) > half_the_rollouts},
             "always-agree": {name: chance([0.5]), f"{name}-too": chance([0.5])},
             "never-applies": {name: lambda one: None},
+            # Something to judge from the first step on, when ARISE's own pool is still empty.
+            "judge-changed": {"planted-steady": chance([0.5])},
+            "judge-errors": {"planted-steady": chance([0.5])},
         }
         return scripts.get(kind, {})
 

@@ -1,0 +1,160 @@
+"""Distrusting a judge, and asking another."""
+
+import sys
+from itertools import count
+
+import pytest
+
+from rubricdb.judges import LlmJudge
+from rubricdb.ledger import Ledger
+from rubricdb.schemas import BadInput, Rollout, RunStopped, Verdict
+
+from support import toy
+from support.processes import COMMAND, commit_files, kill_when, rubricdb
+from support.scripted_judge import refusal
+
+
+def broken_in_3_and_4(rollout):
+    return rollout.step in (3, 4) or toy.half_pass(rollout)
+
+
+@pytest.fixture
+def run(ledger):
+    toy.train(toy.drive(ledger, judge=broken_in_3_and_4), 6, checkpoint_at=[1, 2, 5])
+    return ledger.run()
+
+
+def steps_of(rows):
+    return [row["step"] for row in rows]
+
+
+def test_the_whole_job(run, folder):
+    before = commit_files(folder)
+    rested = run.distrust_judge("main", (3, 4), dry_run=True)
+    assert commit_files(folder) == before and (rested["verdicts"], rested["replaced"]) == (16, 0)
+    assert [(row["step"], row["rubric"], row["from_judge"]) for row in rested["retirements"]] == [(4, "tidy", 16)]
+    assert (rested["updates"], steps_of(rested["checkpoints"])) == ([3, 4], [5])
+    assert (rested["last_clean_checkpoint"]["id"], rested["last_clean_step"]) == ("checkpoint-2", 2)
+    assert (
+        run.distrust_judge("main", (3, 4), reason="It passed everything.").items()
+        >= (rested | {"dry_run": False}).items()
+    )
+    assert (run.rubrics()[0]["pass_rate"], run.what_if()["differences"][0]["cause"]) == (0.5, "too few verdicts")
+    assert [run.why(f"checkpoint-{step}").status for step in (2, 5)] == ["clean", "tainted"]
+    assert run.rejudge(toy.half_pass, "second", steps=(3, 4))["verdicts"] == 16
+    assert (run.what_if()["differences"][0]["cause"], run.rubrics()[0]["passed"]) == ("not yet mastered", 16)
+    assert run.distrust_judge("main", (3, 4), dry_run=True) == rested | {"replaced": 16}
+    assert run.distrust_judge("second", dry_run=True)["updates"] == [] and run.replay()["mismatches"] == []
+    run.trust_judge("main", (4, 9), reason="Only step 3 was bad.")
+    assert run.rubrics()[0]["passed"] == 20
+
+
+def test_verdicts_that_no_part_reads_taint_no_weights(ledger):
+    toy.train(toy.drive(ledger, recipe="grpo"), 2, checkpoint_at=[2])
+    rested = ledger.run().distrust_judge("main", dry_run=True)
+    assert (rested["verdicts"], rested["updates"], rested["last_clean_checkpoint"]["step"]) == (16, [], 2)
+
+
+def test_a_live_run_turns_to_its_next_judge_and_its_later_updates_are_clean(ledger, caplog):
+    driver = toy.drive(ledger, judge={"main": lambda: True, "backup": toy.half_pass})
+    toy.train(driver, 1)
+    ledger.run().distrust_judge("main", reason="It passes everything.")
+    toy.train(driver, 3)
+    run = ledger.run()
+    assert "distrusted on coming steps, from step 2" in caplog.text and run.rubrics()[0]["pass_rate"] == 0.5
+    assert [run.distrust_judge(name, dry_run=True)["updates"] for name in ("main", "backup")] == [[1], [2, 3]]
+    assert run.replay()["mismatches"] == []
+
+
+def test_an_interrupted_rejudge_keeps_what_it_has_and_goes_on_from_there(run):
+    calls = count(1)
+
+    def second(rollout):
+        if next(calls) == 11:
+            raise KeyboardInterrupt
+        return toy.half_pass(rollout)
+
+    with pytest.raises(KeyboardInterrupt):
+        run.rejudge(second, "second")
+    assert run.agreement("main", "second")["pairs"] == 10
+    assert [run.rejudge(second, "second")[name] for name in ("verdicts", "skipped")] == [22, 32]
+    assert (next(calls), run.stats()["verdicts"]) == (34, 64)
+
+
+def test_a_killed_rejudge_command_resumes(simulated, tmp_path):
+    (tmp_path / "slow_judge.py").write_text(
+        "import os, time\ndef check():\n    time.sleep(0.01 * os.path.exists(__file__ + '.slow'))\n    return True"
+    )
+    (config := tmp_path / "second.toml").write_text('run = "simulated"\njudges.second.function = "slow_judge:check"')
+    (slow := tmp_path / "slow_judge.py.slow").touch()
+    before, arguments = len(commit_files(simulated)), ("rejudge", config, "--judge", "second", "--steps", "11-15")
+    kill_when(lambda: len(commit_files(simulated)) > before, *COMMAND, *arguments)
+    slow.unlink()
+    result = rubricdb(*arguments)
+    with Ledger.open(simulated) as ledger:
+        counts = ledger.sql("SELECT judge, count(*) FROM verdicts WHERE step BETWEEN 11 AND 15 GROUP BY judge").rows()
+    assert result["skipped"] > 0 and dict(counts) == dict.fromkeys(
+        ["simulated", "second"], result["skipped"] + result["verdicts"]
+    )
+
+
+def test_a_failed_call_is_an_error_that_the_next_try_makes_good(run, folder):
+    is_down = [True]
+
+    def flaky(rollout):
+        if is_down and rollout.step == 2:
+            raise OSError("down")
+        return True
+
+    assert [run.rejudge(flaky, "second")[name] for name in ("errors", "errors")] == [8, 8]
+    assert [(row["errors"], row["passed"]) for row in run.rubrics("second")] == [(8, 24)] and run.stats()[
+        "verdicts"
+    ] == 64
+    is_down.clear()
+    assert (run.rejudge(flaky, "second")["verdicts"], run.rubrics("second")[0]["errors"]) == (8, 0)
+
+
+def test_each_rollout_is_judged_on_the_version_that_it_had(ledger):
+    driver = toy.drive(ledger)
+    toy.train(driver, 1)
+    ledger.run().revise_rubric("tidy", "Is spotless.", reason="Too lax.")
+    toy.train(driver, 2)
+    ledger.run().rejudge(lambda rubric: rubric.criterion == "Is tidy.", "second")
+    assert [(row["version"], row["passed"], row["failed"]) for row in ledger.run().rubrics("second")] == [
+        (1, 8, 0),
+        (2, 0, 8),
+    ]
+
+
+def test_a_model_rejudges_an_import_and_its_key_stays_out(cli, tmp_path, judge_server, monkeypatch, folder):
+    monkeypatch.setenv("SECOND_KEY", "sk-not-for-the-ledger")
+    (tmp_path / "t.csv").write_text("rollout,rubric,outcome,response,criterion\nr1,a,pass,Hello,Greets.\nr2,a,fail,,\n")
+    (config := tmp_path / "second.toml").write_text(
+        f'run = "t"\njudges.llm = {{ base_url = "{judge_server.url}", model = "m", api_key_env = "SECOND_KEY" }}'
+    )
+    cli("import", tmp_path / "t.csv")
+    result = cli("rejudge", config, "--judge", "llm", "--json")
+    assert (result.json["verdicts"], "1 rollouts have no transcript" in result.err) == (1, True)
+    shown = cli("show", "r1", "--json")
+    assert len(shown.json["judge_calls"]) == 1 and "sk-not" not in shown.out
+    assert "Did you mean 'llm'" in cli("rejudge", config, "--judge", "lm").err
+
+
+def test_a_judge_that_is_down_is_not_asked_for_ever(ledger, judge_server):
+    run, said = ledger.run("logged"), [{"role": "assistant", "content": "Hi"}]
+    run.record([Rollout(id=f"r{n}", task="t", messages=said) for n in range(400)])
+    run.record(verdicts=[Verdict(rollout=f"r{n}", rubric="a", outcome="pass") for n in range(400)])
+    judge_server.answers_in_turn(refusal(503))
+    with pytest.raises(RunStopped, match="Stopped after 256 rollouts"):
+        run.rejudge(LlmJudge(judge_server.url, "m", retries=0), "llm")
+    assert run.rubrics("llm")[0]["errors"] == 256
+
+
+def test_what_rejudge_refuses(run, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    with pytest.raises(BadInput, match="kept for people"):
+        run.rejudge(toy.half_pass, "human:ann")
+    with pytest.raises(BadInput, match="no verdicts in steps 5-6"):
+        run.rejudge(toy.half_pass, "second", steps=(5, 6))
+    (config := tmp_path / "second.toml").write_text('run = "toy"')
+    assert "'judges' is missing. A config needs run and judges." in cli("rejudge", config, "--judge", "x").err
