@@ -57,6 +57,23 @@ def test_the_commands_run(cli, page):
         assert (result.status, "No rows" in result.out) == (0, False), line
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
+@pytest.mark.parametrize("job", ["why", "pool", "broken-judge", "what-if", "agreement", "audit"])
+def test_each_jobs_commands_run_and_print_what_its_page_shows(cli, tmp_path, job):
+    page = f"docs/{job}.md"
+    for name, text in re.findall(r"^```\w+ file=(\S+)\n(.*?)^```", (REPOSITORY / page).read_text("utf-8"), re.S | re.M):
+        (tmp_path / name).write_text(text)
+    exchanges = [
+        exchange.splitlines() for exchange in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.M)[1:]
+    ]
+    for command, *shown in exchanges:
+        result = cli(*shlex.split(command)[1:])
+        assert result.status == 0, (command, result.err)
+        assert [line for line in shown if line.strip(" …") not in result.out] == [], result.out
+    assert any(shown for _, *shown in exchanges)
+
+
 def test_the_table_imports(cli, tmp_path):
     (tmp_path / "verdicts.csv").write_text(*blocks("docs/importing.md", "csv"))
     assert cli("import", "verdicts.csv", "--json").json["added"] == 5
