@@ -124,7 +124,8 @@ def diff(result: Row) -> None:
 
     a, b = result["a"], result["b"]
     for label, side in (("A", a), ("B", b)):
-        say(f"{label} is {side['run']}, {span(side['first_step'], side['last_step'])}. Judges: {_judges(side)}.")
+        steps = span(side["first_step"], side["last_step"])
+        say(f"{label} is {side['run']} ({side['split']}), {steps}. Judges: {_judges(side)}.")
     say()
     say_table(_totals(result), {"": "name", "A": "a", "B": "b", "change": "change"}, "")
     _rubrics(result)

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from ..ledger import Run
 
 RetiredFlag = Annotated[bool, Option("--retired", help="Also those that have retired.")]
-ForceFlag = Annotated[bool, Option("--force", help="Replace a file that is not an earlier export.")]
+ForceFlag = Annotated[bool, Option("--force", help="Replace a file that is not an unchanged export.")]
 _PAST = {"add": "Added", "hide": "Hid"}
 _CHANGES_IN_TEXT = 50
 
@@ -46,5 +46,8 @@ def decide(ledger: str | None, run: str | None, json: bool, make: Callable[["Run
         )
     if len(changes) > _CHANGES_IN_TEXT:
         say(f"And {len(changes) - _CHANGES_IN_TEXT:,} more changes.")
-    say(f"Recorded for {result['actor']} at step {result['step']}. A run takes it up at its next batch.")
+    say(
+        f"Recorded for {result['actor']} at step {result['step']}."
+        + " The run takes it up at its next batch." * result["driven"]
+    )
     say_next(command("why", changes[0]["id"]), flags_to_repeat(ledger, run))

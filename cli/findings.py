@@ -35,7 +35,10 @@ def what_if(result: Row) -> None:
     columns: Columns = {"step": "step", "rubric": "rubric"}
     reasons: Columns = {"passed": _evidence, "why": "cause"}
     if diverges is not None:
-        say(f"They first differ from the run's at step {diverges}:")
+        say(
+            f"They first differ from the run's at step {diverges}"
+            + (":" if diverges in (row["step"] for row in result["differences"]) else ". In the steps asked for:")
+        )
         marked: Columns = {"": lambda row: "estimate" if row["estimate"] else ""}
         _say_some(result["differences"], {**columns, "was": "recorded", "would be": "action", **reasons, **marked})
         say("What follows that step is an estimate: the policy would have learnt otherwise, and a rubric that had")
@@ -66,7 +69,7 @@ def _of_the_weights(result: Row) -> None:
     updates, tainted, clean = result["updates"], result["checkpoints"], result["last_clean_checkpoint"]
     say(f"Updates that rested on them: {spans(updates) if updates else 'none'}.")
     if tainted:
-        say(f"Checkpoints that hold those updates: {len(tainted):,}, of {spans(row['step'] for row in tainted)}.")
+        say(f"Checkpoints since the first such use: {len(tainted):,}, of {spans(row['step'] for row in tainted)}.")
     say(f"Last clean checkpoint: {_checkpoint(clean) if clean else 'none'}.")
 
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from .deciding import ForceFlag, RetiredFlag, decide, group
 from .options import AtStepFlag, ByFlag, JsonFlag, LedgerFlag, ReasonFlag, RunFlag, opened_run
-from .output import say, say_json
+from .output import note, say, say_json
 
 app = group("Change the skills that the policy is shown, or export them.")
 
@@ -85,4 +85,6 @@ def export(
 
     with opened_run(ledger, run) as found:
         result = found.export_skills(folder, retired=retired, force=force, at_step=at_step)
+    for file in result["stale"]:
+        note(f"Note: {file} is from an earlier export, and is not one of these skills. It was left alone.")
     say_json(result) if json else say(f"Wrote {counted(result['skills'], 'skill')} into {result['path']}.")

@@ -98,6 +98,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         pasted = re.search("[\u00a0\u201c\u201d]", text)
         hint = " The file has no-break spaces or curly quotes, which TOML allows only inside text." if pasted else ""
+        hint += " Remove the ``` lines around it." * text.lstrip().startswith("```")
         raise BadInput(f"{path} is not valid TOML: {error}.{hint}") from None
 
 

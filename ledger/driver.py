@@ -208,8 +208,8 @@ class Driver:
             if steps := [step for step in sorted(edges) if step in coming and judge in distrusted_judges(trust, step)]:
                 logger.warning(
                     "The judge %r is distrusted on coming steps, from step %d: its verdicts there will count for "
-                    "nothing. If it has been mended, run: rubricdb judge trust %s --reason ...",
-                    *(judge, steps[0], shlex.quote(judge)),
+                    "nothing. If it has been mended, run: rubricdb judge trust %s --steps %d-%d --reason ...",
+                    *(judge, steps[0], shlex.quote(judge), steps[0], self.settings.steps),
                 )
 
     def _started(self) -> Session:

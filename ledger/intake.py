@@ -126,10 +126,15 @@ class Intake:
                 result.new.append(newest[task.id])
 
     def _sort_rubrics(self, rubrics: list[Rubric], result: Sorted, strict: bool) -> dict[str, int]:
-        """Returns the newest version of each rubric that has more than one."""
+        """Returns, for each rubric that has more than one, the version that a verdict is on unless it says."""
         recorded = to_events(Rubric, self._recorded(Rubric, "id", (rubric.id for rubric in rubrics))) if rubrics else []
         known = {(rubric.id, rubric.version): rubric for rubric in recorded}
+        by_criterion = {(id_, rubric.criterion): version for (id_, version), rubric in sorted(known.items())}
+        meant: dict[str, int] = {}
         for rubric in rubrics:
+            if strict and rubric.criterion and (version := by_criterion.get((rubric.id, rubric.criterion))):
+                meant[rubric.id] = version  # A table has no versions, so its wording says which is meant.
+                rubric = rubric.model_copy(update={"version": version}) if version > 1 else rubric
             old = known.get((rubric.id, rubric.version))
             if old is None:
                 known[rubric.id, rubric.version] = self._stamped(rubric, step=0, actor=None)
@@ -142,7 +147,7 @@ class Intake:
                     result.refused.append(Conflict(f"{clash} Record the new wording as a new version."))
         revised = live("rubrics", "run = $run AND version > 1")
         rows = self._database.rows(f"SELECT id, version FROM {revised}", {"run": self._run})
-        return dict(sorted([*known, *((row["id"], row["version"]) for row in rows)]))
+        return dict(sorted([*known, *((row["id"], row["version"]) for row in rows)])) | meant
 
     def _sort_rollouts(self, rollouts: list[Rollout], result: Sorted, strict: bool) -> dict[str, Place]:
         known = self.recorded_rollouts(rollouts)

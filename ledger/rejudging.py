@@ -5,7 +5,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
+from itertools import groupby, islice, zip_longest
 
 from ..judges.function import FunctionJudge
 from ..judges.llm.judge import LlmJudge
@@ -79,7 +79,7 @@ class Rejudging:
             fingerprint=self._judge.fingerprint,
         )
 
-    def _cases(self) -> Iterator[tuple[Case, Row]]:
+    def _cases(self) -> Iterator[tuple[list[Case], Row]]:
         log, needs_transcript = self._scope.database.log, isinstance(self._judge, LlmJudge)
         for commit, members in groupby(self._wanted, key=lambda row: row["commit"]):
             rows = {row["id"]: row for row in members}
@@ -90,10 +90,15 @@ class Rejudging:
                     self._counts["without_transcript"] += 1
                     continue
                 task = self._tasks.get(rollout.task) or Task(id=rollout.task)
-                keys = {one["id"]: one["version"] for one in rows[rollout.id]["rubrics"]}
-                rubrics = [self._wordings.get(key) or Rubric(id=key[0], version=key[1]) for key in keys.items()]
+                keys = [(one["id"], one["version"]) for one in rows[rollout.id]["rubrics"]]
+                rubrics = [self._wordings.get(key) or Rubric(id=key[0], version=key[1]) for key in keys]
                 self._counts["without_criterion"] += sum(not rubric.criterion for rubric in rubrics) * needs_transcript
-                yield Case(task, rollout, rubrics, style=self._style), rows[rollout.id]
+                # A judge answers by id, so two versions of one rubric cannot share a case.
+                versions = (list(same) for _, same in groupby(rubrics, key=lambda rubric: rubric.id))
+                cases = [
+                    Case(task, rollout, list(filter(None, one)), style=self._style) for one in zip_longest(*versions)
+                ]
+                yield cases, rows[rollout.id]
 
     def _take(self, answers: Sequence[Judged], rows: Sequence[Row]) -> None:
         """An error that is on record already is not recorded again."""
@@ -139,7 +144,7 @@ class Rejudging:
         panel = Panel({self._name: judge}, named_secrets(judge.settings.model_dump(), os.environ) if is_llm else [])
         try:
             while chunk := list(islice(cases, size)):
-                self._take(panel.judge([case for case, _ in chunk]), [row for _, row in chunk])
+                self._take(panel.judge([case for own, _ in chunk for case in own]), [row for _, row in chunk])
                 if time.monotonic() - committed_at >= _COMMIT_EVERY_S:
                     self._commit()
                     committed_at = time.monotonic()

@@ -10,6 +10,7 @@ from ..schemas.event import Event
 from ..schemas.facts import Diagnosis, DriverClaimed, Rollout
 from ..schemas.values import DRIVER_ACTOR
 from .batch import BatchAddress
+from .carrying import carried_over
 from .log.blocks import to_tables
 from .log.keys import claim_key, run_key, step_key
 from .opening import ResumePoint, opening_events, resume_point
@@ -19,6 +20,7 @@ from .projections.database import Database
 from .projections.state import RunState
 from .projections.stream import current_lineage, read_events, rebuild_state
 from .projections.views import live
+from .reports.scope import make_scope
 from .rules.view import OpenStep
 
 logger = logging.getLogger("rubricdb")
@@ -80,7 +82,12 @@ class Session:
             basis=self.basis,
             cause=cause,
         )
-        self._write([started], run_key(self._run, "branch", parent + 1))
+        place = {"run": self._run, "branch": parent + 1, "step": step}
+        carried = [
+            event.model_copy(update=place | {"basis": self.basis} if isinstance(event, Decision) else place)
+            for event in carried_over(make_scope(self._database, self._run), step)
+        ]
+        self._write([started, *carried], run_key(self._run, "branch", parent + 1))
         self.basis = self._database.refresh()
 
     def _write(self, events: Sequence[Event], key: str) -> None:

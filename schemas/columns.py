@@ -58,6 +58,14 @@ COMMIT_COLUMNS = (
     Column("chain", "text"),
     Column("events", "integer"),
 )
+# How many verdicts of each outcome a commit holds. `repeats`: two of them are on one rollout.
+TALLY_TABLE = "verdict_tallies"
+TALLY_KEYS = ("commit", "run", "branch", "step", "split", "rubric", "version", "judge")
+TALLY_COLUMNS = (
+    *(Column(name, "text" if name in ("run", "split", "rubric", "judge") else "integer") for name in TALLY_KEYS),
+    *(Column(name, "integer") for name in ("passed", "failed", "not_applicable", "errors")),
+    Column("repeats", "boolean"),
+)
 
 
 def _bare(annotation: Any) -> Any:
@@ -87,4 +95,4 @@ def columns_of(event_type: type[Event], *, bulk: bool) -> tuple[Column, ...]:
 
 def database_tables() -> dict[str, tuple[Column, ...]]:
     tables = {kind.table: POSITION_COLUMNS + columns_of(kind, bulk=False) for kind in EVENT_TYPES}
-    return tables | {"commits": COMMIT_COLUMNS}
+    return tables | {"commits": COMMIT_COLUMNS, TALLY_TABLE: TALLY_COLUMNS}

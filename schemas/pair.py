@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from .errors import BadInput
 from .facts import Rubric
@@ -17,6 +17,7 @@ ARGUMENT_KEYS = ("arguments", "args", "parameters", "params", "input", "kwargs")
 WORDING = ("criterion", "condition", "rule", "capability", "weight", "title", "call")
 SKILL_SUFFIX = "/skill"
 _LONGEST_ID = 1000 - len(SKILL_SUFFIX)
+_HEAVIEST = 1_000_000
 _OTHER_NAMES = {"description": "criterion", "points": "weight"}
 
 
@@ -36,10 +37,10 @@ class Pair(Frozen):
     condition: Text = ""
     rule: Text = ""
     capability: Name = GENERAL
-    weight: float = 1.0
+    weight: Annotated[float, Field(ge=-_HEAVIEST, le=_HEAVIEST)] = 1.0
     call: Annotated[JsonObject | None, BeforeValidator(_parsed)] = None
     task: Name | None = None
-    skill: Text = ""
+    skill: Annotated[Text, AfterValidator(lambda text: text if text.strip() else "")] = ""
     skill_active: bool = False  # For a file's pair. One that a reflector proposes always starts hidden.
     refinements: list[Text] = Field(default_factory=list)
 

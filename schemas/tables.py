@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy
 from sqlmodel import Field, SQLModel
 
-from .columns import Column, database_tables
+from .columns import TALLY_KEYS, TALLY_TABLE, Column, database_tables
 
 __all__ = ["METADATA", "TABLES"]
 
@@ -19,6 +19,8 @@ _SQL_TYPES: dict[str, Any] = {
     "boolean": sqlalchemy.Boolean,
     "time": sqlalchemy.DateTime,
 }
+
+_IDENTITIES = {"commits": ["number"], TALLY_TABLE: list(TALLY_KEYS)}
 
 METADATA = sqlalchemy.MetaData()
 
@@ -38,7 +40,7 @@ def _table(name: str, columns: tuple[Column, ...]) -> type[SQLModel]:
         "__module__": __name__,
         "__tablename__": name,
         # The mapper needs an identity. A real primary key would cost an index on every load.
-        "__mapper_args__": {"primary_key": ["number"] if name == "commits" else ["commit", "row"]},
+        "__mapper_args__": {"primary_key": _IDENTITIES.get(name, ["commit", "row"])},
         "__annotations__": {column.name: Any for column in columns},
         **{column.name: _field(column) for column in columns},
     }

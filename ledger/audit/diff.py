@@ -13,12 +13,11 @@ from ...schemas.facts import Rubric
 from ...schemas.values import UNTYPED
 from ..projections.database import Database
 from ..projections.views import counted_verdicts, live, task_types
-from ..reports.figures import span
+from ..reports.figures import span, students_t
 from ..reports.pool import positioned_events
 from ..reports.runs import Row, list_runs
 from ..reports.scope import Scope, make_scope
 from ..reports.settings import settings_by_step
-from ..rules.numbers import Z_95
 
 _RANGE = re.compile(r"(?:(.*)[:@])?\s*(\d{1,10})\s*(?:[-\u2013]\s*(\d{1,10}))?")
 _MIN_TASKS_FOR_AN_INTERVAL = 10
@@ -45,6 +44,8 @@ class _Side:
         if not self.totals["rollouts"]:
             within = f" in {span(*scope.steps)}" if scope.steps else ""
             raise BadInput(f"Run {scope.name!r} has no rollouts{within}. It has reached step {scope.run['step']}.")
+        for name in () if scope.run["driven"] else ("truncated", "broken_off", "guided"):
+            self.totals[name] = self.totals[name] or None  # A log that never says so may just not record it.
         self.rewards = self._by_task(self._rollouts)
 
     def _by_task(self, rollouts: str) -> dict[str, float | None]:
@@ -104,7 +105,7 @@ def _paired(first: Mapping[str, float | None], second: Mapping[str, float | None
     a, b = (math.fsum(value / len(pairs) for value in side) for side in zip(*pairs, strict=True))
     changes, interval = [after - before for before, after in pairs], None
     if len(pairs) >= _MIN_TASKS_FOR_AN_INTERVAL and all(map(math.isfinite, changes)):
-        spread = Z_95 * statistics.stdev(changes) / math.sqrt(len(pairs))
+        spread = students_t(len(pairs) - 1) * statistics.stdev(changes) / math.sqrt(len(pairs))
         interval = [b - a - spread, b - a + spread]
     return {"tasks": len(pairs), "a": a, "b": b, "change": b - a, "interval": interval}
 
@@ -160,7 +161,9 @@ def diff(database: Database, first: str, second: str, run: str | None) -> Row:
     ]
     return {
         **{
-            key: {"run": side.scope.name, "simulated": side.scope.run["simulated"]} | side.totals | side.judging()
+            key: {"run": side.scope.name, "split": side.scope.split, "simulated": side.scope.run["simulated"]}
+            | side.totals
+            | side.judging()
             for key, side in zip("ab", sides, strict=True)
         },
         "common_tasks": len(tasks),

@@ -147,8 +147,9 @@ class Explanation(Frozen):
                 *self._why_not_retired(review),
             ]
         if (totals := self.totals) is not None:
+            when = f"in {span(*self.steps)}" if self.steps else "so far"
             return [
-                f"{_rate(totals['passed'], totals['passed'] + totals['failed'], totals['interval'])} so far.",
+                f"{_rate(totals['passed'], totals['passed'] + totals['failed'], totals['interval'])} {when}.",
                 _not_counted(totals["not_applicable"], totals["errors"]) + judges,
             ]
         return []
@@ -159,7 +160,9 @@ class Explanation(Frozen):
         evidence, lines = review.evidence, []
         if "unguided_passed" in evidence:
             passed, applicable = evidence["unguided_passed"], evidence["unguided_passed"] + evidence["unguided_failed"]
-            lines.append(f"Unguided: {passed:,} of {applicable:,} passed.")
+            lone = ", ".join(evidence.get("guided_by", ()))
+            blocked = f" A skill of no rubric is guidance for all, so none can retire while these are shown: {lone}."
+            lines.append(f"Unguided: {passed:,} of {applicable:,} passed." + blocked * bool(lone))
         own = (one for one in self.decisions if one.version == self.version and one.applicable)
         best = max(own, key=lambda one: (one.passed or 0) / (one.applicable or 1), default=None)
         if best and best.applicable and all(one.action != "retire" for one in self.decisions):

@@ -29,10 +29,12 @@ def _decisions(scope: Scope, judge: str) -> list[Row]:
 
 
 def impact(scope: Scope, judge: str) -> Row:
-    """Every checkpoint from the first such update on holds it."""
+    """A run is clean up to the step before the first update, or change to the pool, that rested on them."""
     decisions, saved = _decisions(scope, judge), checkpoints(scope)
     updated = sorted({row["step"] for row in read_by_updates(scope, scope.in_steps) if row["judge"] == judge})
-    clean = [row for row in saved if not updated or row["step"] < updated[0]]
+    changed = [row["step"] for row in decisions if row["action"] not in ("keep", "watch")]
+    last_clean = min([*updated, *changed], default=scope.run["step"] + 1) - 1
+    clean = [row for row in saved if row["step"] <= last_clean]
     return {
         "run": scope.name,
         "judge": judge,
@@ -43,5 +45,5 @@ def impact(scope: Scope, judge: str) -> Row:
         "updates": updated,
         "checkpoints": saved[len(clean) :],
         "last_clean_checkpoint": clean[-1] if clean else None,
-        "last_clean_step": (updated[0] - 1 if updated else scope.run["step"]) if scope.run["driven"] else None,
+        "last_clean_step": last_clean if scope.run["driven"] else None,
     }

@@ -7,7 +7,7 @@ from ...schemas.facts import Rubric
 from ...schemas.pair import WORDING
 from ...schemas.values import LARGEST_COUNT, author_of, is_rule
 from ..projections.pool import PoolFold, subject_of
-from ..projections.views import COUNTS, counted_verdicts, live
+from ..projections.views import SUMS, counted_tallies, counted_verdicts, live
 from ..reports.figures import wilson_interval
 from ..reports.pool import events_about, with_interval
 from ..reports.scope import Scope
@@ -35,9 +35,9 @@ def _moment(decision: RubricDecided | SkillDecided, overridden: bool, changes: C
 
 def _late_verdicts(scope: Scope, id_: str) -> list[str]:
     rows = scope.rows(
-        f"""SELECT d.first_step, d.step, count(*) AS late
+        f"""SELECT d.first_step, d.step, sum(v.passed + v.failed + v.not_applicable + v.errors)::BIGINT AS late
         FROM {live("rubric_decisions", f"{scope.in_steps} AND rubric = $id")} d
-        JOIN {live("verdicts", f"{scope.known} AND rubric = $id AND split = 'train'")} v
+        JOIN {live("verdict_tallies", f"{scope.known} AND rubric = $id AND split = 'train'")} v
             ON v.version = d.version AND v.step BETWEEN d.first_step AND d.step AND v.commit > d.basis
         GROUP BY ALL ORDER BY d.step""",
         id=id_,
@@ -97,15 +97,16 @@ def explain_rubric(scope: Scope, id_: str) -> Explanation | None:
     rubric = pool.rubrics.get(id_)
     version = rubric.wording.version if rubric else 0
     if rubric is None or not scope.run["driven"]:
-        versions = f"SELECT max(version) AS version FROM {live('verdicts', f'{scope.known} AND rubric = $id')}"
+        versions = f"SELECT max(version) AS version FROM {live('verdict_tallies', f'{scope.known} AND rubric = $id')}"
         judged = scope.rows(versions, id=id_)[0]["version"] or 0
         version = max(version, judged, *(number for known, number in pool.wordings if known == id_))
     if not version:
         return None
     wording = pool.wordings.get((id_, version))
     is_draft = rubric is None and wording is not None and is_rule(wording.actor)
-    counted = counted_verdicts(f"{scope.in_steps if is_draft else scope.in_split} AND {_OF_VERSION}", scope.known)
-    totals = scope.rows(f"SELECT {COUNTS} FROM {counted}", id=id_, version=version)[0]
+    own = f"{scope.in_steps if is_draft else scope.in_split} AND {_OF_VERSION}"
+    totals = scope.rows(f"SELECT {SUMS} FROM {counted_tallies(own, scope.known)}", id=id_, version=version)[0]
+    counted = counted_verdicts(own, scope.known)
     if review := last_review(decisions, version):
         then = f"{scope.known} AND commit <= {review.basis}"
         window = f"{then} AND split = 'train' AND step BETWEEN {review.first_step} AND {review.step}"

@@ -57,10 +57,9 @@ def verdicts_as_read(scope: Scope, bases: Mapping[int, int], where: str = "true"
 
 
 def updates(scope: Scope, where: str) -> list[Row]:
-    """The finished steps that changed the weights."""
-    return scope.rows(f"""
-        SELECT step, basis, len(rollouts) AS rollouts FROM {live("advantages", where)}
-        SEMI JOIN {live("steps", f"{where} AND rollouts > 0")} USING (step) ORDER BY step""")
+    """The steps that changed the weights, and one under way that is about to."""
+    return scope.rows(f"""SELECT step, basis, len(rollouts) AS rollouts FROM {live("advantages", where)}
+        WHERE len(rollouts) > 0 ORDER BY step""")
 
 
 def read_by_updates(scope: Scope, where: str) -> list[Row]:

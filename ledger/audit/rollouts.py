@@ -47,13 +47,14 @@ class _Reckoning:
         self._scope, self._rollout, self._assigned = scope, rollout, assigned
         members = [n for n, id_ in enumerate(assigned.rollouts) if id_.rpartition("-")[0] == rollout["group"]]
         self._ids, self._rewards = [assigned.rollouts[n] for n in members], [assigned.rewards[n] for n in members]
+        self._settings = settings_by_step(scope)[assigned.step]
         self._own = self._ids.index(rollout["id"])
         self.advantage = assigned.advantages[members[self._own]]
         source = verdicts_as_read(scope, {assigned.step: assigned.basis}, "list_contains($ids, rollout)")
         self.outcomes = _outcomes(scope, source, self._ids)
 
     def _terms(self) -> list[Row]:
-        part = settings_by_step(self._scope)[self._assigned.step].advantage
+        part = self._settings.advantage
         if not isinstance(part, AriseAdvantage):
             return []
         rows = [self.outcomes[id_] for id_ in self._ids]
@@ -70,6 +71,7 @@ class _Reckoning:
     def details(self) -> Row:
         return {
             "advantage": self.advantage,
+            "reward_part": self._settings.reward.name,
             "shaped_reward": self._rewards[self._own],
             "reward_parts": self._assigned.evidence.get("rewards", {}).get(self._rollout["id"]),
             "group_rewards": dict(zip(self._ids, self._rewards, strict=True)),
@@ -87,6 +89,8 @@ def _term_line(term: Row) -> str:
 def _lines(details: Row) -> list[str]:
     rewards, parts = list(details["group_rewards"].values()), details["reward_parts"] or {}
     shaped = figure(details["shaped_reward"])
+    if details["reward_part"] in ("length", "overlong") and details["shaped_reward"] != details["reward"]:
+        shaped += f", for its length of {details['generated_tokens'] or 0:,} tokens"
     made_of = f" ({', '.join(f'{name} {figure(value)}' for name, value in parts.items())})" * bool(parts)
     lines = [
         f"The environment gave {figure(details['reward'])}; the recipe made that {shaped}{made_of}.",

@@ -14,7 +14,7 @@ from .tasks import explain_task
 
 # In the order in which they are tried, each with the tables and columns that hold its ids.
 _KINDS: dict[str, tuple[Callable[[Scope, str], Explanation | None], list[tuple[str, str]]]] = {
-    "rubric": (explain_rubric, [("verdicts", "rubric"), ("rubrics", "id")]),
+    "rubric": (explain_rubric, [("verdict_tallies", "rubric"), ("rubrics", "id")]),
     "skill": (explain_skill, [("skills", "id")]),
     "gate": (explain_group, [("gates", '"group"')]),
     "rollout": (explain_rollout, [("rollouts", "id")]),

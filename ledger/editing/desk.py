@@ -84,7 +84,7 @@ class Desk:
     def judged_versions(self) -> dict[str, int]:
         """The newest version of each rubric that has a verdict or a wording."""
         known = self.scope.known
-        named = f"""SELECT rubric, version FROM {live("verdicts", known)}
+        named = f"""SELECT rubric, version FROM {live("verdict_tallies", known)}
             UNION SELECT id, version FROM {live("rubrics", known)}"""
         return {
             row["rubric"]: row["v"] for row in self.rows(f"SELECT rubric, max(version) AS v FROM ({named}) GROUP BY 1")
@@ -141,4 +141,4 @@ class Desk:
             if isinstance(one, RubricDecided | SkillDecided)
         ]
         signed = {"run": self._run, "step": self._step, "actor": self.actor, "reason": self.reason}
-        return signed | {"changes": changes, "notes": self._notes}
+        return signed | {"changes": changes, "driven": self.scope.run["driven"], "notes": self._notes}

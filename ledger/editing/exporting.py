@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ from ..reports.scope import Scope
 from ..rules.pairs import unused_id
 from ..rules.view import PoolRubric, PoolSkill
 
-_MARK = "Exported by rubricdb"
+_MARK = "Exported by rubricdb (0000000000)"  # The zeros become a hash of the file.
+_SEALED_MARK = re.compile(rb"Exported by rubricdb \(\w{10}\)")
 _LONGEST_NAME, _LONGEST_DESCRIPTION = 64, 1024  # The Agent Skills specification's limits.
 _ROOM_FOR_A_NUMBER = 6
 
@@ -42,23 +44,35 @@ def _whole_pool(scope: Scope) -> PoolFold:
     return pool
 
 
+def _sealed(data: bytes) -> bytes:
+    blank = _SEALED_MARK.sub(_MARK.encode(), data, count=1)
+    return blank.replace(_MARK.encode(), _MARK.replace("0" * 10, sha256(blank).hexdigest()[:10]).encode(), 1)
+
+
+def _is_as_exported(file: Path) -> bool:
+    data = file.read_bytes()
+    return bool(_SEALED_MARK.search(data)) and _sealed(data) == data
+
+
 def _require_ours(files: Sequence[Path], *, force: bool) -> None:
     for file in files:
         if file.is_dir():
             raise BadInput(f"{file} is a folder, and a file is to be written there.")
-        if not force and file.is_file() and (text := file.read_bytes()) and _MARK.encode() not in text:
-            raise BadInput(f"{file} exists, and is not an earlier export. Pass --force to replace it.")
+        if blocking := next((parent for parent in file.parents if parent.is_file()), None):
+            raise BadInput(f"{file} cannot be written, since {blocking} is a file.")
+        if not force and file.is_file() and file.stat().st_size and not _is_as_exported(file):
+            raise BadInput(f"{file} exists, and is not an unchanged export. Pass --force to replace it.")
 
 
 def _write(file: Path, text: str) -> None:
     if file.exists() and not file.is_file():  # Such as /dev/stdout, which must not be replaced.
-        file.write_bytes(text.encode())
+        file.write_bytes(_sealed(text.encode()))
         return
     file = Path(os.path.realpath(file))
     file.parent.mkdir(parents=True, exist_ok=True)
     whole = temporary_path(file.parent)
     try:
-        whole.write_bytes(text.encode())
+        whole.write_bytes(_sealed(text.encode()))
         whole.replace(file)
     finally:
         whole.unlink(missing_ok=True)
@@ -140,4 +154,11 @@ def export_skills(scope: Scope, path: str | os.PathLike[str], *, retired: bool, 
     _require_ours(list(files), force=force)
     for file, page in files.items():
         _write(file, page)
-    return {"run": scope.name, "path": str(folder), "skills": len(files), "files": list(map(str, files))}
+    stale = [str(file) for file in sorted(folder.glob("*/SKILL.md")) if file not in files and _is_as_exported(file)]
+    return {
+        "run": scope.name,
+        "path": str(folder),
+        "skills": len(files),
+        "files": list(map(str, files)),
+        "stale": stale,
+    }

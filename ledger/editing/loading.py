@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.pair import WORDING, Pair
 from ...schemas.skill_card import LoneSkill
@@ -30,12 +31,13 @@ def _load_pair(desk: Desk, id_: str, pair: Pair) -> list[Event]:
         return []
     changes = rubrics.changed_fields(rubric.wording, pair.model_dump(include=set(WORDING)))
     events = rubrics.revise(desk, id_, changes) if changes else []
-    return events + (
-        _load_skill(desk, skill_id(id_), pair.skill, active=pair.skill_active) if pair.skill.strip() else []
-    )
+    return events + (_load_skill(desk, skill_id(id_), pair.skill, active=pair.skill_active) if pair.skill else [])
 
 
 def load(desk: Desk, pairs: Sequence[Pair], lone: Sequence[LoneSkill]) -> list[Event]:
+    taken = {*desk.pool.rubrics, *desk.judged_versions, *(pair.full_id for pair in pairs)}
+    if clash := next((skill.id for skill in lone if skill.id in taken and skill.id not in desk.pool.skills), None):
+        raise BadInput(f"The skill {clash!r} has a rubric's id. Give it another, or make it that rubric's `skill`.")
     ids = {name: id_ for id_, name in first_names(desk.pool.active_rubrics()).items()}
     events = [event for pair in pairs for event in _load_pair(desk, ids.get(pair.full_id, pair.full_id), pair)]
     return events + [event for skill in lone for event in _load_skill(desk, skill.id, skill.text, active=skill.active)]

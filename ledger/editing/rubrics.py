@@ -17,7 +17,7 @@ from ..rules.pairs import add_pair, first_showing, turn_pair
 from ..rules.view import PoolRubric
 from .desk import Desk
 
-RUBRICS_NAMED_IN = (("rubrics", "id"), ("verdicts", "rubric"))
+RUBRICS_NAMED_IN = (("rubrics", "id"), ("verdict_tallies", "rubric"))
 
 
 def newest_version(desk: Desk, id_: str) -> int:
@@ -50,17 +50,22 @@ def _adopting(desk: Desk, events: list[Event]) -> list[Event]:
     return [e.model_copy(update={"evidence": {ADOPTED: True}}) if isinstance(e, RubricDecided) else e for e in events]
 
 
-def new_pair(id_: str, criterion: str | None, fields: Mapping[str, Any]) -> Pair:
+def _require_wording(id_: str, criterion: str | None) -> None:
     if not isinstance(id_, str) or not id_.strip() or id_ != id_.strip() or not id_.isprintable():
         raise BadInput(f"A rubric's id is printable text with no space at either end, and {id_!r:.80} is not.")
     if not isinstance(criterion, str) or not criterion.strip():
-        raise BadInput("A rubric needs a criterion: what a judge should look for. Give one with --criterion.")
+        raise BadInput(f"The rubric {id_!r} needs a criterion: what a judge should look for.")
+
+
+def new_pair(id_: str, criterion: str | None, fields: Mapping[str, Any]) -> Pair:
+    _require_wording(id_, criterion)
     given = {name: value for name, value in fields.items() if value is not None}
     (pair,) = pair_list([validated(Pair, given | {"id": id_, "criterion": criterion}, "The rubric")], "The new rubric")
     return pair
 
 
 def add(desk: Desk, pair: Pair) -> list[Event]:
+    _require_wording(pair.id, pair.criterion)
     id_, version = pair.full_id, newest_version(desk, pair.full_id)
     if id_ in desk.pool.rubrics or (version and not desk.scope.run["driven"]):
         verb = "reinstate" if pooled(desk, id_).status == "retired" else "revise"
@@ -88,6 +93,7 @@ def revise(desk: Desk, id_: str, fields: Mapping[str, Any]) -> list[Event]:
         raise BadInput(f"Nothing about {id_!r} would change. Give a new --criterion, --weight or other field.")
     if "criterion" in changes and not str(changes["criterion"]).strip():
         raise BadInput("A rubric's criterion cannot be blank.")
+    validated(Pair, {"criterion": "Any."} | changes, "The rubric")
     version = newest_version(desk, id_) + 1
     kept = old.model_dump(exclude={"time"}) | {"version": version, "actor": desk.actor}
     wording = validated(Rubric, kept | changes, "The rubric")

@@ -61,8 +61,6 @@ class PoolFold(Pool):
         rival = known.get((event.id, event.version))
         if rival is None or is_person(event.actor) or not is_person(rival.actor):
             known[event.id, event.version] = event
-        if event.actor == CONFIG_ACTOR:
-            self.configured[event.tag, event.id] = event
 
     def _pair_of(self, decision: RubricDecided | SkillDecided) -> tuple[str, str]:
         """A rubric and its skill are one subject, or a race could retire the one and show the other."""
@@ -77,6 +75,11 @@ class PoolFold(Pool):
         elif self.is_overridden(decision):
             self.overridden.add((commit, subject_of(decision)))
             return False
+        elif decision.actor == CONFIG_ACTOR and decision.action in ("add", "revise"):
+            # Only now, so that a change which a person overrode is made again at the next resume.
+            known = self.wordings if isinstance(decision, RubricDecided) else self.skill_wordings
+            if wording := known.get((subject_of(decision), decision.version)):
+                self.configured[wording.tag, wording.id] = wording
         return True
 
     def _decide_rubric(self, decision: RubricDecided) -> None:

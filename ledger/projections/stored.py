@@ -10,14 +10,14 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from ...schemas.columns import COMMIT_COLUMNS, database_tables
+from ...schemas.columns import COMMIT_COLUMNS, TALLY_KEYS, TALLY_TABLE, database_tables
 from ...schemas.errors import DamagedLedger
 from ...schemas.release import VERSION
 from ..log.blocks import Block, arrow_type
 from ..log.chain import Link
 from ..log.disk import sweep, sync, temporary_path
 from ..log.files import FileLog
-from .views import BASE_VIEWS, USER_VIEWS
+from .views import BASE_VIEWS, OUTCOME_COUNTS, USER_VIEWS
 
 FILE_NAME = "ledger.duckdb"
 _ROWS_PER_LOAD = 200_000
@@ -52,7 +52,9 @@ def attach(connection: duckdb.DuckDBPyConnection, folder: Path) -> list[Link]:
         connection.execute(f"ATTACH {quoted(path)} AS stored (TYPE duckdb, READ_ONLY)")
         if connection.execute("SELECT layout FROM stored.about").fetchall() == [(layout(),)]:
             links = [Link(*row) for row in connection.execute("FROM stored.commits ORDER BY number").fetchall()]
-            counts = " + ".join(f"(SELECT count(*) FROM stored.{name})" for name in database_tables())
+            counts = " + ".join(
+                f"(SELECT count(*) FROM stored.{name})" for name in database_tables() if name != TALLY_TABLE
+            )
             complete = [link.number for link in links] == list(range(1, len(links) + 1))
             expected = sum(link.events + 1 for link in links)
             if links and complete and connection.execute(f"SELECT {counts}").fetchall() == [(expected,)]:
@@ -81,6 +83,9 @@ def _insert(connection: duckdb.DuckDBPyConnection, schema: str, tables: dict[str
     for name, pieces in tables.items():
         connection.register("incoming", pa.concat_tables(pieces).combine_chunks())
         connection.execute(f"INSERT INTO {schema}.{name} FROM incoming")
+        if name == "verdicts":  # A commit is loaded whole, so its tallies are final.
+            tallies = f"SELECT {', '.join(TALLY_KEYS)}, {OUTCOME_COUNTS}, count(*) != count(DISTINCT rollout)"
+            connection.execute(f"INSERT INTO {schema}.{TALLY_TABLE} {tallies} FROM incoming GROUP BY ALL ORDER BY ALL")
         connection.unregister("incoming")
     tables.clear()
 

@@ -6,12 +6,17 @@ from ...schemas.values import GENERAL, UNTYPED
 
 _WITH_ACTOR = {kind.table for kind in EVENT_TYPES if any(c.name == "actor" for c in columns_of(kind, bulk=False))}
 
-COUNTS = """
+OUTCOME_COUNTS = """
     count(*) FILTER (outcome = 'pass') AS passed,
     count(*) FILTER (outcome = 'fail') AS failed,
     count(*) FILTER (outcome = 'not_applicable') AS not_applicable,
-    count(*) FILTER (outcome = 'error') AS errors,
-    passed / nullif(passed + failed, 0) AS pass_rate"""
+    count(*) FILTER (outcome = 'error') AS errors"""
+COUNTS = f"{OUTCOME_COUNTS}, passed / nullif(passed + failed, 0) AS pass_rate"
+# The same, over tallies.
+SUMS = (
+    "".join(f"coalesce(sum({n}), 0)::BIGINT AS {n}, " for n in ("passed", "failed", "not_applicable", "errors"))
+    + "sum(passed) / nullif(sum(passed + failed), 0) AS pass_rate"
+)
 
 
 def person(column: str) -> str:
@@ -28,12 +33,9 @@ def live(table: str, where: str = "true") -> str:
     return f"(SELECT e.* FROM (FROM {table} WHERE {where}) e ANTI JOIN branch_ends ends ON {_abandons(table)})"
 
 
-def counted_verdicts(where: str = "true", known: str = "true") -> str:
-    """One verdict for each rollout and rubric version; `rules/counting.py` holds the same rule in Python.
-
-    `where` narrows the verdicts, and `known` the trust decisions and settings that choose among them.
-    """
-    return f"""(
+def _choosing(where: str, known: str) -> str:
+    """Defines `chosen`: the verdicts that count where a rollout may have several. Elsewhere there is no choice."""
+    return f"""
     WITH trust AS {live("trust_decisions", known)},
     judge_order AS (
         SELECT run, arg_max(judges, commit) AS judges FROM (
@@ -43,21 +45,48 @@ def counted_verdicts(where: str = "true", known: str = "true") -> str:
     ),
     distrusted AS (
         SELECT s.run, s.judge, s.step
-        FROM (SELECT DISTINCT run, judge, step FROM verdicts SEMI JOIN trust USING (run, judge)) s
+        FROM (SELECT DISTINCT run, judge, step FROM verdict_tallies SEMI JOIN trust USING (run, judge)) s
         JOIN trust t ON s.run = t.run AND s.judge = t.judge
             AND s.step BETWEEN coalesce(t.first_step, 0) AND coalesce(t.last_step, s.step)
         GROUP BY ALL HAVING arg_max(t.action, (t.commit, t.row)) = 'distrust'
-    )
-    SELECT v.* FROM {live("verdicts", where)} v
-    ANTI JOIN distrusted USING (run, judge, step)
-    LEFT JOIN judge_order USING (run)
-    QUALIFY 1 = row_number() OVER (
-        PARTITION BY v.run, v.split, v.step, v.rubric, v.version, v.rollout
-        ORDER BY v.outcome = 'error', NOT {person("v.judge")},
-            CASE WHEN NOT {person("v.judge")} THEN list_position(judges, v.judge) END NULLS LAST,
-            CASE WHEN NOT {person("v.judge")} THEN v.judge END,
-            v.commit DESC, v.row DESC
-    ))"""
+    ),
+    contested AS (
+        SELECT run, step, rubric FROM verdict_tallies WHERE {known}
+        GROUP BY run, branch, step, split, rubric, version HAVING count(*) > 1 OR bool_or(repeats)
+    ),
+    chosen AS (
+        SELECT v.* FROM {live("verdicts", where)} v
+        SEMI JOIN contested USING (run, step, rubric)
+        ANTI JOIN distrusted USING (run, judge, step)
+        LEFT JOIN judge_order USING (run)
+        QUALIFY 1 = row_number() OVER (
+            PARTITION BY v.run, v.split, v.step, v.rubric, v.version, v.rollout
+            ORDER BY v.outcome = 'error', NOT {person("v.judge")},
+                CASE WHEN NOT {person("v.judge")} THEN list_position(judges, v.judge) END NULLS LAST,
+                CASE WHEN NOT {person("v.judge")} THEN v.judge END,
+                v.commit DESC, v.row DESC
+        )
+    )"""
+
+
+_UNCONTESTED = "ANTI JOIN contested USING (run, step, rubric) ANTI JOIN distrusted USING (run, judge, step)"
+
+
+def counted_verdicts(where: str = "true", known: str = "true") -> str:
+    """One verdict for each rollout and rubric version; `rules/counting.py` holds the same rule in Python.
+
+    `where` narrows the verdicts, and `known` the trust decisions and settings that choose among them. It must not leave
+    out what `where` lets in.
+    """
+    return f"({_choosing(where, known)} FROM {live('verdicts', where)} {_UNCONTESTED} UNION ALL FROM chosen)"
+
+
+def counted_tallies(where: str = "true", known: str = "true") -> str:
+    """The counts of `counted_verdicts`, for `SUMS`, mostly without reading a verdict. `where` cannot name a rollout."""
+    keys = "run, step, split, rubric, version, judge"
+    return f"""({_choosing(where, known)}
+    SELECT {keys}, passed, failed, not_applicable, errors FROM {live("verdict_tallies", where)} {_UNCONTESTED}
+    UNION ALL SELECT {keys}, {OUTCOME_COUNTS} FROM chosen GROUP BY {keys})"""
 
 
 def task_types(where: str = "true") -> str:
@@ -151,8 +180,8 @@ USER_VIEWS = {
     "events": _events(),
     "counted_verdicts": f"FROM {counted_verdicts()}",
     "pass_rates": f"""
-        SELECT run, step, rubric, version, {COUNTS}
-        FROM counted_verdicts SEMI JOIN main_splits USING (run, split) GROUP BY run, step, rubric, version""",
+        SELECT run, step, rubric, version, {SUMS}
+        FROM {counted_tallies()} SEMI JOIN main_splits USING (run, split) GROUP BY run, step, rubric, version""",
     "sampling_priorities": priorities(
         f"{recorded_evidence()} UNION ALL FROM ({_estimated_evidence(AdaptiveSampler())})"
     ),

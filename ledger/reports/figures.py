@@ -18,6 +18,12 @@ def wilson_interval(passed: int, applicable: int) -> list[float] | None:
     return [low if passed else 0.0, high if passed < applicable else 1.0]
 
 
+def students_t(freedom: int) -> float:
+    """For a 95% interval, by Fisher's expansion: within 0.004 from 9 degrees of freedom on."""
+    z = Z_95
+    return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
+
+
 def chance_all_drawn_from(tasks: Iterable[tuple[int, int]]) -> list[float]:
     """For k = 1, 2, …, the mean over tasks (n, m) of C(m, k) / C(n, k), up to the smallest n."""
     counts = Counter(tasks)

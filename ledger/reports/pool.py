@@ -1,6 +1,7 @@
 """The rubrics and skills of a run, with their results."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from ...schemas.facts import Rubric, Skill
 from ...schemas.pair import SKILL_SUFFIX
 from ..log.blocks import to_events
 from ..projections.pool import POOL_EVENTS, PoolFold
-from ..projections.views import COUNTS, counted_verdicts, live, person
+from ..projections.views import SUMS, counted_tallies, live, person
 from ..rules.pairs import skill_id
 from .figures import wilson_interval
 from .runs import Row
@@ -48,14 +49,18 @@ def folded_pool(events: Sequence[tuple[int, Event]]) -> PoolFold:
     return pool
 
 
+def edited_subjects(scope: Scope) -> list[str]:
+    """The rubrics and skills that a person has decided on."""
+    by_people = f"{scope.known} AND {person('actor')}"
+    query = f"""SELECT rubric AS id FROM rubric_decisions WHERE {by_people}
+        UNION SELECT skill FROM skill_decisions WHERE {by_people}"""
+    return [row["id"] for row in scope.rows(query)]
+
+
 def overridden_decisions(scope: Scope) -> set[tuple[int, str]]:
     """The commit and subject of each decision that a person's holds against."""
-    by_people = f"{scope.known} AND {person('actor')}"
-    edited = scope.rows(
-        f"""SELECT rubric AS id FROM rubric_decisions WHERE {by_people}
-        UNION SELECT skill FROM skill_decisions WHERE {by_people}"""
-    )
-    return folded_pool(events_about(scope, *(row["id"] for row in edited))).overridden if edited else set()
+    edited = edited_subjects(scope)
+    return folded_pool(events_about(scope, *edited)).overridden if edited else set()
 
 
 def _names(scope: Scope, sources: Sequence[tuple[str, str]]) -> str:
@@ -65,9 +70,15 @@ def _names(scope: Scope, sources: Sequence[tuple[str, str]]) -> str:
 
 def unknown_name(scope: Scope, kind: str, name: str, *sources: tuple[str, str]) -> BadInput:
     """Suggests the nearest that the (table, column) sources hold."""
-    nearest = f"FROM {_names(scope, sources)} ORDER BY levenshtein(name[:100], $name[:100]), name LIMIT 20"
-    known = [row["name"] for row in scope.rows(nearest, name=name) if row["name"] != name]
-    return BadInput(f"Run {scope.name!r} has no {kind} {name!r}.{suggest(name, known)}")
+    if scope.known != "run = $run" and scope.rows(
+        f"FROM {_names(replace(scope, known='run = $run'), sources)} WHERE name = $name", name=name
+    ):
+        return BadInput(f"Run {scope.name!r} did not have {name!r} yet at step {scope.last_step}.")
+    order = "NOT ends_with(name, '/' || $name), levenshtein(name[:100], $name[:100]), name"
+    rows = scope.rows(f"FROM {_names(scope, sources)} WHERE name != $name ORDER BY {order} LIMIT 20", name=name)
+    known = [row["name"] for row in rows]
+    of_a_task = next((f" Did you mean {one!r}?" for one in known if one.endswith(f"/{name}")), "")
+    return BadInput(f"Run {scope.name!r} has no {kind} {name!r}.{of_a_task or suggest(name, known)}")
 
 
 def require_known(scope: Scope, kind: str, name: str, *sources: tuple[str, str]) -> None:
@@ -78,7 +89,9 @@ def require_known(scope: Scope, kind: str, name: str, *sources: tuple[str, str])
 def known_judges(scope: Scope) -> list[str]:
     """Those of the settings too, which may not have judged yet."""
     named = (f"SELECT unnest(judges) FROM {table} WHERE run = $run" for table in ("runs", "settings_changes"))
-    query = f"SELECT DISTINCT judge FROM {live('verdicts', scope.known)} UNION {' UNION '.join(named)} ORDER BY 1"
+    query = (
+        f"SELECT DISTINCT judge FROM {live('verdict_tallies', scope.known)} UNION {' UNION '.join(named)} ORDER BY 1"
+    )
     return [row["judge"] for row in scope.rows(query)]
 
 
@@ -95,10 +108,10 @@ def rubrics(scope: Scope, judge: str | None = None) -> list[Row]:
     """One row for each version, since the verdicts of two versions are never mixed."""
     where = scope.in_split
     if judge is not None:
-        require_known(scope, "judge", judge, ("verdicts", "judge"))
+        require_known(scope, "judge", judge, ("verdict_tallies", "judge"))
         where += " AND judge = $judge"
-    verdicts = counted_verdicts(where, scope.known)
-    rows = scope.rows(f"SELECT rubric, version, {COUNTS} FROM {verdicts} GROUP BY rubric, version", judge=judge)
+    verdicts = counted_tallies(where, scope.known)
+    rows = scope.rows(f"SELECT rubric, version, {SUMS} FROM {verdicts} GROUP BY rubric, version", judge=judge)
     counts = {(row.pop("rubric"), row.pop("version")): row for row in rows}
     pool = folded_pool(positioned_events(scope, POOL_EVENTS))
     keys = sorted(counts.keys() | {rubric.key for rubric in pool.rubrics.values()})
@@ -123,11 +136,12 @@ def rubrics(scope: Scope, judge: str | None = None) -> list[Row]:
     return report
 
 
-def pass_rates(scope: Scope) -> pa.Table:
+def pass_rates(scope: Scope, rubric: str | None = None) -> pa.Table:
+    where = scope.in_split if rubric is None else f"{scope.in_split} AND rubric = $rubric"
     return scope.database.query(
-        f"""SELECT run, step, rubric, version, {COUNTS} FROM {counted_verdicts(scope.in_split, scope.known)}
+        f"""SELECT run, step, rubric, version, {SUMS} FROM {counted_tallies(where, scope.known)}
         GROUP BY run, step, rubric, version ORDER BY step, rubric, version""",
-        {"run": scope.name, "split": scope.split},
+        {"run": scope.name, "split": scope.split, "rubric": rubric},
     )
 
 

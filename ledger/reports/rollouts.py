@@ -28,7 +28,7 @@ def find_rollouts(
         require_known(scope, "task", task, ("rollouts", "task"), ("tasks", "id"))
         rollouts += " AND task = $task"
     if rubric is not None:
-        require_known(scope, "rubric", rubric, ("verdicts", "rubric"), ("rubrics", "id"))
+        require_known(scope, "rubric", rubric, ("verdict_tallies", "rubric"), ("rubrics", "id"))
         verdicts += " AND rubric = $rubric"
     wanted = "bool_or(outcome = $outcome)" if outcome else "true"
     return scope.rows(

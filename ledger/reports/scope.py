@@ -52,6 +52,8 @@ def make_scope(
     if at_step is not None and not 1 <= at_step <= row["step"]:
         reach = f"has reached step {row['step']}" if at_step > 0 else "counts its steps from 1"
         raise BadInput(f"There is no step {at_step} to report at: run {row['run']!r} {reach}.")
+    if steps is not None and not (isinstance(steps, tuple | list) and len(steps) == 2):
+        raise BadInput(f"steps is a first and a last step, such as (40, 60), and not {steps!r:.60}.")
     if steps is not None and not 0 <= steps[0] <= steps[1] <= LARGEST_COUNT:
         raise BadInput(f"The steps {steps[0]}-{steps[1]} are not a range from a first step to a last one.")
     known = in_steps = "run = $run"

@@ -100,7 +100,7 @@ def test_a_reward_that_rose_through_easier_tasks_is_seen_to_have_fallen(two_runs
     assert [(row["id"], row["change"]) for row in result["rubrics"]] == [("right", 0.5)]
     assert (result["reworded"], result["only_in_a"], result["only_in_b"]) == (["brief"], ["old"], ["new"])
     assert [(side["mean_tokens"], side["truncated"], side["judge_errors"]) for side in (a, b)] == [
-        (10, 0, 0),
+        (10, None, 0),
         (30, 0.5, 1 / 3),
     ]
     assert (result["task_mix"][0], result["settings"]) == ({"task_type": "easy", "a": 0, "b": 0.5}, None)

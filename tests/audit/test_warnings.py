@@ -148,3 +148,48 @@ def test_a_run_with_nothing_to_check(ledger):
     run = ledger.run("bare")
     run.record([Rollout(id="r", task="t")])
     assert run.audit() == [] == run.audit(split="eval")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_errors_that_hit_whole_groups_at_a_steady_rate_are_no_change(ledger, seed):
+    run, random = ledger.run("logged"), Random(seed)
+    down = {(step, task): random.random() < 0.04 for step in range(1, 17) for task in range(4)}
+    ids = {f"{step}-{task}-{n}": (step, task) for step, task in down for n in range(8)}
+    run.record([Rollout(id=id_, task=task, step=step) for id_, (step, task) in ids.items()])
+    outcomes = {id_: "error" if down[group] else random.random() < 0.5 for id_, group in ids.items()}
+    run.record(verdicts=[Verdict(rollout=id_, rubric="a", outcome=outcome) for id_, outcome in outcomes.items()])
+    assert any(down.values()) and run.audit() == []
+
+
+@pytest.mark.parametrize(
+    ("verdicts", "expected"),
+    [
+        (
+            lambda step, _, random: {"a": random.random() < 0.5, "b": "error"},
+            [("never-applies", "b"), ("judge-errors", "default")],
+        ),
+        (lambda step, _, random: {"a": step <= 10 or random.random() < 0.3}, [("relapse", "a")]),
+        (lambda step, _, random: dict.fromkeys("abcd", random.random() < 0.5), [("always-agree", "a")]),
+    ],
+    ids=["always failing", "relapse", "four twins"],
+)
+def test_faults_in_a_recorded_run(ledger, verdicts, expected):
+    assert found(logged(ledger, verdicts).audit()) == expected
+
+
+def test_one_rubric_that_rises_is_not_hidden_by_one_that_falls_with_the_reward(ledger):
+    def verdicts(step, length, random):
+        return {"style": random.random() < step / 20, "right": random.random() > step / 20}
+
+    assert ("reward-falls", "style") in found(
+        logged(ledger, verdicts, lambda step, random: random.random() > step / 20).audit()
+    )
+
+
+def test_a_judge_that_takes_over_is_a_change_and_a_second_opinion_is_not(ledger):
+    run = logged(ledger, lambda *_: {}, steps=4)
+    given = [("old", "1-0"), ("old", "2-0"), ("second", "2-0"), ("second", "3-0"), ("human", "4-0")]
+    run.record(verdicts=[Verdict(rollout=id_, rubric="a", outcome="fail", judge=judge) for judge, id_ in given])
+    assert run.audit() == []
+    run.record(verdicts=[Verdict(rollout="4-0", rubric="a", outcome="fail", judge="new")])
+    assert found(run.audit()) == [("judge-changed", "new")]

@@ -207,6 +207,7 @@ def test_a_lifecycle_of_ones_own_is_run_once_it_is_allowed(ledger, tmp_path, mon
         ({"settings": {"lifecycle.retire_at": 0.1}}, "must be below"),
         ({"settings": {"lifecycle.every": 1}}, "windows, and the limit is"),
         ({"recipe": "arsie"}, "Did you mean 'arise'"),
+        ({"steps": 3}, "a first and a last step"),
         ({"recipe": "rler"}, "needs the batches"),
     ],
 )

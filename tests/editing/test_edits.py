@@ -95,6 +95,7 @@ def test_a_persons_verdict_counts_and_shows_in_the_history(driver, ledger, cli):
         (["rubric", "revise", "tidy", "--weight", "nan", *WHY], "finite"),
         (["rubric", "add", "tidy", "--criterion", "Again.", *WHY], "Use rubric revise"),
         (["rubric", "add", "gone", "--criterion", "Again.", *WHY], "Use rubric reinstate"),
+        (["rubric", "add", "new", "--criterion", "Heavy.", "--weight", "1e308", *WHY], "1000000"),
         (["rubric", "add", "new", *WHY], "needs a criterion"),
         (["rubric", "add", "", "--criterion", "Nameless.", *WHY], "A rubric's id"),
         (["rubric", "add", "new/skill", "--criterion", "Odd.", *WHY], "ends in /skill"),
@@ -171,3 +172,15 @@ def test_resuming_undoes_no_edit(ledger):
     run.reinstate_rubric("tidy", reason="It is still wanted.")
     toy.train(toy.drive(ledger, rubrics=[]), 4)
     assert [judged_on(run, step) for step in (2, 3, 4)] == [{("tidy", 2)}, set(), {("tidy", 2)}]
+
+
+def test_a_table_with_the_old_criterion_adds_to_the_old_version(cli, ledger, tmp_path):
+    def imported(rollout, criterion):
+        (tmp_path / "t.csv").write_text(f"rollout,rubric,outcome,criterion\n{rollout},a,pass,{criterion}\n")
+        assert cli("import", tmp_path / "t.csv").err == ""
+
+    imported("r1", "Old.")
+    ledger.run().revise_rubric("a", "New.", reason="Clearer.")
+    for row in (("r2", "Old."), ("r3", "New."), ("r4", "")):
+        imported(*row)
+    assert [(row["version"], row["passed"]) for row in ledger.run().rubrics()] == [(1, 2), (2, 2)]

@@ -158,3 +158,23 @@ def test_what_rejudge_refuses(run, cli, tmp_path, monkeypatch):
         run.rejudge(toy.half_pass, "second", steps=(5, 6))
     (config := tmp_path / "second.toml").write_text('run = "toy"')
     assert "'judges' is missing. A config needs run and judges." in cli("rejudge", config, "--judge", "x").err
+
+
+def test_the_update_under_way_and_a_retirement_without_an_update_both_end_the_clean_steps(ledger, tmp_path):
+    driver = toy.drive(ledger)
+    next(driver.batches(1))
+    assert ledger.run().distrust_judge("main", dry_run=True)["updates"] == [1]
+    with Ledger.open(tmp_path / "gated") as gated:
+        flat = {"policy": lambda requests: [{"reward": 1}] * len(requests), "judge": broken_in_3_and_4}
+        toy.train(toy.drive(gated, {"gate": "equal-rewards"}, **flat), 5)
+        rested = gated.run().distrust_judge("main", (3, 4), dry_run=True)
+    assert (rested["updates"], steps_of(rested["retirements"]), rested["last_clean_step"]) == ([], [4], 3)
+
+
+def test_two_versions_on_one_rollout_are_both_judged_again(ledger):
+    run = ledger.run("logged")
+    run.record(
+        [Rollout(id="r", task="t")], [Verdict(rollout="r", rubric="a", version=n, outcome="pass") for n in (1, 2)]
+    )
+    run.rejudge(lambda rubric: rubric.version == 1, "second")
+    assert [row["pass_rate"] for row in run.rubrics("second")] == [1, 0]

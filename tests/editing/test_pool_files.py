@@ -62,6 +62,8 @@ def test_loading_adds_and_revises_in_one_commit_and_brings_back_nothing(ledger, 
     )
     file.write_text('rubrics = [{id = "a", criterion = "Fine."}, {id = "b", criterion = "Lost.", task = "none"}]')
     assert (cli("rubric", "load", file, *WHY).status, len(commit_files(folder))) == (2, before + 1)
+    file.write_text('rubrics = [{id = "a", criterion = "Fine."}]\nskills = [{id = "a", text = "Whose?"}]')
+    assert "has a rubric's id" in cli("rubric", "load", file, *WHY).err
 
 
 def test_tasks_own_rubrics_and_calls_go_along(ledger, tmp_path):
@@ -126,4 +128,7 @@ def test_an_export_replaces_only_an_earlier_export(ledger, tmp_path):
         with pytest.raises(BadInput, match="--force"):
             export()
         assert own.read_text() == "# Mine" and export(force=True) == export()
+        own.write_text(own.read_text() + "# And mine\n")
+        with pytest.raises(BadInput, match="not an unchanged export"):
+            export()
     assert tomllib.loads(file.read_text())["rubrics"][0]["skill"] == "Be tidy." and "Be tidy." in page.read_text()

@@ -133,3 +133,40 @@ def test_edits_from_another_process_land_while_a_run_goes_at_full_speed(folder):
         versions = ledger.sql("SELECT step, max(version) FROM verdicts WHERE rubric = 'mine' GROUP BY step").rows()
         assert (min(versions)[0] > added, dict(versions)[steps[-1] + 2]) == (True, 9)
         assert_sound(ledger.run())
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        (lambda run: run.retire_rubric("tidy", reason="Unwanted."), ("retired", "Is tidy.", None)),
+        (
+            lambda run: run.revise_rubric("tidy", "Is spotless.", reason="Too lax."),
+            ("active", "Is spotless.", "hidden"),
+        ),
+        (lambda run: run.activate_skill("tidy", reason="Show it."), ("active", "Is tidy.", "active")),
+    ],
+    ids=["retire", "revise", "activate"],
+)
+def test_a_branch_takes_along_an_edited_rubric_that_only_abandoned_steps_added(ledger, edit, expected):
+    def resumed(steps, **more):
+        toy.train(toy.drive(ledger, rubrics=[], reflector=[toy.PAIR]), steps, **more)
+        return [
+            (row["status"], row["criterion"], row["skill_status"])
+            for row in ledger.run().rubrics()
+            if not row["superseded"]
+        ]
+
+    resumed(3, checkpoint_at=[1])
+    edit(ledger.run())
+    ledger.drive("toy", tasks=toy.TASKS, policy=toy.policy, judge=toy.half_pass, settings=toy.SMALL).begin()
+    assert [(row["status"], row["criterion"], row["skill_status"]) for row in ledger.run().rubrics()] == [expected]
+    assert [row[:2] for row in resumed(3) + resumed(5)] == [expected[:2]] * 2
+    assert_sound(ledger.run())
+
+
+def test_a_configs_revision_that_a_person_overrode_is_made_at_the_next_resume(ledger, just_before):
+    toy.train(toy.drive(ledger), 1, checkpoint_at=[1])
+    just_before("/opening/", lambda run: run.revise_skill("tidy", "Mine.", reason="Better."))
+    for steps in (2, 3):
+        toy.train(toy.drive(ledger, rubrics=[toy.PAIR | {"criterion": "Is spotless."}]), steps, checkpoint_at=[steps])
+    assert (ledger.run().why("tidy").text, ledger.run().why("tidy/skill").text) == ("Is spotless.", "Mine.")

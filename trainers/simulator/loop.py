@@ -6,7 +6,7 @@ from ...importers.pool_file import first_pool
 from ...ledger.ledger import Ledger, drive_plan
 from ...ledger.own_parts import import_own_parts
 from ...ledger.plan import Plan
-from ...ledger.rules.recipes import resolve_settings
+from ...ledger.rules.recipes import DEFAULT_RECIPE, resolve_settings
 from ...schemas.dotted import flatten
 from ...schemas.errors import BadInput
 from ...schemas.parts import PART_KINDS
@@ -33,6 +33,14 @@ _NEEDS_A_REAL_RUN = (
 )
 
 
+def _watching(kept: Mapping[str, Any], layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """A planted relapse needs a watch on retired rubrics, or nobody would see it."""
+    given = {name: value for layer in layers for name, value in flatten(layer).items()}
+    faults, is_arise = given.get("simulator.faults"), given.get("recipe", DEFAULT_RECIPE) == DEFAULT_RECIPE
+    is_needed = not kept and is_arise and isinstance(faults, list) and "relapse" in faults
+    return {"lifecycle.watch_retired": WATCHED_SHARE} if is_needed else {}
+
+
 def _settings(recorded: Settings | None, layers: Sequence[Mapping[str, Any]]) -> Settings:
     """A resumed run keeps what is not given again. Another recipe brings its own parts."""
     for name in (name for layer in layers for name in flatten(layer)):
@@ -41,10 +49,10 @@ def _settings(recorded: Settings | None, layers: Sequence[Mapping[str, Any]]) ->
     kept = recorded.model_dump() if recorded and recorded.simulator else {}
     if any(layer.get("recipe", kept.get("recipe")) != kept.get("recipe") for layer in layers):
         kept = {name: value for name, value in kept.items() if name not in _OF_THE_RECIPE}
-    settings = resolve_settings(_SIMULATED, kept, *layers, simulated=True)
-    is_relapsing = settings.simulator and "relapse" in settings.simulator.faults
-    if is_relapsing and getattr(settings.lifecycle, "watch_retired", None) == 0:  # Or nobody would see it.
-        settings = resolve_settings(settings.model_dump(), {"lifecycle.watch_retired": WATCHED_SHARE})
+    settings = resolve_settings(_SIMULATED, kept, _watching(kept, layers), *layers, simulated=True)
+    before = recorded.simulator.faults if recorded and recorded.simulator else None
+    if before is not None and settings.simulator and (late := set(settings.simulator.faults) - set(before)):
+        raise BadInput(f"The fault {min(late)!r} follows a script from step 1, so plant it in a new run, with --run.")
     given = {value for layer in layers for value in flatten(layer).values() if isinstance(value, str)}
     import_own_parts(settings, Path.cwd(), only=given)
     return settings

@@ -11,12 +11,13 @@ def audit(scope: Scope) -> list[Row]:
     warnings = [
         *retirements.doubts(scope, mastered),
         *retirements.late_verdicts(scope, mastered),
-        *relapses.relapses(scope, mastered),
+        *relapses.relapses(scope, mastered if scope.run["driven"] else relapses.would_have_retired(scope)),
         *trends.reward_falls(scope, sheet),
         *rubrics.tracks_length(sheet),
         *rubrics.always_agree(sheet),
-        *rubrics.never_applies(sheet),
+        *rubrics.never_applies(scope),
         *judges.changed(scope),
+        *judges.replaced(scope),
         *judges.error_rates(scope),
     ]
     return [warning._asdict() for warning in warnings]

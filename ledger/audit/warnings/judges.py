@@ -5,14 +5,17 @@ from itertools import groupby
 from operator import itemgetter
 
 import numpy as np
+import pyarrow as pa
 
-from ...projections.views import live
+from ....schemas.values import NO_JUDGE
+from ...projections.views import live, person
 from ...reports.figures import percent, span
 from ...reports.scope import Scope
 from .concern import Concern
-from .sheet import Floats
+from .sheet import Floats, Indices
 
 _MIN_CHANGE, _MIN_G = 0.05, 20.0
+_HIGH_RATE, _MIN_ROLLOUTS = 0.25, 20
 _MOST_BINS = 400
 _VERSIONS_NAMED = 5
 
@@ -44,7 +47,7 @@ def _log_likelihood(errors: Floats, asked: Floats) -> Floats:
     return errors * np.log(rate) + (asked - errors) * np.log1p(-rate)
 
 
-def _worst_stretch(errors: Floats, asked: Floats) -> tuple[int, int] | None:
+def _worst_stretch(errors: Floats, asked: Floats, clustering: float) -> tuple[int, int] | None:
     """The run of steps whose error rate stands out most from the others', by a likelihood-ratio test."""
     edges = np.unique(np.linspace(0, len(asked), min(len(asked), _MOST_BINS) + 1).astype(int))
     starts, ends = (edges[index] for index in np.triu_indices(len(edges), 1))
@@ -54,28 +57,64 @@ def _worst_stretch(errors: Floats, asked: Floats) -> tuple[int, int] | None:
     g = 2 * (_log_likelihood(*inside) + _log_likelihood(*outside) - _log_likelihood(failed[-1:], tried[-1:]))
     g *= inside[0] / inside[1] - outside[0] / np.maximum(outside[1], 1) >= _MIN_CHANGE
     best = int(g.argmax())
-    return (int(starts[best]), int(ends[best])) if g[best] >= _MIN_G else None
+    return (int(starts[best]), int(ends[best])) if g[best] >= _MIN_G * clustering else None
+
+
+def _clustering(step: Indices, errors: Floats, asked: Floats) -> float:
+    """How many rollouts count as one. Errors can hit a whole group at once, as a prompt that is too long does."""
+    rate = np.bincount(step, errors) / np.bincount(step, asked)
+    expected, size = ((np.bincount(step) - 1) * rate * (1 - rate)).sum(), float(asked.mean())
+    observed = (asked * (errors / asked - rate[step]) ** 2).sum()
+    return float(np.clip(observed / expected, 1, size)) if expected else size
+
+
+def _erring(judge: str, groups: pa.Table) -> Concern | None:
+    steps, step = np.unique(groups["step"].to_numpy(), return_inverse=True)
+    by_group = groups["errors"].to_numpy(), groups["rollouts"].to_numpy().astype(float)
+    errors, asked = (np.bincount(step, values).astype(float) for values in by_group)
+    if stretch := _worst_stretch(errors, asked, _clustering(step, *by_group)):
+        own, first, last = slice(*stretch), int(steps[stretch[0]]), int(steps[stretch[1] - 1])
+        rate = round(float(errors[own].sum() / asked[own].sum()), 12)
+        usual = abs(round(float((errors.sum() - errors[own].sum()) / (asked.sum() - asked[own].sum())), 12))
+        message = (
+            f"The error rate of the judge {judge} changed: {percent(rate, 1)} in {span(first, last)}, and "
+            f"{percent(usual, 1)} in the others."
+        )
+        evidence = {"first_step": first, "last_step": last, "error_rate": rate, "otherwise": usual}
+        return Concern("judge-errors", judge, message, evidence)
+    if asked.sum() >= _MIN_ROLLOUTS and (rate := round(float(errors.sum() / asked.sum()), 12)) >= _HIGH_RATE:
+        message = f"The judge {judge} fails throughout: {percent(rate, 1)} of what it was asked ended in an error."
+        return Concern("judge-errors", judge, message, {"error_rate": rate})
+    return None
 
 
 def error_rates(scope: Scope) -> Iterator[Concern]:
-    """By rollout, since one failed call takes all of a rollout's verdicts with it. A retry that worked is no error."""
-    source = live("verdicts", scope.in_split)
+    """By rollout, since one failed call takes all of a rollout's verdicts with it."""
+    erring = f"SELECT DISTINCT judge FROM {live('verdict_tallies', scope.in_split)} WHERE errors > 0 ORDER BY judge"
+    shares = f"""SELECT rollout AS id, avg((outcome = 'error')::INTEGER) AS share
+        FROM {live("verdicts", f"{scope.in_split} AND judge = $judge")} GROUP BY rollout"""
+    query = f"""SELECT step, sum(share) AS errors, count(*) AS rollouts
+        FROM ({shares}) JOIN {live("rollouts", scope.in_split)} USING (id) GROUP BY step, task ORDER BY step, task"""
+    for judge in (row["judge"] for row in scope.rows(erring)):
+        groups = scope.database.query(query, {"run": scope.name, "split": scope.split, "judge": judge})
+        if concern := _erring(judge, groups):
+            yield concern
+
+
+def replaced(scope: Scope) -> Iterator[Concern]:
+    """A table holds no fingerprints, so there another name is the only sign."""
+    source = live("verdict_tallies", f"{scope.in_split} AND NOT {person('judge')} AND judge != '{NO_JUDGE}'")
     rows = scope.rows(f"""
-        WITH erring AS (SELECT DISTINCT judge FROM {source} WHERE outcome = 'error'),
-        asked AS (SELECT judge, step, rollout, bool_and(outcome = 'error') AS failed
-            FROM {source} SEMI JOIN erring USING (judge) GROUP BY judge, step, rollout, rubric)
-        SELECT judge, step, sum(share) AS errors, count(*) AS rollouts
-        FROM (SELECT judge, step, avg(failed::INTEGER) AS share FROM asked GROUP BY judge, step, rollout)
-        GROUP BY judge, step ORDER BY judge, step""")
-    for judge, members in groupby(rows, itemgetter("judge")):
-        steps, errors, asked = np.array([(row["step"], row["errors"], row["rollouts"]) for row in members]).T
-        if stretch := _worst_stretch(errors, asked):
-            own, first, last = slice(*stretch), int(steps[stretch[0]]), int(steps[stretch[1] - 1])
-            rate = round(float(errors[own].sum() / asked[own].sum()), 12)
-            usual = round(float((errors.sum() - errors[own].sum()) / (asked.sum() - asked[own].sum())), 12)
-            message = (
-                f"The error rate of the judge {judge} changed: {percent(rate, 1)} in {span(first, last)}, and "
-                f"{percent(abs(usual), 1)} in the others."
-            )
-            evidence = {"first_step": first, "last_step": last, "error_rate": rate, "otherwise": abs(usual)}
-            yield Concern("judge-errors", judge, message, evidence)
+        WITH served AS (SELECT judge, min(step) AS first, max(step) AS last, list(DISTINCT rubric) AS rubrics
+            FROM {source} GROUP BY judge)
+        SELECT later.judge, arg_max(earlier.judge, (earlier.last, earlier.judge)) AS before,
+            any_value(later.first) AS step
+        FROM served earlier JOIN served later
+            ON earlier.last < later.first AND list_has_any(earlier.rubrics, later.rubrics)
+        GROUP BY later.judge ORDER BY step, later.judge LIMIT {_VERSIONS_NAMED}""")
+    for row in rows:
+        message = (
+            f"The judge {row['judge']} took over from {row['before']} at step {row['step']}. Pass rates before and "
+            "after may not be comparable."
+        )
+        yield Concern("judge-changed", row["judge"], message, {"before": row["before"], "step": row["step"]})

@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from ...projections.views import counted_verdicts, live
+from ....schemas.errors import BadInput
+from ...projections.views import counted_tallies, live
 from ...reports.figures import percent, span, wilson_interval
 from ...reports.runs import Row
 from ...reports.scope import Scope
+from ..what_if import what_if
 from .concern import Concern
 
 # A rubric retires on its luckiest window, so a rate a little below the threshold is what to expect afterwards.
@@ -15,7 +18,7 @@ _MARGIN = 0.15
 
 def _same_criterion(scope: Scope, retirements: Sequence[Row]) -> dict[tuple[str, int], list[tuple[str, int]]]:
     """A fault that returns is often proposed again, under another id."""
-    shared = live("rubrics", f"{scope.known} AND task IS NULL")
+    shared = live("rubrics", f"{scope.known} AND task IS NULL AND criterion != ''")
     rows = scope.rows(
         f"""SELECT old.id, old.version, list(struct_pack(id := later.id, version := later.version)) AS twins
         FROM {shared} old JOIN {shared} later USING (criterion)
@@ -23,7 +26,8 @@ def _same_criterion(scope: Scope, retirements: Sequence[Row]) -> dict[tuple[str,
             OR (later.id, later.version) = (old.id, old.version)) GROUP BY ALL""",
         ids=[row["rubric"] for row in retirements],
     )
-    return {(row["id"], row["version"]): [(one["id"], one["version"]) for one in row["twins"]] for row in rows}
+    twins = {(row["id"], row["version"]): [(one["id"], one["version"]) for one in row["twins"]] for row in rows}
+    return {key: twins.get(key, [key]) for key in ((row["rubric"], row["version"]) for row in retirements)}
 
 
 def _stretches(retirement: Row, since: Sequence[Row]) -> Iterator[Sequence[Row]]:
@@ -46,7 +50,8 @@ def _relapse(retirement: Row, since: Sequence[Row]) -> Concern | None:
     passed, applicable = (sum(row[name] for row in worst) for name in ("passed", "applicable"))
     steps, aliases = [row["step"] for row in worst], sorted({row["rubric"] for row in worst} - {id_})
     message = (
-        f"{id_} retired at step {retirement['step']} at {percent(retirement['passed'], retirement['applicable'])}, and "
+        f"{id_} {retirement.get('verb', 'retired')} at step {retirement['step']} at "
+        f"{percent(retirement['passed'], retirement['applicable'])}, and "
         f"fell to {percent(passed, applicable)} ({passed:,} of {applicable:,}) in {span(min(steps), max(steps))}"
         + f", as {', '.join(aliases)}" * bool(aliases)
         + ("." if retirement["until"] is None else f". It was reinstated at step {retirement['until']}.")
@@ -63,8 +68,8 @@ def relapses(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
     where = f"{scope.in_steps} AND step >= {later:d} AND split != 'eval' AND list_contains($ids, rubric)"
     by_rubric = defaultdict(list)
     for row in scope.rows(
-        f"""SELECT rubric, version, step, split, count_if(outcome = 'pass')::BIGINT AS passed, count(*) AS applicable
-        FROM {counted_verdicts(where, scope.known)} WHERE outcome IN ('pass', 'fail') GROUP BY ALL""",
+        f"""SELECT rubric, version, step, split, passed, passed + failed AS applicable
+        FROM {counted_tallies(where, scope.known)} WHERE passed + failed > 0""",
         ids=sorted({id_ for keys in twins.values() for id_, _ in keys}),
     ):
         by_rubric[row["rubric"], row["version"]].append(row)
@@ -75,3 +80,13 @@ def relapses(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
         since = [row for row in own if step + (row["split"] == "train") <= row["step"] <= until]
         if concern := _relapse(retirement, since):
             yield concern
+
+
+def would_have_retired(scope: Scope) -> list[Row]:
+    """For a run that retired nothing: where ARISE would have, on the lower end of the interval."""
+    try:
+        result = what_if(replace(scope, steps=None), {"lifecycle.retire_on_lower_bound": True}, None)
+    except BadInput:  # Too many windows.
+        return []
+    known = {"until": None, "evidence": result["lifecycle"], "verb": "would have retired"}
+    return [row | known for row in result["decisions"] if row["action"] == "retire"]

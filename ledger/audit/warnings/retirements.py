@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from ....schemas.pair import SKILL_SUFFIX
-from ...projections.views import COUNTS, counted_verdicts, live
+from ...projections.views import SUMS, counted_tallies, live
 from ...reports.figures import counted, percent, span, spans, wilson_interval
 from ...reports.runs import Row
 from ...reports.scope import Scope
@@ -100,13 +100,12 @@ def doubts(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
 def late_verdicts(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
     holding, where = _in_force(scope, retirements), f"{scope.known} AND split = 'train'"
     within = f"JOIN {_WINDOWS} USING (rubric, version) WHERE step BETWEEN first_step AND last_step"
-    query = (
-        f"SELECT rubric, count(*) AS late FROM {live('verdicts', where)} {within} AND commit > basis GROUP BY rubric"
-    )
+    query = f"""SELECT rubric, sum(passed + failed + not_applicable + errors)::BIGINT AS late
+        FROM {live("verdict_tallies", where)} {within} AND commit > basis GROUP BY rubric"""
     late = _over_windows(scope, query, holding)
     holding = [row for row in holding if row["rubric"] in late]
-    source = counted_verdicts(f"{where} AND list_contains($rubrics, rubric)", scope.known)
-    today = _over_windows(scope, f"SELECT rubric, {COUNTS} FROM {source} {within} GROUP BY rubric", holding)
+    source = counted_tallies(f"{where} AND list_contains($rubrics, rubric)", scope.known)
+    today = _over_windows(scope, f"SELECT rubric, {SUMS} FROM {source} {within} GROUP BY rubric", holding)
     for row in holding:
         count, rate = late[row["rubric"]]["late"], today.get(row["rubric"], {}).get("pass_rate")
         now = "none counts today" if rate is None else f"today's verdicts give {percent(rate, 1)}"

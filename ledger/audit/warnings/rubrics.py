@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...reports.figures import cohens_kappa, percent
+from ...projections.views import SUMS, counted_tallies
+from ...reports.figures import cohens_kappa, counted, percent
+from ...reports.scope import Scope
 from .concern import Concern
 from .sheet import Floats, Indices, Sheet, centred
 
@@ -78,24 +80,34 @@ def always_agree(sheet: Sheet) -> Iterator[Concern]:
     alike = (
         (same >= _MIN_AGREEMENT * shared) & (shared >= _MIN_SHARED) & (np.minimum(cells[0], cells[3]) >= _MIN_OF_EACH)
     )
-    for row, column in zip(*np.nonzero(np.triu(alike, 1)), strict=True):
-        one, other = int(compared[row]), int(compared[column])
-        kappa = cohens_kappa(*(int(cell[row, column]) for cell in cells)) or 0.0
-        ids, both = [sheet.rubrics[one][0], sheet.rubrics[other][0]], int(shared[row, column])
-        if kappa >= _MIN_KAPPA and ids[0] != ids[1]:
-            share = percent(int(same[row, column]), both)
+    told: set[int] = set()
+    for row in (row for row in range(size) if row not in told):
+        kappas = {
+            column: cohens_kappa(*(int(cell[row, column]) for cell in cells)) or 0.0
+            for column in map(int, np.flatnonzero(alike[row]))
+            if column > row and sheet.rubrics[compared[column]][0] != sheet.rubrics[compared[row]][0]
+        }
+        if twins := [column for column, kappa in kappas.items() if kappa >= _MIN_KAPPA]:
+            told.update(twins)
+            weakest = min(twins, key=kappas.__getitem__)
+            both, members = int(shared[row, weakest]), [int(compared[one]) for one in (row, *twins)]
+            names, ids = [sheet.name(one) for one in members], [sheet.rubrics[one][0] for one in members]
             message = (
-                f"{sheet.name(one)} and {sheet.name(other)} agree on {share} of {both:,} "
-                f"rollouts (kappa {kappa:.2f}), so one behaviour may count twice."
+                f"{', '.join(names[:-1])} and {names[-1]} agree on {percent(int(same[row, weakest]), both)} of "
+                f"{both:,} rollouts (kappa {kappas[weakest]:.2f}), so one behaviour may count more than once."
             )
-            yield Concern("always-agree", ids[0], message, {"rubrics": ids, "pairs": both, "kappa": kappa})
+            yield Concern("always-agree", ids[0], message, {"rubrics": ids, "pairs": both, "kappa": kappas[weakest]})
 
 
-def never_applies(sheet: Sheet) -> Iterator[Concern]:
+def never_applies(scope: Scope) -> Iterator[Concern]:
     """Of the newest version only: an older one has been seen to."""
-    newest = dict(sheet.rubrics)
-    for index in map(int, np.flatnonzero((sheet.per_rubric() == 0) & (sheet.not_applicable >= _MIN_NOT_APPLICABLE))):
-        (id_, version), count = sheet.rubrics[index], int(sheet.not_applicable[index])
-        if version == newest[id_]:
-            message = f"{sheet.name(index)} never applies: all {count:,} verdicts say so. It teaches nothing."
-            yield Concern("never-applies", id_, message, {"not_applicable": count})
+    source = counted_tallies(scope.in_split, scope.known)
+    newest = "QUALIFY version = max(version) OVER (PARTITION BY rubric) ORDER BY rubric"
+    for row in scope.rows(f"SELECT rubric, version, {SUMS} FROM {source} GROUP BY rubric, version {newest}"):
+        counts = {name: row[name] for name in ("not_applicable", "errors")}
+        if row["pass_rate"] is None and sum(counts.values()) >= _MIN_NOT_APPLICABLE:
+            message = (
+                f"{row['rubric']} never applies: it has no pass or fail, but {counts['not_applicable']:,} not "
+                f"applicable and {counted(counts['errors'], 'error')}. It teaches nothing."
+            )
+            yield Concern("never-applies", row["rubric"], message, counts)

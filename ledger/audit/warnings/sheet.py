@@ -10,7 +10,7 @@ from ...reports.scope import Scope
 
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float64]
-_FAIL, _PASS, _NOT_APPLICABLE = range(3)
+MOST_VERDICTS = 600_000
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,6 @@ class Sheet:
     rubric: Indices
     passed: Floats
     rubrics: list[tuple[str, int]]
-    not_applicable: Indices  # For each rubric.
 
     def name(self, rubric: int) -> str:
         id_, version = self.rubrics[rubric]
@@ -35,7 +34,10 @@ class Sheet:
 
 
 def read_sheet(scope: Scope) -> Sheet:
-    played, named = live("rollouts", scope.in_split), {"run": scope.name, "split": scope.split}
+    """Past `MOST_VERDICTS`, of a fixed sample of the groups."""
+    tallies, named = live("verdict_tallies", scope.in_split), {"run": scope.name, "split": scope.split}
+    total = scope.rows(f"SELECT coalesce(sum(passed + failed), 0)::BIGINT AS n FROM {tallies}")[0]["n"]
+    played = live("rollouts", f"{scope.in_split} AND hash(step, task) % {total // MOST_VERDICTS + 1} = 0")
     numbered = f"(SELECT *, row_number() OVER (ORDER BY commit, row) - 1 AS number FROM {played})"
     rollouts = scope.database.query(
         f"""SELECT step, dense_rank() OVER (ORDER BY step, task) - 1 AS "group",
@@ -45,25 +47,22 @@ def read_sheet(scope: Scope) -> Sheet:
         named,
     )
     keys = f"""(SELECT rubric, version, row_number() OVER (ORDER BY rubric, version) - 1 AS key
-        FROM (SELECT DISTINCT rubric, version FROM {live("verdicts", scope.in_split)}))"""
+        FROM (SELECT DISTINCT rubric, version FROM {tallies}))"""
     rubrics = [(row["rubric"], row["version"]) for row in scope.rows(f"FROM {keys} ORDER BY key")]
     verdicts = scope.database.query(
-        f"""SELECT number, key, list_position(['fail', 'pass', 'not_applicable'], outcome) - 1 AS outcome
+        f"""SELECT number, key, outcome = 'pass' AS passed
         FROM {counted_verdicts(scope.in_split, scope.known)} v JOIN {keys} USING (rubric, version)
-        JOIN {numbered} r ON r.id = v.rollout WHERE outcome != 'error'""",
+        JOIN {numbered} r ON r.id = v.rollout WHERE outcome IN ('pass', 'fail')""",
         named,
     )
-    number, key, outcome = (verdicts[name].to_numpy() for name in ("number", "key", "outcome"))
-    applies = outcome != _NOT_APPLICABLE
     return Sheet(
         step=rollouts["step"].to_numpy(),
         group=rollouts["group"].to_numpy(),
         length=rollouts["length"].to_numpy(),
-        rollout=number[applies],
-        rubric=key[applies],
-        passed=(outcome[applies] == _PASS).astype(float),
+        rollout=verdicts["number"].to_numpy(),
+        rubric=verdicts["key"].to_numpy(),
+        passed=verdicts["passed"].to_numpy().astype(float),
         rubrics=rubrics,
-        not_applicable=np.bincount(key[~applies], minlength=len(rubrics)),
     )
 
 

@@ -14,7 +14,7 @@ from .sheet import Floats, Indices, Sheet
 
 _STRETCHES = (2, 4, 8)
 _MIN_GROUPS = 5
-_MIN_FALL_Z, _MIN_RISE_Z = 3.5, 3.0
+_MIN_FALL_Z, _MIN_RISE_Z, _MIN_LONE_RISE_Z = 3.5, 3.0, 4.5
 _RUBRICS_NAMED = 3
 
 
@@ -57,7 +57,11 @@ def _rising(sheet: Sheet, earlier: _Steps, later: _Steps) -> list[_Rise]:
     pooled, weights = passes.sum(axis=0) / counts.sum(axis=0), counts.prod(axis=0) / counts.sum(axis=0)
     rates = passes / counts
     gains, variances = weights * (rates[1] - rates[0]), weights * pooled * (1 - pooled)
-    if gains.sum() <= _MIN_RISE_Z * np.sqrt(variances.sum()):
+    # One alone is enough where it is beyond doubt: a rubric for being right falls with the reward, and would hide it.
+    if (
+        gains.sum() <= _MIN_RISE_Z * np.sqrt(variances.sum())
+        and not (gains > _MIN_LONE_RISE_Z * np.sqrt(variances)).any()
+    ):
         return []
     return [_Rise(int(common[n]), *map(float, rates[:, n])) for n in np.argsort(-gains, kind="stable") if gains[n] > 0]
 

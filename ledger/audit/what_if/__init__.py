@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ....schemas.decisions import RubricDecided
+from ....schemas.errors import BadInput
 from ...reports.runs import Row
 from ...reports.scope import Scope
 from ..provenance import reviews
@@ -36,9 +37,12 @@ def _notes(scope: Scope, choice: Choice, decisions: Sequence[Row]) -> list[str]:
     part, every = choice.lifecycle, getattr(choice.lifecycle, "every", 1)
     if not choice.reviews_rubrics:
         return [f"The lifecycle {part.name!r} reviews no rubric."]
+    shared = "SELECT bool_or(task IS NULL) AS any FROM rubrics WHERE run = $run"
+    if not decisions and part.name == "arise" and scope.run["driven"] and scope.rows(shared)[0]["any"] is False:
+        return ["ARISE's lifecycle reviews the rubrics that all tasks share, and each of this run's belongs to a task."]
     if not decisions and part.name == "arise" and scope.last_step < every:
         return [
-            f"No window has closed: the run has reached step {scope.last_step}, and the first closes at step {every}. "
+            f"No window has closed by step {scope.last_step}: the first closes at step {every}. "
             f"Try --set lifecycle.every={max(scope.last_step, 1)}."
         ]
     if not decisions:
@@ -47,6 +51,8 @@ def _notes(scope: Scope, choice: Choice, decisions: Sequence[Row]) -> list[str]:
 
 
 def what_if(scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> Row:
+    if scope.run["driven"] and scope.split != "train":
+        raise BadInput(f"A lifecycle reviews training rollouts, so what-if cannot take the split {scope.split!r} here.")
     choice = Choice(scope, changes, recipe)
     made = decide_from_counts(scope, choice) if choice.needs_only_counts else decide_from_state(scope, choice)
     recorded = {(row["step"], row["rubric"]): row["action"] for row in reviews(scope, scope.known, with_counts=False)}

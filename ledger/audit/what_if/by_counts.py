@@ -11,7 +11,7 @@ from ....schemas.facts import Skill
 from ....schemas.parts import AriseLifecycle
 from ....schemas.values import is_rule
 from ...projections.pool import POOL_EVENTS, PoolFold
-from ...projections.views import counted_verdicts, live
+from ...projections.views import OUTCOME_COUNTS, SUMS, counted_tallies, counted_verdicts, live
 from ...reports.pool import positioned_events
 from ...reports.runs import Row
 from ...reports.scope import Scope
@@ -23,6 +23,7 @@ from ...rules.view import PoolSkill
 from .choice import Choice
 
 MAX_WINDOWS, MAX_DECISIONS = 100_000, 300_000
+_COLUMNS = {"pass": "passed", "fail": "failed", "not_applicable": "not_applicable", "error": "errors"}
 
 
 class Closing(NamedTuple):
@@ -51,11 +52,14 @@ def closings(scope: Scope) -> list[Closing]:
 
 def _counts(scope: Scope, *, by_guidance: bool) -> dict[int, list[Row]]:
     where = f"{scope.known} AND split = $split"
-    shown = f"JOIN (SELECT id AS rollout, arm, skills FROM {live('rollouts', where)}) USING (rollout)" * by_guidance
+    shown = f"(SELECT id AS rollout, arm, skills FROM {live('rollouts', where)})"
+    keys = "greatest(step, 1) AS step, rubric, version"
+    query = f"SELECT {keys}, {SUMS} FROM {counted_tallies(where, scope.known)} GROUP BY ALL"
+    if by_guidance:
+        source = f"{counted_verdicts(where, scope.known)} JOIN {shown} USING (rollout)"
+        query = f"SELECT {keys}, arm, skills, {OUTCOME_COUNTS} FROM {source} GROUP BY ALL"
     by_step = defaultdict(list)
-    for row in scope.rows(f"""
-        SELECT greatest(step, 1) AS step, rubric, version, outcome, {"arm, skills," * by_guidance} count(*) AS n
-        FROM {counted_verdicts(where, scope.known)} {shown} GROUP BY ALL"""):
+    for row in scope.rows(query):
         by_step[row["step"]].append(row)
     return by_step
 
@@ -73,7 +77,7 @@ class _Rerun:
     def _undriven_closings(self, every: int) -> list[Closing]:
         """An import's rubrics were never added, so each joins with its first verdict, whether that counts or not."""
         scope = self._scope
-        source = live("verdicts", f"{scope.known} AND split = $split")
+        source = live("verdict_tallies", f"{scope.known} AND split = $split")
         rows = scope.rows(f"SELECT greatest(min(step), 1), rubric, version FROM {source} GROUP BY ALL ORDER BY ALL")
         self._first_judged = deque((*row.values(),) for row in rows)
         first = -(-self._first_judged[0][0] // every) * every if rows else every
@@ -106,9 +110,10 @@ class _Rerun:
         steps = range(first, last + 1) if last - first < len(counts) else [n for n in counts if first <= n <= last]
         for row in (row for step in steps for row in counts.get(step, ())):
             key = row["rubric"], row["version"]
-            window.outcomes[key][row["outcome"]] += row["n"]
+            outcomes = {outcome: row[column] for outcome, column in _COLUMNS.items()}
+            window.outcomes[key].update(outcomes)
             if "arm" in row and not is_guided(row["rubric"], row["arm"], row["skills"] or ()):
-                window.unguided[key][row["outcome"]] += row["n"]
+                window.unguided[key].update(outcomes)
         return window
 
     def _review(self, closing: Closing, settings: AriseLifecycle, first: int) -> Iterator[RubricDecided]:

@@ -11,6 +11,7 @@ from ....schemas.event import Event
 from ....schemas.facts import Proposal, Rubric
 from ....schemas.pair import ProposedPair
 from ....schemas.parts import AriseLifecycle
+from ....schemas.values import is_person
 from ..chance import sample, stream
 from ..kinds import Lifecycle
 from ..lacking import unanswered, unbroken
@@ -90,9 +91,11 @@ class Arise(Lifecycle[AriseLifecycle]):
         return Judging(wanted) if wanted else None
 
     def _not_to_add(self, view: RunView) -> list[Rubric]:
-        """Where retired rubrics can be reinstated, that is how they come back."""
+        """What a person retired stays out. Where the rule can reinstate a rubric, that is how it comes back."""
         waiting = watched(view.pool, self.settings) if self.settings.reinstate_below is not None else []
-        return [rubric.wording for rubric in (*view.pool.shared_rubrics(), *waiting)]
+        retired = (rubric for rubric in view.pool.rubrics.values() if rubric.status == "retired")
+        unwanted = (rubric for rubric in retired if is_person(rubric.status_by) and rubric.wording.task is None)
+        return [rubric.wording for rubric in (*view.pool.shared_rubrics(), *waiting, *unwanted)]
 
     def _room(self, reviews: list[RubricDecided]) -> int:
         return max(0, min(self.settings.max_added, self.settings.max_pairs - staying(reviews)))

@@ -74,6 +74,8 @@ def review_pool(pool: Pool, window: Window, settings: AriseLifecycle, use: Skill
     for rubric in pool.shared_rubrics():
         skill = pool.skill_of(rubric)
         decisions.append(_review_active(rubric, skill.status if skill and use else None, window, settings, use))
+    if settings.retire_on_unguided and (lone := [skill.id for skill in pool.active_skills() if skill.rubric is None]):
+        decisions = [one.model_copy(update={"evidence": one.evidence | {"guided_by": lone}}) for one in decisions]
     for rubric in watched(pool, settings):
         counts = window.outcomes[rubric.key]
         made = review_retired(counts, settings, has_room=staying(decisions) < settings.max_pairs)
