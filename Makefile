@@ -2,13 +2,13 @@ PYTHON ?= python3
 SEED ?= 0
 BIN := .venv/bin
 
-.PHONY: install demo lint test test-slow bench bench-recipes
+.PHONY: install demo lint test test-slow bench bench-dashboard bench-recipes
 
 install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[train,dev]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[train,dashboard,dev]"
 	touch $@
 
 demo: install
@@ -29,6 +29,9 @@ test-slow: install
 
 bench: install
 	$(BIN)/python benchmarks/paper_size.py
+
+bench-dashboard: install
+	$(BIN)/python benchmarks/dashboard.py
 
 bench-recipes: install
 	$(BIN)/python benchmarks/recipes.py

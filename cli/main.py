@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from . import audit, judging, look, make, model, rubric, skill
+from . import audit, dashboard, judging, look, make, model, rubric, skill
 
 app = typer.Typer(
     help="An event ledger for reinforcement learning with rubrics: train through it, then ask why.",
@@ -24,7 +24,7 @@ for command in (look.runs, look.stats, look.rubrics, look.skills, look.prioritie
     app.command()(command)
 for command in (look.history, look.sql, audit.why, audit.what_if, audit.audit, audit.diff, audit.agreement):
     app.command()(command)
-for command in (audit.replay, audit.verify, judging.rejudge):
+for command in (audit.replay, audit.verify, judging.rejudge, dashboard.dashboard):
     app.command()(command)
 _GROUPS = {"rubric": rubric.app, "skill": skill.app, "verdict": judging.verdict_app, "judge": judging.judge_app}
 for name, group in _GROUPS.items():

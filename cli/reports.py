@@ -10,7 +10,6 @@ from .output import Columns, cell, percent, say, say_table
 Row = dict[str, Any]
 
 _SHOWN_KS = ("1", "2", "3", "4", "8", "16", "32", "64")
-_EVERY_STEP = ("batch", "guidance", "gate", "advantages")
 
 
 def _fields(*names: str) -> dict[str, str]:
@@ -156,12 +155,14 @@ def transcript(rollout: Row) -> None:
 
 
 def history(rows: Sequence[Row], *, abridged: bool) -> None:
+    from ..ledger.reports.history import EVERY_STEP
+
     def detail(row: Row) -> str | None:
         if row["overridden"]:
             return "overridden by a person"
         return f"{percent(row['passed'] / row['applicable'])}, {row['detail']}" if row["applicable"] else row["detail"]
 
-    routine = Counter(row["kind"] for row in rows if abridged and row["kind"] in _EVERY_STEP)
+    routine = Counter(row["kind"] for row in rows if abridged and row["kind"] in EVERY_STEP)
     shown = [row for row in rows if row["kind"] not in routine]
     columns = _fields("step", "action", "subject", "actor") | {"why": detail}
     say_table(

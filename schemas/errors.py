@@ -52,3 +52,10 @@ def describe(error: BaseException) -> str:
     if isinstance(error, CallFailed):
         return str(error)
     return f"{type(error).__name__}: {error}"[:2000].removesuffix(": ")
+
+
+def missing_extra(packages: Iterable[str], extra: str) -> str:
+    return (
+        f"This needs {', '.join(packages)}. Install the extra from where rubricdb came: "
+        f'pip install ".[{extra}]" in a clone, or pip install "rubricdb[{extra}] @ URL" with its wheel or git URL.'
+    )

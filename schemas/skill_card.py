@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationError
 
 from .errors import BadInput
 from .pair import SKILL_SUFFIX
@@ -56,6 +56,14 @@ def trimmed_card(item: Mapping[str, Any]) -> SkillCard | None:
     is_whole = texts["skill_name"] and texts["key_insight"] and len(steps) >= _FEWEST_STEPS
     fits = sum(map(len, [*texts.values(), *steps])) <= _MOST_IN_ALL
     return SkillCard(method=steps, **texts) if is_whole and fits else None
+
+
+def card_of(text: str) -> SkillCard | None:
+    """The card that a skill's text is, if it is one."""
+    try:
+        return SkillCard.model_validate_json(text)
+    except ValidationError:
+        return None
 
 
 def _lone_skill(row: LoneSkill | SkillCard | Mapping[str, Any], where: str) -> LoneSkill:

@@ -94,6 +94,15 @@ def llama_server():
 
 
 @pytest.fixture(scope="session")
+def chromium_path():
+    if (path := os.environ.get("RUBRICDB_TEST_CHROMIUM") or shutil.which("chromium")) is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            "there is no chromium on the PATH or in RUBRICDB_TEST_CHROMIUM"
+        )
+    return path
+
+
+@pytest.fixture(scope="session")
 def vllm_wheel():
     return provided("RUBRICDB_TEST_VLLM_WHEEL", "a wheel of the vLLM release that the extra names")
 

@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 from ..judges.llm.judge import LlmJudge
 from ..ledger.plan import Plan
-from ..schemas.errors import BadInput
+from ..schemas.errors import BadInput, missing_extra
 from ..schemas.settings import Settings
 from .rollouts.vllm_server import VllmServer
 
@@ -16,12 +16,8 @@ def require_extras(settings: Settings, *, plays: bool = True) -> None:
     runs_vllm = plays and settings.rollout.engine == "vllm" and not settings.rollout.base_url
     extra = "vllm" if runs_vllm else "train"
     if missing := [name for name in (*_FOR_TRAINING, *["vllm"] * runs_vllm) if find_spec(name) is None]:
-        raise BadInput(
-            f"This needs {', '.join(missing)}. Install the extra from where rubricdb came: "
-            f'pip install ".[{extra}]" in a clone, or pip install "rubricdb[{extra}] @ URL" with its wheel or git URL.'
-            + " Or name a running vLLM server as rollout.base_url."
-            * (missing == ["vllm"])
-        )
+        or_a_server = " Or name a running vLLM server as rollout.base_url." * (missing == ["vllm"])
+        raise BadInput(missing_extra(missing, extra) + or_a_server)
 
 
 def require_servers(plan: Plan) -> None:

@@ -35,6 +35,7 @@ def main(seed: int) -> int:
         return status
     with Ledger.open(create=False) as ledger:
         print(f"\n{report(ledger.run(name))}")
+    print(f"\nTo look around: {Path(sys.executable).with_name('rubricdb')} dashboard --run {name}")
     return 0
 
 

@@ -101,7 +101,7 @@ class Explanation(Frozen):
         """`flags` are what the command that it suggests needs, to find the ledger and the run."""
         width = max((len(str(moment.step)) for moment in self.decisions), default=0)
         lines = [self.text] if self.text else []
-        lines += self.lines or self._evidence()
+        lines += self.evidence()
         for moment in self.decisions:
             lines.append(f"step {moment.step:>{width}}  {moment.action:<9} {moment.summary()}")
             lines += [f"{'':<{width + 7}}{line}" for line in moment.change_lines()]
@@ -110,7 +110,13 @@ class Explanation(Frozen):
             lines.append("This run is simulated: no real model or judge took part.")
         lead = f"Still failing: {', '.join(self.still_failing)}  " if self.still_failing else "Next:"
         lines.append(f"{lead} {with_flags(self.next, flags)}")
-        return "\n".join([self.headline or self._headline(), *("  " + line.replace("\n", "\n    ") for line in lines)])
+        return "\n".join([self.summary(), *("  " + line.replace("\n", "\n    ") for line in lines)])
+
+    def summary(self) -> str:
+        return self.headline or self._headline()
+
+    def evidence(self) -> list[str]:
+        return self.lines or self._evidence()
 
     def _headline(self) -> str:
         name = f"{self.id} ({self.capability})" if self.capability else self.id

@@ -82,6 +82,9 @@ _SOURCES = {
     ),
 }
 
+KINDS = tuple(_SOURCES)
+EVERY_STEP = ("batch", "guidance", "gate", "advantages")
+
 
 def history(scope: Scope, kind: str | None = None) -> list[Row]:
     if kind is not None and kind not in _SOURCES:

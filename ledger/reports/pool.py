@@ -86,6 +86,11 @@ def require_known(scope: Scope, kind: str, name: str, *sources: tuple[str, str])
         raise unknown_name(scope, kind, name, *sources)
 
 
+def rubric_ids(scope: Scope) -> list[str]:
+    names = _names(scope, [("verdict_tallies", "rubric"), ("rubric_decisions", "rubric")])
+    return [row["name"] for row in scope.rows(f"FROM {names} ORDER BY name")]
+
+
 def known_judges(scope: Scope) -> list[str]:
     """Those of the settings too, which may not have judged yet."""
     named = (f"SELECT unnest(judges) FROM {table} WHERE run = $run" for table in ("runs", "settings_changes"))

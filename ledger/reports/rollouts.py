@@ -62,10 +62,12 @@ def show(scope: Scope, id_: str, branch: int | None = None) -> Row:
     own = f"{place} AND rollout = $id"
     log = scope.database.log
     rollout = next(r for r in read_events(log, Rollout, [found[0]["commit"]], "id", [id_]) if r.run == scope.name)
+    worded = f"""(SELECT id AS rubric, version, nullif(arg_max(criterion, commit), '') AS criterion
+        FROM rubrics WHERE run = $run AND branch <= {scope.run["branch"] if branch is None else branch} GROUP BY ALL)"""
     verdicts = scope.rows(
         f"""SELECT rubric, version, outcome, judge, score, reason, cause, fingerprint, shortened_by,
-            (commit, row) IN (SELECT (commit, row) FROM {counted_verdicts(own, scope.known)}) AS counts
-        FROM verdicts WHERE {own} ORDER BY rubric, version, commit, row""",
+            (commit, row) IN (SELECT (commit, row) FROM {counted_verdicts(own, scope.known)}) AS counts, criterion
+        FROM verdicts LEFT JOIN {worded} USING (rubric, version) WHERE {own} ORDER BY rubric, version, commit, row""",
         id=id_,
     )
     diagnosed = [row["commit"] for row in scope.rows(f"SELECT commit FROM diagnoses WHERE {own}", id=id_)]

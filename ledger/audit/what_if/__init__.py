@@ -50,6 +50,11 @@ def _notes(scope: Scope, choice: Choice, decisions: Sequence[Row]) -> list[str]:
     return ["No such lifecycle ran here. Each rubric is taken to have a skill, which starts hidden."] * choice.pretends
 
 
+def chosen_lifecycle(scope: Scope) -> Row:
+    """The settings that a what-if with no changes would run."""
+    return Choice(scope, {}, None).lifecycle.model_dump()
+
+
 def what_if(scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> Row:
     if scope.run["driven"] and scope.split != "train":
         raise BadInput(f"A lifecycle reviews training rollouts, so what-if cannot take the split {scope.split!r} here.")

@@ -50,10 +50,11 @@ def closings(scope: Scope) -> list[Closing]:
     return [Closing(**row) for row in rows]
 
 
-def _counts(scope: Scope, *, by_guidance: bool) -> dict[int, list[Row]]:
+def _counts(scope: Scope, every: int, *, by_guidance: bool) -> dict[int, list[Row]]:
+    """Summed over each run of `every` steps, under the last of them."""
     where = f"{scope.known} AND split = $split"
     shown = f"(SELECT id AS rollout, arm, skills FROM {live('rollouts', where)})"
-    keys = "greatest(step, 1) AS step, rubric, version"
+    keys = f"(greatest(step, 1) + {every - 1:d}) // {every:d} * {every:d} AS step, rubric, version"
     query = f"SELECT {keys}, {SUMS} FROM {counted_tallies(where, scope.known)} GROUP BY ALL"
     if by_guidance:
         source = f"{counted_verdicts(where, scope.known)} JOIN {shown} USING (rollout)"
@@ -68,7 +69,12 @@ class _Rerun:
     def __init__(self, scope: Scope, choice: Choice) -> None:
         self._scope, self._choice, self._pool = scope, choice, PoolFold()
         parts = [choice.lifecycle, *map(choice.at, choice.recorded)]
-        self._counts = _counts(scope, by_guidance=any(getattr(part, "retire_on_unguided", False) for part in parts))
+        windows = {part.every if isinstance(part, AriseLifecycle) else 1 for part in parts}
+        self._counts = _counts(
+            scope,
+            windows.pop() if len(windows) == 1 else 1,
+            by_guidance=any(getattr(part, "retire_on_unguided", False) for part in parts),
+        )
         events = [(commit, event) for commit, event in positioned_events(scope, POOL_EVENTS) if not is_review(event)]
         # With no driver there are no commits that end a step, so a person's decision goes after its step's review.
         self._events = deque(events if scope.run["driven"] else ((2 * event.step + 1, event) for _, event in events))

@@ -1,0 +1,36 @@
+from typing import Annotated
+
+from typer import Option
+
+from .options import AllowImportFlag, LedgerFlag, allow_imports
+from .output import note
+
+
+def dashboard(
+    ledger: LedgerFlag = None,
+    run: Annotated[str | None, Option(metavar="NAME", help="The run that the printed address opens.")] = None,
+    port: Annotated[int | None, Option(metavar="P", min=0, max=65535, help="Default: 8501, or the next free.")] = None,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen. There is no login.")] = "127.0.0.1",
+    allow_editing: Annotated[
+        bool, Option("--allow-editing", help="Let anyone who can reach it edit, also beyond this machine.")
+    ] = False,
+    allow_import: AllowImportFlag = None,
+) -> None:
+    """Serve the dashboard, until it is stopped with Ctrl-C."""
+    from urllib.parse import urlencode
+
+    from ..dashboard import serving
+    from ..ledger.ledger import ledger_folder
+    from ..ledger.log.files import commits_folder
+
+    serving.require_streamlit()
+    allow_imports(allow_import)
+    folder, editing = ledger_folder(ledger), serving.editing_on(host, allowed=allow_editing)
+    if not commits_folder(folder, may_be_new=True).exists():
+        note(f"Note: There is no ledger at {folder} yet. The dashboard shows it once a run starts there.")
+    port = serving.free_port(host, port)
+    if editing == "off":
+        note("Note: Editing is off, since others can reach this address. --allow-editing turns it on.")
+    query = f"?{urlencode({'run': run})}" if run else ""
+    note(f"The dashboard is at http://{f'[{host}]' if ':' in host else host}:{port}/{query}")
+    serving.serve(folder, host, port, editing)

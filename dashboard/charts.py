@@ -1,0 +1,128 @@
+"""Vega-Lite charts. The colours are Okabe and Ito's, which colour-blind people can tell apart, on light and dark."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import streamlit as st
+
+from ..ledger.reports.runs import Row
+
+Spec = dict[str, Any]
+BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#2b8fd0", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999"
+DEEP_BLUE, INK = "#0072B2", "currentColor"
+PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
+LEGEND = {"orient": "bottom", "title": None, "labelLimit": 300, "offset": 6, "symbolOpacity": 1}
+_MOST_POINTS_MARKED = 30
+_MOST_POINTS_IN_A_LINE, _MOST_BARS = 300, 100
+
+
+def step_axis(last_step: int, field: str = "step") -> Spec:
+    scale = {"domain": [0, max(last_step, 1)], "nice": False}
+    return {
+        "field": field,
+        "type": "quantitative",
+        "title": "Step",
+        "scale": scale,
+        "axis": {"format": "d", "tickMinStep": 1, "tickCount": 8},
+    }
+
+
+def amount(field: str, title: str, *, share: bool = False, whole_range: bool = False, count: bool = False) -> Spec:
+    axis: Spec = {"format": ".3~%" if share else ".4~g", "tickCount": 5}
+    if count:
+        axis |= {"tickMinStep": 1, "labelExpr": "format(datum.value, '~s')"}
+    scale = {"domain": [0, 1]} if whole_range else {}
+    return {"field": field, "type": "quantitative", "title": title, "axis": axis, "scale": scale}
+
+
+def colours(field: str, named: Mapping[str, str], *, legend: bool = True) -> Spec:
+    scale = {"domain": list(named), "range": list(named.values())}
+    return {"field": field, "type": "nominal", "scale": scale, "legend": LEGEND if legend else None}
+
+
+def tips(*fields: str) -> list[Spec]:
+    return [{"field": field, "title": field.replace("_", " ").capitalize()} for field in fields]
+
+
+def layer(rows: Sequence[Row], mark: Spec, **encoding: Any) -> Spec:
+    rounded = [{name: float(f"{v:.4g}") if isinstance(v, float) else v for name, v in row.items()} for row in rows]
+    return {"data": {"values": rounded}, "mark": mark, "encoding": encoding}
+
+
+def draw(*layers: Spec, height: int = 180, **more: Any) -> None:
+    # In layers even where there is one, or Streamlit would send the rows through pandas.
+    spec = {"layer": [one for one in layers if one["data"]["values"]], "height": height, **more}
+    st.vega_lite_chart(spec=spec | {"autosize": {"type": "fit-x", "contains": "padding"}}, width="stretch")
+
+
+def _thinned(rows: Sequence[Row]) -> list[Row]:
+    """A line of more points than a chart has room for gets the means of neighbours."""
+    by_line = defaultdict(list)
+    for row in rows:
+        by_line[row["series"], row.get("line")].append(row)
+    thinned = []
+    for points in by_line.values():
+        size = -(-len(points) // _MOST_POINTS_IN_A_LINE)
+        for some in (points[first : first + size] for first in range(0, len(points), size)):
+            thinned.append(some[-1] | {"value": sum(row["value"] / len(some) for row in some)})
+    return thinned
+
+
+def lines(rows: Sequence[Row], y: Spec, named: Mapping[str, str], last_step: int, *, stairs: bool = False) -> None:
+    """Rows are `{step, value, series}`, with a `line` where a series has several, and perhaps `dashed`."""
+    present = {row["series"] for row in rows}
+    named = {name: colour for name, colour in named.items() if name in present}
+    sizes = Counter(row["series"] for row in rows)
+    encoding = {"x": step_axis(last_step), "y": y, "color": colours("series", named, legend=len(named) > 1)}
+    mark = {"type": "line", "strokeWidth": 1.75, "interpolate": "step-after" if stairs else "linear"}
+    few = [row for row in rows if sizes[row["series"]] <= _MOST_POINTS_MARKED and not stairs]
+    tooltip = tips("series", "step", "value")
+    dash = {"condition": {"test": "datum.dashed", "value": [5, 3]}, "value": [1, 0]}
+    draw(
+        layer(
+            rows if stairs else _thinned(rows),
+            mark,
+            **encoding,
+            detail={"field": "line"},
+            strokeDash=dash,
+            tooltip=tooltip,
+        ),
+        layer(few, {"type": "point", "filled": True, "size": 45, "opacity": 1}, **encoding, tooltip=tooltip),
+    )
+
+
+def dots(rows: Sequence[Row], y: Spec, named: Mapping[str, str], last_step: int, *more: Spec) -> None:
+    """Rows are `{step, value, series}`. Each series has a shape as well as a colour."""
+    colour = colours("series", {name: c for name, c in named.items() if any(row["series"] == name for row in rows)})
+    shape = colour | {"scale": {"domain": colour["scale"]["domain"], "range": ["circle", "triangle-up", "square"]}}
+    mark = {"type": "point", "filled": True, "size": 50, "opacity": 0.85}
+    tooltip = tips(*(name for name in rows[0] if name != "series"))
+    draw(layer(rows, mark, x=step_axis(last_step), y=y, color=colour, shape=shape, tooltip=tooltip), *more)
+
+
+def shares_by_step(rows: Sequence[Row], title: str, named: Mapping[str, str], last_step: int, *, share: bool) -> None:
+    """Rows are `{step, value, series}`, stacked. In a long run, a bar is the mean of several steps."""
+    width, sums, steps = -(-max(last_step, 1) // _MOST_BARS), Counter(), defaultdict(set)
+    for row in rows:
+        start = (row["step"] - 1) // width * width
+        sums[start, list(named).index(row["series"])] += row["value"]
+        steps[start].add(row["step"])
+    tops, stacked = Counter(), []
+    for (start, series), total in sorted(sums.items()):
+        bottom, value = tops[start], total / len(steps[start])
+        tops[start] += value
+        place = {"start": start, "step": max(steps[start]), "bottom": bottom, "top": tops[start]}
+        stacked.append(place | {"series": list(named)[series], "value": value})
+    draw(
+        layer(
+            stacked,
+            {"type": "rect"},
+            x=step_axis(last_step, "start"),
+            x2={"field": "step"},
+            y=amount("top", title, share=share, whole_range=share, count=not share),
+            y2={"field": "bottom"},
+            color=colours("series", {name: c for name, c in named.items() if any(r["series"] == name for r in rows)}),
+            tooltip=tips("series", "step", "value"),
+        )
+    )

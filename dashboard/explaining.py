@@ -1,0 +1,34 @@
+"""`why`, as a part of a page."""
+
+from ..ledger import Explanation
+from . import html
+
+
+def explanation(why: Explanation) -> None:
+    html.write(html.box("note", html.box("text", why.summary()), html.box("text faint", "\n".join(why.evidence()))))
+    for warning in why.warnings:
+        html.problem(warning)
+
+
+def decisions(why: Explanation, name: str = "decisions") -> None:
+    rows = [
+        {"step": one.step, "action": one.action, "told": one.summary(), "cause": one.cause} for one in why.decisions
+    ]
+    for row in rows:
+        row["cause"] = "" if not row["cause"] or row["cause"] in row["told"] else row["cause"]
+    if rows:
+        columns: html.Columns = {"Step": "step", "Decision": lambda row: html.badge(row["action"]), "On what": "told"}
+        html.paged_table(rows[::-1], {**columns, **({"Why": "cause"} if any(r["cause"] for r in rows) else {})}, name)
+
+
+def revisions(why: Explanation) -> None:
+    rows = [
+        {"step": one.step, "by": one.actor, "field": name, "change": html.changes(*values)}
+        for one in why.decisions
+        for name, values in one.changes.items()
+    ]
+    html.title("Revisions")
+    if rows:
+        html.paged_table(rows[::-1], {"Step": "step", "By": "by", "Of": "field", "Change": "change"}, "revisions")
+    else:
+        html.nothing("Its wording has never changed.")

@@ -1,0 +1,97 @@
+"""What is around every page: the choice of page, run and step."""
+
+import os
+import re
+from pathlib import Path
+
+import streamlit as st
+
+from ..ledger.reports.runs import Row
+from ..schemas.errors import RubricdbError
+from . import html, url
+from .pages import gates, history, overview, review, rollouts, rubrics, sampling, skills, what_if
+from .serving import EDITING_VARIABLE, LEDGER_VARIABLE, is_local
+from .source import Source, source_of
+from .view import View
+
+PAGES = {
+    "overview": overview.show,
+    "rubrics": rubrics.show,
+    "skills": skills.show,
+    "sampling": sampling.show,
+    "gates": gates.show,
+    "rollouts": rollouts.show,
+    "review": review.show,
+    "what-if": what_if.show,
+    "history": history.show,
+}
+_LOOK_EVERY_S = 2
+
+
+def may_edit(editing: str | None, reached_as: str) -> bool:
+    """Also by the name that the browser used, or a web page could point a name of its own at 127.0.0.1."""
+    name = re.sub(r":\d+$", "", reached_as).strip("[]")
+    return editing == "anywhere" or (editing == "local" and is_local(name))
+
+
+def _pick_page() -> str:
+    page = name if (name := url.get("page") or "") in PAGES else "overview"
+    arguments = url.bound("page", page, None, then=lambda: url.keep_only("page", *url.EVERYWHERE))
+    st.radio("Page", list(PAGES), format_func=str.capitalize, label_visibility="collapsed", **arguments)
+    return page
+
+
+def _pick_view(source: Source, runs: dict[str, Row]) -> View:
+    asked = url.get("run")
+    name = asked if asked in runs else list(runs)[-1]
+    if asked is None:  # So that the address still means this run when a newer one has started.
+        url.put(run=name)
+    st.selectbox("Run", list(runs), **url.bound("run", name, None, then=lambda: url.keep_only("page", "run")))
+    last, at_step = runs[name]["step"], None
+    if last > 1:
+        step = url.number("step", last, 1, last)
+        st.slider("As it was at step", 1, last, **url.bound("step", step, last))
+        at_step = step if url.get("step") else None
+    made_by = runs[name]["recipe"] or {"import": "imported"}.get(runs[name]["source"], "recorded")
+    html.faint(f"{made_by}, " + ("the newest step" if at_step is None else f"step {at_step:,} of {last:,}"))
+    if runs[name]["simulated"]:
+        html.faint("Simulated: no real model or judge took part.")
+    is_editable = may_edit(os.environ.get(EDITING_VARIABLE), st.context.headers.get("Host") or "localhost")
+    return View(source, runs, name, at_step, is_editable)
+
+
+@st.fragment(run_every=_LOOK_EVERY_S)
+def _follow(source: Source, head: int) -> None:
+    if source.head != head:
+        st.rerun()
+
+
+def _show_page(folder: Path) -> None:
+    with st.sidebar:
+        html.write(html.Markup('<div class="rdb-brand">rubricdb</div>'))
+        page = _pick_page()
+    st.header(page.capitalize(), anchor=False)
+    source = source_of(folder)
+    head, runs = source.head, {row["run"]: row for row in source.ledger.runs()}
+    if not runs:
+        html.nothing(f"The ledger at {folder} has no runs yet. Start one with rubricdb train, simulate or import.")
+        return _follow(source, head)
+    if (asked := url.get("run")) and asked not in runs:
+        html.problem(f"This ledger has no run {asked!r}, so the newest is shown.")
+    with st.sidebar:
+        view = _pick_view(source, runs)
+    # One container for each view, or Streamlit would leave the last page's elements up while this one is made.
+    with st.container(key=f"page-{page}"):
+        PAGES[page](view)
+    if page == "overview" and view.at_step is None:
+        _follow(source, head)
+
+
+def show() -> None:
+    st.set_page_config("rubricdb", layout="wide", initial_sidebar_state=260)
+    html.prepare()
+    try:
+        _show_page(Path(os.environ[LEDGER_VARIABLE]))
+    except (RubricdbError, OSError) as error:
+        html.problem(str(error))
+    html.finish()

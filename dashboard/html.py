@@ -1,0 +1,170 @@
+"""The only way by which text from a ledger reaches a page: escaped.
+
+Streamlit reads its labels, captions and messages as Markdown, which can fetch an image. So those get our words alone.
+"""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import streamlit as st
+from markupsafe import Markup
+
+from ..ledger.reports.runs import Row
+from . import url
+
+Columns = Mapping[str, str | Callable[[Row], Any]]
+ROWS = 25
+_LONGEST_TEXT, _LONGEST_CELL, _LONGEST_LINK = 20_000, 600, 48
+_MOST_WORDS_COMPARED = 4000
+_NUMBER = re.compile(r"[-+\u2013\d.,e% ]+|[\d.]+ to [\d.]+|.*% of [\d,]+")
+_TONES = {
+    "pass": "good",
+    "active": "good",
+    "kept": "good",
+    "retire": "bad",
+    "fail": "bad",
+    "dropped": "bad",
+    "error": "bad",
+}
+
+
+@cache
+def _asset(name: str) -> str:
+    return files(__package__ or "").joinpath(name).read_text("utf-8")
+
+
+def prepare() -> None:
+    st.html(f"<style>{_asset('style.css')}</style>")
+    st.html(f'<span class="rdb-unseen"></span><script>{_asset("links.js")}</script>', unsafe_allow_javascript=True)
+
+
+def finish() -> None:
+    """Marks the view as whole, for whoever drives a browser."""
+    write(Markup('<span class="rdb-unseen" data-shown="{}"></span>').format(url.nearby()))
+
+
+def write(markup: Markup) -> None:
+    st.html(str(Markup('<div class="rdb">{}</div>').format(markup)))
+
+
+def joined(parts: Iterable[Any]) -> Markup:
+    return Markup("").join(parts)
+
+
+def box(classes: str, *parts: Any) -> Markup:
+    return Markup('<div class="{}">{}</div>').format(" ".join(f"rdb-{name}" for name in classes.split()), joined(parts))
+
+
+def shortened(text: str, limit: int = _LONGEST_TEXT) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit:,} more characters)"
+
+
+def link(label: Any, address: str) -> Markup:
+    text = str(label)
+    shown = text if len(text) <= _LONGEST_LINK else f"{text[: _LONGEST_LINK // 2]}…{text[-_LONGEST_LINK // 2 :]}"
+    return Markup('<a href="{}" target="_self">{}</a>').format(address, shown)
+
+
+def to_rubric(id_: str) -> Markup:
+    return link(id_, url.address("rubrics", rubric=id_))
+
+
+def to_rollout(id_: str) -> Markup:
+    return link(id_, url.address("rollouts", rollout=id_))
+
+
+def to_skill(id_: str) -> Markup:
+    return link(id_, url.address("skills", skill=id_))
+
+
+def badge(word: str) -> Markup:
+    return Markup('<span class="rdb-badge rdb-{}">{}</span>').format(_TONES.get(word, "plain"), word.replace("_", " "))
+
+
+def figure(value: Any) -> Any:
+    if value is None:
+        return "\u2013"
+    if isinstance(value, float):
+        return f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}" if abs(value) < 1e12 else f"{value:.3g}"
+    if isinstance(value, Markup):
+        return value
+    return f"{value:,}" if type(value) is int else shortened(str(value), _LONGEST_CELL)
+
+
+def percent(passed: int | None, applicable: int | None) -> str | None:
+    return f"{100 * (passed or 0) / applicable:.1f}% of {applicable:,}" if applicable else None
+
+
+def title(text: Any, note: str = "") -> None:
+    write(box("title", text) + (box("faint", note) if note else ""))
+
+
+def faint(text: Any) -> None:
+    write(box("faint", text))
+
+
+def nothing(why: str) -> None:
+    write(box("note", why))
+
+
+def problem(message: str) -> None:
+    write(box("note problem text", message))
+
+
+def prose(text: str, *, mono: bool = False) -> None:
+    write(box("note text" + " mono" * mono, shortened(text)))
+
+
+def links(*items: Markup) -> None:
+    write(box("row", *items))
+
+
+def tiles(figures: Mapping[str, Any]) -> None:
+    write(box("tiles", *(box("card", box("faint", name), box("figure", figure(v))) for name, v in figures.items())))
+
+
+def table(rows: Sequence[Row], columns: Columns) -> None:
+    cells = [[figure(get(row) if callable(get) else row[get]) for get in columns.values()] for row in rows]
+    classes = ["rdb-number" * all(_NUMBER.fullmatch(line[n]) for line in cells) for n in range(len(columns))]
+
+    def line(tag: str, values: Iterable[Any]) -> Markup:
+        cell = Markup(f'<{tag} class="{{}}">{{}}</{tag}>')
+        return Markup("<tr>{}</tr>").format(joined(cell.format(*pair) for pair in zip(classes, values, strict=True)))
+
+    body = joined(line("td", values) for values in cells)
+    write(box("scroll", Markup("<table><thead>{}</thead><tbody>{}</tbody></table>").format(line("th", columns), body)))
+
+
+def skipped(name: str = "skip") -> int:
+    return url.number(name, 0, 0, 10**7)
+
+
+def pager(has_more: bool, total: int | None = None, name: str = "skip", size: int = ROWS) -> None:
+    skip = skipped(name)
+    steps = [link("← Previous", url.nearby(**{name: max(skip - size, 0) or None}))] * bool(skip)
+    steps += [link("Next →", url.nearby(**{name: skip + size}))] * has_more
+    if steps:
+        links(box("faint", f"From row {skip + 1:,}" + (f" of {total:,}" if total else "")), *steps)
+
+
+def paged_table(rows: Sequence[Row], columns: Columns, name: str = "skip") -> None:
+    skip = skipped(name)
+    table(rows[skip : skip + ROWS], columns)
+    pager(skip + ROWS < len(rows), len(rows), name)
+
+
+def changes(old: Any, new: Any) -> Markup:
+    """Word by word: what went is struck through, and what came is marked."""
+    before, after = (re.findall(r"\s+|\S+", shortened(str(text))) for text in (old, new))
+    edits = [("replace", 0, len(before), 0, len(after))]
+    if len(before) + len(after) <= _MOST_WORDS_COMPARED:
+        edits = difflib.SequenceMatcher(str.isspace, before, after).get_opcodes()
+    parts = []
+    for kind, first, last, start, end in edits:
+        gone, come = "".join(before[first:last]), "".join(after[start:end])
+        parts.append(come if kind == "equal" else Markup("<del>{}</del><ins>{}</ins>").format(gone, come))
+    return box("text", *parts)

@@ -1,0 +1,88 @@
+from collections import Counter
+
+import streamlit as st
+
+from ...ledger.audit.why import why
+from ...ledger.reports.gates import gates
+from ...ledger.reports.runs import Row
+from .. import charts, explaining, html, url
+from ..view import View
+
+_RESULTS = {"kept": charts.SKY, "kept and distilled": charts.DEEP_BLUE, "dropped": charts.ORANGE}
+_MOST_GAPS = 2000
+
+
+def _gaps(view: View, rows: list[Row]) -> None:
+    compared = [row for row in rows if row["gap"] is not None and row["threshold"] is not None]
+    stride = -(-len(compared) // _MOST_GAPS)
+    html.title(
+        "Reward gaps",
+        "Guided less plain, for "
+        + ("each group." if stride < 2 else f"one group in {stride}.")
+        + " The dashed line is the threshold.",
+    )
+    if not compared:
+        return html.nothing("This gate has compared no guided rollouts with plain ones. The gate reward-gap does.")
+    points = [
+        {
+            "step": row["step"],
+            "group": row["group"],
+            "value": row["gap"],
+            "series": "distilled" if row["weight"] else "not distilled",
+        }
+        for row in compared[::stride]
+    ]
+    thresholds = [
+        {"start": step - 1, "step": step, "value": v}
+        for step, v in {r["step"]: r["threshold"] for r in compared}.items()
+    ]
+    y = charts.amount("value", "Gap in mean reward")
+    ends = [{"step": thresholds[0]["start"], "value": thresholds[0]["value"]}, *thresholds]
+    mark = {"type": "line", "strokeDash": [6, 4], "color": charts.INK, "interpolate": "step-before"}
+    line = charts.layer(ends, mark, x=charts.step_axis(view.step), y=y)
+    charts.dots(points, y, {"distilled": charts.BLUE, "not distilled": charts.ORANGE}, view.step, line)
+
+
+def _one(view: View, group: str) -> None:
+    html.links(
+        html.link("← All gates", url.address("gates")),
+        html.link("Its rollouts", url.address("rollouts", rollout=f"{group}-0")),
+    )
+    explained = view.ask(why, group, "gate")
+    explaining.explanation(explained)
+    explaining.decisions(explained)
+
+
+def show(view: View) -> None:
+    if group := url.get("group"):
+        return _one(view, group)
+    if not (rows := view.ask(gates)):
+        cause = (
+            "its recipe has no gate, or has not reached one" if view.about["driven"] else "no recipe of ours drove it"
+        )
+        return html.nothing(f"No gate has decided anything in this run: {cause}.")
+    totals = Counter(row["result"] for row in rows)
+    html.tiles({"Groups": len(rows)} | {result.capitalize(): totals[result] for result in _RESULTS})
+    left, right = st.columns(2, gap="large")
+    with left:
+        html.title("Kept and dropped", "What became of each step's groups.")
+        counts = Counter((row["step"], row["result"]) for row in rows)
+        stacked = [{"step": step, "series": result, "value": count} for (step, result), count in counts.items()]
+        charts.shares_by_step(stacked, "Groups", _RESULTS, view.step, share=False)
+    with right:
+        _gaps(view, rows)
+    html.title("Why")
+    causes = Counter((row["result"], row["cause"]) for row in rows).most_common(10)
+    summary = [{"result": result, "cause": cause, "groups": count} for (result, cause), count in causes]
+    html.table(summary, {"Result": lambda row: html.badge(row["result"]), "Cause": "cause", "Groups": "groups"})
+    html.title("Groups", "The newest first.")
+    with st.columns(3)[0]:
+        result = url.choice("Result", "result", list(totals), "Any", ["skip"])
+    columns: html.Columns = {
+        "Group": lambda row: html.link(row["group"], url.address("gates", group=row["group"])),
+        "Task": "task",
+        "Result": lambda row: html.badge(row["result"]),
+        "Cause": "cause",
+    }
+    more = {"Gap": "gap", "Weight": "weight"} if any(row["weight"] or row["gap"] for row in rows) else {}
+    html.paged_table([row for row in reversed(rows) if result in (None, row["result"])], {**columns, **more})

@@ -1,0 +1,173 @@
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import streamlit as st
+
+from ...ledger.audit.agreement import agreement
+from ...ledger.editing.desk import person_named
+from ...ledger.reports.pool import known_judges, rubric_ids, rubrics
+from ...ledger.reports.reviewing import next_to_label
+from ...ledger.reports.rollouts import show as read_rollout
+from ...ledger.reports.runs import Row
+from ...schemas.errors import BadInput, RubricdbError
+from ...schemas.values import is_person
+from .. import html, url
+from ..transcript import chat
+from ..view import View
+
+_LABELS = {"pass": "Pass", "fail": "Fail", "not_applicable": "Not applicable"}
+_DEFAULT_REASON = "Labelled in the dashboard."
+_RESULT, _NAME = "review-result", "review-name"
+
+
+def _is_open(view: View) -> bool:
+    return view.may_edit and view.at_step is None
+
+
+def _carry_out(view: View, done: str, edit: Callable[..., Row], reason_key: str, default_reason: str = "") -> None:
+    """A button that is disabled is no guard, so this asks again."""
+    try:
+        if not _is_open(view):
+            raise BadInput("Editing is off.")
+        result = edit(reason=st.session_state.get(reason_key) or default_reason, by=st.session_state.get(_NAME, ""))
+    except (RubricdbError, OSError) as error:
+        st.session_state[_RESULT] = (
+            False,
+            str(error).replace(" with --reason", "").replace(" with --by, or in RUBRICDB_USER", ""),
+        )
+        return
+    st.session_state[_RESULT], st.session_state[reason_key] = (True, " ".join([done, *result["notes"]])), ""
+    url.put(rollout=None)
+
+
+def _label(view: View, target: Row, outcome: str) -> None:
+    edit = partial(view.run.set_verdict, target["rollout"], target["rubric"], outcome)
+    done = f"{target['rollout']} now has {outcome.replace('_', ' ')} on {target['rubric']}."
+    _carry_out(view, done, edit, "verdict-reason", _DEFAULT_REASON)
+
+
+def _newest(view: View, id_: str) -> list[Row]:
+    return [row for row in view.ask(rubrics) if row["id"] == id_]
+
+
+def _labelling(view: View, rubric: str | None, outcome: str | None) -> None:
+    skip, chosen = html.skipped(), url.get("rollout")
+    target = (
+        {"rollout": chosen, "rubric": rubric} if chosen and rubric else view.ask(next_to_label, rubric, outcome, skip)
+    )
+    if target is None:
+        return html.nothing(
+            "No verdict is left to label here. Change the filters"
+            + (", or go back to those you skipped." if skip else ".")
+        )
+    rollout = view.ask(read_rollout, target["rollout"])
+    given = [row for row in rollout["verdicts"] if row["rubric"] == target["rubric"]]
+    versions = _newest(view, target["rubric"])
+    wording = next((row for row in versions if given and row["version"] == given[-1]["version"]), versions[-1])
+    left, right = st.columns([3, 2], gap="large")
+    with left:
+        html.title(html.joined(["Rollout ", html.to_rollout(rollout["id"])]))
+        chat(rollout)
+    with right:
+        fault = " It describes a fault: pass means that the fault is absent." * (wording["weight"] < 0)
+        html.title(
+            html.joined(["Does it meet ", html.to_rubric(target["rubric"]), "?"]), (wording["criterion"] or "") + fault
+        )
+        st.text_input("Reason", key="verdict-reason", placeholder=_DEFAULT_REASON, disabled=not _is_open(view))
+        with st.container(horizontal=True):
+            for value, label in _LABELS.items():
+                # Keyed by what is on show, so that a second click cannot label a rollout that nobody has seen.
+                key = f"label-{value}-{hash((target['rollout'], target['rubric']))}"
+                st.button(label, key=key, on_click=_label, args=(view, target, value), disabled=not _is_open(view))
+            st.button(
+                "Skip", on_click=url.put, kwargs={"skip": skip + (not chosen) or None, "rollout": None}, type="tertiary"
+            )
+        with st.expander("What the judge said", expanded=bool(chosen)):
+            reason = {"Reason": lambda row: row["reason"] or row["cause"] or ""}
+            html.table(given, {"Judge": "judge", "Outcome": lambda row: html.badge(row["outcome"]), **reason})
+
+
+def _agreement(view: View) -> None:
+    html.title("Agreement with the judge", "On the passes and fails that both a person and the judge gave.")
+    judges = view.ask(known_judges)
+    compared = (
+        view.ask(agreement, "human", judge) for judge in judges if not is_person(judge) and any(map(is_person, judges))
+    )
+    if not (rows := [row for row in compared if row["pairs"]]):
+        return html.nothing("No person has labelled a verdict of this run yet.")
+    columns: html.Columns = {
+        "Judge": lambda row: row["judges"][1],
+        "Agrees on": lambda row: html.percent(row["pairs"] - len(row["disagreements"]), row["pairs"]),
+        "Kappa": "kappa",
+        "Both pass": lambda row: row["confusion"]["pass_pass"],
+        "Both fail": lambda row: row["confusion"]["fail_fail"],
+        "Only the judge passes": lambda row: row["confusion"]["fail_pass"],
+        "Only the person passes": lambda row: row["confusion"]["pass_fail"],
+    }
+    html.table(rows, columns)
+    if differing := [one | {"judge": row["judges"][1]} for row in rows for one in row["disagreements"]]:
+        html.title("Where they differ")
+        links: html.Columns = {
+            "Rollout": lambda row: html.to_rollout(row["rollout"]),
+            "Rubric": lambda row: html.to_rubric(row["rubric"]),
+        }
+        outcomes: html.Columns = {
+            "Person": lambda row: html.badge(row["first"]),
+            "Judge": lambda row: html.badge(row["second"]),
+        }
+        html.paged_table(differing, {**links, **outcomes, "The judge's reason": "second_reason"}, "differing")
+
+
+def _deciding(view: View, id_: str | None) -> None:
+    html.title("Retire, reinstate or revise")
+    if id_ is None:
+        return html.nothing("Choose a rubric above.")
+    rubric, run, closed = _newest(view, id_)[-1], view.run, not _is_open(view)
+    is_active, key = rubric["status"] == "active", f"criterion-{hash((view.name, id_, rubric['version']))}"
+    html.faint(html.joined([html.to_rubric(id_), f", version {rubric['version']}, is {rubric['status']}."]))
+    st.text_area("Criterion", rubric["criterion"] or "", key=key, disabled=closed or not is_active)
+    st.text_input("Why", key="rubric-reason", placeholder="Required", disabled=closed)
+
+    def revise(**signed: str) -> Row:
+        return run.revise_rubric(id_, st.session_state[key] or None, **signed)
+
+    edits = (
+        {"Revise": revise, "Retire": partial(run.retire_rubric, id_)}
+        if is_active
+        else {"Reinstate": partial(run.reinstate_rubric, id_)}
+    )
+    with st.container(horizontal=True):
+        for label, edit in edits.items():
+            st.button(
+                label, on_click=_carry_out, args=(view, f"{label}d {id_}.", edit, "rubric-reason"), disabled=closed
+            )
+
+
+def show(view: View) -> None:
+    if not (ids := view.ask(rubric_ids)):
+        return html.nothing("There is nothing to review: this run has no rubrics so far.")
+    if not view.may_edit:
+        html.problem(
+            "Editing is off, since this dashboard is reached from beyond its own machine. "
+            "Start it with --allow-editing to allow that."
+        )
+    elif view.at_step is not None:
+        html.problem("Editing is off while the step slider shows the past.")
+    cells = st.columns([2, 1, 1])
+    with cells[0]:
+        rubric = url.choice("Rubric", "rubric", ids, "Any", ["skip", "rollout"])
+    with cells[1]:
+        outcome = url.choice("The judge said", "outcome", list(_LABELS), "Pass or fail", ["skip", "rollout"])
+    with cells[2]:
+        if _NAME not in st.session_state:
+            st.session_state[_NAME] = ""
+            with suppress(BadInput):
+                st.session_state[_NAME] = person_named(None).removeprefix("human:")
+        st.text_input("Your name", key=_NAME, disabled=not _is_open(view), persist_state="session")
+    with st.container():
+        if result := st.session_state.pop(_RESULT, None):
+            (html.nothing if result[0] else html.problem)(result[1])
+    _labelling(view, rubric, outcome)
+    _deciding(view, rubric)
+    _agreement(view)

@@ -1,0 +1,109 @@
+from typing import get_args
+
+import streamlit as st
+from markupsafe import Markup
+
+from ...ledger.audit.why import why
+from ...ledger.reports.pool import rubric_ids
+from ...ledger.reports.rollouts import show as read_rollout
+from ...ledger.reports.runs import Row
+from ...ledger.reports.searching import MOST_TRANSCRIPTS_SEARCHED, Search, group_of, search_rollouts
+from ...schemas.values import Outcome, Split
+from .. import explaining, html, url
+from ..transcript import chat, rollout_table
+from ..view import View
+
+_LONGEST_ANSWER = 1500
+
+
+def _find(view: View) -> None:
+    cells = st.columns([2, 2, 1, 1])
+    with cells[0]:
+        text = url.text("Search", "find", "Ids, prompts, errors and judges' reasons", ["skip"])
+    with cells[1]:
+        rubric = url.choice("Rubric", "rubric", view.ask(rubric_ids), "Any", ["skip"])
+    with cells[2]:
+        outcome = url.choice("Outcome", "outcome", get_args(Outcome), "Any", ["skip"])
+    with cells[3]:
+        split = url.choice("Split", "split", get_args(Split), "Main", ["skip"])
+    label = f"Search the transcripts instead, of the newest {MOST_TRANSCRIPTS_SEARCHED:,} that match the filters"
+    search = Search(rubric, outcome, url.get("skill"), text, url.switch(label, "transcripts", resets=["skip"]))
+    if search.skill:
+        html.links(
+            html.box("faint", "Only those that saw ", html.to_skill(search.skill)),
+            html.link("Show all", url.nearby(skill=None)),
+        )
+    if rows := view.ask(search_rollouts, search, html.ROWS + 1, html.skipped(), split=split):
+        rollout_table(rows[: html.ROWS])
+    else:
+        html.nothing("No rollout matches." if any(search) or split else "This run has no rollouts yet.")
+    html.pager(len(rows) > html.ROWS)
+
+
+def _verdicts(view: View, rollout: Row) -> None:
+    html.title("Verdicts")
+    if not rollout["verdicts"]:
+        return html.nothing("It was not judged on any rubric.")
+    order = {"fail": 0, "error": 1, "pass": 2, "not_applicable": 3}
+    rows = sorted(rollout["verdicts"], key=lambda row: (not row["counts"], order[row["outcome"]]))
+    columns: html.Columns = {
+        "Rubric": lambda row: html.to_rubric(row["rubric"]),
+        "Outcome": lambda row: html.badge(row["outcome"]),
+        "Judge": lambda row: row["judge"] + " (does not count)" * (not row["counts"]),
+    }
+    if any(row["criterion"] for row in rows):
+        columns = {**columns, "Criterion": "criterion"}
+    if any(row["reason"] or row["cause"] for row in rows):
+        columns = {**columns, "Reason": lambda row: row["reason"] or row["cause"] or ""}
+    if any(row["score"] is not None for row in rows):
+        columns = {**columns, "Score": "score"}
+    if view.may_edit:
+        target = {"rollout": rollout["id"], "step": None}
+        columns = {
+            **columns,
+            "": lambda row: html.link("Override", url.address("review", rubric=row["rubric"], **target)),
+        }
+    html.paged_table(rows, columns, "verdicts")
+    if findings := rollout["diagnosis"]:
+        html.title("Beyond the rubrics", "What the judge noted for the reflector.")
+        html.table(findings, {"Kind": lambda row: html.badge(row["kind"]), "Capability": "tag", "Finding": "text"})
+
+
+def _card(row: Row, chosen: str) -> Markup:
+    advantage = "no advantage" if row["advantage"] is None else f"{row['advantage']:+.2f}"
+    return html.box(
+        "card" + " chosen" * (row["id"] == chosen),
+        html.to_rollout(row["id"]),
+        html.box("figure" if row["advantage"] is not None else "faint", advantage),
+        html.box(
+            "faint",
+            f"reward {html.figure(row['reward'])}, {row['passed']} passed, {row['failed']} failed"
+            + ", guided" * (row["arm"] == "guided"),
+        ),
+        html.box("text", html.shortened(row["answer"], _LONGEST_ANSWER)),
+    )
+
+
+def _one(view: View, id_: str) -> None:
+    html.links(html.link("← All rollouts", url.address("rollouts")))
+    rollout = view.ask(read_rollout, id_)
+    notes = [
+        f"Task {rollout['task']}",
+        f"step {rollout['step']}",
+        rollout["split"],
+        *["cut off"] * rollout["truncated"],
+    ]
+    html.title(id_, ", ".join(notes + [f"shown {skill}" for skill in rollout["skills"]]))
+    if rollout["error"]:
+        html.problem(f"It was broken off: {rollout['error']}")
+    chat(rollout)
+    _verdicts(view, rollout)
+    html.title("Its group", "Each one's advantage, and its last reply.")
+    place = {name: rollout[name] for name in ("step", "task", "split", "group")}
+    html.write(html.box("cards", *(_card(row, id_) for row in view.ask(group_of, place))))
+    html.title("Its advantage")
+    explaining.explanation(view.ask(why, id_, "rollout"))
+
+
+def show(view: View) -> None:
+    _one(view, id_) if (id_ := url.get("rollout")) else _find(view)

@@ -1,0 +1,104 @@
+from ...ledger import Explanation
+from ...ledger.audit.why import why
+from ...ledger.reports.pool import skills
+from ...ledger.reports.runs import Row
+from ...ledger.reports.searching import Search, search_rollouts
+from ...ledger.reports.skill_use import results, summed
+from ...schemas.skill_card import card_of
+from .. import charts, explaining, html, url
+from ..transcript import rollout_table
+from ..view import View
+
+_SHOWN = {True: "with it", False: "without it"}
+_STATUS_ORDER = ("active", "hidden", "deleted")
+_ROLLOUTS_SHOWN = 8
+
+
+def _words(skill: Row) -> str:
+    """A library's card is JSON to the policy."""
+    card = card_of(skill["text"])
+    return skill["text"] if card is None else " ".join(filter(None, (card.key_insight, *card.method, card.check)))
+
+
+def _all(rows: list[Row]) -> None:
+    columns: html.Columns = {
+        "Skill": lambda row: html.to_skill(row["id"]),
+        "Status": lambda row: html.badge(row["status"]),
+    }
+    if any(row["tier"] for row in rows):
+        columns = {**columns, "Tier": "tier", "Utility": "utility", "Uses": "uses"}
+    rows = sorted(rows, key=lambda row: (_STATUS_ORDER.index(row["status"]), -(row["utility"] or 0), -row["seen_by"]))
+    html.tiles({status.capitalize(): sum(row["status"] == status for row in rows) for status in _STATUS_ORDER})
+    html.paged_table(rows, {**columns, "Version": "version", "Seen by": "seen_by", "Text": _words})
+
+
+def _results(view: View, skill: Row) -> None:
+    html.title(
+        "With it and without it",
+        "Since it was added. The two differ in their steps and tasks, so this is no experiment.",
+    )
+    if not skill["seen_by"]:
+        return html.nothing("No rollout has been shown it.")
+    rows = view.ask(results, skill["id"], skill["rubric"])
+    columns: html.Columns = {"": lambda row: _SHOWN[row["shown"]], "Rollouts": "rollouts", "Mean reward": "reward"}
+    if skill["rubric"]:
+        columns = {
+            **columns,
+            "Passed its rubric": lambda row: html.percent(row["passed"], row["passed"] + row["failed"]),
+        }
+    html.table(summed(rows), columns)
+    points = []
+    for row in rows:
+        applicable = row["passed"] + row["failed"]
+        value = row["reward"] if not skill["rubric"] else row["passed"] / applicable if applicable else None
+        points += [{"step": row["step"], "value": value, "series": _SHOWN[row["shown"]]}] * (value is not None)
+    y = (
+        charts.amount("value", "Pass rate", share=True, whole_range=True)
+        if skill["rubric"]
+        else charts.amount("value", "Mean reward")
+    )
+    if points:
+        named = {_SHOWN[True]: charts.ORANGE, _SHOWN[False]: charts.BLUE}
+        charts.dots(points, y, named, view.step)
+    html.title("Who saw it", "The newest first.")
+    rollout_table(view.ask(search_rollouts, Search(skill=skill["id"]), _ROLLOUTS_SHOWN))
+    html.links(html.link("All that saw it", url.address("rollouts", skill=skill["id"])))
+
+
+def _tiers(view: View, explained: Explanation) -> None:
+    moves = (one for one in explained.decisions if "utility" in one.evidence and not one.overridden)
+    points = [
+        {"step": one.step, "value": one.evidence["utility"], "series": one.evidence["tier"] or "deleted"}
+        for one in moves
+    ]
+    if points:
+        html.title("Utility and tier")
+        named = {"cache": charts.BLUE, "reservoir": charts.ORANGE, "deleted": charts.GREY}
+        charts.dots(points, charts.amount("value", "Utility"), named, view.step)
+
+
+def _one(view: View, id_: str, rows: list[Row]) -> None:
+    html.links(html.link("← All skills", url.address("skills")))
+    explained = view.ask(why, id_, "skill")
+    skill = next(row for row in rows if row["id"] == id_)
+    html.title(html.joined([id_, " ", html.badge(skill["status"])]))
+    html.prose(_words(skill))
+    if skill["rubric"]:
+        html.links(html.box("faint", "It belongs to the rubric ", html.to_rubric(skill["rubric"])))
+    _results(view, skill)
+    _tiers(view, explained)
+    explaining.revisions(explained)
+    versions: html.Columns = {"Version": "version", "From step": "step", "By": "actor", "Seen by": "seen_by"}
+    html.paged_table(
+        skill["revisions"][::-1], {**versions, "First shown": "first_shown", "Last shown": "last_shown"}, "versions"
+    )
+    html.title("Decisions")
+    explaining.decisions(explained)
+
+
+def show(view: View) -> None:
+    if not (rows := view.ask(skills)):
+        return html.nothing(
+            "This run has no skills so far. ARISE pairs one with each rubric, and a skill library writes its own."
+        )
+    _one(view, id_, rows) if (id_ := url.get("skill")) else _all(rows)

@@ -1,0 +1,109 @@
+"""The open ledger, which all visitors share, and the reports that were last made from it."""
+
+import logging
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from ..ledger import Ledger
+from ..ledger.ledger import database_of
+from ..ledger.reports.runs import Row
+from ..ledger.reports.scope import make_scope
+from ..schemas.errors import RubricdbError
+
+logger = logging.getLogger("rubricdb")
+
+T = TypeVar("T")
+_REPORTS_KEPT = 48
+_AUDITS_KEPT = 8
+_LARGE_LEDGER, _CHARTS_FIRST_S = 300_000, 1.0  # Its audit would slow a browser on the same machine.
+_REST_AFTER_AN_AUDIT = 5  # Times as long as it took, so that a large live run is not audited without a pause.
+
+
+class Audit(NamedTuple):
+    head: int
+    step: int
+    warnings: list[Row]
+    error: str | None
+    stale_from: float
+
+
+class Source:
+    def __init__(self, folder: Path) -> None:
+        self.ledger = Ledger.open(folder)
+        self._reports: OrderedDict[Any, Any] = OrderedDict()
+        self._audits: OrderedDict[tuple[str, int | None], Audit] = OrderedDict()
+        self._auditing = threading.Lock()
+
+    @property
+    def head(self) -> int:
+        return database_of(self.ledger).log.chain.head
+
+    def report(self, make: Callable[..., T], run: str, at_step: int | None, split: str | None, *arguments: Any) -> T:
+        """Made once for each head of the log. Callers must not change what they get."""
+        database = database_of(self.ledger)
+        with database.lock:
+            key = database.log.chain.head, make, run, at_step, split, repr(arguments)
+            if key not in self._reports:
+                self._reports[key] = make(make_scope(database, run, at_step, split=split), *arguments)
+            self._reports.move_to_end(key)
+            while len(self._reports) > _REPORTS_KEPT:
+                self._reports.popitem(last=False)
+            return self._reports[key]
+
+    def audit(self, run: str, at_step: int | None, wait_s: float = 0) -> Audit | None:
+        """The latest that is finished. A newer one is made beside the pages, so that it holds none of them up."""
+        known = self._audits.get((run, at_step))
+        is_due = known is None or (known.head != self.head and time.monotonic() >= known.stale_from)
+        if is_due and self._auditing.acquire(blocking=False):
+            thread = threading.Thread(target=self._audit, args=(run, at_step), daemon=True)
+            thread.start()
+            thread.join(wait_s)
+        return self._audits.get((run, at_step))
+
+    def _audit(self, run: str, at_step: int | None) -> None:
+        began, head, step, warnings, error = time.monotonic(), 0, 0, [], None
+        try:
+            with closing(Ledger.open(self.ledger.folder)) as own:
+                if sum(link.events for link in database_of(own).log.chain.links) > _LARGE_LEDGER:
+                    time.sleep(_CHARTS_FIRST_S)
+                head = database_of(own).log.chain.head
+                step = at_step or next(row["step"] for row in own.runs() if row["run"] == run)
+                warnings = own.run(run).audit(at_step=at_step)
+        except Exception as failure:
+            logger.exception("The audit of run %r failed.", run)
+            error = str(failure)
+        finally:
+            ended = time.monotonic()
+            self._audits[run, at_step] = Audit(
+                head, step, warnings, error, ended + _REST_AFTER_AN_AUDIT * (ended - began)
+            )
+            while len(self._audits) > _AUDITS_KEPT:
+                self._audits.popitem(last=False)
+            self._auditing.release()
+
+
+_OPENING = threading.Lock()
+_opened = cache(Source)
+
+
+def source_of(folder: Path) -> Source:
+    with _OPENING:
+        return _opened(folder)
+
+
+def warm_up(folder: Path) -> None:
+    """While the server starts and the browser loads its scripts."""
+
+    def load() -> None:
+        import_module(f"{__package__}.frame")
+        with suppress(RubricdbError, OSError):  # The page says what is wrong.
+            source_of(folder).ledger.runs()
+
+    threading.Thread(target=load, daemon=True).start()

@@ -1,0 +1,63 @@
+"""The chart of rubrics' lives, and the marks that decisions have in every chart."""
+
+from collections.abc import Sequence
+
+from ..ledger.reports.lives import IN_POOL, SKILL_ACTIVE, stretches
+from ..ledger.reports.runs import Row
+from . import charts
+from .charts import Spec
+
+MOST_RUBRICS = 50
+_ROW_HEIGHT = 19
+_SHAPES = {
+    "keep": "circle",
+    "activate": "triangle-up",
+    "refine": "diamond",
+    "hide": "triangle-down",
+    "revise": "square",
+    "retire": "cross",
+    "reinstate": "triangle-right",
+    "watch": "stroke",
+}
+
+
+def decision_marks(rows: Sequence[Row], colour: str, **encoding: Spec | list[Spec]) -> Spec:
+    """Told apart by shape."""
+    shapes = {action: shape for action, shape in _SHAPES.items() if any(row["action"] == action for row in rows)}
+    scale = {"domain": list(shapes), "range": list(shapes.values())}
+    legend = charts.LEGEND | {"symbolFillColor": colour, "symbolStrokeColor": colour}
+    mark = {"type": "point", "filled": True, "size": 70, "opacity": 1, "color": colour, "stroke": colour}
+    shape = {"field": "action", "type": "nominal", "scale": scale, "legend": legend}
+    return charts.layer([row for row in rows if row["action"] in shapes], mark, shape=shape, **encoding)
+
+
+def timeline(points: Sequence[Row], ids: Sequence[str], last_step: int, estimate_from: int | None = None) -> None:
+    wanted = set(ids)
+    own = [{name: row[name] for name in ("step", "rubric", "action")} for row in points if row["rubric"] in wanted]
+    axis = {"labelLimit": 220, "labelOverlap": False, "labelFlush": False, "minExtent": 120}
+    y = {"field": "rubric", "type": "nominal", "title": "Rubric", "scale": {"domain": list(ids)}, "axis": axis}
+    # One that has only just joined gets a sliver, so that its row is not empty.
+    bars = [
+        one | {"left": max(0, min(one["start"], one["end"] - last_step / 200))} for one in stretches(own, last_step)
+    ]
+    unsure = [{"left": estimate_from, "end": last_step}] if estimate_from else []
+    across = {"x": charts.step_axis(last_step, "left"), "x2": {"field": "end"}}
+    charts.draw(
+        charts.layer(unsure, {"type": "rect", "color": charts.GREY, "opacity": 0.18}, **across),
+        charts.layer(
+            bars,
+            {"type": "bar", "size": 11, "minBandSize": 1, "cornerRadius": 2},
+            **across,
+            y=y,
+            color=charts.colours("state", {IN_POOL: charts.SKY, SKILL_ACTIVE: charts.ORANGE}),
+            tooltip=charts.tips("rubric", "state", "start", "end"),
+        ),
+        decision_marks(
+            [row for row in own if row["action"] not in ("activate", "hide")],
+            charts.INK,
+            x=charts.step_axis(last_step),
+            y=y,
+            tooltip=charts.tips("rubric", "action", "step"),
+        ),
+        height=_ROW_HEIGHT * len(ids) + 10,
+    )

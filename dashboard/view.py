@@ -1,0 +1,39 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ..ledger import Run
+from ..ledger.reports.runs import Row
+from .source import Source
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class View:
+    """A run as it was at a step. With no `at_step`, as it is now."""
+
+    source: Source
+    runs: dict[str, Row]
+    name: str
+    at_step: int | None
+    may_edit: bool
+
+    @property
+    def about(self) -> Row:
+        return self.runs[self.name]
+
+    @property
+    def step(self) -> int:
+        return self.at_step or self.about["step"]
+
+    @property
+    def run(self) -> Run:
+        return self.source.ledger.run(self.name)
+
+    def ask(self, report: Callable[..., T], *arguments: Any, split: str | None = None) -> T:
+        return self.source.report(report, self.name, self.at_step, split, *arguments)
+
+    def of_another_run(self, name: str) -> "View":
+        at_step = self.at_step and min(self.at_step, self.runs[name]["step"])
+        return View(self.source, self.runs, name, at_step or None, may_edit=False)

@@ -1,0 +1,150 @@
+"""The pages' script without a browser, and the figures behind them."""
+
+import socket
+import sys
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+from rubricdb.dashboard import serving
+from rubricdb.dashboard.frame import PAGES, may_edit
+from rubricdb.ledger.ledger import database_of
+from rubricdb.ledger.log.blob import Blob
+from rubricdb.ledger.reports.curves import curves
+from rubricdb.ledger.reports.lives import pool_sizes, stretches, turning_points
+from rubricdb.ledger.reports.reviewing import next_to_label
+from rubricdb.ledger.reports.scope import make_scope
+from rubricdb.ledger.reports.searching import Search, search_rollouts
+from rubricdb.ledger.reports.skill_use import results, summed
+from rubricdb.schemas import Episode
+
+from support import toy
+from support.processes import commit_files
+
+
+def shown(**query):
+    app = AppTest.from_file(str(serving.SCRIPT), default_timeout=60)
+    app.query_params.update(query)
+    assert not app.run().exception
+    return app
+
+
+def scope_of(ledger, **within):
+    return make_scope(database_of(ledger), "toy", **within)
+
+
+def test_no_transcript_is_read_until_it_is_opened(simulated, monkeypatch):
+    with_bulk, blocks = [], Blob.blocks
+    monkeypatch.setattr(
+        Blob, "blocks", lambda *given, **more: with_bulk.append(more.get("bulk")) or blocks(*given, **more)
+    )
+    for name in PAGES.keys() - {"review"}:
+        shown(page=name)
+    shown(page="rollouts", find="task-000", outcome="fail")
+    assert not any(with_bulk)
+    shown(page="rollouts", rollout="3-0001-1")
+    assert any(with_bulk)
+
+
+@pytest.mark.parametrize(
+    ("host", "allowed", "reached_as", "expected"),
+    [
+        ("127.0.0.1", False, "127.0.0.1:8501", True),
+        ("127.0.0.1", False, "localhost:9000", True),
+        ("::1", False, "[::1]:8501", True),
+        ("127.0.0.1", False, "rebound.example:8501", False),
+        ("0.0.0.0", False, "localhost:8501", False),
+        ("trainer-7", False, "trainer-7:8501", False),
+        ("0.0.0.0", True, "trainer-7", True),
+    ],
+)
+def test_who_may_edit(host, allowed, reached_as, expected):
+    assert may_edit(serving.editing_on(host, allowed=allowed), reached_as) == expected
+
+
+@pytest.mark.parametrize(
+    ("editing", "query", "writes"), [("local", {}, 1), ("off", {}, 0), ("local", {"step": "7"}, 0)]
+)
+def test_a_label_is_written_only_where_editing_is_on(simulated, monkeypatch, editing, query, writes):
+    monkeypatch.setenv(serving.EDITING_VARIABLE, editing)
+    before, app = len(commit_files(simulated)), shown(page="review", **query)
+    button = next(button for button in app.button if button.label == "Fail")
+    assert button.disabled == (not writes)
+    button.proto.disabled = False
+    button.click().run()
+    assert len(commit_files(simulated)) == before + writes
+
+
+def test_what_keeps_the_dashboard_from_starting_is_said(cli, tmp_path, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert "already in use" in cli("dashboard", "--port", taken.getsockname()[1]).err
+    (tmp_path / "notes.txt").touch()
+    assert "is not a ledger" in cli("dashboard", "--ledger", tmp_path).err
+    monkeypatch.setitem(sys.modules, "streamlit", None)
+    missing = cli("dashboard")
+    assert (missing.status, 'pip install ".[dashboard]"' in missing.err) == (2, True)
+
+
+def test_curves_tell_abandoned_steps_and_groups_with_no_signal(ledger):
+    def policy(requests):
+        return [Episode(reward="-0000-" in one.id and one.id[-1] == "0", generated_tokens=3) for one in requests]
+
+    def judge(rollout):
+        return "error" if rollout.id == "1-0001-0" else False
+
+    toy.train(toy.drive(ledger, policy=policy, judge=judge), 3, checkpoint_at=[1])
+    toy.train(toy.drive(ledger, policy=policy, judge=judge), 2)
+    rows = curves(scope_of(ledger))
+    assert [(row["branch"], row["step"], row["abandoned"]) for row in rows] == [
+        (0, 1, False),
+        (0, 2, True),
+        (0, 3, True),
+        (1, 2, False),
+    ]
+    names = ("reward", "no_signal", "judge_errors", "generated_tokens", "loss")
+    assert [rows[0][name] for name in names] == [1 / 8, 1 / 2, 1 / 8, 24, 0]
+
+
+def test_a_rubrics_life_and_its_skills_results(ledger):
+    driver = toy.drive(ledger, judge=lambda rollout: bool(rollout.skills) and toy.half_pass(rollout))
+    toy.train(driver, 5)
+    ledger.run().activate_skill("tidy", reason="Again.")
+    toy.train(driver, 7)
+    ledger.run().retire_rubric("tidy", reason="Enough.")
+    toy.train(driver, 8)
+    points = turning_points(scope_of(ledger))
+    shown_in = [(one["start"], one["end"]) for one in stretches(points, 8) if one["state"] == "skill active"]
+    assert shown_in == [(2, 4), (5, 7)]
+    assert [tuple(row.values()) for row in pool_sizes(points, 8)][:3] == [(0, 1, 0), (2, 1, 1), (4, 1, 0)]
+    assert pool_sizes(points, 8)[-1] == {"step": 8, "rubrics": 0, "skills": 0}
+    with_it, without = summed(results(scope_of(ledger), "tidy/skill", "tidy"))
+    assert (with_it["passed"] == with_it["failed"] == with_it["rollouts"] / 2, without["passed"]) == (True, 0)
+
+
+def test_searching(ledger):
+    def policy(requests):
+        return [
+            Episode(messages=[{"role": "assistant", "content": f"Café {one.id[::-1]}"}], reward=0) for one in requests
+        ]
+
+    toy.train(
+        toy.drive(
+            ledger, policy=policy, judge=lambda rollout: (toy.half_pass(rollout), f"Saw 100% of {rollout.id[2:]}")
+        ),
+        2,
+    )
+
+    def ids(*search, limit=9, skip=0, **more):
+        return [row["id"] for row in search_rollouts(scope_of(ledger), Search(*search, **more), limit, skip)]
+
+    assert ids("tidy", "fail", limit=2, skip=3) == ["2-0001-3", "1-0000-1"]
+    assert (ids(text="SAW 100% of 0001-2"), ids(text="%%"), ids(text="café")) == (["2-0001-2", "1-0001-2"], [], [])
+    assert ids(text="CAFÉ 3-1000-1", in_transcripts=True) == ["1-0001-3"]
+
+
+def test_labelling_comes_to_every_verdict_once(ledger):
+    toy.train(toy.drive(ledger), 1)
+    skipped, labelled = next_to_label(scope_of(ledger), None, None, 0), []
+    while target := next_to_label(scope_of(ledger), "tidy", None, 1):
+        labelled.append(ledger.run().set_verdict(**target, outcome="pass", reason="Fine.")["rollout"])
+    assert sorted([*labelled, skipped["rollout"]]) == sorted(row["id"] for row in ledger.run().rollouts())
