@@ -71,10 +71,12 @@ def _thinned(rows: Sequence[Row]) -> list[Row]:
 
 def lines(rows: Sequence[Row], y: Spec, named: Mapping[str, str], last_step: int, *, stairs: bool = False) -> None:
     """Rows are `{step, value, series}`, with a `line` where a series has several, and perhaps `dashed`."""
-    present = {row["series"] for row in rows}
+    present, has_legend = {row["series"] for row in rows}, len(named) > 1
     named = {name: colour for name, colour in named.items() if name in present}
     sizes = Counter(row["series"] for row in rows)
-    encoding = {"x": step_axis(last_step), "y": y, "color": colours("series", named, legend=len(named) > 1)}
+    if not any(row["value"] for row in rows):  # Or zero would be in the middle.
+        y = y | {"scale": {"domain": [0, 1]}}
+    encoding = {"x": step_axis(last_step), "y": y, "color": colours("series", named, legend=has_legend)}
     mark = {"type": "line", "strokeWidth": 1.75, "interpolate": "step-after" if stairs else "linear"}
     few = [row for row in rows if sizes[row["series"]] <= _MOST_POINTS_MARKED and not stairs]
     tooltip = tips("series", "step", "value")
@@ -108,7 +110,7 @@ def shares_by_step(rows: Sequence[Row], title: str, named: Mapping[str, str], la
         start = (row["step"] - 1) // width * width
         sums[start, list(named).index(row["series"])] += row["value"]
         steps[start].add(row["step"])
-    tops, stacked = Counter(), []
+    tops, stacked = defaultdict(float), []
     for (start, series), total in sorted(sums.items()):
         bottom, value = tops[start], total / len(steps[start])
         tops[start] += value

@@ -34,7 +34,11 @@ def decision_marks(rows: Sequence[Row], colour: str, **encoding: Spec | list[Spe
 def timeline(points: Sequence[Row], ids: Sequence[str], last_step: int, estimate_from: int | None = None) -> None:
     wanted = set(ids)
     own = [{name: row[name] for name in ("step", "rubric", "action")} for row in points if row["rubric"] in wanted]
-    axis = {"labelLimit": 220, "labelOverlap": False, "labelFlush": False, "minExtent": 120}
+    axis: Spec = {"labelLimit": 220, "labelOverlap": False, "labelFlush": False, "minExtent": 120, "maxExtent": 260}
+    # Long ids mostly differ at their ends.
+    axis["labelExpr"] = (
+        "length(datum.label) > 32 ? slice(datum.label, 0, 15) + '…' + slice(datum.label, -15) : datum.label"
+    )
     y = {"field": "rubric", "type": "nominal", "title": "Rubric", "scale": {"domain": list(ids)}, "axis": axis}
     # One that has only just joined gets a sliver, so that its row is not empty.
     bars = [

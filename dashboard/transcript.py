@@ -39,13 +39,15 @@ def _call(call: Any) -> Markup:
     return html.box("call mono text", html.shortened(text))
 
 
-def _message(message: Row) -> Markup:
+def _message(message: Row, is_prompt: bool) -> Markup:
     role, content, calls = str(message.get("role")), message.get("content") or "", message.get("tool_calls") or []
     text = "\n".join(map(_part, content if isinstance(content, list) else [content]))
     thought = message.get("reasoning_content")
     return html.box(
         "message" + " assistant" * (role == "assistant"),
-        html.box("faint", _ROLES.get(role, role)),
+        html.box(
+            "faint", "Example reply, in the prompt" if is_prompt and role == "assistant" else _ROLES.get(role, role)
+        ),
         html.box("text faint", html.shortened(thought)) if isinstance(thought, str) else "",
         html.box("text" + " mono" * (role == "tool"), html.shortened(text)),
         *map(_call, calls if isinstance(calls, list) else [calls]),
@@ -58,14 +60,15 @@ def chat(rollout: Row) -> None:
         return html.nothing("No transcript was recorded for this rollout.")
     left_out = len(messages) - _MOST_MESSAGES
     more = html.box("faint", f"{left_out:,} more messages, which rubricdb show prints.") if left_out > 0 else ""
-    html.write(html.joined([*map(_message, messages[:_MOST_MESSAGES]), more]))
+    shown = (_message(one, n < (rollout["prompt_messages"] or 0)) for n, one in enumerate(messages[:_MOST_MESSAGES]))
+    html.write(html.joined([*shown, more]))
 
 
 def rollout_table(rows: Sequence[Row]) -> None:
     columns: html.Columns = {
         "Rollout": lambda row: html.to_rollout(row["id"]),
         "Step": "step",
-        "Task": "task",
+        "Task": lambda row: row["prompt"] or row["task"],
         "Shown": lambda row: "guidance" if row["arm"] == "guided" else "nothing",
         "Reward": "reward",
         "Passed": "passed",

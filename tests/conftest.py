@@ -22,6 +22,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest go first, so that neither of two workers is left to finish them alone."""
+    items.sort(key=lambda item: item.path.name != "test_real_model.py")
+
+
 class Result(NamedTuple):
     status: int
     out: str

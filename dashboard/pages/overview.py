@@ -37,7 +37,13 @@ def _chart(
                 rows.append(point | ({"dashed": True} if run != next(iter(series)) else {}))
     html.title(title)
     if rows:
-        charts.lines(rows, y, named | {_ABANDONED: charts.GREY}, last_step, stairs=stairs)
+        charts.lines(
+            rows,
+            y,
+            named | ({_ABANDONED: charts.GREY} if any(row["series"] == _ABANDONED for row in rows) else {}),
+            last_step,
+            stairs=stairs,
+        )
     else:
         html.nothing(why_empty)
 

@@ -108,15 +108,17 @@ def _agreement(view: View) -> None:
     html.table(rows, columns)
     if differing := [one | {"judge": row["judges"][1]} for row in rows for one in row["disagreements"]]:
         html.title("Where they differ")
+        criteria = {(row["id"], row["version"]): row["criterion"] for row in view.ask(rubrics)}
         links: html.Columns = {
             "Rollout": lambda row: html.to_rollout(row["rollout"]),
-            "Rubric": lambda row: html.to_rubric(row["rubric"]),
+            "Rubric": lambda row: criteria.get((row["rubric"], row["version"])) or row["rubric"],
         }
         outcomes: html.Columns = {
             "Person": lambda row: html.badge(row["first"]),
             "Judge": lambda row: html.badge(row["second"]),
         }
-        html.paged_table(differing, {**links, **outcomes, "The judge's reason": "second_reason"}, "differing")
+        reasons = {"The judge's reason": "second_reason"} if any(row["second_reason"] for row in differing) else {}
+        html.paged_table(differing, {**links, **outcomes, **reasons}, "differing")
 
 
 def _deciding(view: View, id_: str | None) -> None:

@@ -45,6 +45,9 @@ def _pool(view: View) -> None:
     order = {id_: number for number, id_ in enumerate(dict.fromkeys(point["rubric"] for point in points))}
     rows.sort(key=lambda row: (row["task"] is not None, order.get(row["id"], len(order))))
     lived, skip = [row["id"] for row in rows if row["id"] in order], html.skipped("lives")
+    if view.step < 2:
+        lived = []
+        html.faint("With only one step so far, there is no timeline to draw.")
     if ids := lived[skip : skip + timeline.MOST_RUBRICS]:
         html.title("Lives")
         timeline.timeline(points, ids, view.step)
@@ -92,7 +95,7 @@ def _pass_rate_chart(view: View, explained: Explanation) -> None:
     if not rates:
         return html.nothing("No verdict on it has been a pass or a fail so far.")
     periods, thresholds = _shown_periods(view, explained.id), _thresholds(explained, view.step)
-    named = {_RATE: charts.DEEP_BLUE, _INTERVAL: charts.SKY} | ({_SHOWN: charts.ORANGE} if periods else {})
+    named = {_RATE: charts.INK, _INTERVAL: charts.SKY} | ({_SHOWN: charts.ORANGE} if periods else {})
     labels = [row | {"label": f"{row['name']} at {100 * row['rate']:g}%"} for row in thresholds[-2:]]
     colour, y = charts.colours("series", named), charts.amount("rate", "Pass rate", share=True, whole_range=True)
     x, from_start = charts.step_axis(view.step), {"x": charts.step_axis(view.step, "start"), "x2": {"field": "end"}}
@@ -114,7 +117,7 @@ def _pass_rate_chart(view: View, explained: Explanation) -> None:
             y2={"field": "high"},
             **by_version,
         ),
-        charts.layer(thresholds, {"type": "rule", "strokeDash": [6, 4], "color": charts.INK}, **from_start, y=y),
+        charts.layer(thresholds, {"type": "rule", "strokeDash": [6, 4], "color": charts.GREY}, **from_start, y=y),
         charts.layer(
             labels,
             {"type": "text", "align": "left", "dx": 4, "dy": -7, "color": charts.INK},
@@ -124,7 +127,7 @@ def _pass_rate_chart(view: View, explained: Explanation) -> None:
         ),
         charts.layer(
             [row | {"series": _RATE} for row in rates],
-            {"type": "line", "strokeWidth": 2, "point": is_few},
+            {"type": "line", "strokeWidth": 1.5, "point": is_few},
             y=y,
             tooltip=charts.tips("step", "version", "passed", "failed"),
             **by_version,

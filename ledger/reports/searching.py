@@ -12,6 +12,7 @@ from .scope import Scope
 
 MOST_TRANSCRIPTS_SEARCHED = 2000
 _LARGEST_GROUP = 16
+_LONGEST_PROMPT = 100
 
 
 class Search(NamedTuple):
@@ -81,7 +82,11 @@ def search_rollouts(scope: Scope, search: Search, limit: int, skip: int = 0) -> 
         **search._asdict(),
     )
     found = _with_text(scope, rows, search.text) if reads else rows
-    return _with_counts(scope, list(islice(found, skip, skip + limit)))
+    page = list(islice(found, skip, skip + limit))
+    tasks = live("tasks", f"{scope.known} AND id IN (SELECT unnest($ids::VARCHAR[]))")
+    query = f"SELECT id, arg_max(prompt, commit)[:{_LONGEST_PROMPT}] AS prompt FROM {tasks} GROUP BY id"
+    prompts = {row["id"]: row["prompt"] for row in scope.rows(query, ids=[row["task"] for row in page])}
+    return [row | {"prompt": prompts.get(row["task"])} for row in _with_counts(scope, page)]
 
 
 def group_of(scope: Scope, rollout: Row) -> list[Row]:

@@ -81,6 +81,8 @@ def test_an_interrupted_rejudge_keeps_what_it_has_and_goes_on_from_there(run):
     assert (next(calls), run.stats()["verdicts"]) == (34, 64)
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_a_killed_rejudge_command_resumes(simulated, tmp_path):
     (tmp_path / "slow_judge.py").write_text(
         "import os, time\ndef check():\n    time.sleep(0.01 * os.path.exists(__file__ + '.slow'))\n    return True"

@@ -115,6 +115,8 @@ def test_an_edit_outlives_the_branch_that_it_was_made_on(ledger):
     assert_sound(ledger.run())
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_edits_from_another_process_land_while_a_run_goes_at_full_speed(folder):
     arguments = [*COMMAND, "simulate", *map(str, SMALL_SIMULATION), "--steps", "100000"]
     with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:

@@ -56,6 +56,9 @@ def test_the_core_runs_without_torch_and_the_extra_trains(source, tmp_path, tiny
         run(pip.with_name("python"), "-c", with_its_prompts, **elsewhere).stdout
         == " ".join(sorted(path.stem for path in REPOSITORY.glob("judges/llm/prompts/*.md"))) + "\n"
     )
+    assert "rubricdb[dashboard]" in run(command, "dashboard", status=2, **elsewhere).stderr
+    (installed,) = tmp_path.glob("venv/lib/*/site-packages/rubricdb/dashboard")
+    assert all((installed / name).is_file() for name in ("style.css", "links.js", "script/rubricdb_dashboard.py"))
     config = write_config(tmp_path, tiny_model)
     assert "rubricdb[train]" in run(command, "train", config, status=2, **elsewhere).stderr
 

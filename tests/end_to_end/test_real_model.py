@@ -27,7 +27,7 @@ def test_the_demo_learns_and_retires_a_rubric_that_began_badly(folder, seed, nam
         _, first, *_, last = why.decisions
         assert first.passed / first.applicable < 0.5
         assert (last.action, last.actor) == ("retire", "arise-lifecycle v1")
-        assert str(why).splitlines()[0] in printed
+        assert str(why).splitlines()[0] in printed and f"rubricdb dashboard --run {name}" in printed
         assert (demo.replay()["mismatches"], ledger.settings(name).seed) == ([], seed)
 
 
