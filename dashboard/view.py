@@ -1,8 +1,9 @@
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ..ledger import Run
+from ..ledger.reports.pool import split_of
 from ..ledger.reports.runs import Row
 from .source import Source
 
@@ -18,6 +19,7 @@ class View:
     name: str
     at_step: int | None
     may_edit: bool
+    split: str | None = None
 
     @property
     def about(self) -> Row:
@@ -32,7 +34,10 @@ class View:
         return self.source.ledger.run(self.name)
 
     def ask(self, report: Callable[..., T], *arguments: Any, split: str | None = None) -> T:
-        return self.source.report(report, self.name, self.at_step, split, *arguments)
+        return self.source.report(report, self.name, self.at_step, split or self.split, *arguments)
+
+    def where_judged(self, rubric: str | None) -> "View":
+        return replace(self, split=self.ask(split_of, rubric)) if rubric else self
 
     def of_another_run(self, name: str) -> "View":
         at_step = self.at_step and min(self.at_step, self.runs[name]["step"])

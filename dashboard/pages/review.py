@@ -18,7 +18,7 @@ from ..view import View
 
 _LABELS = {"pass": "Pass", "fail": "Fail", "not_applicable": "Not applicable"}
 _DEFAULT_REASON = "Labelled in the dashboard."
-_RESULT, _NAME = "review-result", "review-name"
+_RESULT, _NAME, _ON_SHOW = "review-result", "review-name", "review-on-show"
 
 
 def _is_open(view: View) -> bool:
@@ -38,29 +38,52 @@ def _carry_out(view: View, done: str, edit: Callable[..., Row], reason_key: str,
         )
         return
     st.session_state[_RESULT], st.session_state[reason_key] = (True, " ".join([done, *result["notes"]])), ""
-    url.put(rollout=None)
+
+
+def _key(name: str, target: Row) -> str:
+    """So that nothing typed, opened or clicked for one verdict reaches the next."""
+    return f"{name}-{hash((target['rollout'], target['rubric']))}"
+
+
+def _move_on(skip: int) -> None:
+    st.session_state.pop(_ON_SHOW, None)
+    url.put(rollout=None, skip=skip or None)
 
 
 def _label(view: View, target: Row, outcome: str) -> None:
+    if st.session_state.get(_ON_SHOW, (None, None))[1] != target:  # The second half of a double click.
+        return
     edit = partial(view.run.set_verdict, target["rollout"], target["rubric"], outcome)
     done = f"{target['rollout']} now has {outcome.replace('_', ' ')} on {target['rubric']}."
-    _carry_out(view, done, edit, "verdict-reason", _DEFAULT_REASON)
+    _carry_out(view, done, edit, _key("reason", target), _DEFAULT_REASON)
+    if st.session_state[_RESULT][0]:
+        _move_on(html.skipped())
+
+
+def _on_show(view: View, rubric: str | None, outcome: str | None) -> Row | None:
+    """It stays until it is labelled or skipped, though a live run changes what would come next."""
+    chosen, skip = url.get("rollout"), html.skipped()
+    asked = view.name, view.about["branch"], view.at_step, rubric, outcome, chosen, skip
+    before, target = st.session_state.get(_ON_SHOW, (None, None))
+    if before != asked or target is None:
+        target = (
+            {"rollout": chosen, "rubric": rubric}
+            if chosen and rubric
+            else view.ask(next_to_label, rubric, outcome, skip)
+        )
+        st.session_state[_ON_SHOW] = asked, target
+    return target
 
 
 def _newest(view: View, id_: str) -> list[Row]:
-    return [row for row in view.ask(rubrics) if row["id"] == id_]
+    return [row for row in view.where_judged(id_).ask(rubrics) if row["id"] == id_]
 
 
 def _labelling(view: View, rubric: str | None, outcome: str | None) -> None:
     skip, chosen = html.skipped(), url.get("rollout")
-    target = (
-        {"rollout": chosen, "rubric": rubric} if chosen and rubric else view.ask(next_to_label, rubric, outcome, skip)
-    )
-    if target is None:
-        return html.nothing(
-            "No verdict is left to label here. Change the filters"
-            + (", or go back to those you skipped." if skip else ".")
-        )
+    if (target := _on_show(view, rubric, outcome)) is None:
+        skipped = f" You skipped {skip:,}." * bool(skip)
+        return html.nothing(f"No verdict that counts and matches the filters is left to label.{skipped}")
     rollout = view.ask(read_rollout, target["rollout"])
     given = [row for row in rollout["verdicts"] if row["rubric"] == target["rubric"]]
     versions = _newest(view, target["rubric"])
@@ -74,16 +97,13 @@ def _labelling(view: View, rubric: str | None, outcome: str | None) -> None:
         html.title(
             html.joined(["Does it meet ", html.to_rubric(target["rubric"]), "?"]), (wording["criterion"] or "") + fault
         )
-        st.text_input("Reason", key="verdict-reason", placeholder=_DEFAULT_REASON, disabled=not _is_open(view))
+        st.text_input("Reason", key=_key("reason", target), placeholder=_DEFAULT_REASON, disabled=not _is_open(view))
         with st.container(horizontal=True):
             for value, label in _LABELS.items():
-                # Keyed by what is on show, so that a second click cannot label a rollout that nobody has seen.
-                key = f"label-{value}-{hash((target['rollout'], target['rubric']))}"
+                key = _key(value, target)
                 st.button(label, key=key, on_click=_label, args=(view, target, value), disabled=not _is_open(view))
-            st.button(
-                "Skip", on_click=url.put, kwargs={"skip": skip + (not chosen) or None, "rollout": None}, type="tertiary"
-            )
-        with st.expander("What the judge said", expanded=bool(chosen)):
+            st.button("Skip", on_click=_move_on, args=(skip + (not chosen),), type="tertiary")
+        with st.expander("What the judge said", expanded=bool(chosen), key=_key("judge", target), on_change="rerun"):
             reason = {"Reason": lambda row: row["reason"] or row["cause"] or ""}
             html.table(given, {"Judge": "judge", "Outcome": lambda row: html.badge(row["outcome"]), **reason})
 
@@ -148,7 +168,7 @@ def _deciding(view: View, id_: str | None) -> None:
 
 def show(view: View) -> None:
     if not (ids := view.ask(rubric_ids)):
-        return html.nothing("There is nothing to review: this run has no rubrics so far.")
+        return html.nothing("There is nothing to review: this run has no rubric in its pool, and no verdict, so far.")
     if not view.may_edit:
         html.problem(
             "Editing is off, since this dashboard is reached from beyond its own machine. "
@@ -170,6 +190,8 @@ def show(view: View) -> None:
     with st.container():
         if result := st.session_state.pop(_RESULT, None):
             (html.nothing if result[0] else html.problem)(result[1])
-    _labelling(view, rubric, outcome)
+    if (asked := url.get("rubric")) and rubric is None:
+        return html.problem(f"This run has no rubric {asked!r}.")
+    _labelling(view.where_judged(rubric), rubric, outcome)
     _deciding(view, rubric)
     _agreement(view)

@@ -1,4 +1,5 @@
 from itertools import groupby
+from typing import get_args
 
 import streamlit as st
 
@@ -6,11 +7,12 @@ from ...ledger import Explanation
 from ...ledger.audit.why import why
 from ...ledger.reports.figures import wilson_interval
 from ...ledger.reports.lives import turning_points
-from ...ledger.reports.pool import pass_rates, rubrics
+from ...ledger.reports.pool import pass_rates, rubric_ids, rubrics
 from ...ledger.reports.runs import Row
 from ...ledger.reports.searching import Search, search_rollouts
 from ...ledger.reports.skill_use import shown_steps
 from ...ledger.rules.pairs import skill_id
+from ...schemas.values import Split
 from .. import charts, explaining, html, timeline, url
 from ..transcript import rollout_table
 from ..view import View
@@ -24,16 +26,16 @@ def _interval(row: Row) -> str | None:
 
 
 def _pool(view: View) -> None:
-    newest = [row for row in view.ask(rubrics) if not row["superseded"]]
-    if not newest:
-        return html.nothing(
-            "This run has no rubrics so far. A reflector adds them as windows close, and so can you, under Review."
-        )
-    left, right = st.columns([2, 1])
-    with left:
+    if not view.ask(rubric_ids):
+        return html.nothing("This run has no rubric in its pool, and no verdict, so far. rubricdb rubric add adds one.")
+    cells = st.columns([2, 1, 1])
+    with cells[0]:
         wanted = url.text("Find", "find", "Part of an id or a criterion", ["skip", "lives"]).casefold()
-    with right:
+    with cells[1]:
         status = url.choice("Status", "status", ["active", "retired"], "Any", ["skip", "lives"])
+    with cells[2]:
+        split = url.choice("Pass rates of", "split", get_args(Split), "The main split", ["skip", "lives"])
+    newest = [row for row in view.ask(rubrics, split=split) if not row["superseded"]]
     rows = [
         row
         for row in newest
@@ -147,9 +149,9 @@ def _one(view: View, id_: str) -> None:
     html.title("Failing rollouts", "The newest first.")
     if failing := view.ask(search_rollouts, Search(id_, "fail"), _FAILURES_SHOWN):
         rollout_table(failing)
-        html.links(html.link("All that fail it", url.address("rollouts", rubric=id_, outcome="fail")))
+        html.links(html.link("All that fail it", url.address("rollouts", rubric=id_, outcome="fail", split=view.split)))
     else:
-        html.nothing("No rollout has failed it.")
+        html.nothing("No verdict that counts has failed it.")
     if explained.decisions:
         html.title("Decisions")
         explaining.decisions(explained)
@@ -158,4 +160,4 @@ def _one(view: View, id_: str) -> None:
 
 
 def show(view: View) -> None:
-    _one(view, id_) if (id_ := url.get("rubric")) else _pool(view)
+    _one(view.where_judged(id_), id_) if (id_ := url.get("rubric")) else _pool(view)

@@ -1,3 +1,4 @@
+import re
 from typing import Any
 
 import streamlit as st
@@ -34,11 +35,13 @@ def _arise_sliders(own: Row, last_step: int) -> dict[str, Any]:
     return chosen
 
 
-def _changes(view: View) -> dict[str, Any]:
+def _changes(view: View) -> dict[str, Any] | None:
     """Only what was moved, so that a run whose settings changed on its way is otherwise left as it was."""
     own, chosen = view.ask(chosen_lifecycle), {}
     if own["name"] == "arise":
         chosen = _arise_sliders(own, view.step)
+        if chosen["activate_at"] >= chosen["retire_at"]:
+            return None
     elif own["name"] == "spread":
         with st.columns(3)[0]:
             chosen["keep"] = url.slider("Rubrics that a task keeps", "keep", own["keep"], 0, max(20, own["keep"]), 1)
@@ -53,13 +56,16 @@ def _headline(result: Row) -> str:
             f"The first difference is at step {step:,}. What follows it is an estimate: the policy would have learnt "
             "otherwise, and a rubric that had retired was no longer judged."
         )
-    return " ".join(result["notes"]) or "No action differs from the run's."
+    notes = (re.sub(r"Try --set lifecycle\.every=\d+", "Try fewer steps in a window", note) for note in result["notes"])
+    return " ".join(notes) or "No action differs from the run's."
 
 
 def show(view: View) -> None:
     if not (recorded := view.ask(turning_points)):
         return html.nothing("There is nothing to decide on: this run has no rubrics so far.")
-    result = view.ask(what_if, _changes(view), None)
+    if (changes := _changes(view)) is None:
+        return html.problem("The rate at which a skill is shown must be below the rate at which a rubric retires.")
+    result = view.ask(what_if, changes, None)
     html.nothing(_headline(result))
     if not result["decisions"]:
         return

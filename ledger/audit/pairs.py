@@ -8,12 +8,13 @@ from ...schemas.pair import WORDING
 from ...schemas.values import LARGEST_COUNT, author_of, is_rule
 from ..projections.pool import PoolFold, subject_of
 from ..projections.views import SUMS, counted_tallies, counted_verdicts, live
-from ..reports.figures import wilson_interval
+from ..reports.figures import counted, wilson_interval
 from ..reports.pool import events_about, with_interval
 from ..reports.scope import Scope
 from ..rules.pairs import skill_id
 from .commands import command
 from .explanation import Explanation, Moment, last_review
+from .provenance import distrust_today
 from .telling import review_lines, told
 from .warnings import relapses, retirements
 
@@ -49,10 +50,22 @@ def _late_verdicts(scope: Scope, id_: str) -> list[str]:
     ]
 
 
+def _distrusted(scope: Scope, id_: str) -> list[str]:
+    if (is_distrusted := distrust_today(scope)) is None:
+        return []
+    source = live("verdict_tallies", f"{scope.in_split} AND rubric = $id")
+    rows = scope.rows(f"SELECT judge, step, passed + failed + not_applicable AS n FROM {source}", id=id_)
+    if not (rows := [row for row in rows if row["n"] and is_distrusted(row["judge"], row["step"])]):
+        return []
+    judges, count = ", ".join(sorted({row["judge"] for row in rows})), sum(row["n"] for row in rows)
+    return [f"Today's pass rates leave out {counted(count, 'verdict')} of {judges}, which is distrusted there."]
+
+
 def _warnings(scope: Scope, id_: str) -> list[str]:
     retired = retirements.mastered(scope, id_)
     concerns = [*retirements.doubts(scope, retired), *relapses.relapses(scope, retired)]
-    return _late_verdicts(scope, id_) + [f"It{concern.message.removeprefix(id_)}" for concern in concerns]
+    doubts = [f"It{concern.message.removeprefix(id_)}" for concern in concerns]
+    return [*_late_verdicts(scope, id_), *doubts, *_distrusted(scope, id_)]
 
 
 def _changes(pool: PoolFold, decision: RubricDecided | SkillDecided) -> Changes:
@@ -106,15 +119,15 @@ def explain_rubric(scope: Scope, id_: str) -> Explanation | None:
     is_draft = rubric is None and wording is not None and is_rule(wording.actor)
     own = f"{scope.in_steps if is_draft else scope.in_split} AND {_OF_VERSION}"
     totals = scope.rows(f"SELECT {SUMS} FROM {counted_tallies(own, scope.known)}", id=id_, version=version)[0]
-    counted = counted_verdicts(own, scope.known)
+    source = counted_verdicts(own, scope.known)
     if review := last_review(decisions, version):
         then = f"{scope.known} AND commit <= {review.basis}"
         window = f"{then} AND split = 'train' AND step BETWEEN {review.first_step} AND {review.step}"
-        counted = counted_verdicts(f"{window} AND {_OF_VERSION}", then)
+        source = counted_verdicts(f"{window} AND {_OF_VERSION}", then)
     behind = scope.rows(
         f"""SELECT list(DISTINCT judge ORDER BY judge) AS judges,
             max_by(rollout, (step, commit, row), {_FAILURES_SHOWN})
-                FILTER (outcome = 'fail') AS failing FROM {counted}""",
+                FILTER (outcome = 'fail') AS failing FROM {source}""",
         id=id_,
         version=version,
     )[0]

@@ -91,6 +91,13 @@ def rubric_ids(scope: Scope) -> list[str]:
     return [row["name"] for row in scope.rows(f"FROM {names} ORDER BY name")]
 
 
+def split_of(scope: Scope, rubric: str) -> str:
+    """The scope's, unless the rubric was judged only in another, as a held-out task's own is."""
+    source = live("verdict_tallies", f"{scope.known} AND rubric = $rubric")
+    rows = scope.rows(f"SELECT split FROM {source} ORDER BY split != $split, split LIMIT 1", rubric=rubric)
+    return rows[0]["split"] if rows else scope.split
+
+
 def known_judges(scope: Scope) -> list[str]:
     """Those of the settings too, which may not have judged yet."""
     named = (f"SELECT unnest(judges) FROM {table} WHERE run = $run" for table in ("runs", "settings_changes"))

@@ -148,3 +148,40 @@ def test_labelling_comes_to_every_verdict_once(ledger):
     while target := next_to_label(scope_of(ledger), "tidy", None, 1):
         labelled.append(ledger.run().set_verdict(**target, outcome="pass", reason="Fine.")["rollout"])
     assert sorted([*labelled, skipped["rollout"]]) == sorted(row["id"] for row in ledger.run().rollouts())
+
+
+def press(app, label):
+    assert not next(button for button in app.button if button.label == label).click().run().exception
+
+
+def test_a_label_lands_on_the_rollout_that_is_shown_while_the_run_goes_on(ledger, monkeypatch):
+    monkeypatch.setenv(serving.EDITING_VARIABLE, "local")
+    driver = toy.drive(ledger)
+    toy.train(driver, 1)
+    app = shown(page="review")
+    press(app, "Skip")
+    first = next_to_label(scope_of(ledger), None, None, 1)
+    toy.train(driver, 8)
+    assert next_to_label(scope_of(ledger), None, None, 1) != first
+    next(box for box in app.text_input if box.label == "Reason").input("About the first.").run()
+    press(app, "Fail")
+    press(app, "Pass")
+    one, other = ledger.run().history("verdict")
+    assert (one["subject"], one["detail"]) == (first["rollout"], "tidy is fail: About the first.")
+    assert other["subject"] != first["rollout"] and "About the first" not in other["detail"]
+
+
+def test_a_rubric_that_only_held_out_rollouts_met_and_a_distrusted_one_are_told_truly(ledger):
+    run = ledger.run("logged")
+    run.record([{"id": "r", "task": "t"}, {"id": "e", "task": "u", "split": "eval"}])
+    run.record(
+        verdicts=[{"rollout": id_, "rubric": f"of-{id_}", "outcome": "fail", "judge": f"j-{id_}"} for id_ in "re"]
+    )
+    run.distrust_judge("j-r", reason="Broken.")
+
+    def text(**query):
+        return " ".join(element.proto.body for element in shown(**query).get("html"))
+
+    assert "0.0% passed (0 of 1" in text(page="rubrics", rubric="of-e")
+    assert "Does it meet" in text(page="review", rubric="of-e")
+    assert "leave out 1 verdict of j-r" in text(page="rubrics", rubric="of-r")
