@@ -48,6 +48,8 @@ def folder(tmp_path, monkeypatch):
 def ledger(folder):
     with Ledger.open(folder) as opened:
         yield opened
+        # Nobody will read the database file, and writing it takes longer than most tests.
+        opened._database.publish = lambda: None
 
 
 @pytest.fixture

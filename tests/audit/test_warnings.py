@@ -18,6 +18,8 @@ def found(warnings):
     return [(warning["kind"], warning["subject"]) for warning in warnings]
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 @pytest.mark.parametrize("fault", [fault for fault in get_args(Fault) if fault != "broken-judge"])
 def test_a_planted_fault_is_found_and_nothing_else(cli, fault):
     shorter = setting("lifecycle.every=4", "lifecycle.max_added=0")

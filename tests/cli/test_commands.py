@@ -174,6 +174,8 @@ def test_simulate_may_change_its_recipe_and_its_tasks(simulated, cli):
     assert cli("replay").status == 0
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_the_simulated_policy_learns_from_its_advantages_and_not_otherwise(simulated, cli):
     def gain(run):
         rates = "SELECT arg_max(pass_rate, step) - arg_min(pass_rate, step) AS gain FROM pass_rates WHERE run = '{}'"

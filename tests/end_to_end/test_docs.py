@@ -36,6 +36,8 @@ def test_recording_from_any_trainer(capsys):
     assert "100.0% passed (1 of 1" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_feeding_a_plain_torch_loop_teaches_the_task_and_the_rubric_and_resumes(capsys):
     code = blocks("docs/python.md", "python")[1]
     exec(code.replace("steps=60", "steps=25"), {})

@@ -27,6 +27,8 @@ with Ledger.open() as ledger:
 """
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_1_what_was_acknowledged_survives_whole_and_a_retry_adds_nothing(folder):
     def write_until(name, commits):
         return kill_when(lambda: len(commit_files(folder)) >= commits, sys.executable, "-c", WRITER, name).split()
