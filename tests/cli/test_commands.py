@@ -176,7 +176,7 @@ def test_simulate_may_change_its_recipe_and_its_tasks(simulated, cli):
 
 @pytest.mark.slow
 @pytest.mark.one_core
-def test_the_simulated_policy_learns_from_its_advantages_and_not_otherwise(simulated, cli):
+def test_the_simulated_policy_learns_from_its_advantages_and_not_otherwise(cli):
     def gain(run):
         rates = "SELECT arg_max(pass_rate, step) - arg_min(pass_rate, step) AS gain FROM pass_rates WHERE run = '{}'"
         return cli("sql", f"SELECT avg(gain) AS gain FROM ({rates.format(run)} GROUP BY rubric)", "--json").json[0][
@@ -188,5 +188,8 @@ def test_the_simulated_policy_learns_from_its_advantages_and_not_otherwise(simul
     cli("simulate", *common, "--run", "taught")
     cli("simulate", *common, "--run", "untaught", "--set", "advantage=outcome")
     assert gain("taught") > gain("untaught") + 0.2
+
+
+def test_a_simulated_run_adds_keeps_activates_hides_and_retires(simulated, cli):
     seen = Counter(row["action"] for row in cli("history", "--run", "simulated", "--json").json)
     assert all(seen[action] for action in ("add", "keep", "activate", "hide", "retire"))
