@@ -21,7 +21,7 @@ from .log.locations import Location, open_log
 from .own_parts import import_own_parts
 from .plan import Plan
 from .projections.database import Database
-from .recorder import Recorder, require_run_name
+from .recording.recorder import Recorder, require_run_name
 from .reports.runs import Row, find_run, list_runs
 from .reports.settings import recorded_settings
 from .reports.sql import run_query

@@ -13,13 +13,13 @@ from ..schemas.release import VERSION
 from ..schemas.settings import Settings
 from ..schemas.skill_card import LoneSkill
 from ..schemas.values import CONFIG_ACTOR, Role, Split, is_person
-from .intake import differing_field
 from .log.blocks import to_events
 from .plan import Plan
 from .projections.database import Database
 from .projections.pool import PoolFold
 from .projections.state import RunState
 from .projections.views import live
+from .recording.intake import differing_field
 from .reports.runs import list_runs
 from .rules.pairs import add_pair, add_skill, first_showing, reword_skill, skill_id, turn_pair, write_skill
 from .saved import checkpoints_on_disk

@@ -15,7 +15,7 @@ from ..schemas.skill_card import LoneSkill
 from ..schemas.task_rows import TaskSet
 from ..schemas.values import Source
 from .adapting import REFLECTOR_METHODS
-from .recorder import require_run_name
+from .recording.recorder import require_run_name
 from .rules.kinds import Requirement
 from .rules.parts import Parts
 

@@ -1,14 +1,11 @@
 """One run of a ledger: recording into it, and asking about it."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from ..schemas.errors import BadInput
 from ..schemas.facts import Rollout, Rubric, Task, Verdict
-from ..schemas.validation import validated
-from .intake import Fact
+from .recording.given import Facts
 from .reports import history, pool, priorities, rollouts, stats
 from .reports.runs import Row
 from .run_audits import RunAudits
@@ -19,33 +16,15 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-def _facts(given: Any, kind: type[Fact]) -> Iterator[Fact]:
-    if isinstance(given, Fact):
-        yield given
-        return
-    rows = (
-        given.iter_rows(named=True) if hasattr(given, "iter_rows") else [given] if isinstance(given, Mapping) else given
-    )
-    if isinstance(rows, str) or not isinstance(rows, Iterable):
-        raise BadInput(f"record() takes lists or Polars frames of rollouts and verdicts, not a {type(given).__name__}.")
-    for index, row in enumerate(rows):
-        if isinstance(row, Mapping):
-            own = Verdict if kind is Rollout and "outcome" in row else kind  # Verdicts alone may come first.
-            values = {name: value for name, value in row.items() if value is not None}
-            yield validated(own, values, f"{own.__name__} {index}")
-        elif isinstance(row, Fact):
-            yield row
-        else:
-            raise BadInput(f"record() takes a Rollout, Verdict, Task or Rubric, not a {type(row).__name__}.")
-
-
 class Run(RunAudits, RunEdits):
     """Made by `Ledger.run`. Reports cover the current branch, and return what `--json` prints."""
 
     def record(self, rollouts: Any = (), verdicts: Any = (), *, tasks: Any = (), rubrics: Any = ()) -> None:
         """Buffer facts, as objects, dicts or Polars frames. `flush()` makes them durable; a repeat adds nothing."""
-        arguments = ((tasks, Task), (rubrics, Rubric), (rollouts, Rollout), (verdicts, Verdict))
-        facts = [fact for given, kind in arguments if given is not None for fact in _facts(given, kind)]
+        facts = Facts()
+        for given, kind in ((tasks, Task), (rubrics, Rubric), (rollouts, Rollout), (verdicts, Verdict)):
+            if given is not None:
+                facts.take(given, kind)
         with self._database.lock:
             self._recorder.add(self.name, facts)
 

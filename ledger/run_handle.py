@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import TypedDict
 
 from .projections.database import Database
-from .recorder import Recorder
+from .recording.recorder import Recorder
 from .reports.scope import Scope, make_scope
 
 

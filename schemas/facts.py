@@ -3,7 +3,7 @@
 from hashlib import sha256
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from .event import Event
 from .values import (
@@ -192,8 +192,8 @@ class Rollout(Event):
         if self.generated_tokens is None and self.loss_mask is not None:
             self._derive("generated_tokens", sum(self.loss_mask))
         if self.generated_chars is None and (replies := [m for m in self.played if m.get("role") == "assistant"]):
-            parts = (reply.get(name) or "" for reply in replies for name in ("content", "tool_calls"))
-            self._derive("generated_chars", sum(len(one if isinstance(one, str) else to_json(one)) for one in parts))
+            parts = [part for reply in replies for part in (reply.get("content"), reply.get("tool_calls")) if part]
+            self._derive("generated_chars", sum([len(one if isinstance(one, str) else to_json(one)) for one in parts]))
         return self
 
     @property
@@ -209,6 +209,10 @@ class Rollout(Event):
         return content if isinstance(content, str) else ""
 
 
+def _outcome_of_bool(value: Any) -> Any:
+    return "pass" if value is True else "fail" if value is False else value
+
+
 class Verdict(Event):
     """One judge's view of one rollout on one rubric. Its branch, step and split are the rollout's."""
 
@@ -218,7 +222,7 @@ class Verdict(Event):
     rollout: Name
     rubric: Name
     version: Version | None = None  # If left out: that which the rollout was judged on, else the newest.
-    outcome: Outcome
+    outcome: Annotated[Outcome, BeforeValidator(_outcome_of_bool)]
     judge: Name = "default"
     fingerprint: str | None = None
     split: Split = "train"
@@ -229,10 +233,8 @@ class Verdict(Event):
     second_opinion: bool | None = None  # Of a person's verdict: it counts only where no judge's does.
     raw: Annotated[Text | None, Bulk] = None
 
-    @field_validator("outcome", mode="before")
-    @classmethod
-    def _from_bool(cls, value: Any) -> Any:
-        return ("pass" if value else "fail") if isinstance(value, bool) else value
+
+Fact = Task | Rubric | Rollout | Verdict  # What comes from outside a driver.
 
 
 class Diagnosis(Event):

@@ -4,6 +4,7 @@ import json
 import re
 from typing import Annotated, Any, Literal
 
+import pydantic_core
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
 
 LARGEST_COUNT = 2**31 - 1
@@ -53,10 +54,24 @@ def to_json(value: Any) -> str:
     return clean_text(_ENCODER.encode(value))
 
 
+def stored_json(value: Any) -> str | bytes:
+    """As `to_json`, for a value that was validated. An exponent may be written with fewer digits."""
+    try:
+        text = pydantic_core.to_json(value)
+    except ValueError:
+        return to_json(value)
+    return to_json(value) if b"NaN" in text or b"Infinity" in text else text
+
+
 def _json_copy(value: Any, info: ValidationInfo) -> Any:
     if info.context == FROM_THE_LOG:
         return value
     # A copy, so that a caller who goes on changing a list cannot change a buffered event.
+    try:  # Pydantic's encoder is five times as fast, but takes more than JSON holds. What comes back equal was JSON.
+        if (copy := pydantic_core.from_json(pydantic_core.to_json(value), allow_inf_nan=False)) == value:
+            return copy
+    except ValueError:
+        pass
     try:
         return json.loads(to_json(value))
     except (TypeError, RecursionError) as error:

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...ledger.intake import Fact
-from ...schemas.facts import Rollout, Rubric, Task, Verdict
+from ...schemas.facts import Fact, Rollout, Rubric, Task, Verdict
 from ...schemas.secrets import api_keys_in, without_keys
 from ...schemas.validation import validated
 from ..source import Source

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
-from ...ledger.intake import Fact
+from ...schemas.facts import Fact
 from ..source import Source
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from ...ledger.log.blocks import with_columns
 from ...ledger.log.compute import pc
-from ...ledger.staging.stage import with_columns
 from ...schemas.errors import BadInput
 from ..source import Source
 from . import cells

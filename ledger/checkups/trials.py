@@ -11,12 +11,12 @@ from ...schemas.facts import Rubric
 from ...schemas.pair import WORDING, Pair
 from ...schemas.settings import Settings
 from ...schemas.values import CONFIG_ACTOR, Split, to_json
-from ..intake import differing_field
 from ..opening import task_differs
 from ..plan import Plan
 from ..projections.database import Database
 from ..projections.state import RunState
 from ..projections.views import live
+from ..recording.intake import differing_field
 from ..reports.runs import Row
 from ..reports.settings import recorded_settings
 from ..rules.chance import sample, stream

@@ -1,15 +1,16 @@
 """Events of one type as an Arrow table, and back."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, TypeVar
 
 import pyarrow as pa
 
 from ...schemas.columns import EVENT_TYPES, Column, columns_of
 from ...schemas.event import Event
-from ...schemas.values import FROM_THE_LOG, to_json
+from ...schemas.values import FROM_THE_LOG, stored_json
 
 E = TypeVar("E", bound=Event)
 
@@ -33,7 +34,18 @@ class Block:
     table: pa.Table
 
     def rows(self, *names: str) -> Iterable[tuple[Any, ...]]:
-        return zip(*(self.table[name].to_pylist() for name in names), strict=True)
+        return table_rows(self.table, *names)
+
+
+def table_rows(table: pa.Table, *names: str) -> Iterable[tuple[Any, ...]]:
+    """Of these columns, or of all."""
+    return zip(*(column.to_pylist() for column in (table.select(names) if names else table).columns), strict=True)
+
+
+def with_columns(table: pa.Table, columns: Mapping[str, Any], *, adding: bool = False) -> pa.Table:
+    """Those of `columns` that the table lacks are left out, unless `adding`."""
+    own = dict(zip(table.column_names, table.columns, strict=True))
+    return pa.table(own | {name: column for name, column in columns.items() if adding or name in own})
 
 
 def arrow_type(column: Column) -> pa.DataType:
@@ -41,11 +53,18 @@ def arrow_type(column: Column) -> pa.DataType:
     return pa.list_(item) if column.is_list else item
 
 
-def _array(column: Column, events: Sequence[Event]) -> pa.Array:
-    values = [event.__dict__[column.name] for event in events]
+def _array(column: Column, values: Sequence[Any]) -> pa.Array:
+    if values and values[0] is None and values.count(None) == len(values):
+        return pa.nulls(len(values), arrow_type(column))
     if column.kind == "json":
-        values = [None if value is None else to_json(value) for value in values]
+        values = [None if value is None else stored_json(value) for value in values]
     return pa.array(values, arrow_type(column))
+
+
+def to_table(event_type: type[E], events: Sequence[E]) -> pa.Table:
+    columns = columns_of(event_type, bulk=True)
+    fields = [event.__dict__ for event in events]
+    return pa.table({column.name: _array(column, list(map(itemgetter(column.name), fields))) for column in columns})
 
 
 def to_tables(events: Iterable[Event]) -> dict[type[Event], pa.Table]:
@@ -56,8 +75,7 @@ def to_tables(events: Iterable[Event]) -> dict[type[Event], pa.Table]:
     tables: dict[type[Event], pa.Table] = {}
     for event_type in EVENT_TYPES:
         if members := [event for kind, group in by_class.items() if issubclass(kind, event_type) for event in group]:
-            columns = columns_of(event_type, bulk=True)
-            tables[event_type] = pa.table({column.name: _array(column, members) for column in columns})
+            tables[event_type] = to_table(event_type, members)
     return tables
 
 

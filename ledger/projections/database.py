@@ -3,6 +3,7 @@
 import logging
 import re
 import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ logger = logging.getLogger("rubricdb")
 
 T = TypeVar("T")
 _MIN_TAIL_TO_PUBLISH = 50
+_WRITERS_PAUSE_S = 30.0  # A publish takes tenths of a second, which a fast writer would pay again and again.
 _LARGE_COMMIT = 1_000_000  # Events, which no reader should have to hold in memory.
 _ROWS_PER_BATCH = 100_000
 _SQL_TYPES = {
@@ -69,7 +71,8 @@ class Database:
         head = self.log.catch_up()
         tail = head - max(self._stored, self._failed_at)
         is_large = tail > 0 and self.log.chain.links[-1].events >= _LARGE_COMMIT
-        if is_large or tail >= max(_MIN_TAIL_TO_PUBLISH, self._stored // 10):
+        is_pausing = self.log.has_written and time.monotonic() - self._attached_at < _WRITERS_PAUSE_S
+        if is_large or (tail >= max(_MIN_TAIL_TO_PUBLISH, self._stored // 10) and not is_pausing):
             self.publish()
         return head
 
@@ -146,6 +149,7 @@ class Database:
     def _use(self, commits: int) -> None:
         self._stored = self._loaded = commits
         self._has_tail = self._views_made = False
+        self._attached_at = time.monotonic()
 
     def _ready(self) -> duckdb.DuckDBPyConnection:
         connection, links = self._connection, self.log.chain.links

@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from ...schemas.columns import columns_of
 from ...schemas.event import Event
-from ...schemas.facts import PathImported, Rollout, Task, Verdict
+from ...schemas.facts import PathImported, Rollout, RunStarted, Task, Verdict
+from ...schemas.release import VERSION
 from ...schemas.values import to_json
 from ..log.base import Overtaken
 from ..log.blob import Part, seal_part
-from ..log.blocks import arrow_type, conform, to_tables
+from ..log.blocks import arrow_type, conform, to_tables, with_columns
 from ..log.compute import pc
 from ..log.disk import temporary_path, write_durably
 from ..projections.database import Database
-from ..recorder import run_start
 from .sifting import Sifting
-from .stage import CONTENT, KEYS, Piece, Stage, with_columns
+from .stage import CONTENT, KEYS, Piece, Stage
 
 PART_BYTES = 16 * 2**20  # Unpacked. Showing one rollout reads one part.
 _SIFTING_SHARE = 0.3
@@ -119,7 +119,9 @@ def land(stage: Stage, database: Database, paths: Sequence[PathImported], *, dry
         if not commit.runs:
             database.log.sync()
             return landed
-        opening = [event for run in stage.runs if run in commit.runs for event in run_start(database, run, "import")]
+        started = {row["run"] for row in database.rows("SELECT run FROM runs")}
+        new_runs = (run for run in stage.runs if run in commit.runs and run not in started)
+        opening: list[Event] = [RunStarted(run=run, source="import", package_version=VERSION) for run in new_runs]
         tables = to_tables([*opening, *(path for path in paths if path.run in commit.runs)]) | commit.tables
         try:
             database.log.append(tables, f"import/{uuid.uuid4().hex}", checked_to=head, parts=commit.parts)

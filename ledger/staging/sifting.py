@@ -12,10 +12,10 @@ import pyarrow as pa
 from ...schemas.errors import BadInput, Conflict
 from ...schemas.event import Event
 from ...schemas.facts import Rollout, Rubric, Task, Verdict
-from ..intake import changed_rollout, intruding_rollout
 from ..projections.database import Database
 from ..projections.stream import current_lineage
 from ..projections.views import live
+from ..recording.intake import changed_rollout, intruding_rollout
 from .stage import CONTENT, KEYS, Stage, digests, numbered
 
 _FEW_IDS = 50_000

@@ -3,7 +3,7 @@
 import logging
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -15,10 +15,10 @@ from ...schemas.columns import COMMON_FIELDS, columns_of
 from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.facts import Rollout, Rubric, Task, Verdict
-from ..log.blocks import conform
+from ..log.blocks import conform, with_columns
 from ..log.disk import naming, private_folder, sweep, temporary_path
 from ..projections.stored import connect_frugally
-from ..recorder import require_run_name
+from ..recording.recorder import require_run_name
 
 logger = logging.getLogger("rubricdb")
 
@@ -151,12 +151,6 @@ class Stage:
         """Other statements may run meanwhile."""
         with self._connection.cursor() as cursor:
             yield from cursor.sql(sql).to_arrow_reader(_ROWS_PER_BATCH)
-
-
-def with_columns(table: pa.Table, columns: Mapping[str, Any], *, adding: bool = False) -> pa.Table:
-    """Those of `columns` that the table lacks are left out, unless `adding`."""
-    own = dict(zip(table.column_names, table.columns, strict=True))
-    return pa.table(own | {name: column for name, column in columns.items() if adding or name in own})
 
 
 @contextmanager

@@ -135,3 +135,17 @@ def test_a_reader_imports_nothing_heavy(simulated):
         "print({'sqlmodel', 'sqlalchemy', 'polars', 'torch'} & set(sys.modules))"
     )
     assert run(sys.executable, "-c", script).stdout.strip() == "set()"
+
+
+@pytest.mark.parametrize(("pause_s", "publishes"), [(float("inf"), False), (0, True)])
+def test_a_writer_publishes_a_long_tail_only_after_a_pause_and_a_reader_at_once(
+    folder, monkeypatch, pause_s, publishes
+):
+    monkeypatch.setattr("rubricdb.ledger.projections.database._WRITERS_PAUSE_S", pause_s)
+    with Ledger.open(folder) as writer:
+        for number in range(51):
+            writer.run("x").record([Rollout(id=number, task="t")])
+            writer.flush()
+        assert (folder / "ledger.duckdb").exists() == publishes
+        with Ledger.open(folder):
+            assert (folder / "ledger.duckdb").exists()
