@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from . import audit, copying, dashboard, files, judging, look, make, model, rubric, skill
+from .startup import spare_a_short_command
 
 app = typer.Typer(
     help="An event ledger for reinforcement learning with rubrics: train through it, then ask why.",
@@ -83,6 +84,8 @@ def _require_text(arguments: list[str]) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     gc.set_threshold(50_000)  # A step makes events by the ten thousand, and the default looks for cycles every 700.
+    if arguments is None:
+        spare_a_short_command(sys.argv[1:])
     logger = logging.getLogger("rubricdb")
     logger.handlers, logger.propagate = [_Notices()], False
     try:

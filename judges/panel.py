@@ -38,6 +38,11 @@ def _place(rollout: Rollout) -> dict[str, Any]:
     return {"run": rollout.run, "branch": rollout.branch, "step": rollout.step}
 
 
+def _about(rollout: Rollout, judge: str, **source: Any) -> dict[str, Any]:
+    """What one judge's verdicts on a rollout have in common."""
+    return {**_place(rollout), "split": rollout.split, "rollout": rollout.id, "judge": judge, **source}
+
+
 def _item(finding: Finding) -> dict[str, Any]:
     return {name: value for name, value in finding._asdict().items() if value != ()}
 
@@ -63,13 +68,13 @@ class Panel:
             left: list[Case] = []
             for case, assessment in zip(cases, _assessments(judge, cases) if cases else (), strict=True):
                 unsettled = []
-                source: dict[str, Any] = {"judge": name, "fingerprint": judge.fingerprint}
-                source["shortened_by"] = assessment.shortened_by or None
+                about = _about(case.rollout, name, fingerprint=judge.fingerprint)
+                about["shortened_by"] = assessment.shortened_by or None
                 place = {"judge": name, "subject": case.rollout.id, **_place(case.rollout)}
                 calls += [placed_call(call, place, self._secrets) for call in assessment.calls]
                 for rubric in case.rubrics:
                     if (judgement := assessment.judgements.get(rubric.id)) is not None:
-                        verdicts.append(self._verdict(case.rollout, rubric, judgement, source))
+                        verdicts.append(self._verdict(about, rubric, judgement))
                         if verdicts[-1].outcome != "error":
                             continue
                         failed.add((case.rollout.id, rubric.id))
@@ -84,18 +89,11 @@ class Panel:
         declined = Judgement("error", "no judge took this rubric")
         for case in cases:
             unanswered = (rubric for rubric in case.rubrics if (case.rollout.id, rubric.id) not in failed)
-            verdicts += [self._verdict(case.rollout, rubric, declined, {"judge": NO_JUDGE}) for rubric in unanswered]
+            verdicts += [self._verdict(_about(case.rollout, NO_JUDGE), rubric, declined) for rubric in unanswered]
         return [*verdicts, *diagnoses.values(), *calls]
 
-    def _verdict(self, rollout: Rollout, rubric: Rubric, judgement: Judgement, source: dict[str, Any]) -> Verdict:
-        fields = {
-            **_place(rollout),
-            "split": rollout.split,
-            "rollout": rollout.id,
-            "rubric": rubric.id,
-            "version": rubric.version,
-            **source,
-        }
+    def _verdict(self, about: dict[str, Any], rubric: Rubric, judgement: Judgement) -> Verdict:
+        fields = {**about, "rubric": rubric.id, "version": rubric.version}
         try:
             outcome, reason, score = judgement
             if reason is not None:

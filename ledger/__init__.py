@@ -1,12 +1,31 @@
 """Record a run, drive one, and ask why."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from .audit.explanation import Explanation
 from .audit.verify import verify
-from .batch import Batch, Sample
-from .copying import copy
-from .driver import Driver
 from .ledger import Ledger
-from .own_parts import allow_import
 from .run import Run
 
+if TYPE_CHECKING:
+    from .batch import Batch, Sample
+    from .copying import copy
+    from .driver import Driver
+    from .own_parts import allow_import
+
 __all__ = ["Batch", "Driver", "Explanation", "Ledger", "Run", "Sample", "allow_import", "copy", "verify"]
+
+# A report needs no rule and no judge, and importing them takes as long as answering it. So these are imported when they
+# are first used, as is whatever a single method of `Ledger` or `Run` needs.
+_MODULES = {"Batch": "batch", "Sample": "batch", "copy": "copying", "Driver": "driver", "allow_import": "own_parts"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".{_MODULES[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

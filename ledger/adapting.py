@@ -1,16 +1,15 @@
 """Judges and reflectors as users pass them in Python, made into what a plan holds."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from ..judges.catalogue import CatalogueReflector
 from ..judges.function import FunctionJudge, name_of
 from ..judges.llm.judge import LlmJudge
-from ..schemas.calls import Judge, Reflector
+from ..schemas.calls import AnyJudge, Judge, Reflector
 from ..schemas.errors import BadInput
 from ..schemas.pair import Pair
 
-AnyJudge = Judge | Callable[..., Any]
 REFLECTOR_METHODS = ("contrast", "elicit", "merge", "coach")
 
 

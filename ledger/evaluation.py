@@ -10,8 +10,8 @@ from ..schemas.facts import Rollout, Verdict
 from .calls import Calls
 from .log.keys import step_key
 from .projections.database import Database
+from .projections.lineage import current_lineage
 from .projections.state import RunState
-from .projections.stream import current_lineage
 from .projections.views import counted_verdicts
 from .reports.rubric_scores import rubric_scores
 from .reports.runs import Row

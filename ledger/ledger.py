@@ -7,29 +7,26 @@ from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
-from ..schemas.calls import Policy, Reflector, Scorer
+from ..schemas.calls import AnyJudge, Policy, Reflector, Scorer
 from ..schemas.facts import Task
 from ..schemas.pair import Pair, pair_list
-from ..schemas.settings import Settings
+from ..schemas.settings import DEFAULT_RECIPE, Settings
 from ..schemas.skill_card import LoneSkill, SkillCard, skill_list
 from ..schemas.task_rows import TaskSet, task_set
-from .adapting import AnyJudge, as_judges, as_reflector, settings_for
-from .audit.diff import diff
-from .driver import Driver
 from .log.files import FileLog
 from .log.locations import Location, open_log
-from .own_parts import import_own_parts
-from .plan import Plan
 from .projections.database import Database
 from .recording.recorder import Recorder, require_run_name
 from .reports.runs import Row, find_run, list_runs
 from .reports.settings import recorded_settings
 from .reports.sql import run_query
-from .rules.recipes import DEFAULT_RECIPE, resolve_settings
 from .run import Run
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from .driver import Driver
+    from .plan import Plan
 
 Tasks = Iterable[Task | Mapping[str, Any] | str] | TaskSet
 Pairs = Iterable[Pair | Mapping[str, Any]]
@@ -102,6 +99,8 @@ class Ledger:
 
     def diff(self, first: str, second: str, *, run: str | None = None) -> Row:
         """Each side is "RUN", "RUN:40-60", or "40-60" of `run`."""
+        from .audit.diff import diff
+
         with self._database.lock:
             return diff(self._current(), first, second, run)
 
@@ -125,8 +124,13 @@ class Ledger:
         settings: Mapping[str, Any] | None = None,
         skills: Iterable[LoneSkill | SkillCard | Mapping[str, Any]] = (),
         scorer: Scorer | None = None,
-    ) -> Driver:
+    ) -> "Driver":
         """Start or resume a run that feeds your own trainer. `settings` are those of a config, nested or dotted."""
+        from .adapting import as_judges, as_reflector, settings_for
+        from .own_parts import import_own_parts
+        from .plan import Plan
+        from .rules.recipes import resolve_settings
+
         judges, reflecting = as_judges(judge), as_reflector(reflector)
         resolved = resolve_settings({"recipe": recipe}, settings or {}, settings_for(judges, reflecting))
         import_own_parts(resolved, Path.cwd())
@@ -145,7 +149,9 @@ class Ledger:
         )
         return self._drive(plan)
 
-    def _drive(self, plan: Plan) -> Driver:
+    def _drive(self, plan: "Plan") -> "Driver":
+        from .driver import Driver
+
         self.flush()
         return Driver(self._database, plan)
 
@@ -155,7 +161,7 @@ class Ledger:
         return self._database
 
 
-def drive_plan(ledger: Ledger, plan: Plan) -> Driver:
+def drive_plan(ledger: Ledger, plan: "Plan") -> "Driver":
     """For this package's own trainers, whose plans come from a config."""
     return ledger._drive(plan)
 

@@ -5,9 +5,7 @@ from typing import Any, Unpack
 
 from .audit.agreement import agreement, agreement_by
 from .audit.explanation import Explanation
-from .audit.replay import replay
 from .audit.warnings import audit
-from .audit.what_if import what_if
 from .audit.why import why
 from .log.base import Progress
 from .reports.runs import Row
@@ -21,6 +19,8 @@ class RunAudits(RunHandle):
             return why(scope, id, kind)
 
     def replay(self, progress: Progress | None = None) -> Row:
+        from .audit.replay import replay
+
         with self._scope({}):
             return replay(self._database, self.name, progress)
 
@@ -28,6 +28,8 @@ class RunAudits(RunHandle):
         self, settings: Mapping[str, Any] | None = None, *, recipe: str | None = None, **within: Unpack[Within]
     ) -> Row:
         """What a lifecycle would decide on today's verdicts. `settings` are such as `{"lifecycle.retire_at": 0.95}`."""
+        from .audit.what_if import what_if
+
         with self._scope(within) as scope:
             return what_if(scope, settings or {}, recipe)
 

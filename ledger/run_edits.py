@@ -4,17 +4,16 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from ..schemas.calls import AnyJudge
 from ..schemas.event import Event
 from ..schemas.pair import Pair, pair_list
 from ..schemas.settings import JudgingSettings
 from ..schemas.skill_card import LoneSkill, SkillCard, skill_list
-from .adapting import AnyJudge, as_judges
 from .audit.impact import impact
 from .editing import exporting, loading, rubrics, trust, verdicts
 from .editing import skills as skill_edits
 from .editing.desk import Desk
 from .log.base import Progress
-from .rejudging import Rejudging
 from .reports.runs import Row
 from .run_handle import RunHandle
 
@@ -128,6 +127,9 @@ class RunEdits(RunHandle):
         progress: Progress | None = None,
     ) -> Row:
         """Judge each rollout again on the rubrics that it has verdicts for. A second call does only what is left."""
+        from .adapting import as_judges
+        from .rejudging import Rejudging
+
         with self._scope({"steps": steps, "split": split}) as scope:
             where = scope.in_steps if split is None else scope.in_split
             rejudging = Rejudging(scope, where, as_judges({name: judge})[name], name, style)

@@ -17,8 +17,10 @@ from .opening import ResumePoint, opening_events, resume_point
 from .own_parts import own_parts_of
 from .plan import Plan
 from .projections.database import Database
+from .projections.folding import rebuild_state
+from .projections.lineage import current_lineage
 from .projections.state import RunState
-from .projections.stream import current_lineage, read_events, rebuild_state
+from .projections.stream import read_events
 from .projections.views import live
 from .reports.scope import make_scope
 from .rules.view import OpenStep

@@ -134,6 +134,9 @@ class Judge(Protocol):
     def assess(self, cases: Sequence[Case]) -> Sequence[Assessment]: ...
 
 
+AnyJudge = Judge | Callable[..., Any]
+
+
 class Summary(NamedTuple):
     """What a diagnosed rollout was asked to do, and the skills that it was shown."""
 

@@ -11,6 +11,7 @@ from .parts import AboveZero, Amount, Positive, Share, Whole
 from .secrets import refuse_secrets
 from .values import BUILT_IN_JUDGE, Frozen, JsonObject, Name, is_person
 
+DEFAULT_RECIPE = "arise"
 MAX_ROLLOUTS_PER_STEP = 1_000_000
 
 

@@ -12,7 +12,7 @@ from ...schemas.errors import BadInput
 from ...schemas.facts import Rubric
 from ...schemas.values import UNTYPED
 from ..projections.database import Database
-from ..projections.views import counted_verdicts, live, task_types
+from ..projections.views import live, task_types
 from ..reports.figures import span, students_t
 from ..reports.pool import positioned_events
 from ..reports.runs import Row, list_runs
@@ -84,7 +84,7 @@ class _Side:
         found: dict[Identity, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
         for row in scope.rows(
             f"""SELECT rubric, version, outcome, count_if({on_tasks})::BIGINT AS n
-            FROM {counted_verdicts(scope.in_split, scope.known)}
+            FROM {scope.verdicts(scope.in_split)}
             JOIN (SELECT id AS rollout, task FROM {self._rollouts}) USING (rollout)
             GROUP BY rubric, version, outcome ORDER BY version""",
             tasks=tasks,

@@ -1,7 +1,7 @@
 """What rested on a judge's verdicts in a range of steps."""
 
 from ...schemas.values import LARGEST_COUNT
-from ..projections.views import counted_verdicts, live
+from ..projections.views import live
 from ..reports.checkpoints import checkpoints
 from ..reports.runs import Row
 from ..reports.scope import Scope
@@ -10,7 +10,7 @@ from .provenance import read_by_reviews, read_by_updates, reviews
 
 def _verdicts(scope: Scope, judge: str) -> Row:
     """`replaced` is how many of them have another verdict that counts once they do not."""
-    others = counted_verdicts(f"{scope.in_steps} AND judge != $judge AND outcome != 'error'", scope.known)
+    others = scope.verdicts(f"{scope.in_steps} AND judge != $judge AND outcome != 'error'")
     own = live("verdicts", f"{scope.in_steps} AND judge = $judge AND outcome != 'error'")
     query = f"""SELECT count(*) AS verdicts, count(other.judge) AS replaced
         FROM {own} LEFT JOIN {others} other USING (rollout, rubric, version)"""

@@ -7,7 +7,7 @@ from ...schemas.facts import Rubric
 from ...schemas.pair import WORDING
 from ...schemas.values import LARGEST_COUNT, author_of, is_rule
 from ..projections.pool import PoolFold, subject_of
-from ..projections.views import SUMS, counted_tallies, counted_verdicts, live
+from ..projections.views import SUMS, live
 from ..reports.figures import counted, wilson_interval
 from ..reports.pool import events_about, with_interval
 from ..reports.scope import Scope
@@ -118,12 +118,12 @@ def explain_rubric(scope: Scope, id_: str) -> Explanation | None:
     wording = pool.wordings.get((id_, version))
     is_draft = rubric is None and wording is not None and is_rule(wording.actor)
     own = f"{scope.in_steps if is_draft else scope.in_split} AND {_OF_VERSION}"
-    totals = scope.rows(f"SELECT {SUMS} FROM {counted_tallies(own, scope.known)}", id=id_, version=version)[0]
-    source = counted_verdicts(own, scope.known)
+    totals = scope.rows(f"SELECT {SUMS} FROM {scope.tallies(own)}", id=id_, version=version)[0]
+    source = scope.verdicts(own)
     if review := last_review(decisions, version):
         then = f"{scope.known} AND commit <= {review.basis}"
         window = f"{then} AND split = 'train' AND step BETWEEN {review.first_step} AND {review.step}"
-        source = counted_verdicts(f"{window} AND {_OF_VERSION}", then)
+        source = scope.verdicts(f"{window} AND {_OF_VERSION}", then)
     behind = scope.rows(
         f"""SELECT list(DISTINCT judge ORDER BY judge) AS judges,
             max_by(rollout, (step, commit, row), {_FAILURES_SHOWN})

@@ -13,9 +13,8 @@ from ..log.base import Progress
 from ..log.blocks import Block, to_events
 from ..log.keys import parse_step
 from ..projections.database import Database
-from ..projections.lineage import Lineage
+from ..projections.lineage import Lineage, branch_starts
 from ..projections.state import RunState
-from ..projections.stream import branch_starts
 from ..rules.needs import Decisions
 from ..rules.step import CLOSING_PHASE, DECIDING_PHASES, before_training, closing
 

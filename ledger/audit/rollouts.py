@@ -7,7 +7,7 @@ from typing import Any
 from ...schemas.decisions import AdvantagesAssigned
 from ...schemas.parts import AriseAdvantage
 from ...schemas.values import Outcome
-from ..projections.views import counted_verdicts, live
+from ..projections.views import live
 from ..reports.figures import counted
 from ..reports.pool import positioned_events
 from ..reports.runs import Row
@@ -129,9 +129,9 @@ def explain_rollout(scope: Scope, id_: str) -> Explanation | None:
     group = (
         explain_group(scope, rollout["group"] or "") if scope.run["driven"] and rollout["split"] == "train" else None
     )
-    today = _outcomes(
-        scope, counted_verdicts(f"{scope.known} AND {in_step} AND list_contains($ids, rollout)", scope.known), [id_]
-    )[id_]
+    today = _outcomes(scope, scope.verdicts(f"{scope.known} AND {in_step} AND list_contains($ids, rollout)"), [id_])[
+        id_
+    ]
     details: dict[str, Any] = rollout | {"advantage": None, "failed": [key[0] for key in today if today[key] == "fail"]}
     decisions, warnings = _of_its_group(group, id_), []
     lead = f"The rollout {id_}, of the task {rollout['task']} in step {rollout['step']},"

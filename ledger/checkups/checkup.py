@@ -11,7 +11,8 @@ from ..log.blocks import to_tables
 from ..log.keys import run_key
 from ..plan import Plan
 from ..projections.database import Database
-from ..projections.stream import read_events, rebuild_state
+from ..projections.folding import rebuild_state
+from ..projections.stream import read_events
 from ..reports.pool import NO_COUNTS, with_interval
 from ..reports.runs import Row
 from ..rules.needs import WantedJudging

@@ -10,7 +10,6 @@ from ...schemas.validation import validated
 from ...schemas.values import clean_text
 from ..reports.pool import require_known
 from ..rules.pairs import add_skill, reword_skill, skill_id
-from ..rules.parts import Parts
 from ..rules.view import PoolSkill
 from . import rubrics
 from .desk import Desk
@@ -36,6 +35,8 @@ def _kept(desk: Desk, id_: str) -> PoolSkill:
 
 
 def _note_if_unshown(desk: Desk) -> None:
+    from ..rules.parts import Parts  # It imports every rule, which a report can do without.
+
     settings = desk.settings
     is_own = settings is not None and "own" in (settings.guidance.name, settings.gate.name)
     if not is_own and not (settings and Parts(settings).use_of_skills):

@@ -5,7 +5,7 @@ from typing import get_args
 from ...schemas.errors import BadInput
 from ...schemas.facts import Verdict
 from ...schemas.values import SET_BY_HAND, Outcome
-from ..projections.views import counted_verdicts, live
+from ..projections.views import live
 from ..reports.pool import require_known
 from ..reports.runs import Row
 from ..reports.scope import Scope
@@ -46,7 +46,7 @@ def set_verdict(scope: Scope, id_: str, rubric: str, outcome: str | bool, reason
     own = (
         f"{scope.known} AND step = {rollout['step']:d} AND rollout = $id AND rubric = $rubric AND version = {version:d}"
     )
-    query = f"SELECT judge, outcome FROM {counted_verdicts(own, scope.known)}"
+    query = f"SELECT judge, outcome FROM {scope.verdicts(own)}"
     before = next(iter(scope.rows(query, id=id_, rubric=rubric)), None)
     if before == {"judge": actor, "outcome": outcome}:
         raise BadInput(f"{actor} has already given {id_!r} {outcome!r} on {rubric!r}.")

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from ...schemas.facts import Rollout
 from ..log.blocks import conform
-from ..projections.views import counted_verdicts, live
+from ..projections.views import live
 from ..reports.scope import Scope
 
 JSON_COLUMNS = ("terms", "details", "messages", "tools")
@@ -27,7 +27,7 @@ def verdict_rows(scope: Scope, where: str) -> pa.RecordBatchReader:
             r.step, r.split, r.policy, r.reward, rubric, version AS rubric_version, outcome, judge, score,
             coalesce(reason, cause) AS reason, criterion, capability, weight
         FROM {live("rollouts", where)} r
-        LEFT JOIN (FROM {counted_verdicts(where, scope.known)} LEFT JOIN ({wordings}) USING (rubric, version)) v
+        LEFT JOIN (FROM {scope.verdicts(where)} LEFT JOIN ({wordings}) USING (rubric, version)) v
             ON v.rollout = r.id
         LEFT JOIN ({types}) t ON t.task = r.task
         ORDER BY r.commit, r.row, rubric, version""",

@@ -79,21 +79,19 @@ def to_tables(events: Iterable[Event]) -> dict[type[Event], pa.Table]:
     return tables
 
 
+def from_row(event_type: type[E], row: Mapping[str, Any]) -> E:
+    """Fields that the row lacks, such as bulk that was not read, get their defaults."""
+    fields = {
+        column.name: json.loads(value) if column.kind == "json" else value
+        for column in columns_of(event_type, bulk=True)
+        if (value := row.get(column.name)) is not None
+    }
+    return event_type.model_validate(fields, context=FROM_THE_LOG)
+
+
 def to_events(event_type: type[E], table: pa.Table) -> list[E]:
-    """Fields that the table lacks, such as bulk that was not read, get their defaults."""
-    columns = [column for column in columns_of(event_type, bulk=True) if column.name in table.column_names]
-    json_names = {column.name for column in columns if column.kind == "json"}
-    return [
-        event_type.model_validate(
-            {
-                name: json.loads(value) if name in json_names else value
-                for name, value in row.items()
-                if value is not None
-            },
-            context=FROM_THE_LOG,
-        )
-        for row in table.select([column.name for column in columns]).to_pylist()
-    ]
+    filled = [name for name in table.column_names if table[name].null_count < table.num_rows]
+    return [from_row(event_type, row) for row in table.select(filled).to_pylist()]
 
 
 def conform(event_type: type[Event], table: pa.Table, *, bulk: bool) -> pa.Table:

@@ -5,6 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Mapping
+from copy import deepcopy
 from typing import Any, TypeVar
 
 import duckdb
@@ -15,11 +16,13 @@ from ...schemas.errors import BadInput
 from ..log.base import Log
 from ..log.chain import Link
 from . import stored
-from .views import BASE_VIEWS, USER_VIEWS
+from .views import BASE_VIEWS, USER_VIEWS, without_branches
 
 logger = logging.getLogger("rubricdb")
 
 T = TypeVar("T")
+Connection = duckdb.DuckDBPyConnection
+Rows = list[dict[str, Any]]
 _MIN_TAIL_TO_PUBLISH = 50
 _WRITERS_PAUSE_S = 30.0  # A publish takes tenths of a second, which a fast writer would pay again and again.
 _LARGE_COMMIT = 1_000_000  # Events, which no reader should have to hold in memory.
@@ -43,6 +46,13 @@ def _used(sql: str, parameters: Mapping[str, Any] | None) -> dict[str, Any]:
     return {name: value for name, value in (parameters or {}).items() if re.search(rf"\${name}\b", sql)}
 
 
+def _fetched(connection: Connection, sql: str, parameters: dict[str, Any]) -> Rows:
+    """Not through Arrow, for which DuckDB binds a query twice."""
+    result = connection.execute(sql, parameters)
+    names = [column[0] for column in result.description]
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+
 class Database:
     """Shows the log as far as its chain has been read. `refresh` reads on."""
 
@@ -52,7 +62,8 @@ class Database:
         self.closed = False
         self._user_views = False
         self._connection = stored.connect()
-        self._failed_at = 0
+        self._failed_at = self._remembered_at = 0
+        self._remembered: dict[Any, Rows] = {}
         try:
             links = stored.attach(self._connection, log.folder)
             stored.require_commits(log, len(links))
@@ -86,33 +97,49 @@ class Database:
                 logger.debug("%s was not brought up to date: %s", stored.FILE_NAME, error)
 
     def query(self, sql: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
-        used = _used(sql, parameters)
-        return self._trying(lambda connection: connection.sql(sql, params=used).to_arrow_table())
+        return self._trying(sql, parameters, lambda on, text, used: on.sql(text, params=used).to_arrow_table())
 
     def batches(self, sql: str, parameters: Mapping[str, Any] | None = None) -> pa.RecordBatchReader:
         """For results of any size. Read it to its end before the next query."""
-        used = _used(sql, parameters)
-        return self._trying(lambda connection: connection.sql(sql, params=used).to_arrow_reader(_ROWS_PER_BATCH))
+        return self._trying(
+            sql, parameters, lambda on, text, used: on.sql(text, params=used).to_arrow_reader(_ROWS_PER_BATCH)
+        )
 
-    def _trying(self, ask: Callable[[duckdb.DuckDBPyConnection], T]) -> T:
+    def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Rows:
+        return self._trying(sql, parameters, _fetched)
+
+    def remembered(self, sql: str, parameters: Mapping[str, str] | None = None) -> Rows:
+        """As `rows`, for what every report asks. It is asked once for each head."""
+        if self._remembered_at != self.log.chain.head:
+            self._remembered, self._remembered_at = {}, self.log.chain.head
+        key = (sql, *(parameters or {}).items())
+        if key not in self._remembered:
+            self._remembered[key] = self.rows(sql, parameters)
+        return deepcopy(self._remembered[key])
+
+    def _trying(
+        self, sql: str, parameters: Mapping[str, Any] | None, ask: Callable[[Connection, str, dict[str, Any]], T]
+    ) -> T:
+        def attempt() -> T:
+            connection = self._ready()
+            text = sql if self._has_branches else without_branches(sql)
+            return ask(connection, text, _used(text, parameters))
+
         try:
-            return ask(self._ready())
+            return attempt()
         except _UNREADABLE:
             if not self._stored:
                 raise
             self._reconnect(trust_file=False)
             self.publish()
-            return ask(self._ready())
-
-    def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> list[dict[str, Any]]:
-        return self.query(sql, parameters).to_pylist()
+            return attempt()
 
     def add_user_views(self) -> None:
         """These take long to bind, so they are made only for those who query them."""
         if not self._user_views:
             self._user_views, self._views_made = True, False
 
-    def sandboxed(self) -> duckdb.DuckDBPyConnection:
+    def sandboxed(self) -> Connection:
         """The connection, cut off for good from every file but the ledger's."""
         self.add_user_views()
         connection = self._ready()
@@ -149,9 +176,10 @@ class Database:
     def _use(self, commits: int) -> None:
         self._stored = self._loaded = commits
         self._has_tail = self._views_made = False
+        self._has_branches: bool | None = None
         self._attached_at = time.monotonic()
 
-    def _ready(self) -> duckdb.DuckDBPyConnection:
+    def _ready(self) -> Connection:
         connection, links = self._connection, self.log.chain.links
         tables = database_tables()
         if not self._has_tail and (len(links) > self._loaded or not self._stored):
@@ -159,12 +187,21 @@ class Database:
             connection.execute(";".join(["CREATE SCHEMA tail", *definitions]))
             self._has_tail, self._views_made = True, False
         if not self._views_made:
-            sources = ["stored"] * bool(self._stored) + ["tail"] * self._has_tail
-            views = {name: " UNION ALL ".join(f"FROM {source}.{name}" for source in sources) for name in tables}
-            views |= BASE_VIEWS | (USER_VIEWS if self._user_views else {})
-            connection.execute(";".join(f"CREATE OR REPLACE VIEW {name} AS {query}" for name, query in views.items()))
+            connection.execute(";".join(self._view_statements()))
             self._views_made = True
         if len(links) > self._loaded:
             stored.load(connection, "tail", self.log, links[self._loaded :])
-            self._loaded = len(links)
+            self._loaded, self._has_branches = len(links), None
+        if self._has_branches is None:
+            self._has_branches = bool(connection.execute("SELECT 1 FROM branches LIMIT 1").fetchall())
         return connection
+
+    def _view_statements(self) -> list[str]:
+        views = BASE_VIEWS | (USER_VIEWS if self._user_views else {})
+        if self._has_tail or self._user_views:
+            sources = ["stored"] * bool(self._stored) + ["tail"] * self._has_tail
+            unions = {name: " UNION ALL ".join(f"FROM {one}.{name}" for one in sources) for name in database_tables()}
+            views, path = unions | views, "memory.main"
+        else:  # The file's tables need no views of their own.
+            path = "memory.main,stored.main"
+        return [f"SET search_path = '{path}'", *(f"CREATE OR REPLACE VIEW {n} AS {sql}" for n, sql in views.items())]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from .database import Database
+
 
 @dataclass(frozen=True)
 class Lineage:
@@ -21,3 +23,13 @@ class Lineage:
     def owner(self, step: int) -> int:
         """The branch on which this step was made."""
         return next(branch for branch in range(self.branch + 1) if self.holds(branch, step))
+
+
+def branch_starts(database: Database, run: str) -> dict[int, int]:
+    rows = database.rows("SELECT branch, step FROM branches WHERE run = $run", {"run": run})
+    return {row["branch"]: row["step"] for row in rows}
+
+
+def current_lineage(database: Database, run: str) -> Lineage:
+    starts = branch_starts(database, run)
+    return Lineage.of(max(starts, default=0), starts)

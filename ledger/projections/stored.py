@@ -83,7 +83,7 @@ def require_commits(log: Log, held: int) -> None:
 
 def _positioned(block: Block) -> pa.Table:
     rows = block.table.num_rows
-    numbers = pa.array(range(block.first_row, block.first_row + rows), pa.int64())
+    numbers = pa.arange(block.first_row, block.first_row + rows)
     return block.table.add_column(0, "commit", pa.repeat(block.commit, rows)).add_column(1, "row", numbers)
 
 

@@ -28,9 +28,28 @@ def _abandons(table: str) -> str:
     return f"e.run = ends.run AND e.branch = ends.branch AND e.step > ends.last_step{inherited}"
 
 
+def _less_the_abandoned(table: str) -> str:
+    return f" ANTI JOIN branch_ends ends ON {_abandons(table)})"
+
+
 def live(table: str, where: str = "true") -> str:
     """The rows that count: those of each run's current branch, with what it inherits."""
-    return f"(SELECT e.* FROM (FROM {table} WHERE {where}) e ANTI JOIN branch_ends ends ON {_abandons(table)})"
+    return f"(SELECT e.* FROM (FROM {table} WHERE {where}) e{_less_the_abandoned(table)}"
+
+
+def without_branches(sql: str) -> str:
+    """The same query for a ledger that has none. DuckDB takes longer to plan those joins than to run most reports."""
+    return sql.replace(_less_the_abandoned("rollouts"), ")").replace(_less_the_abandoned("tasks"), ")")
+
+
+def _contested(known: str) -> str:
+    return f"""SELECT run, step, rubric FROM verdict_tallies WHERE {known}
+        GROUP BY run, branch, step, split, rubric, version HAVING count(*) > 1 OR bool_or(repeats)"""
+
+
+# No row means that every verdict of the run counts.
+ANY_CHOICE = f"""SELECT 1 FROM ({_contested("run = $run")})
+    UNION ALL SELECT 1 FROM trust_decisions WHERE run = $run LIMIT 1"""
 
 
 def _choosing(where: str, known: str) -> str:
@@ -50,10 +69,7 @@ def _choosing(where: str, known: str) -> str:
             AND s.step BETWEEN coalesce(t.first_step, 0) AND coalesce(t.last_step, s.step)
         GROUP BY ALL HAVING arg_max(t.action, (t.commit, t.row)) = 'distrust'
     ),
-    contested AS (
-        SELECT run, step, rubric FROM verdict_tallies WHERE {known}
-        GROUP BY run, branch, step, split, rubric, version HAVING count(*) > 1 OR bool_or(repeats)
-    ),
+    contested AS ({_contested(known)}),
     chosen AS (
         SELECT v.* FROM {live("verdicts", where)} v
         SEMI JOIN contested USING (run, step, rubric)
@@ -72,21 +88,25 @@ def _choosing(where: str, known: str) -> str:
 _UNCONTESTED = "ANTI JOIN contested USING (run, step, rubric) ANTI JOIN distrusted USING (run, judge, step)"
 
 
-def counted_verdicts(where: str = "true", known: str = "true") -> str:
+def counted_verdicts(where: str = "true", known: str = "true", *, any_choice: bool = True) -> str:
     """One verdict for each rollout and rubric version; `rules/counting.py` holds the same rule in Python.
 
     `where` narrows the verdicts, and `known` the trust decisions and settings that choose among them. It must not leave
     out what `where` lets in.
     """
+    if not any_choice:
+        return live("verdicts", where)
     return f"({_choosing(where, known)} FROM {live('verdicts', where)} {_UNCONTESTED} UNION ALL FROM chosen)"
 
 
-def counted_tallies(where: str = "true", known: str = "true") -> str:
+def counted_tallies(where: str = "true", known: str = "true", *, any_choice: bool = True) -> str:
     """The counts of `counted_verdicts`, for `SUMS`, mostly without reading a verdict. `where` cannot name a rollout."""
     keys = "run, step, split, rubric, version, judge"
-    return f"""({_choosing(where, known)}
-    SELECT {keys}, passed, failed, not_applicable, errors FROM {live("verdict_tallies", where)} {_UNCONTESTED}
-    UNION ALL SELECT {keys}, {OUTCOME_COUNTS} FROM chosen GROUP BY {keys})"""
+    tallied = f"SELECT {keys}, passed, failed, not_applicable, errors FROM {live('verdict_tallies', where)}"
+    if not any_choice:
+        return f"({tallied})"
+    chosen = f"SELECT {keys}, {OUTCOME_COUNTS} FROM chosen GROUP BY {keys}"
+    return f"({_choosing(where, known)} {tallied} {_UNCONTESTED} UNION ALL {chosen})"
 
 
 def task_types(where: str = "true") -> str:

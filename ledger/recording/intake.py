@@ -12,7 +12,8 @@ from ...schemas.event import Event
 from ...schemas.facts import Rollout, Rubric, Task, Verdict
 from ..log.blocks import table_rows, to_events, to_table, with_columns
 from ..projections.database import Database
-from ..projections.stream import current_lineage, read_events
+from ..projections.lineage import current_lineage
+from ..projections.stream import read_events
 from ..projections.views import live
 from .given import Facts
 from .verdicts import Place, placed, versioned, without_repeats

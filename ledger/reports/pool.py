@@ -11,9 +11,9 @@ from ...schemas.errors import BadInput, suggest
 from ...schemas.event import Event
 from ...schemas.facts import Rubric, Skill
 from ...schemas.pair import SKILL_SUFFIX
-from ..log.blocks import to_events
+from ..log.blocks import from_row
 from ..projections.pool import POOL_EVENTS, PoolFold
-from ..projections.views import SUMS, counted_tallies, live, person
+from ..projections.views import SUMS, live, person
 from ..rules.pairs import skill_id
 from .figures import wilson_interval
 from .runs import Row
@@ -30,8 +30,8 @@ def positioned_events(
     found: list[tuple[int, int, E]] = []
     for event_type in event_types:
         source = live(event_type.table, f"{scope.known} AND {where(event_type)}")
-        table = scope.database.query(f"FROM {source}", {"run": scope.name, **parameters})
-        found += zip(table["commit"].to_pylist(), table["row"].to_pylist(), to_events(event_type, table), strict=True)
+        rows = scope.rows(f"FROM {source}", **parameters)
+        found += ((row["commit"], row["row"], from_row(event_type, row)) for row in rows)
     return [(commit, event) for commit, _, event in sorted(found, key=lambda item: item[:2])]
 
 
@@ -122,7 +122,7 @@ def rubrics(scope: Scope, judge: str | None = None) -> list[Row]:
     if judge is not None:
         require_known(scope, "judge", judge, ("verdict_tallies", "judge"))
         where += " AND judge = $judge"
-    verdicts = counted_tallies(where, scope.known)
+    verdicts = scope.tallies(where)
     rows = scope.rows(f"SELECT rubric, version, {SUMS} FROM {verdicts} GROUP BY rubric, version", judge=judge)
     counts = {(row.pop("rubric"), row.pop("version")): row for row in rows}
     pool = folded_pool(positioned_events(scope, POOL_EVENTS))
@@ -151,7 +151,7 @@ def rubrics(scope: Scope, judge: str | None = None) -> list[Row]:
 def pass_rates(scope: Scope, rubric: str | None = None) -> pa.Table:
     where = scope.in_split if rubric is None else f"{scope.in_split} AND rubric = $rubric"
     return scope.database.query(
-        f"""SELECT run, step, rubric, version, {SUMS} FROM {counted_tallies(where, scope.known)}
+        f"""SELECT run, step, rubric, version, {SUMS} FROM {scope.tallies(where)}
         GROUP BY run, step, rubric, version ORDER BY step, rubric, version""",
         {"run": scope.name, "split": scope.split, "rubric": rubric},
     )

@@ -1,6 +1,6 @@
 """What a person might label next."""
 
-from ..projections.views import counted_verdicts, live, person
+from ..projections.views import live, person
 from .runs import Row
 from .scope import Scope
 
@@ -16,7 +16,7 @@ def next_to_label(scope: Scope, rubric: str | None, outcome: str | None, skip: i
     for first in range(0, len(steps), _STEPS_AT_ONCE):
         within = f"{own} AND step IN ({', '.join(map(str, steps[first : first + _STEPS_AT_ONCE]))})"
         rows = scope.rows(
-            f"""SELECT rollout, rubric FROM {counted_verdicts(within, scope.known)}
+            f"""SELECT rollout, rubric FROM {scope.verdicts(within)}
             WHERE {wanted} AND NOT {person("judge")} ORDER BY hash(rollout, rubric) LIMIT {skip + 1:d}""",
             rubric=rubric,
             outcome=outcome,

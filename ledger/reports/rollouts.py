@@ -7,7 +7,7 @@ from ...schemas.event import Event
 from ...schemas.facts import Diagnosis, ModelCall, Rollout
 from ...schemas.values import Outcome
 from ..projections.stream import read_events, whereabouts
-from ..projections.views import counted_verdicts, live
+from ..projections.views import live
 from .pool import require_known
 from .runs import Row
 from .scope import Scope
@@ -38,7 +38,7 @@ def find_rollouts(
         FROM {live("rollouts", rollouts)} {"" if rubric or outcome else "LEFT"} JOIN (
             SELECT rollout AS id, count(*) FILTER (outcome = 'pass') AS passed,
                 count(*) FILTER (outcome = 'fail') AS failed
-            FROM {counted_verdicts(verdicts, scope.known)} GROUP BY rollout HAVING {wanted}
+            FROM {scope.verdicts(verdicts)} GROUP BY rollout HAVING {wanted}
         ) USING (id)
         ORDER BY step, commit, row LIMIT $limit""",
         rubric=rubric,
@@ -66,7 +66,7 @@ def show(scope: Scope, id_: str, branch: int | None = None) -> Row:
         FROM rubrics WHERE run = $run AND branch <= {scope.run["branch"] if branch is None else branch} GROUP BY ALL)"""
     verdicts = scope.rows(
         f"""SELECT rubric, version, outcome, judge, score, reason, cause, fingerprint, shortened_by,
-            (commit, row) IN (SELECT (commit, row) FROM {counted_verdicts(own, scope.known)}) AS counts, criterion
+            (commit, row) IN (SELECT (commit, row) FROM {scope.verdicts(own)}) AS counts, criterion
         FROM verdicts LEFT JOIN {worded} USING (rubric, version) WHERE {own} ORDER BY rubric, version, commit, row""",
         id=id_,
     )

@@ -9,16 +9,15 @@ Row = dict[str, Any]
 
 def list_runs(database: Database, run: str | None = None) -> list[Row]:
     """Oldest first. A driven run's `step` is the last that it finished; another's, the last that has a rollout."""
-    where = "true" if run is None else "run = $run"
-    return database.rows(
+    rows = database.remembered(
         f"""
         WITH started AS (SELECT run, min(commit) AS commit, arg_min(source, commit) AS source,
-                bool_or(settings IS NOT NULL) AS driven FROM runs WHERE {where} GROUP BY run),
+                bool_or(settings IS NOT NULL) AS driven FROM runs GROUP BY run),
         recipes AS (SELECT run, arg_max(recipe, commit) AS recipe FROM (
                 SELECT run, commit, recipe FROM runs
-                UNION ALL SELECT run, commit, recipe FROM {live("settings_changes", where)}) GROUP BY run),
-        finished AS (SELECT run, max(step) AS finished FROM {live("steps", where)} GROUP BY run),
-        reached AS (SELECT run, max(step) AS reached FROM {live("rollouts", where)} GROUP BY run),
+                UNION ALL SELECT run, commit, recipe FROM {live("settings_changes")}) GROUP BY run),
+        finished AS (SELECT run, max(step) AS finished FROM {live("steps")} GROUP BY run),
+        reached AS (SELECT run, max(step) AS reached FROM {live("rollouts")} GROUP BY run),
         branched AS (SELECT run, max(branch) AS branch,
                 list({{'branch': branch, 'parent': parent, 'from_step': step, 'cause': cause}} ORDER BY branch)
                 AS branches FROM branches GROUP BY run)
@@ -26,9 +25,9 @@ def list_runs(database: Database, run: str | None = None) -> list[Row]:
             source = 'simulate' AS simulated, coalesce(branch, 0) AS branch, coalesce(branches, []) AS branches
         FROM started LEFT JOIN recipes USING (run) LEFT JOIN finished USING (run)
             LEFT JOIN reached USING (run) LEFT JOIN branched USING (run)
-        ORDER BY started.commit, run""",
-        {"run": run},
+        ORDER BY started.commit, run"""
     )
+    return [row for row in rows if run in (None, row["run"])]
 
 
 def find_run(database: Database, run: str | None) -> Row:

@@ -6,8 +6,9 @@ from typing import Any, get_args
 from ...schemas.errors import BadInput
 from ...schemas.values import LARGEST_COUNT, Split
 from ..log.keys import parse_step
+from ..projections import views
 from ..projections.database import Database
-from ..projections.stream import current_lineage
+from ..projections.lineage import current_lineage
 from .runs import Row, find_run
 
 
@@ -30,6 +31,17 @@ class Scope:
 
     def rows(self, sql: str, **parameters: Any) -> list[Row]:
         return self.database.rows(sql, {"run": self.name, "split": self.split, **parameters})
+
+    def verdicts(self, where: str, known: str | None = None) -> str:
+        """SQL for those that count, by what was `known`."""
+        return views.counted_verdicts(where, known or self.known, any_choice=self._has_any_choice())
+
+    def tallies(self, where: str) -> str:
+        """SQL for their counts."""
+        return views.counted_tallies(where, self.known, any_choice=self._has_any_choice())
+
+    def _has_any_choice(self) -> bool:
+        return bool(self.database.remembered(views.ANY_CHOICE, {"run": self.name}))
 
 
 def _end_of_step(database: Database, run: str, step: int) -> int:
@@ -66,6 +78,6 @@ def make_scope(
         in_steps += f" AND step BETWEEN {steps[0]:d} AND {steps[1]:d}"
         last_step = min(last_step, steps[1])
     if split is None:
-        main = database.rows("SELECT split FROM main_splits WHERE run = $run", {"run": row["run"]})
+        main = database.remembered("SELECT split FROM main_splits WHERE run = $run", {"run": row["run"]})
         split = str(main[0]["split"]) if main else "train"
     return Scope(database, row, split, last_step, steps, known, in_steps, f"{in_steps} AND split = $split")

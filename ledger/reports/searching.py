@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ...schemas.facts import Rollout
 from ..projections.stream import read_events, stream_events, whereabouts
-from ..projections.views import counted_verdicts, live
+from ..projections.views import live
 from .runs import Row
 from .scope import Scope
 
@@ -30,7 +30,7 @@ def _conditions(scope: Scope, search: Search) -> Iterator[str]:
     if search.rubric or search.outcome:
         own = f"{scope.in_split} AND {'rubric = $rubric' if search.rubric else 'true'}"
         wanted = "outcome = $outcome" if search.outcome else "true"
-        yield f"id IN (SELECT rollout FROM {counted_verdicts(own, scope.known)} WHERE {wanted})"
+        yield f"id IN (SELECT rollout FROM {scope.verdicts(own)} WHERE {wanted})"
     if search.skill:
         yield "list_contains(skills, $skill)"
     if search.text and not search.in_transcripts:
@@ -64,7 +64,7 @@ def _with_counts(scope: Scope, rows: list[Row]) -> list[Row]:
     if not rows:
         return rows
     steps = f"step BETWEEN {min(row['step'] for row in rows):d} AND {max(row['step'] for row in rows):d}"
-    source = counted_verdicts(f"{scope.known} AND {steps} AND rollout IN (SELECT unnest($ids))", scope.known)
+    source = scope.verdicts(f"{scope.known} AND {steps} AND rollout IN (SELECT unnest($ids))")
     counts = scope.rows(
         f"""SELECT rollout, count(*) FILTER (outcome = 'pass') AS passed, count(*) FILTER (outcome = 'fail') AS failed
         FROM {source} GROUP BY rollout""",

@@ -1,6 +1,6 @@
 """Who saw a skill, and how they did beside those who did not."""
 
-from ..projections.views import counted_verdicts, live
+from ..projections.views import live
 from .runs import Row
 from .scope import Scope
 
@@ -13,7 +13,7 @@ def shown_steps(scope: Scope, skill: str) -> list[Row]:
 def results(scope: Scope, skill: str, rubric: str | None) -> list[Row]:
     """For each step since it was added, with and without it: the reward, and the verdicts on its rubric."""
     since = f"step > (SELECT min(step) FROM {live('skills', f'{scope.known} AND id = $skill')})"
-    verdicts = counted_verdicts(f"{scope.in_split} AND rubric = $rubric", scope.known)
+    verdicts = scope.verdicts(f"{scope.in_split} AND rubric = $rubric")
     return scope.rows(
         f"""SELECT step, coalesce(list_contains(skills, $skill), false) AS shown, count(*) AS rollouts,
             count(reward) AS scored, avg(reward) AS reward,

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...schemas.errors import BadInput
 from ...schemas.values import UNTYPED
-from ..projections.views import counted_verdicts, live, task_types
+from ..projections.views import live, task_types
 from .figures import chance_all_drawn_from
 from .rubric_scores import rubric_scores
 from .runs import Row
@@ -55,7 +55,7 @@ def _tallies(scope: Scope, by: str | None) -> list[Row]:
 
 
 def scores_within(scope: Scope, key: str = "NULL", join: str = "") -> dict[Any, Row]:
-    return rubric_scores(scope.rows, counted_verdicts(scope.in_split, scope.known), scope.in_split, key, join)
+    return rubric_scores(scope.rows, scope.verdicts(scope.in_split), scope.in_split, key, join)
 
 
 def stats(scope: Scope) -> Row:

@@ -13,7 +13,7 @@ from ...schemas.errors import BadInput, Conflict
 from ...schemas.event import Event
 from ...schemas.facts import Rollout, Rubric, Task, Verdict
 from ..projections.database import Database
-from ..projections.stream import current_lineage
+from ..projections.lineage import current_lineage
 from ..projections.views import live
 from ..recording.intake import changed_rollout, intruding_rollout
 from .stage import CONTENT, KEYS, Stage, digests, numbered

@@ -6,11 +6,11 @@ from ...importers.pool_file import first_pool
 from ...ledger.ledger import Ledger, drive_plan
 from ...ledger.own_parts import import_own_parts
 from ...ledger.plan import Plan
-from ...ledger.rules.recipes import DEFAULT_RECIPE, resolve_settings
+from ...ledger.rules.recipes import resolve_settings
 from ...schemas.dotted import flatten
 from ...schemas.errors import BadInput
 from ...schemas.parts import PART_KINDS
-from ...schemas.settings import Settings
+from ...schemas.settings import DEFAULT_RECIPE, Settings
 from ..observer import Observer
 from .faults import JUDGE, WATCHED_SHARE, Faults
 from .judge import SimulatedJudge

@@ -1,11 +1,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...ledger.adapting import AnyJudge
 from ...ledger.ledger import Ledger, Pairs
 from ...ledger.log.locations import Location
 from ...ledger.recording.recorder import require_run_name
-from ...schemas.calls import Reflector
+from ...schemas.calls import AnyJudge, Reflector
 from ...schemas.errors import BadInput
 from .supported import require_supported, require_task_column
 

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from ....schemas.errors import BadInput
-from ...projections.views import counted_tallies, live
+from ...projections.views import live
 from ...reports.figures import percent, span, wilson_interval
 from ...reports.runs import Row
 from ...reports.scope import Scope
-from ..what_if import what_if
 from .concern import Concern
 
 # A rubric retires on its luckiest window, so a rate a little below the threshold is what to expect afterwards.
@@ -69,7 +68,7 @@ def relapses(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
     by_rubric = defaultdict(list)
     for row in scope.rows(
         f"""SELECT rubric, version, step, split, passed, passed + failed AS applicable
-        FROM {counted_tallies(where, scope.known)} WHERE passed + failed > 0""",
+        FROM {scope.tallies(where)} WHERE passed + failed > 0""",
         ids=sorted({id_ for keys in twins.values() for id_, _ in keys}),
     ):
         by_rubric[row["rubric"], row["version"]].append(row)
@@ -84,6 +83,8 @@ def relapses(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
 
 def would_have_retired(scope: Scope) -> list[Row]:
     """For a run that retired nothing: where ARISE would have, on the lower end of the interval."""
+    from ..what_if import what_if  # It needs every rule, which `why` can do without.
+
     try:
         result = what_if(replace(scope, steps=None), {"lifecycle.retire_on_lower_bound": True}, None)
     except BadInput:  # Too many windows.

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from ....schemas.pair import SKILL_SUFFIX
-from ...projections.views import SUMS, counted_tallies, live
+from ...projections.views import SUMS, live
 from ...reports.figures import counted, percent, span, spans, wilson_interval
 from ...reports.runs import Row
 from ...reports.scope import Scope
@@ -104,7 +104,7 @@ def late_verdicts(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]
         FROM {live("verdict_tallies", where)} {within} AND commit > basis GROUP BY rubric"""
     late = _over_windows(scope, query, holding)
     holding = [row for row in holding if row["rubric"] in late]
-    source = counted_tallies(f"{where} AND list_contains($rubrics, rubric)", scope.known)
+    source = scope.tallies(f"{where} AND list_contains($rubrics, rubric)")
     today = _over_windows(scope, f"SELECT rubric, {SUMS} FROM {source} {within} GROUP BY rubric", holding)
     for row in holding:
         count, rate = late[row["rubric"]]["late"], today.get(row["rubric"], {}).get("pass_rate")

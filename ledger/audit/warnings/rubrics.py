@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...projections.views import SUMS, counted_tallies
+from ...projections.views import SUMS
 from ...reports.figures import cohens_kappa, counted, percent
 from ...reports.scope import Scope
 from .concern import Concern
@@ -101,7 +101,7 @@ def always_agree(sheet: Sheet) -> Iterator[Concern]:
 
 def never_applies(scope: Scope) -> Iterator[Concern]:
     """Of the newest version only: an older one has been seen to."""
-    source = counted_tallies(scope.in_split, scope.known)
+    source = scope.tallies(scope.in_split)
     newest = "QUALIFY version = max(version) OVER (PARTITION BY rubric) ORDER BY rubric"
     for row in scope.rows(f"SELECT rubric, version, {SUMS} FROM {source} GROUP BY rubric, version {newest}"):
         counts = {name: row[name] for name in ("not_applicable", "errors")}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ...projections.views import counted_verdicts, live
+from ...projections.views import live
 from ...reports.scope import Scope
 
 Indices = NDArray[np.int64]
@@ -51,7 +51,7 @@ def read_sheet(scope: Scope) -> Sheet:
     rubrics = [(row["rubric"], row["version"]) for row in scope.rows(f"FROM {keys} ORDER BY key")]
     verdicts = scope.database.query(
         f"""SELECT number, key, outcome = 'pass' AS passed
-        FROM {counted_verdicts(scope.in_split, scope.known)} v JOIN {keys} USING (rubric, version)
+        FROM {scope.verdicts(scope.in_split)} v JOIN {keys} USING (rubric, version)
         JOIN {numbered} r ON r.id = v.rollout WHERE outcome IN ('pass', 'fail')""",
         named,
     )

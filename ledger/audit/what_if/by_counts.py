@@ -11,7 +11,7 @@ from ....schemas.facts import Skill
 from ....schemas.parts import AriseLifecycle
 from ....schemas.values import is_rule
 from ...projections.pool import POOL_EVENTS, PoolFold
-from ...projections.views import OUTCOME_COUNTS, SUMS, counted_tallies, counted_verdicts, live
+from ...projections.views import OUTCOME_COUNTS, SUMS, live
 from ...reports.pool import positioned_events
 from ...reports.runs import Row
 from ...reports.scope import Scope
@@ -55,9 +55,9 @@ def _counts(scope: Scope, every: int, *, by_guidance: bool) -> dict[int, list[Ro
     where = f"{scope.known} AND split = $split"
     shown = f"(SELECT id AS rollout, arm, skills FROM {live('rollouts', where)})"
     keys = f"(greatest(step, 1) + {every - 1:d}) // {every:d} * {every:d} AS step, rubric, version"
-    query = f"SELECT {keys}, {SUMS} FROM {counted_tallies(where, scope.known)} GROUP BY ALL"
+    query = f"SELECT {keys}, {SUMS} FROM {scope.tallies(where)} GROUP BY ALL"
     if by_guidance:
-        source = f"{counted_verdicts(where, scope.known)} JOIN {shown} USING (rollout)"
+        source = f"{scope.verdicts(where)} JOIN {shown} USING (rollout)"
         query = f"SELECT {keys}, arm, skills, {OUTCOME_COUNTS} FROM {source} GROUP BY ALL"
     by_step = defaultdict(list)
     for row in scope.rows(query):

@@ -8,11 +8,9 @@ from typing import Any
 from ....schemas.dotted import nest
 from ....schemas.errors import BadInput, suggest
 from ....schemas.parts import PART_KINDS, OwnPart
-from ....schemas.settings import MAX_ROLLOUTS_PER_STEP, Settings
+from ....schemas.settings import DEFAULT_RECIPE, MAX_ROLLOUTS_PER_STEP, Settings
 from ....schemas.validation import validated
 from ..parts import Parts
-
-DEFAULT_RECIPE = "arise"
 
 
 def recipe_names() -> list[str]:
