@@ -190,6 +190,11 @@ def test_other_architectures_sample_and_score_as_a_plain_forward_pass_does(confi
         expected = plain_logprobs(model, sample.rollout.token_ids, sample.positions)
         assert torch.allclose(scored, expected, atol=1e-4)
         assert torch.allclose(torch.tensor(sample.rollout.logprobs)[sample.positions], expected, atol=1e-4)
+    two_groups = [[*range(first, 60), n, n + 1] for first in (10, 20) for n in range(4)]
+    replies = [[len(ids) - 2, len(ids) - 1] for ids in two_groups]
+    scores = Forward(model, CPU).generated_logprobs(two_groups, replies, 1.0)
+    for ids, reply, scored in zip(two_groups, replies, scores, strict=True):
+        assert torch.allclose(scored, plain_logprobs(model, ids, reply), atol=1e-4)
 
 
 @pytest.mark.parametrize("top_p", [1.0, 0.3])

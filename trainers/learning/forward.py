@@ -1,9 +1,9 @@
-"""Forward passes that skip what is not needed: logits of other positions, and repeats of a shared beginning."""
+"""Forward passes that skip what is not needed: logits of other positions, and repeats of a prompt or a beginning."""
 
 import inspect
 from collections.abc import Sequence
 from functools import partial
-from itertools import islice, takewhile
+from itertools import takewhile
 from typing import Any, cast
 
 import torch
@@ -11,7 +11,19 @@ from torch.utils.checkpoint import checkpoint
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
 _SHORTEST_PREFIX = 16  # Below this, a pass of its own costs more than it saves.
+_WORTH_A_PASS = 64  # Tokens saved, for a pass over the distinct prompts.
 _LOGITS_AT_ONCE = 2**27
+
+
+def _padded(rows: Sequence[Sequence[int]]) -> tuple[list[list[int]], list[list[int]]]:
+    """Ids, and which are attended to: by length, since tool output is too, and an end token may equal the padding."""
+    width = max(map(len, rows))
+    ids = [[*row, *[0] * (width - len(row))] for row in rows]
+    return ids, [[1] * len(row) + [0] * (width - len(row)) for row in rows]
+
+
+def _common_beginning(sequences: Sequence[Sequence[int]]) -> list[int]:
+    return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*sequences, strict=False))]
 
 
 def _logprobs(logits: torch.Tensor, tokens: torch.Tensor, temperature: float) -> torch.Tensor:
@@ -31,6 +43,10 @@ class Forward:
         self._can_share = full_attention and "position_ids" in self._takes
         self.may_share = True
 
+    @property
+    def is_sharing(self) -> bool:
+        return self._can_share and self.may_share
+
     def tensor(self, values: Any) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.long, device=self._device)
 
@@ -48,30 +64,44 @@ class Forward:
 
     def shared_prefix(self, sequences: Sequence[Sequence[int]], limit: int) -> tuple[int, Any]:
         """The length of what all begin with, up to `limit`, and its cache for each. Gradients flow through it."""
-        columns = islice(zip(*sequences, strict=False), limit)
-        prefix = [column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns)]
-        if not (self._can_share and self.may_share) or len(sequences) < 2 or len(prefix) < _SHORTEST_PREFIX:
+        prefix = _common_beginning(sequences)[:limit]
+        if not self.is_sharing or len(sequences) < 2 or len(prefix) < _SHORTEST_PREFIX:
             return 0, None
         ids = self.tensor([prefix])
         _, cache = self.logits(ids, torch.ones_like(ids), None, [0], keep_cache=True)
         cache.reorder_cache(self.tensor([0] * len(sequences)))
         return len(prefix), cache
 
+    def _shared_prompts(self, prompts: Sequence[tuple[int, ...]]) -> tuple[list[int], torch.Tensor, Any]:
+        """For each prompt: how many of its tokens the cache holds, and where. Equal ones are computed once."""
+        distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
+        shortest, alike = min(map(len, prompts)), len(_common_beginning(prompts))
+        saved = sum(len(prompt) - alike for prompt in prompts) - len(distinct) * (max(map(len, prompts)) - alike)
+        if not self.is_sharing or not shortest or saved < _WORTH_A_PASS:
+            shared, cache = self.shared_prefix(prompts, shortest)
+            return [shared] * len(prompts), self.tensor([[1] * shared] * len(prompts)), cache
+        shared, cache = self.shared_prefix(list(distinct), shortest)
+        ids, attended = map(self.tensor, _padded(list(distinct)))
+        _, cache = self.logits(ids[:, shared:], attended, cache, [0], keep_cache=True)
+        rows = self.tensor([distinct[prompt] for prompt in prompts])
+        cache.reorder_cache(rows)
+        return list(map(len, prompts)), attended[rows], cache
+
     def generated_logprobs(
         self, sequences: Sequence[Sequence[int]], positions: Sequence[Sequence[int]], temperature: float
     ) -> list[torch.Tensor]:
         """For each sequence, the log-probabilities of its tokens at these positions."""
-        needed = sorted({position for own in positions for position in own})
-        shared, cache = self.shared_prefix(sequences, needed[0] - 1)
-        width = max(map(len, sequences))
-        ids = self.tensor([[*sequence, *[0] * (width - len(sequence))] for sequence in sequences])
-        # By length, never by id or loss mask: tool output is attended to, and an end token may equal the padding.
-        attended = self.tensor([[1] * len(sequence) + [0] * (width - len(sequence)) for sequence in sequences])
-        before = [position - 1 - shared for position in needed]
-        logits, _ = self.logits(ids[:, shared:], attended, cache, before, keep_cache=False)
-        column = {position: index for index, position in enumerate(needed)}
+        pairs = zip(sequences, positions, strict=True)
+        # Less its last token, whose logits give the first that was generated.
+        prompts = [tuple(sequence[: min(own, default=len(sequence)) - 1]) for sequence, own in pairs]
+        cached, attended_before, cache = self._shared_prompts(prompts)
+        rests = [sequence[start:] for sequence, start in zip(sequences, cached, strict=True)]
+        ids, attended = map(self.tensor, _padded(rests))
         rows = [row for row, own in enumerate(positions) for _ in own]
-        flat = [position for own in positions for position in own]
+        flat = [position - start for own, start in zip(positions, cached, strict=True) for position in own]
+        column = {position: index for index, position in enumerate(sorted(set(flat)))}
+        attended = torch.cat([attended_before, attended], dim=1)
+        logits, _ = self.logits(ids, attended, cache, [position - 1 for position in column], keep_cache=False)
         picked = logits[rows, [column[position] for position in flat]]
         del logits
         size = max(1, _LOGITS_AT_ONCE // picked.shape[1])

@@ -29,7 +29,7 @@ from .model import (
     save_model,
     weights_digest,
 )
-from .packing import MicroBatch, pack
+from .packing import MicroBatch, pack, pack_to_share
 from .recomputing import Recomputing
 from .teaching import Teacher, load_teacher
 from .zero import gathered, set_step_settings, start_engine
@@ -78,10 +78,12 @@ class Learner:
     ) -> Update:
         """`today`'s settings, not the batch's, say how to save memory: that is how one gets past a full one."""
         settings, today = batch.settings.train, today or self._settings.train
-        micro_batches = micro_batches or pack(batch, today)[0]
         lr = settings.lr * min(1.0, (batch.policy_version + 1) / max(settings.warmup_steps, 1))
         set_step_settings(self.engine, settings, lr)
         self._save_memory(today)
+        if self._forward.is_sharing:
+            micro_batches = pack_to_share(batch, today)
+        micro_batches = micro_batches or pack(batch, today)[0]
         samples = {sample.rollout.id: sample for sample in batch}
         tallies: list[_Tally] = []
         for number, micro_batch in enumerate(micro_batches, 1):
