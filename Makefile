@@ -1,9 +1,11 @@
 PYTHON ?= python3
 SEED ?= 0
 KILLS ?= 1000
+REPEATS ?= 3
 BIN := .venv/bin
+PEERS := .venv-peers
 
-.PHONY: install demo lint test test-slow bench bench-dashboard bench-import bench-recipes soak
+.PHONY: install demo lint test test-slow bench bench-commands bench-dashboard bench-import bench-recipes soak
 
 install: .venv/.installed
 
@@ -28,8 +30,16 @@ test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and one_core" -n 2 --dist worksteal
 	$(BIN)/pytest -m "slow and not one_core"
 
-bench: install
-	$(BIN)/python benchmarks/paper_size.py
+$(PEERS)/.installed: benchmarks/peers.txt constraints.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/pip install --quiet -c constraints.txt -r benchmarks/peers.txt
+	touch $@
+
+bench: install $(PEERS)/.installed
+	$(BIN)/python benchmarks/compare.py --peers $(PEERS)/bin/python --repeats $(REPEATS) $(ONLY)
+
+bench-commands: install
+	$(BIN)/python benchmarks/commands.py
 
 bench-dashboard: install
 	$(BIN)/python benchmarks/dashboard.py

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
 
-from paper_size import COMMAND, ask, measure
+from measuring import COMMAND, ask, measure
 
 RUBRICS = [f"rubric-{number}" for number in range(8)]
 Lines = Iterator[tuple[str, int, int]]  # Some lines, with the rollouts and the verdicts that they hold.

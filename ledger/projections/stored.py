@@ -60,12 +60,11 @@ def attach(connection: duckdb.DuckDBPyConnection, folder: Path) -> list[Link]:
         connection.execute(f"ATTACH {quoted(path)} AS stored (TYPE duckdb, READ_ONLY)")
         if connection.execute("SELECT layout FROM stored.about").fetchall() == [(layout(),)]:
             links = [Link(*row) for row in connection.execute("FROM stored.commits ORDER BY number").fetchall()]
-            counts = " + ".join(
-                f"(SELECT count(*) FROM stored.{name})" for name in database_tables() if name != TALLY_TABLE
-            )
+            tables = (name for name in database_tables() if name != TALLY_TABLE)
+            counts = " UNION ALL ".join(f"SELECT count(*) AS n FROM stored.{name}" for name in tables)
             complete = [link.number for link in links] == list(range(1, len(links) + 1))
             expected = sum(link.events + 1 for link in links)
-            if links and complete and connection.execute(f"SELECT {counts}").fetchall() == [(expected,)]:
+            if links and complete and connection.execute(f"SELECT sum(n) FROM ({counts})").fetchall() == [(expected,)]:
                 return links
     with suppress(duckdb.Error):
         connection.execute("DETACH DATABASE IF EXISTS stored")

@@ -6,7 +6,7 @@ Whatever is wrong or unusual is left to validation row by row, which says where 
 from collections.abc import Collection, Mapping
 from functools import cache
 from itertools import repeat
-from types import NoneType
+from types import GenericAlias, NoneType
 from typing import Any
 
 import pyarrow as pa
@@ -70,8 +70,8 @@ def _of_one_type(values: list[Any]) -> pa.Array:
 
 @cache
 def _validator(name: str) -> TypeAdapter[list[Any]]:
-    annotation: Any = Verdict.model_fields[name].rebuild_annotation()
-    return TypeAdapter(list[annotation], config=Verdict.model_config)
+    annotation: Any = GenericAlias(list, Verdict.model_fields[name].rebuild_annotation())
+    return TypeAdapter(annotation, config=Verdict.model_config)
 
 
 def _valid(column: Column, given: pa.Array | None, rows: int) -> pa.Array:

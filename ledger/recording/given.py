@@ -51,8 +51,10 @@ class Facts:
 
     def judged_rollouts(self) -> Iterator[str]:
         for some in self.verdicts:
-            is_table = isinstance(some, pa.Table)
-            yield from some["rollout"].unique().to_pylist() if is_table else dict.fromkeys(map(_ITS_ROLLOUT, some))
+            if isinstance(some, list):
+                yield from dict.fromkeys(map(attrgetter("rollout"), some))
+            else:
+                yield from some["rollout"].unique().to_pylist()
 
     def verdict_table(self) -> pa.Table | None:
         tables = [some if isinstance(some, pa.Table) else to_table(Verdict, some) for some in self.verdicts]
@@ -65,9 +67,6 @@ class Facts:
             self.verdicts.append(verdicts)
 
 
-_ITS_ROLLOUT = attrgetter("rollout")
-
-
 def _objects(given: Any, kind: type[Fact]) -> Iterator[Fact]:
     if isinstance(given, Fact):
         yield given
@@ -78,9 +77,7 @@ def _objects(given: Any, kind: type[Fact]) -> Iterator[Fact]:
     if isinstance(rows, str) or not isinstance(rows, Iterable):
         raise BadInput(f"record() takes lists or Polars frames of rollouts and verdicts, not a {type(given).__name__}.")
     for index, row in enumerate(rows):
-        if type(row) is kind:
-            yield row
-        elif isinstance(row, Mapping):
+        if isinstance(row, Mapping):
             own = Verdict if kind is Rollout and "outcome" in row else kind  # Verdicts alone may come first.
             values = {name: value for name, value in row.items() if value is not None}
             yield validated(own, values, f"{own.__name__} {index}")

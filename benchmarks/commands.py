@@ -1,19 +1,15 @@
 """Times the commands, each in a new process, at the ARISE paper's size and at a fifth of its steps."""
 
 import argparse
-import json
 import os
 import platform
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import Any, NamedTuple
 
-COMMAND = (sys.executable, "-m", "rubricdb.cli")
-PAPER_STEPS = 150
+from measuring import COMMAND, PAPER_STEPS, Cost, ask, measure, most_judged_rubric
+
 TARGET_S = {"simulate": 60, "replay": 20, "why": 1, "rejudge": "none"}
 OTHERS_TARGET_S = 3
 SECOND_JUDGE = """
@@ -21,25 +17,6 @@ def check(rollout, rubric):
     _, did, skipped = (line.split() for line in rollout.messages[-2]["content"].splitlines())
     return True if rubric.id in did else False if rubric.id in skipped else None
 """
-
-
-class Cost(NamedTuple):
-    seconds: float
-    megabytes: float
-
-
-def measure(*command: str) -> Cost:
-    start = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(f"{' '.join(command)} exited with {process.returncode}")
-    return Cost(time.perf_counter() - start, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
-
-
-def ask(ledger: Path, *arguments: str) -> Any:
-    return json.loads(subprocess.check_output([*COMMAND, *arguments, "--ledger", ledger, "--json"]))
 
 
 def auditors_commands(ledger: Path, steps: int, rubric: str) -> dict[str, list[str]]:
@@ -78,7 +55,7 @@ def second_judge(ledger: Path) -> Path:
 def costs(ledger: Path, steps: int) -> dict[str, Cost]:
     where = ("--ledger", str(ledger))
     simulate = measure(*COMMAND, "simulate", "--steps", str(steps), *where)
-    most_judged = max(ask(ledger, "rubrics"), key=lambda rubric: rubric["passed"] + rubric["failed"])["id"]
+    most_judged = most_judged_rubric(ledger)
     return {
         "simulate": simulate,
         "replay": measure(*COMMAND, "replay", *where),
@@ -96,8 +73,7 @@ def main(repeats: int) -> None:
         for number in range(repeats):
             print(f"Round {number + 1} of {repeats}", file=sys.stderr)
             paper, short = Path(scratch, f"paper-{number}"), Path(scratch, f"short-{number}")
-            imports = measure(sys.executable, "-c", "import duckdb, pydantic")
-            rounds.append((costs(paper, PAPER_STEPS), costs(short, PAPER_STEPS // 5), imports))
+            rounds.append((costs(paper, PAPER_STEPS), costs(short, PAPER_STEPS // 5)))
         sizes = [
             ask(ledger, "stats", "--at-step", str(steps))
             for ledger, steps in ((paper, PAPER_STEPS), (short, PAPER_STEPS // 5))
@@ -109,14 +85,12 @@ def main(repeats: int) -> None:
     print("|---|---|---|---|---|---|")
     for name in rounds[0][0]:
         target = TARGET_S.get(name, OTHERS_TARGET_S)
-        seconds = [paper[name].seconds for paper, _, _ in rounds]
-        memory = max(paper[name].megabytes for paper, _, _ in rounds)
-        slower = statistics.median(paper[name].seconds / short[name].seconds for paper, short, _ in rounds)
-        larger = statistics.median(paper[name].megabytes / short[name].megabytes for paper, short, _ in rounds)
+        seconds = [paper[name].seconds for paper, _ in rounds]
+        memory = max(paper[name].megabytes for paper, _ in rounds)
+        slower = statistics.median(paper[name].seconds / short[name].seconds for paper, short in rounds)
+        larger = statistics.median(paper[name].megabytes / short[name].megabytes for paper, short in rounds)
         spread = f"{statistics.median(seconds):.2f} ({min(seconds):.2f} to {max(seconds):.2f})"
         print(f"| `{name}` | {spread} | {target} | {memory:.0f} | {slower:.1f}x | {larger:.1f}x |")
-    overhead = statistics.median(paper["why"].seconds / imports.seconds for paper, _, imports in rounds)
-    print(f"\nA cold `why` takes {overhead:.1f}x the time of importing duckdb and pydantic.")
 
 
 if __name__ == "__main__":

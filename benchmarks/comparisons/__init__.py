@@ -1,0 +1,1 @@
+"""A module for each piece of work that `compare.py` measures."""
