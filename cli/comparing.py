@@ -15,9 +15,10 @@ def _kappa(row: Row) -> str:
     return "undefined" if row["kappa"] is None else f"{row['kappa']:.3f}"
 
 
-def _say_rest(rows: Sequence[Any], shown: int = _ROWS_IN_TEXT) -> None:
-    if len(rows) > shown:
-        say(f"And {len(rows) - shown:,} more, which --json lists.")
+def _say_some(rows: Sequence[Row], columns: Columns, prose: Sequence[str] = ()) -> None:
+    say_table(rows[:_ROWS_IN_TEXT], columns, "None.", prose)
+    if len(rows) > _ROWS_IN_TEXT:
+        say(f"And {len(rows) - _ROWS_IN_TEXT:,} more, which --json lists.")
 
 
 def agreement(result: Row, flags: str) -> None:
@@ -35,10 +36,7 @@ def agreement(result: Row, flags: str) -> None:
         say()
         sides = {f"{first} says": "first", f"{second} says": "second"}
         reason: Columns = {"reason": lambda row: row["first_reason"] or row["second_reason"]}
-        say_table(
-            differing[:_ROWS_IN_TEXT], {"rollout": "rollout", "rubric": "rubric", **sides, **reason}, "", ["reason"]
-        )
-        _say_rest(differing)
+        _say_some(differing, {"rollout": "rollout", "rubric": "rubric", **sides, **reason}, ["reason"])
         say_next(command("show", differing[0]["rollout"]), flags)
 
 
@@ -100,8 +98,7 @@ def _rubrics(result: Row) -> None:
     on = "on the common tasks" if result["common_tasks"] else "on all tasks, since none is common"
     say(f"\nRubrics that both have, {on}:")
     rates = {side.upper(): lambda row, side=side: _rate(row[side]) for side in "ab"}
-    say_table(rows[:_ROWS_IN_TEXT], {"rubric": "id", **rates, "points": lambda row: _points(row["change"])}, "None.")
-    _say_rest(rows)
+    _say_some(rows, {"rubric": "id", **rates, "points": lambda row: _points(row["change"])})
     for label, name in (("Worded otherwise", "reworded"), ("Only in A", "only_in_a"), ("Only in B", "only_in_b")):
         if ids := result[name]:
             more = f" and {len(ids) - _TYPES_IN_TEXT:,} more" * (len(ids) > _TYPES_IN_TEXT)

@@ -51,10 +51,11 @@ def what_if(result: Row) -> None:
 
 def audit(warnings: Sequence[Row], flags: str) -> None:
     from ..ledger.audit.commands import command
+    from ..ledger.reports.figures import counted
 
     for warning in warnings:
         say(f"{warning['kind']}: {warning['message']}")
-    say(f"{len(warnings):,} warning{'s' * (len(warnings) != 1)}." if warnings else "No warnings.")
+    say(f"{counted(len(warnings), 'warning')}." if warnings else "No warnings.")
     if about_rubrics := [warning for warning in warnings if warning["kind"] not in _ABOUT_A_JUDGE]:
         say_next(command("why", about_rubrics[0]["subject"]), flags)
 
@@ -73,10 +74,16 @@ def _of_the_weights(result: Row) -> None:
     say(f"Last clean checkpoint: {_checkpoint(clean) if clean else 'none'}.")
 
 
-def impact(result: Row, flags: str) -> None:
-    from ..ledger.reports.figures import counted, span
+def steps_of(result: Row) -> str:
+    from ..ledger.reports.figures import span
 
-    judge, steps = result["judge"], span(*result["steps"]) if result["steps"] else "every step"
+    return span(*result["steps"]) if result["steps"] else "every step"
+
+
+def impact(result: Row, flags: str) -> None:
+    from ..ledger.reports.figures import counted
+
+    judge, steps = result["judge"], steps_of(result)
     lead = "Dry run, so nothing was written. " if result["dry_run"] else ""
     say(
         f"{lead}{judge} {'would be' if result['dry_run'] else 'is'} distrusted on {steps}: "

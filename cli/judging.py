@@ -84,12 +84,9 @@ def trust(
     json: JsonFlag = False,
 ) -> None:
     """Make a distrusted judge's verdicts count again."""
-    from ..ledger.reports.figures import span
-
     with opened_run(ledger, run) as found:
         result = found.trust_judge(name, step_range(steps), reason=reason, by=by)
-    within = span(*result["steps"]) if result["steps"] else "every step"
-    say_json(result) if json else say(f"{name} is trusted again on {within}.")
+    say_json(result) if json else say(f"{name} is trusted again on {findings.steps_of(result)}.")
 
 
 def rejudge(

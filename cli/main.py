@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from . import audit, copying, dashboard, files, judging, look, make, model, rubric, skill
+from .output import note
 from .startup import spare_a_short_command
 
 app = typer.Typer(
@@ -54,8 +55,6 @@ def _options(
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from .output import note
-
         note(f"Note: {record.getMessage()}")
 
 
@@ -98,7 +97,5 @@ def main(arguments: list[str] | None = None) -> None:
             sys.exit(128 + signal.SIGINT)
         if (status := _exit_status(error)) is None:
             raise
-        from .output import note
-
         note(f"Error: {_message(error)}")
         sys.exit(status)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from .output import SIMULATED, say
+
 if TYPE_CHECKING:
     from ..ledger.run import Run
     from ..ledger.run_handle import Within
@@ -89,7 +91,6 @@ def flags_to_repeat(ledger: str | None, run: str | None) -> str:
 def opened_run(ledger: str | None, run: str | None, *, labelled: bool = False) -> Iterator["Run"]:
     """With `labelled`, a report on a simulated run ends by saying so."""
     from ..ledger import Ledger
-    from .output import SIMULATED, say
 
     with Ledger.open(ledger, create=False) as opened:
         found = opened.run(run)

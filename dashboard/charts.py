@@ -69,14 +69,18 @@ def _thinned(rows: Sequence[Row]) -> list[Row]:
     return thinned
 
 
+def _present(named: Mapping[str, str], rows: Sequence[Row]) -> dict[str, str]:
+    series = {row["series"] for row in rows}
+    return {name: colour for name, colour in named.items() if name in series}
+
+
 def lines(rows: Sequence[Row], y: Spec, named: Mapping[str, str], last_step: int, *, stairs: bool = False) -> None:
     """Rows are `{step, value, series}`, with a `line` where a series has several, and perhaps `dashed`."""
-    present, has_legend = {row["series"] for row in rows}, len(named) > 1
-    named = {name: colour for name, colour in named.items() if name in present}
     sizes = Counter(row["series"] for row in rows)
     if not any(row["value"] for row in rows):  # Or zero would be in the middle.
         y = y | {"scale": {"domain": [0, 1]}}
-    encoding = {"x": step_axis(last_step), "y": y, "color": colours("series", named, legend=has_legend)}
+    colour = colours("series", _present(named, rows), legend=len(named) > 1)
+    encoding = {"x": step_axis(last_step), "y": y, "color": colour}
     mark = {"type": "line", "strokeWidth": 1.75, "interpolate": "step-after" if stairs else "linear"}
     few = [row for row in rows if sizes[row["series"]] <= _MOST_POINTS_MARKED and not stairs]
     tooltip = tips("series", "step", "value")
@@ -96,7 +100,7 @@ def lines(rows: Sequence[Row], y: Spec, named: Mapping[str, str], last_step: int
 
 def dots(rows: Sequence[Row], y: Spec, named: Mapping[str, str], last_step: int, *more: Spec) -> None:
     """Rows are `{step, value, series}`. Each series has a shape as well as a colour."""
-    colour = colours("series", {name: c for name, c in named.items() if any(row["series"] == name for row in rows)})
+    colour = colours("series", _present(named, rows))
     shape = colour | {"scale": {"domain": colour["scale"]["domain"], "range": ["circle", "triangle-up", "square"]}}
     mark = {"type": "point", "filled": True, "size": 50, "opacity": 0.85}
     tooltip = tips(*(name for name in rows[0] if name != "series"))
@@ -124,7 +128,7 @@ def shares_by_step(rows: Sequence[Row], title: str, named: Mapping[str, str], la
             x2={"field": "step"},
             y=amount("top", title, share=share, whole_range=share, count=not share),
             y2={"field": "bottom"},
-            color=colours("series", {name: c for name, c in named.items() if any(r["series"] == name for r in rows)}),
+            color=colours("series", _present(named, rows)),
             tooltip=tips("series", "step", "value"),
         )
     )

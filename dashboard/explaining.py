@@ -10,7 +10,7 @@ def explanation(why: Explanation) -> None:
         html.problem(warning)
 
 
-def decisions(why: Explanation, name: str = "decisions") -> None:
+def decisions(why: Explanation) -> None:
     rows = [
         {"step": one.step, "action": one.action, "told": one.summary(), "cause": one.cause} for one in why.decisions
     ]
@@ -18,7 +18,8 @@ def decisions(why: Explanation, name: str = "decisions") -> None:
         row["cause"] = "" if not row["cause"] or row["cause"] in row["told"] else row["cause"]
     if rows:
         columns: html.Columns = {"Step": "step", "Decision": lambda row: html.badge(row["action"]), "On what": "told"}
-        html.paged_table(rows[::-1], {**columns, **({"Why": "cause"} if any(r["cause"] for r in rows) else {})}, name)
+        causes = {"Why": "cause"} if any(row["cause"] for row in rows) else {}
+        html.paged_table(rows[::-1], {**columns, **causes}, "decisions")
 
 
 def revisions(why: Explanation) -> None:

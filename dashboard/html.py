@@ -115,8 +115,8 @@ def problem(message: str) -> None:
     write(box("note problem text", message))
 
 
-def prose(text: str, *, mono: bool = False) -> None:
-    write(box("note text" + " mono" * mono, shortened(text)))
+def prose(text: str) -> None:
+    write(box("note text", shortened(text)))
 
 
 def links(*items: Markup) -> None:

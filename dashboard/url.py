@@ -34,15 +34,19 @@ def keep_only(*names: str) -> None:
     put(**{name: None for name in list(st.query_params) if name not in names})
 
 
+def _query(values: dict[str, Any]) -> str:
+    return "?" + urlencode({name: value for name, value in values.items() if value is not None})
+
+
 def address(page: str, **values: Any) -> str:
     """Of another view of the same run, at the same step."""
     shared = {name: get(name) for name in EVERYWHERE}
-    return "?" + urlencode({name: v for name, v in ({"page": page} | shared | values).items() if v is not None})
+    return _query({"page": page} | shared | values)
 
 
 def nearby(**values: Any) -> str:
     """Of this view, with some values changed."""
-    return "?" + urlencode({name: v for name, v in (st.query_params.to_dict() | values).items() if v is not None})
+    return _query(st.query_params.to_dict() | values)
 
 
 def bound(

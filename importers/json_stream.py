@@ -3,7 +3,7 @@
 import io
 import json
 import re
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -93,13 +93,8 @@ class JsonStream:
             raise BadInput(f"{self.place()}: a list is expected here.")
         return self._members("[", "]")
 
-    def value(self, without: Container[str] = ()) -> Any:
-        """`without` names members to pass over, which may be far larger than a record."""
-        if self.peek() == "{" and without:
-            found = {
-                name: self._outline(_OPENED_LEVELS - 1) if name in without else self.value() for name in self.names()
-            }
-            return {name: value for name, value in found.items() if name not in without}
+    def value(self) -> Any:
+        self.peek()  # The decoder does not skip blanks.
         while True:
             try:
                 value, end = self._decode(self._text, self._at)

@@ -23,16 +23,22 @@ def pass_over(stream: JsonStream, levels: int = 2) -> None:
         pass_over(stream, levels - 1 if first == "{" else 0)
 
 
-def whole_object(source: Source, without: Container[str] = ()) -> dict[str, Any]:
-    """Reads to the file's end, so that one that is cut off, or has a second log appended, is refused."""
-    stream = JsonStream(source.text(), source.path)
-    if stream.peek() != "{":
-        raise BadInput(f"{stream.place()}: a JSON object is expected here.")
+def object_without(stream: JsonStream, without: Container[str]) -> dict[str, Any]:
+    """`without` names members to pass over, which may be far larger than a record."""
     found: dict[str, Any] = {}
     for name in stream.names():
         if name in without:
             pass_over(stream)
         else:
             found[name] = stream.value()
+    return found
+
+
+def whole_object(source: Source, without: Container[str] = ()) -> dict[str, Any]:
+    """Reads to the file's end, so that one that is cut off, or has a second log appended, is refused."""
+    stream = JsonStream(source.text(), source.path)
+    if stream.peek() != "{":
+        raise BadInput(f"{stream.place()}: a JSON object is expected here.")
+    found = object_without(stream, without)
     require_end(stream)
     return found

@@ -14,7 +14,7 @@ from ...schemas.validation import validated
 from ..json_stream import JsonStream, Record
 from ..packed import zip_archive
 from ..source import Source
-from .documents import pass_over, whole_object
+from .documents import object_without, pass_over, whole_object
 from .fields import Loose, dig
 from .zip_members import json_member
 
@@ -71,7 +71,7 @@ class _Archive:
         if not (name := next((name for name in HEADERS if name in self._members), None)):
             raise BadInput(f"{self._source.path} is no Inspect log: it holds no {' and no '.join(HEADERS)}.")
         with json_member(self._archive, self._members[name], self._place(name)) as stream:
-            return stream.value(without=("reductions",))
+            return object_without(stream, ("reductions",)) if stream.peek() == "{" else stream.value()
 
     def samples(self) -> Iterator[Record]:
         names = [name for name in self._members if _WHOLE_SAMPLE.fullmatch(name) or _SHELL.fullmatch(name)]

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ...schemas.values import Message
-from .fields import AnyText, Loose, NoneIsEmpty, Object
+from .fields import AnyText, Loose, NoneIsEmpty, Object, dig
 from .messages import tool_call
 
 
@@ -64,8 +64,7 @@ def from_turns(turns: list[Turn]) -> Iterator[Message]:
         if turn.role == "tool":
             yield from map(_result, turn.tool_messages or [turn])
             continue
-        raw = turn.raw_data.get("message")
-        thought = raw.get("reasoning_content") if isinstance(raw, dict) else None
+        thought = dig(turn.raw_data, "message", "reasoning_content")
         yield _said(turn.role, turn.content, turn.tool_calls) | ({"reasoning_content": thought} if thought else {})
 
 
