@@ -15,6 +15,11 @@ class CallTimedOut(Exception):
     pass
 
 
+async def called(function: Callable[..., Any], *arguments: Any) -> Any:
+    result = function(*arguments)
+    return await result if inspect.isawaitable(result) else result
+
+
 class Worker:
     """A thread with an event loop of its own. It never keeps the process from ending."""
 
@@ -29,8 +34,7 @@ class Worker:
     def start(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         async def call() -> Any:
             try:
-                result = function(*arguments)
-                return await result if inspect.isawaitable(result) else result
+                return await called(function, *arguments)
             except SystemExit as error:  # It would end the loop, and the caller would wait in vain.
                 raise RuntimeError(f"it called exit({error.code!r})") from error
 

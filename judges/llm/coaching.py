@@ -3,7 +3,7 @@
 from ...schemas.calls import CoachRequest
 from .endpoint import Question
 from .prompting import as_data, filled, record_schema, text_schema
-from .replies import last_with, text_of
+from .replies import last_value, text_of
 from .transcript import LONGEST_TASK, task_text
 
 _FORM = 'Reply with one JSON object and nothing else:\n{"memory": "your advice, in under 150 words"}'
@@ -17,4 +17,4 @@ def question(template: str, request: CoachRequest) -> Question:
 
 
 def read_memory(reply: str) -> str | None:
-    return text_of((last_with(reply, "memory") or {}).get("memory")) or None
+    return text_of(last_value(reply, "memory")) or None

@@ -8,7 +8,7 @@ from ...schemas.calls import CriteriaRequest
 from ...schemas.facts import Rollout
 from .endpoint import Question
 from .prompting import as_data, filled, list_schema, record_schema, text_schema
-from .replies import first_of, last_with, lowered, text_of
+from .replies import first_of, last_value, last_with, lowered, text_of
 from .transcript import LONGEST_TASK, final_answer, shortened, shown_messages, task_text
 
 _SIGNS = {"positive_rubrics": 1, "negative_rubrics": -1}
@@ -79,7 +79,7 @@ def _weight(value: Any) -> float:
 
 def read_weighted(reply: str) -> list[dict[str, Any]] | None:
     """An empty list is an answer, and a list of nothing usable is none."""
-    items = (last_with(reply, "criteria") or {}).get("criteria")
+    items = last_value(reply, "criteria")
     if not isinstance(items, list):
         return None
     usable = [

@@ -11,7 +11,7 @@ from .asking import ask
 from .endpoint import Question, TooLong
 from .judge import LlmJudge, described
 from .prompting import CAPABILITIES, as_data, choice_schema, filled, ids_schema, list_schema, record_schema, text_schema
-from .replies import capability_of, first_of, json_values, last_with, lowered, text_of, texts_of
+from .replies import capability_of, first_of, json_values, last_value, last_with, lowered, text_of, texts_of
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ def read_pairs(reply: str) -> list[dict[str, Any]] | None:
 
 
 def read_skill(reply: str) -> str | None:
-    return text_of((last_with(reply, "skill") or {}).get("skill")) or None
+    return text_of(last_value(reply, "skill")) or None
 
 
 class LlmReflector:

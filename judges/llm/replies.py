@@ -103,3 +103,7 @@ def last_with(reply: str, *names: str) -> dict[str, Any] | None:
     """The last object that has one of these keys, since a model that corrects itself does so at the end."""
     values = (item for value in json_values(reply) for item in (value if isinstance(value, list) else [value]))
     return next((record for record in reversed([*map(lowered, values)]) if record.keys() & names), None)
+
+
+def last_value(reply: str, name: str) -> Any:
+    return (last_with(reply, name) or {}).get(name)

@@ -1,9 +1,8 @@
 """What an environment is, and the looser answers that are taken from one."""
 
-import inspect
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from ...schemas.facts import Task
@@ -36,11 +35,6 @@ class Environment(Protocol):
 
 def opening_messages(task: Task) -> list[Message]:
     return list(task.messages or [{"role": "user", "content": task.prompt}])
-
-
-async def called(function: Callable[..., Any], *arguments: Any) -> Any:
-    result = function(*arguments)
-    return await result if inspect.isawaitable(result) else result
 
 
 def as_messages(value: Any, source: str) -> list[Message]:

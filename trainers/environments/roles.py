@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...plugins.worker import called
 from ...schemas.calls import RolloutRequest
 from ...schemas.errors import BadInput
 from ...schemas.facts import Task
@@ -10,7 +11,7 @@ from ...schemas.parts import SelfPlayLifecycle
 from ...schemas.settings import EnvSettings, Settings
 from ...schemas.values import Message
 from .loading import Environments, Venue
-from .protocol import Environment, Step, as_step, called, opening_messages
+from .protocol import Environment, Step, as_step, opening_messages
 from .qa import QuestionAnswering
 
 _NO_MORE = "No more tool calls. Reply with the JSON object now."

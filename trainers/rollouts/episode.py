@@ -4,10 +4,11 @@ import json
 from copy import deepcopy
 from typing import Any, NamedTuple
 
+from ...plugins.worker import called
 from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.values import Message, to_json
 from ..environments.loading import Venue
-from ..environments.protocol import Environment, Step, as_messages, as_step, called
+from ..environments.protocol import Environment, Step, as_messages, as_step
 from .chat import Chat, before_the_question, with_system_text
 from .engine import Completion
 from .tool_calls import MalformedCall, Tools, assistant_message

@@ -6,7 +6,7 @@ from ...ledger.batch import Batch
 from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.values import to_json
 from .learning import LARGEST_MOVE, credit_for, sigmoid
-from .world import World, tool_use
+from .world import World, opening, tool_use
 
 ADVICE = "Search first, and keep to the form."
 _HELP_OF_ADVICE = np.array([1.0, 1.0, 0.0])
@@ -30,8 +30,7 @@ class SimulatedGenerator:
             "rubrics": [pair.criterion for pair in easiest[: 6 if asks_much else 3]],
             "expected_tools": [{"name": "search", "arguments": {"query": kind}}],
         }
-        messages = [{"role": "system", "content": request.guidance}] if request.guidance else []
-        messages += [{"role": "user", "content": request.task.prompt}, *(tool_use(kind) if explores else ())]
+        messages = [*opening(request), *(tool_use(kind) if explores else ())]
         reply = to_json(written) if keeps_form else written["query"]
         return Episode(messages=[*messages, {"role": "assistant", "content": reply}])
 

@@ -11,7 +11,7 @@ from ...schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ...schemas.values import to_json
 from .generator import SimulatedGenerator
 from .learning import LARGEST_MOVE, credit_for, sigmoid
-from .world import Transcript, World, as_card, tool_use
+from .world import Transcript, World, as_card, opening, tool_use
 
 SOLVED, UNSOLVED = "Solved.", "Not solved."
 _SKILL_HELP = 0.9  # In log-odds, and a third as much again for each refinement.
@@ -79,8 +79,7 @@ class SimulatedPolicy:
         diligence = does[arises].mean() - 0.5 if arises.any() else 0.0
         solved = draws[0] < sigmoid(competence + _HABITS_MATTER * diligence - world.difficulty[task])
         transcript = Transcript(self._ids[arises & does].tolist(), self._ids[arises & ~does].tolist())
-        messages = [{"role": "system", "content": request.guidance}] if request.guidance else []
-        messages.append({"role": "user", "content": request.task.prompt})
+        messages = opening(request)
         if request.task.parent and draws[-2] < _USES_THE_TOOL:
             messages += tool_use(request.task.types[0])
         messages.append({"role": "assistant", "content": transcript.text()})

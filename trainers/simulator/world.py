@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...schemas.calls import RolloutRequest
 from ...schemas.facts import Rollout, Task
 from ...schemas.pair import Pair
 from ...schemas.values import Message, to_json
@@ -102,6 +103,11 @@ def as_fault(pair: Pair) -> Pair:
 def as_card(pair: Pair) -> dict[str, Any]:
     name, steps = pair.id.replace("-", "_"), ["Notice when it is called for.", "Do it."]
     return {"skill_name": name, "problem_type": pair.capability, "key_insight": pair.criterion, "method": steps}
+
+
+def opening(request: RolloutRequest) -> list[Message]:
+    system = [{"role": "system", "content": request.guidance}] if request.guidance else []
+    return [*system, {"role": "user", "content": request.task.prompt}]
 
 
 def tool_use(query: str) -> list[Message]:
