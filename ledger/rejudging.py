@@ -11,7 +11,6 @@ from ..judges.function import FunctionJudge
 from ..judges.llm.judge import LlmJudge
 from ..judges.panel import Judged, Panel
 from ..schemas.calls import Case, Judge
-from ..schemas.decisions import TrustDecided
 from ..schemas.errors import BadInput, RunStopped
 from ..schemas.facts import Rollout, Rubric, Task, Verdict
 from ..schemas.secrets import named_secrets
@@ -22,7 +21,7 @@ from .log.blocks import to_tables
 from .log.keys import run_key
 from .projections.stream import stream_events
 from .projections.views import live
-from .reports.pool import positioned_events
+from .reports.pool import positioned_events, rubric_wordings, trust_decisions
 from .reports.runs import Row
 from .reports.scope import Scope
 from .reports.settings import recorded_settings
@@ -48,8 +47,8 @@ class Rejudging:
         recorded = recorded_settings(scope.database, scope.name)
         self._style = style or (recorded.judging if recorded else JudgingSettings())
         self._tasks = {task.id: task for _, task in positioned_events(scope, [Task])}
-        self._wordings = {(one.id, one.version): one for _, one in positioned_events(scope, [Rubric])}
-        self._trust = [decision for _, decision in positioned_events(scope, [TrustDecided])]
+        self._wordings = rubric_wordings(scope)
+        self._trust = trust_decisions(scope)
         rows = self._rollouts(where)
         if not rows:
             within = f" in steps {scope.steps[0]}-{scope.steps[1]}" if scope.steps else ""

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from ..schemas.facts import CheckpointSaved
-from .log.blocks import to_events
+from .log.blocks import from_row
 from .projections.database import Database
 from .projections.views import live
 
@@ -17,7 +17,8 @@ def saved_checkpoints(database: Database, run: str, *, abandoned_too: bool = Fal
     where = "run = $run AND path IS NOT NULL"
     source = f"checkpoints WHERE {where}" if abandoned_too else live("checkpoints", where)
     with database.lock:
-        return to_events(CheckpointSaved, database.query(f"FROM {source} ORDER BY commit", {"run": run}))
+        rows = database.rows(f"FROM {source} ORDER BY commit", {"run": run})
+    return [from_row(CheckpointSaved, row) for row in rows]
 
 
 def checkpoints_on_disk(database: Database, run: str) -> list[CheckpointSaved]:

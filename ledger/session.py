@@ -83,11 +83,8 @@ class Session:
             basis=self.basis,
             cause=cause,
         )
-        place = {"run": self._run, "branch": parent + 1, "step": step}
-        carried = [
-            event.model_copy(update=place | {"basis": self.basis} if isinstance(event, Decision) else place)
-            for event in carried_over(make_scope(self._database, self._run), step)
-        ]
+        kept = carried_over(make_scope(self._database, self._run), step)
+        carried = [self._placed(event, parent + 1, step) for event in kept]
         self._write([started, *carried], run_key(self._run, "branch", parent + 1))
         self.basis = self._database.refresh()
 
@@ -95,7 +92,10 @@ class Session:
         self._log.append(to_tables(events), key, driver=claim_key(self._run, self._claim))
 
     def _stamped(self, event: Event, step: int) -> Event:
-        place = {"run": self._run, "branch": self.state.lineage.branch, "step": step}
+        return self._placed(event, self.state.lineage.branch, step)
+
+    def _placed(self, event: Event, branch: int, step: int) -> Event:
+        place = {"run": self._run, "branch": branch, "step": step}
         return event.model_copy(update=place | {"basis": self.basis} if isinstance(event, Decision) else place)
 
     @property

@@ -11,12 +11,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from .errors import BadInput
 from .facts import Rubric
 from .validation import validated
-from .values import GENERAL, Frozen, JsonObject, Name, Text, clean_text, to_json
+from .values import GENERAL, LONGEST_NAME, Frozen, JsonObject, Name, Text, clean_text, to_json
 
 ARGUMENT_KEYS = ("arguments", "args", "parameters", "params", "input", "kwargs")
 WORDING = ("criterion", "condition", "rule", "capability", "weight", "title", "call")
 SKILL_SUFFIX = "/skill"
-_LONGEST_ID = 1000 - len(SKILL_SUFFIX)
+_LONGEST_ID = LONGEST_NAME - len(SKILL_SUFFIX)
 _HEAVIEST = 1_000_000
 _OTHER_NAMES = {"description": "criterion", "points": "weight"}
 

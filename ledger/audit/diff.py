@@ -14,7 +14,7 @@ from ...schemas.values import UNTYPED
 from ..projections.database import Database
 from ..projections.views import live, task_types
 from ..reports.figures import span, students_t
-from ..reports.pool import positioned_events
+from ..reports.pool import rubric_wordings
 from ..reports.runs import Row, list_runs
 from ..reports.scope import Scope, make_scope
 from ..reports.settings import settings_by_step
@@ -79,7 +79,7 @@ class _Side:
     def rubrics(self, tasks: list[str] | None) -> dict[Identity, dict[str, Counter[str]]]:
         """Passes and fails on these tasks, by wording. A rubric that retired and came back is one."""
         scope = self.scope
-        wordings = {(one.id, one.version): one for _, one in positioned_events(scope, [Rubric])}
+        wordings = rubric_wordings(scope)
         on_tasks = "true" if tasks is None else "task IN (SELECT unnest($tasks))"
         found: dict[Identity, dict[str, Counter[str]]] = defaultdict(lambda: defaultdict(Counter))
         for row in scope.rows(

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from ...schemas.values import Frozen, author_of
-from ..reports.figures import percent, span
+from ..reports.figures import counted, percent, span
 from .commands import with_flags
 
 Kind = Literal["rubric", "skill", "gate", "rollout", "task", "checkpoint"]
@@ -66,7 +66,7 @@ def _rate(passed: int, applicable: int, interval: list[float] | None) -> str:
 
 
 def _not_counted(not_applicable: int, errors: int) -> str:
-    return f"Not counted: {not_applicable:,} not applicable, {errors:,} judge error{'s' * (errors != 1)}."
+    return f"Not counted: {not_applicable:,} not applicable, {counted(errors, 'judge error')}."
 
 
 class Explanation(Frozen):

@@ -44,7 +44,7 @@ def _late_verdicts(scope: Scope, id_: str) -> list[str]:
         id=id_,
     )
     return [
-        f"{row['late']:,} late verdict{'s' * (row['late'] > 1)} on steps {row['first_step']}-{row['step']} came after "
+        f"{counted(row['late'], 'late verdict')} on steps {row['first_step']}-{row['step']} came after "
         f"the decision at step {row['step']}, which stands. Today's pass rates include them."
         for row in rows
     ]

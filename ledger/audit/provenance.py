@@ -5,11 +5,10 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 
-from ...schemas.decisions import TrustDecided
 from ...schemas.settings import Settings
 from ...schemas.values import is_rule
 from ..projections.views import counted_verdicts, live
-from ..reports.pool import overridden_decisions, positioned_events
+from ..reports.pool import overridden_decisions, trust_decisions
 from ..reports.runs import Row
 from ..reports.scope import Scope
 from ..reports.settings import settings_by_step
@@ -32,7 +31,7 @@ def learns_from_verdicts(settings: Settings) -> bool:
 
 def distrust_today(scope: Scope) -> Callable[[str, int], bool] | None:
     """Whether a judge is distrusted on a step. None if no judge ever was."""
-    trust = [decision for _, decision in positioned_events(scope, [TrustDecided])]
+    trust = trust_decisions(scope)
     on_step = cache(lambda step: distrusted_judges(trust, step))
     return (lambda judge, step: judge in on_step(step)) if trust else None
 

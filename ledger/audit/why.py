@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ...schemas.errors import BadInput
-from ..reports.pool import unknown_name
+from ..reports.pool import RUBRICS_NAMED_IN, unknown_name
 from ..reports.scope import Scope
 from .checkpoints import explain_checkpoint, require_no_checkpoint_meant
 from .explanation import Explanation
@@ -14,7 +14,7 @@ from .tasks import explain_task
 
 # In the order in which they are tried, each with the tables and columns that hold its ids.
 _KINDS: dict[str, tuple[Callable[[Scope, str], Explanation | None], list[tuple[str, str]]]] = {
-    "rubric": (explain_rubric, [("verdict_tallies", "rubric"), ("rubrics", "id")]),
+    "rubric": (explain_rubric, [*RUBRICS_NAMED_IN]),
     "skill": (explain_skill, [("skills", "id")]),
     "gate": (explain_group, [("gates", '"group"')]),
     "rollout": (explain_rollout, [("rollouts", "id")]),

@@ -20,6 +20,7 @@ from ..recording.intake import differing_field
 from ..reports.runs import Row
 from ..reports.settings import recorded_settings
 from ..rules.chance import sample, stream
+from ..rules.lifecycles.review import MASTERED
 from ..rules.needs import WantedRollout
 from ..rules.view import RubricKey, groups_of
 from .records import Records, Trial
@@ -119,7 +120,7 @@ class Trials:
         )
 
     def _retirements_by_rule(self) -> list[Row]:
-        where = f"run = $run AND action = 'retire' AND cause = 'mastered' AND step <= {self._step:d}"
+        where = f"run = $run AND action = 'retire' AND cause = '{MASTERED}' AND step <= {self._step:d}"
         rows = self._records.rows(f"FROM {live('rubric_decisions', where)} ORDER BY commit, row")
         latest = {row["rubric"]: row for row in rows}
         return [row for id_, row in latest.items() if self._state.pool.rubrics[id_].status == "retired"]

@@ -18,7 +18,7 @@ from ..log.keys import run_key
 from ..projections.database import Database
 from ..projections.pool import POOL_EVENTS, subject_of
 from ..projections.views import live
-from ..reports.pool import events_about, folded_pool, positioned_events
+from ..reports.pool import events_about, folded_pool, pool_of, trust_decisions
 from ..reports.runs import Row
 from ..reports.scope import make_scope
 from ..reports.settings import recorded_settings
@@ -66,10 +66,8 @@ class Desk:
         self._head = self._database.refresh()
         self.scope = scope = make_scope(self._database, self._run)
         self.settings = recorded_settings(self._database, self._run)
-        self.pool = folded_pool(
-            positioned_events(scope, POOL_EVENTS) if self._about is None else events_about(scope, "", *self._about)
-        )
-        self.trust = [decision for _, decision in positioned_events(scope, [TrustDecided])]
+        self.pool = pool_of(scope) if self._about is None else folded_pool(events_about(scope, "", *self._about))
+        self.trust = trust_decisions(scope)
         begun = scope.rows(f"SELECT coalesce(max(step), 0) AS step FROM {live('batches', scope.known)}")
         self._step = max(scope.run["step"], begun[0]["step"])
 

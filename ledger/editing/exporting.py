@@ -15,9 +15,9 @@ import tomli_w
 from ...schemas.errors import BadInput
 from ...schemas.pair import SKILL_SUFFIX, WORDING
 from ...schemas.values import to_json
-from ..log.disk import naming, temporary_path
-from ..projections.pool import POOL_EVENTS, PoolFold
-from ..reports.pool import folded_pool, positioned_events
+from ..log.disk import naming, require_no_file_above, temporary_path
+from ..projections.pool import PoolFold
+from ..reports.pool import pool_of
 from ..reports.runs import Row
 from ..reports.scope import Scope
 from ..rules.pairs import unused_id
@@ -38,7 +38,7 @@ def first_names(rubrics: Sequence[PoolRubric]) -> dict[str, str]:
 
 
 def _whole_pool(scope: Scope) -> PoolFold:
-    pool = folded_pool(positioned_events(scope, POOL_EVENTS))
+    pool = pool_of(scope)
     for id_, version in () if scope.run["driven"] else sorted(pool.wordings):
         pool.adopt(id_, version).wording = pool.wordings[id_, version]
     return pool
@@ -58,8 +58,7 @@ def _require_ours(files: Sequence[Path], *, force: bool) -> None:
     for file in files:
         if file.is_dir():
             raise BadInput(f"{file} is a folder, and a file is to be written there.")
-        if blocking := next((parent for parent in file.parents if parent.is_file()), None):
-            raise BadInput(f"{file} cannot be written, since {blocking} is a file.")
+        require_no_file_above(file)
         if not force and file.is_file() and file.stat().st_size and not _is_as_exported(file):
             raise BadInput(f"{file} exists, and is not an unchanged export. Pass --force to replace it.")
 

@@ -12,12 +12,10 @@ from ...schemas.validation import validated
 from ...schemas.values import author_of
 from ..projections.pool import ADOPTED
 from ..projections.views import live
-from ..reports.pool import require_known
+from ..reports.pool import RUBRICS_NAMED_IN, require_known
 from ..rules.pairs import add_pair, first_showing, turn_pair
 from ..rules.view import PoolRubric
 from .desk import Desk
-
-RUBRICS_NAMED_IN = (("rubrics", "id"), ("verdict_tallies", "rubric"))
 
 
 def newest_version(desk: Desk, id_: str) -> int:

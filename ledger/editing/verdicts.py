@@ -6,11 +6,10 @@ from ...schemas.errors import BadInput
 from ...schemas.facts import Verdict
 from ...schemas.values import SET_BY_HAND, Outcome
 from ..projections.views import live
-from ..reports.pool import require_known
+from ..reports.pool import RUBRICS_NAMED_IN, require_known
 from ..reports.runs import Row
 from ..reports.scope import Scope
 from .desk import checked_reason, commit_edit, person_named
-from .rubrics import RUBRICS_NAMED_IN
 
 _OUTCOMES = [outcome for outcome in get_args(Outcome) if outcome != "error"]
 

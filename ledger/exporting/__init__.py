@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from ...schemas.errors import BadInput
-from ..log.disk import naming, sync, temporary_path
+from ..log.disk import naming, require_no_file_above, sync, temporary_path
 from ..reports.runs import Row
 from ..reports.scope import Scope
 from .rows import look_alike_id, rollout_rows, verdict_rows
@@ -22,8 +22,7 @@ def export(scope: Scope, where: str, path: Path, *, rollouts: bool, force: bool)
         raise BadInput(f"{path} exists, and is not a file.")
     if scope.database.log.folder.resolve() / "commits" in path.resolve().parents:
         raise BadInput(f"{path} is among the ledger's commits. Export to another folder.")
-    if blocking := next((parent for parent in path.parents if parent.is_file()), None):
-        raise BadInput(f"{path} cannot be written, since {blocking} is a file.")
+    require_no_file_above(path)
     if not rollouts and (odd := look_alike_id(scope, where)):
         logger.warning("The id %r has blanks or unseen marks that an import of this file will drop.", odd)
     target = path.resolve()

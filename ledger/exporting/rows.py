@@ -6,7 +6,7 @@ from itertools import groupby
 import pyarrow as pa
 
 from ...schemas.facts import Rollout
-from ..log.blocks import conform
+from ..log.blocks import conform, table_rows
 from ..projections.views import live
 from ..reports.scope import Scope
 
@@ -36,11 +36,10 @@ def verdict_rows(scope: Scope, where: str) -> pa.RecordBatchReader:
 
 
 def rollout_rows(scope: Scope, where: str) -> pa.RecordBatchReader:
-    query = f"SELECT commit, row FROM {live('rollouts', where)} ORDER BY ALL"
-    places = scope.database.query(query, {"run": scope.name, "split": scope.split})
+    places = scope.query(f"SELECT commit, row FROM {live('rollouts', where)} ORDER BY ALL")
 
     def batches() -> Iterator[pa.RecordBatch]:
-        for commit, members in groupby(zip(*places.to_pydict().values(), strict=True), key=lambda place: place[0]):
+        for commit, members in groupby(table_rows(places), key=lambda place: place[0]):
             rows = {row for _, row in members}
             for block in scope.database.log.blocks(commit, bulk=True, only=Rollout, rows=rows):
                 wanted = [row in rows for row in range(block.first_row, block.first_row + block.table.num_rows)]

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ...schemas.errors import BadInput
+
 _STALE_AFTER_S = 3600
 
 
@@ -53,6 +55,11 @@ def write_durably(path: Path, data: bytes) -> None:
     with naming(path):
         path.write_bytes(data)
     sync(path)
+
+
+def require_no_file_above(path: Path) -> None:
+    if blocking := next((parent for parent in path.parents if parent.is_file()), None):
+        raise BadInput(f"{path} cannot be written, since {blocking} is a file.")
 
 
 def make_folder(path: Path) -> None:

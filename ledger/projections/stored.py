@@ -140,10 +140,10 @@ def load(connection: duckdb.DuckDBPyConnection, schema: str, log: Log, links: It
         raise
 
 
-def _held_commits(folder: Path, log: Log) -> int:
+def _held_commits(log: Log) -> int:
     """How many commits the published file holds, if they are this log's."""
     with connect() as connection:
-        links = attach(connection, folder)
+        links = attach(connection, log.folder)
     return len(links) if links and log.store.stated_seal(len(links)) == links[-1].seal else 0
 
 
@@ -177,7 +177,7 @@ def publish(log: Log, *, afresh: bool, frugally: bool = False) -> None:
             load(connection, "next", log, log.chain.links[held:])
             connection.execute("CHECKPOINT next; USE memory; DETACH next")
         sync(private)
-        newest = _held_commits(log.folder, log)
+        newest = _held_commits(log)
         if newest < head or (afresh and newest == head):
             _wal(path).unlink(missing_ok=True)
             private.replace(path)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from ...schemas.decisions import RubricDecided, SkillDecided
+from ...schemas.decisions import RubricDecided, SkillDecided, TrustDecided
 from ...schemas.errors import BadInput, suggest
 from ...schemas.event import Event
 from ...schemas.facts import Rubric, Skill
@@ -21,6 +21,7 @@ from .scope import Scope
 
 E = TypeVar("E", bound=Event)
 NO_COUNTS = {"passed": 0, "failed": 0, "not_applicable": 0, "errors": 0, "pass_rate": None}
+RUBRICS_NAMED_IN = (("rubrics", "id"), ("verdict_tallies", "rubric"))
 
 
 def positioned_events(
@@ -47,6 +48,18 @@ def folded_pool(events: Sequence[tuple[int, Event]]) -> PoolFold:
     for commit, event in events:
         pool.apply(event, commit)
     return pool
+
+
+def pool_of(scope: Scope) -> PoolFold:
+    return folded_pool(positioned_events(scope, POOL_EVENTS))
+
+
+def rubric_wordings(scope: Scope) -> dict[tuple[str, int], Rubric]:
+    return {(one.id, one.version): one for _, one in positioned_events(scope, [Rubric])}
+
+
+def trust_decisions(scope: Scope) -> list[TrustDecided]:
+    return [decision for _, decision in positioned_events(scope, [TrustDecided])]
 
 
 def edited_subjects(scope: Scope) -> list[str]:
@@ -125,7 +138,7 @@ def rubrics(scope: Scope, judge: str | None = None) -> list[Row]:
     verdicts = scope.tallies(where)
     rows = scope.rows(f"SELECT rubric, version, {SUMS} FROM {verdicts} GROUP BY rubric, version", judge=judge)
     counts = {(row.pop("rubric"), row.pop("version")): row for row in rows}
-    pool = folded_pool(positioned_events(scope, POOL_EVENTS))
+    pool = pool_of(scope)
     keys = sorted(counts.keys() | {rubric.key for rubric in pool.rubrics.values()})
     newest = dict(keys)
     report = []
@@ -150,15 +163,15 @@ def rubrics(scope: Scope, judge: str | None = None) -> list[Row]:
 
 def pass_rates(scope: Scope, rubric: str | None = None) -> pa.Table:
     where = scope.in_split if rubric is None else f"{scope.in_split} AND rubric = $rubric"
-    return scope.database.query(
+    return scope.query(
         f"""SELECT run, step, rubric, version, {SUMS} FROM {scope.tallies(where)}
         GROUP BY run, step, rubric, version ORDER BY step, rubric, version""",
-        {"run": scope.name, "split": scope.split, "rubric": rubric},
+        rubric=rubric,
     )
 
 
 def skills(scope: Scope) -> list[Row]:
-    pool = folded_pool(positioned_events(scope, POOL_EVENTS))
+    pool = pool_of(scope)
     rows = scope.rows(f"""
         SELECT skill, version, count(*) AS seen_by, min(step) AS first_shown, max(step) AS last_shown
         FROM (SELECT step, unnest(skills) AS skill, unnest(skill_versions) AS version

@@ -8,7 +8,7 @@ from ...schemas.facts import Diagnosis, ModelCall, Rollout
 from ...schemas.values import Outcome
 from ..projections.stream import read_events, whereabouts
 from ..projections.views import live
-from .pool import require_known
+from .pool import RUBRICS_NAMED_IN, require_known
 from .runs import Row
 from .scope import Scope
 
@@ -28,7 +28,7 @@ def find_rollouts(
         require_known(scope, "task", task, ("rollouts", "task"), ("tasks", "id"))
         rollouts += " AND task = $task"
     if rubric is not None:
-        require_known(scope, "rubric", rubric, ("verdict_tallies", "rubric"), ("rubrics", "id"))
+        require_known(scope, "rubric", rubric, *RUBRICS_NAMED_IN)
         verdicts += " AND rubric = $rubric"
     wanted = "bool_or(outcome = $outcome)" if outcome else "true"
     return scope.rows(

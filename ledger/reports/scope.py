@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, get_args
 
+import pyarrow as pa
+
 from ...schemas.errors import BadInput
 from ...schemas.values import LARGEST_COUNT, Split
 from ..log.keys import parse_step
@@ -31,6 +33,9 @@ class Scope:
 
     def rows(self, sql: str, **parameters: Any) -> list[Row]:
         return self.database.rows(sql, {"run": self.name, "split": self.split, **parameters})
+
+    def query(self, sql: str, **parameters: Any) -> pa.Table:
+        return self.database.query(sql, {"run": self.name, "split": self.split, **parameters})
 
     def verdicts(self, where: str, known: str | None = None) -> str:
         """SQL for those that count, by what was `known`."""

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from hashlib import sha256
+from typing import TypeVar
 
 import numpy as np
 from numpy.random import RandomState
 from numpy.typing import NDArray
+
+T = TypeVar("T")
 
 
 def _digest(parts: tuple[int | str, ...]) -> bytes:
@@ -30,6 +33,6 @@ def draw(random: RandomState, weights: NDArray[np.float64]) -> tuple[int, float]
     return index, float(weights[index] / totals[-1])
 
 
-def sample(random: RandomState, ids: Sequence[str], limit: int) -> list[str]:
-    """Up to `limit` of the ids, in their own order."""
-    return [ids[index] for index in sorted(map(int, random.permutation(len(ids))[:limit]))]
+def sample(random: RandomState, items: Sequence[T], limit: int) -> list[T]:
+    """Up to `limit` of the items, in their own order."""
+    return [items[index] for index in sorted(map(int, random.permutation(len(items))[:limit]))]

@@ -12,6 +12,7 @@ import pyarrow as pa
 from ...schemas.errors import BadInput, Conflict
 from ...schemas.event import Event
 from ...schemas.facts import Rollout, Rubric, Task, Verdict
+from ..log.blocks import table_rows
 from ..projections.database import Database
 from ..projections.lineage import current_lineage
 from ..projections.views import live
@@ -159,7 +160,7 @@ class Sifting:
             f"SELECT commit, row, {stage.count(Rollout) <= _FEW_IDS} AS is_few "
             "FROM old_rollouts SEMI JOIN rollouts USING (run, id)) GROUP BY commit"
         )
-        for commit, rows in zip(*places.to_pydict().values(), strict=True):
+        for commit, rows in table_rows(places):
             for block in log.blocks(commit, bulk=True, only=Rollout, rows=rows):
                 table = numbered(block.table, block.first_row)
                 stage.execute(f"INSERT INTO recorded {content}, {commit:d} FROM given", given=table)

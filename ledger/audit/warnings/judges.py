@@ -96,7 +96,7 @@ def error_rates(scope: Scope) -> Iterator[Concern]:
     query = f"""SELECT step, sum(share) AS errors, count(*) AS rollouts
         FROM ({shares}) JOIN {live("rollouts", scope.in_split)} USING (id) GROUP BY step, task ORDER BY step, task"""
     for judge in (row["judge"] for row in scope.rows(erring)):
-        groups = scope.database.query(query, {"run": scope.name, "split": scope.split, "judge": judge})
+        groups = scope.query(query, judge=judge)
         if concern := _erring(judge, groups):
             yield concern
 

@@ -35,25 +35,23 @@ class Sheet:
 
 def read_sheet(scope: Scope) -> Sheet:
     """Past `MOST_VERDICTS`, of a fixed sample of the groups."""
-    tallies, named = live("verdict_tallies", scope.in_split), {"run": scope.name, "split": scope.split}
+    tallies = live("verdict_tallies", scope.in_split)
     total = scope.rows(f"SELECT coalesce(sum(passed + failed), 0)::BIGINT AS n FROM {tallies}")[0]["n"]
     played = live("rollouts", f"{scope.in_split} AND hash(step, task) % {total // MOST_VERDICTS + 1} = 0")
     numbered = f"(SELECT *, row_number() OVER (ORDER BY commit, row) - 1 AS number FROM {played})"
-    rollouts = scope.database.query(
+    rollouts = scope.query(
         f"""SELECT step, dense_rank() OVER (ORDER BY step, task) - 1 AS "group",
             coalesce(if(count(generated_tokens) OVER () > 0, generated_tokens, generated_chars)::DOUBLE, 'nan')
                 AS length
-        FROM {numbered} ORDER BY number""",
-        named,
+        FROM {numbered} ORDER BY number"""
     )
     keys = f"""(SELECT rubric, version, row_number() OVER (ORDER BY rubric, version) - 1 AS key
         FROM (SELECT DISTINCT rubric, version FROM {tallies}))"""
     rubrics = [(row["rubric"], row["version"]) for row in scope.rows(f"FROM {keys} ORDER BY key")]
-    verdicts = scope.database.query(
+    verdicts = scope.query(
         f"""SELECT number, key, outcome = 'pass' AS passed
         FROM {scope.verdicts(scope.in_split)} v JOIN {keys} USING (rubric, version)
-        JOIN {numbered} r ON r.id = v.rollout WHERE outcome IN ('pass', 'fail')""",
-        named,
+        JOIN {numbered} r ON r.id = v.rollout WHERE outcome IN ('pass', 'fail')"""
     )
     return Sheet(
         step=rollouts["step"].to_numpy(),

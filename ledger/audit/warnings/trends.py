@@ -69,7 +69,7 @@ def _rising(sheet: Sheet, earlier: _Steps, later: _Steps) -> list[_Rise]:
 def _concern(scope: Scope, sheet: Sheet, split: str) -> Concern | None:
     source = live("rollouts", f"{scope.in_steps} AND split = $split AND reward IS NOT NULL")
     query = f"SELECT step, avg(reward ORDER BY id) AS reward FROM {source} GROUP BY step, task ORDER BY step, task"
-    groups = scope.database.query(query, {"run": scope.name, "split": split})
+    groups = scope.query(query, split=split)
     steps, rewards = groups["step"].to_numpy(), groups["reward"].to_numpy()
     falls = [(_fall(*(rewards[one.hold(steps)] for one in pair)), pair) for pair in _stretches(steps)]
     is_held_out = split != scope.split

@@ -10,7 +10,7 @@ from ...projections.lineage import current_lineage
 from ...projections.pool import POOL_EVENTS
 from ...projections.state import FOLDED_COLUMNS, RunState
 from ...projections.views import live
-from ...reports.pool import positioned_events
+from ...reports.pool import trust_decisions
 from ...reports.scope import Scope
 from ...rules.parts import Parts
 from .by_counts import Closing, closings, is_review
@@ -20,10 +20,9 @@ from .choice import Choice
 def _late_verdicts(scope: Scope) -> dict[int, Block]:
     """By step, those that came after it had ended."""
     ends = f"(SELECT step, commit AS ended FROM {live('steps', scope.known)})"
-    table = scope.database.query(
+    table = scope.query(
         f"""SELECT {", ".join(FOLDED_COLUMNS[Verdict])} FROM {live("verdicts", scope.known)} JOIN {ends} USING (step)
-        WHERE commit > ended ORDER BY step, commit, row""",
-        {"run": scope.name},
+        WHERE commit > ended ORDER BY step, commit, row"""
     )
     steps = table["step"].to_pylist()
     firsts = {step: index for index, step in reversed(list(enumerate(steps)))}
@@ -49,7 +48,7 @@ def decide_from_state(scope: Scope, choice: Choice) -> list[RubricDecided]:
     database, late = scope.database, _late_verdicts(scope)
     ends = {closing.commit: closing for closing in closings(scope)}
     state = RunState(scope.name, current_lineage(database, scope.name))
-    state.trust = [decision for _, decision in positioned_events(scope, [TrustDecided])]
+    state.trust = trust_decisions(scope)
     made: list[RubricDecided] = []
     closed = 0
     for block in folded_blocks(database, scope.name, max(ends, default=0)):

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from ....schemas.decisions import GuidanceChosen
 from ....schemas.facts import Rubric
 from ....schemas.parts import ScaffoldGuidance
-from ..chance import stream
+from ..chance import sample, stream
 from ..kinds import Guidance, Requirement
 from ..numbers import sigmoid
 from ..view import Group, OpenStep, RunView
@@ -38,7 +38,7 @@ class Scaffold(Guidance[ScaffoldGuidance]):
             rubrics, random = step.rubrics_of(group), stream(step.settings.seed, step.number, f"scaffold/{group.id}")
             counts = criteria_shown(len(rubrics), len(group.rollouts), step.number, step.settings.steps, self.settings)
             for rollout, count in zip(group.rollouts, counts, strict=True):
-                if shown := [rubrics[index] for index in sorted(random.permutation(len(rubrics))[:count])]:
+                if shown := sample(random, rubrics, count):
                     chosen.append(
                         GuidanceChosen(
                             actor=self.actor,
