@@ -33,8 +33,8 @@ def plain_logprobs(model, ids, positions, temperature=1.0):
     return torch.stack([logprobs[position - 1, ids[position]] for position in positions]).cpu()
 
 
-def rolled_out(model, settings, advantages, seeds=(0, 0, 1, 2, 3, 4, 5, 6)):
-    prompts = [Prompt(PROMPTS[n % 4], 3 + n // 2, seed) for n, seed in enumerate(seeds)]
+def rolled_out(model, settings, advantages, seeds=(0, 0, 1, 2, 3, 4, 5, 6), openings=PROMPTS):
+    prompts = [Prompt(openings[n % len(openings)], 3 + n // 2, seed) for n, seed in enumerate(seeds)]
     completions = TransformersEngine(model, model.device).generate(prompts, [0], settings.rollout.temperature, 1.0)
     samples = []
     for n, (prompt, (ids, logprobs)) in enumerate(zip(prompts, completions, strict=True)):
@@ -64,14 +64,16 @@ def plain_loss(model, initial, batch):
     [(0, 0, "arise"), (1, 4, "grpo"), (2, 4, "arise"), (2, 0, "grpo"), (3, 4, "grpo"), (3, 0, "arise")],
 )
 def test_updates_equal_those_of_a_plain_torch_loop(tiny_model, zero, lora_rank, recipe):
-    settings = settings_for(tiny_model, train__zero=zero, model__lora_rank=lora_rank, recipe=recipe, train__lr=0.002)
+    train = {"train.zero": zero, "train.lr": 0.002, "train.micro_batch": 6 if lora_rank else 2}
+    settings = settings_for(tiny_model, model__lora_rank=lora_rank, recipe=recipe, **train)
     plain, _ = models.load_model(settings.model, tiny_model, torch.float32, settings.seed)
     initial, learner = deepcopy(plain), Learner(settings, tiny_model)
     optimizer = torch.optim.AdamW(
         [weight for weight in plain.parameters() if weight.requires_grad], 0.002, weight_decay=0
     )
     stale = rolled_out(plain, settings, [1.5, -0.2, 0, -1, 0.7, 0, 2, -2])
-    for batch in (stale, stale, rolled_out(plain, settings, [0] * 8), stale):
+    two_groups = rolled_out(plain, settings, [1, -1, -2, 0.5] * 2, openings=[range(10, 50), range(30, 75)])
+    for batch in (stale, stale, rolled_out(plain, settings, [0] * 8), two_groups, stale):
         expected = plain_loss(plain, initial, batch)
         optimizer.zero_grad()
         expected.backward()
@@ -178,8 +180,17 @@ def test_tool_tokens_are_attended_to_but_not_learnt_and_the_end_token_trains_tho
             sliding_window=8,
             initializer_range=0.3,
         ),
+        transformers.GPTNeoConfig(
+            vocab_size=99,
+            hidden_size=16,
+            num_layers=2,
+            num_heads=2,
+            attention_types=[[["global", "local"], 1]],
+            window_size=8,
+            initializer_range=0.3,
+        ),
     ],
-    ids=["absolute positions", "sliding window"],
+    ids=["absolute positions", "sliding window", "local attention"],
 )
 def test_other_architectures_sample_and_score_as_a_plain_forward_pass_does(config, tiny_model):
     torch.manual_seed(0)

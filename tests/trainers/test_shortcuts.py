@@ -48,6 +48,11 @@ CASES = {
         8 * 5 + 8 * 53,
         8 * 2 + 8 * 50,
     ),
+    "prompts are not shared where padding them apart would cost more": (
+        rollouts([tokens(60)], [2] * 4) + rollouts([tokens(2)], [60] * 4),
+        8 * 62,
+        8 * 60,
+    ),
     "no advantage, no pass": (rollouts([tokens(4)], [5, 30, 30, 5], [1, 0, 0, -1]), 2 * 9, 2 * 5),
     "equal rollouts are one": ([([SYSTEM, [11, 12]], advantage) for advantage in (1, 2, -0.5)], 22, 2),
     "a tool's output has no logits": ([([tokens(4), tokens(3), tokens(30), tokens(2)], 1)], 39, 5),

@@ -26,6 +26,14 @@ def _common_beginning(sequences: Sequence[Sequence[int]]) -> list[int]:
     return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*sequences, strict=False))]
 
 
+def _saved_by_sharing(prompts: Sequence[tuple[int, ...]], lengths: Sequence[int]) -> int:
+    """In tokens. Prompts and the rests are padded apart, which can cost more than it saves."""
+    alike, rows = len(_common_beginning(prompts)), len(prompts)
+    longest_rest = max(length - len(prompt) for prompt, length in zip(prompts, lengths, strict=True))
+    shared = len(set(prompts)) * (max(map(len, prompts)) - alike) + rows * longest_rest
+    return rows * (max(lengths) - alike) - shared
+
+
 def _logprobs(logits: torch.Tensor, tokens: torch.Tensor, temperature: float) -> torch.Tensor:
     return -torch.nn.functional.cross_entropy(logits.float() / temperature, tokens, reduction="none")
 
@@ -40,6 +48,7 @@ class Forward:
         self._cache_name = "cache" if "cache" in self._takes else "past_key_values"
         # A sliding window or a recurrent state would count the padding between a prefix and the rest.
         full_attention = all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
+        full_attention &= "local" not in getattr(model.config, "attention_layers", ())  # GPT-Neo's name for a window.
         self._can_share = full_attention and "position_ids" in self._takes
         self.may_share = True
 
@@ -72,12 +81,13 @@ class Forward:
         cache.reorder_cache(self.tensor([0] * len(sequences)))
         return len(prefix), cache
 
-    def _shared_prompts(self, prompts: Sequence[tuple[int, ...]]) -> tuple[list[int], torch.Tensor, Any]:
+    def _shared_prompts(
+        self, prompts: Sequence[tuple[int, ...]], lengths: Sequence[int]
+    ) -> tuple[list[int], torch.Tensor, Any]:
         """For each prompt: how many of its tokens the cache holds, and where. Equal ones are computed once."""
         distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
-        shortest, alike = min(map(len, prompts)), len(_common_beginning(prompts))
-        saved = sum(len(prompt) - alike for prompt in prompts) - len(distinct) * (max(map(len, prompts)) - alike)
-        if not self.is_sharing or not shortest or saved < _WORTH_A_PASS:
+        shortest = min(map(len, prompts))
+        if not self.is_sharing or not shortest or _saved_by_sharing(prompts, lengths) < _WORTH_A_PASS:
             shared, cache = self.shared_prefix(prompts, shortest)
             return [shared] * len(prompts), self.tensor([[1] * shared] * len(prompts)), cache
         shared, cache = self.shared_prefix(list(distinct), shortest)
@@ -94,7 +104,7 @@ class Forward:
         pairs = zip(sequences, positions, strict=True)
         # Less its last token, whose logits give the first that was generated.
         prompts = [tuple(sequence[: min(own, default=len(sequence)) - 1]) for sequence, own in pairs]
-        cached, attended_before, cache = self._shared_prompts(prompts)
+        cached, attended_before, cache = self._shared_prompts(prompts, list(map(len, sequences)))
         rests = [sequence[start:] for sequence, start in zip(sequences, cached, strict=True)]
         ids, attended = map(self.tensor, _padded(rests))
         rows = [row for row, own in enumerate(positions) for _ in own]
