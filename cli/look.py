@@ -146,6 +146,7 @@ def sql(
     json: JsonFlag = False,
 ) -> None:
     """Query the ledger's tables and views, read-only."""
+    from ..ledger.log.compute import without_nanoseconds
     from ..ledger.log.locations import open_log
     from ..ledger.reports.sql import run_query
     from ..schemas.errors import BadInput
@@ -157,7 +158,7 @@ def sql(
     finally:
         signal.signal(signal.SIGINT, handler)
     try:
-        rows = table.to_pylist()
+        rows = without_nanoseconds(table).to_pylist()
     except (OverflowError, ValueError) as error:
         raise BadInput(f"A value of the result cannot be printed ({error}). Cast it to VARCHAR.") from None
     columns = {

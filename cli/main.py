@@ -1,3 +1,4 @@
+import atexit
 import errno
 import gc
 import logging
@@ -10,7 +11,6 @@ import typer
 
 from . import audit, copying, dashboard, files, judging, look, make, model, rubric, skill
 from .output import note
-from .startup import spare_a_short_command
 
 app = typer.Typer(
     help="An event ledger for reinforcement learning with rubrics: train through it, then ask why.",
@@ -31,6 +31,7 @@ for command in (look.history, look.sql, audit.why, audit.what_if, audit.audit, a
     app.command()(command)
 for command in (audit.replay, audit.verify, judging.rejudge, dashboard.dashboard):
     app.command()(command)
+_MAY_RUN_USERS_CODE = {"train", "evaluate", "retrain", "simulate", "rejudge", "dashboard", "--allow-import"}
 _GROUPS = {"rubric": rubric.app, "skill": skill.app, "verdict": judging.verdict_app, "judge": judging.judge_app}
 for name, group in _GROUPS.items():
     app.add_typer(group, name=name)
@@ -83,8 +84,8 @@ def _require_text(arguments: list[str]) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     gc.set_threshold(50_000)  # A step makes events by the ten thousand, and the default looks for cycles every 700.
-    if arguments is None:
-        spare_a_short_command(sys.argv[1:])
+    if arguments is None and _MAY_RUN_USERS_CODE.isdisjoint(word.partition("=")[0] for word in sys.argv[1:]):
+        atexit.register(gc.freeze)  # Else the exit spends a tenth of a second on cycles, and ours hold nothing open.
     logger = logging.getLogger("rubricdb")
     logger.handlers, logger.propagate = [_Notices()], False
     try:

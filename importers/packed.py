@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ..ledger.log.compute import without_nanoseconds
 from ..schemas.errors import BadInput, describe
 from . import limits
 from .source import Source
@@ -59,4 +60,4 @@ def parquet_batches(source: Source) -> Iterator[pa.RecordBatch]:
         for batch in file.iter_batches(max(1, min(_BATCH_ROWS, _BATCH_BYTES // (row_bytes + 1))), use_threads=False):
             batch.validate(full=True)
             source.advance((done := done + batch.num_rows) / file.metadata.num_rows)
-            yield batch
+            yield without_nanoseconds(batch)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 import pydantic_core
@@ -55,12 +56,11 @@ def to_json(value: Any) -> str:
 
 
 def stored_json(value: Any) -> str | bytes:
-    """As `to_json`, for a value that was validated. An exponent may be written with fewer digits."""
-    try:
-        text = pydantic_core.to_json(value)
-    except ValueError:
-        return to_json(value)
-    return to_json(value) if b"NaN" in text or b"Infinity" in text else text
+    """The text of `to_json`. Pydantic's encoder is faster, and agrees on a transcript of texts but not on floats."""
+    if type(value) is list and all(type(one) is dict and set(map(type, one.values())) == {str} for one in value):
+        with suppress(ValueError):
+            return pydantic_core.to_json(value)
+    return to_json(value)
 
 
 def _json_copy(value: Any, info: ValidationInfo) -> Any:

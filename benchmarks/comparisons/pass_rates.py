@@ -23,6 +23,7 @@ def compare(bench: Bench) -> Iterator[Row]:
             "ours": lambda: bench.ours("rates_rubricdb", ledger),
             "DuckDB": lambda: bench.peer("rates_duckdb", lines),
             "Polars": lambda: bench.peer("rates_polars", lines),
+            "Parquet": lambda: bench.peer("rates_duckdb", lines.with_suffix(".parquet")),
         }
     )
     answers = [_rounded(result) for own in results.values() for result in own]
@@ -31,6 +32,7 @@ def compare(bench: Bench) -> Iterator[Row]:
     work = f"Pass rates of {verdicts / 1e6:.1f}M verdicts, millions/s"
     for peer in ("DuckDB", "Polars"):
         yield Row(work, speed["ours"], f"{peer} over JSON Lines", speed[peer], Target(20))
+    yield Row(work, speed["ours"], "DuckDB over Parquet", speed["Parquet"])
     faster = [max(pair) for pair in zip(speed["DuckDB"], speed["Polars"], strict=True)]
     cold = [verdicts / 1e6 / (result["opening"] + result["seconds"]) for result in results["ours"]]
-    yield Row("The same, with opening the ledger", cold, "the faster of the two", faster, Target(20))
+    yield Row("The same, with opening the ledger", cold, "the faster over JSON Lines", faster, Target(20))

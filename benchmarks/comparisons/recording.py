@@ -48,5 +48,7 @@ def compare(bench: Bench) -> Iterator[Row]:
         yield Row(*ours, *jsonl, Target(0.25))
     yield Row("Record frames, events/s", speed["frames"], *jsonl, Target(1))
     yield Row("Record frames, events/s", speed["frames"], "Polars' `write_ndjson` with fsync", speed["ndjson"])
-    yield Row("The same, and build the database", speeds(results["frames"], closed=True), *jsonl)
+    for form in FORMS:
+        work = f"Record {form} and build the database, events/s"
+        yield Row(work, speeds(results[form], closed=True), "`eventsourcing`", speed["eventsourcing"])
     yield Row("Only build the objects, events/s", speed["building"], "`eventsourcing`", speed["eventsourcing"])

@@ -6,7 +6,7 @@ from typing import Any
 from .bench import Bench, Row, Target, require
 
 _STEPS, _TOKENS = 2, 64
-_ALIKE_WITHIN = 0.1  # Each samples for itself, and a few replies end early or are equal.
+_ALIKE_WITHIN = 0.1  # Each samples for itself, and a few replies end early.
 
 
 def compare(bench: Bench) -> Iterator[Row]:
@@ -18,7 +18,7 @@ def compare(bench: Bench) -> Iterator[Row]:
         {"ours": lambda: trial(bench.ours, "train_rubricdb"), "trl": lambda: trial(bench.peer, "train_trl")}
     )
     for ours, theirs in zip(results["ours"], results["trl"], strict=True):
-        is_alike = all(abs(ours[name] / theirs[name] - 1) <= _ALIKE_WITHIN for name in ("tokens", "trained"))
+        is_alike = ours["trained"] == theirs["trained"] and abs(ours["tokens"] / theirs["tokens"] - 1) <= _ALIKE_WITHIN
         require(ours["device"] == theirs["device"] and (is_alike or bench.small), f"{ours} differs from {theirs}.")
     speed = {name: [result["tokens"] / result["seconds"] for result in own] for name, own in results.items()}
     work = f"Training step on {results['ours'][0]['device']}, generated tokens/s"

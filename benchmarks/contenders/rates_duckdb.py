@@ -1,4 +1,4 @@
-"""Usage: FILE. It is told which columns to read, and their types."""
+"""Usage: FILE, in JSON Lines or Parquet. It is told which columns to read, and their types."""
 
 import sys
 import time
@@ -6,9 +6,10 @@ import time
 import duckdb
 from workload import WINDOW, answer
 
+LINES = "read_ndjson($path, columns = {rubric: 'VARCHAR', step: 'BIGINT', outcome: 'VARCHAR'})"
 QUERY = f"""
     SELECT rubric, (step - 1) // {WINDOW}, avg((outcome = 'pass')::INTEGER)
-    FROM read_ndjson($path, columns = {{rubric: 'VARCHAR', step: 'BIGINT', outcome: 'VARCHAR'}})
+    FROM {"read_parquet($path)" if sys.argv[1].endswith(".parquet") else LINES}
     WHERE outcome IN ('pass', 'fail') GROUP BY ALL"""
 
 with duckdb.connect() as connection:

@@ -1,4 +1,4 @@
-"""Usage: STEPS LEDGER FILE. Stores the same verdicts in a ledger, with their rollouts, and as JSON Lines."""
+"""Usage: STEPS LEDGER FILE. Stores the same verdicts in a ledger, with their rollouts, as JSON Lines and as Parquet."""
 
 import os
 import sys
@@ -17,5 +17,6 @@ with Ledger.open(sys.argv[2]) as ledger, Path(sys.argv[3]).open("wb") as file:
         ledger.flush()
         frames[1].write_ndjson(file)
         verdicts += len(step.verdicts)
+pl.scan_ndjson(sys.argv[3]).sink_parquet(Path(sys.argv[3]).with_suffix(".parquet"))
 os.sync()  # Else the disk would be busy with this while the first contender is timed.
 answer(verdicts=verdicts)

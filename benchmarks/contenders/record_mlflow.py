@@ -11,11 +11,10 @@ os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ENABLE_ASYNC_TRACE_LO
 
 import mlflow
 from mlflow.entities import AssessmentSource
-from workload import Step, answer, judged, steps, timed
+from workload import GROUP, Step, answer, judged, steps, timed
 
 count, folder = int(sys.argv[1]), Path(sys.argv[2])
 mlflow.set_tracking_uri(f"sqlite:///{folder / 'mlflow.db'}")
-mlflow.set_experiment("bench")
 
 
 def record(step: Step) -> None:
@@ -34,6 +33,10 @@ def record(step: Step) -> None:
     mlflow.flush_trace_async_logging()
 
 
+mlflow.set_experiment("warm-up")  # Its first trace imports much, and starts its exporter.
+first = next(steps(1))
+record(Step(first.rollouts[:GROUP], first.verdicts))
+mlflow.set_experiment("bench")
 seconds = timed(record, steps(count))
 traces = mlflow.search_traces(return_type="list", include_spans=False)
 answer(seconds=seconds, events=sum(1 + len(trace.info.assessments) for trace in traces))

@@ -3,7 +3,7 @@ from pathlib import Path
 
 from ..log.base import Log, Progress
 from ..log.blob import Blob, Part
-from ..log.disk import sync
+from ..log.disk import write_durably
 
 
 def set_aside(parts: Iterable[tuple[Part, bytes]], scratch: Path) -> dict[Part, Path]:
@@ -11,8 +11,7 @@ def set_aside(parts: Iterable[tuple[Part, bytes]], scratch: Path) -> dict[Part, 
     files: dict[Part, Path] = {}
     for part, data in parts:
         files[part] = scratch / part.seal
-        files[part].write_bytes(data)
-        sync(files[part])
+        write_durably(files[part], data)
     return files
 
 

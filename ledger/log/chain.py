@@ -21,6 +21,7 @@ class Link(NamedTuple):
 class Chain:
     def __init__(self) -> None:
         self.links: list[Link] = []
+        self._events_up_to = [0]
         self._numbers_by_key: dict[str, int] = {}
         self._newest_claims: dict[str, int] = {}
 
@@ -30,6 +31,9 @@ class Chain:
 
     def hash_at(self, number: int) -> str:
         return self.links[number - 1].chain if number else _ORIGIN
+
+    def events_after(self, number: int) -> int:
+        return self._events_up_to[self.head] - self._events_up_to[number]
 
     def number_of(self, key: str) -> int | None:
         return self._numbers_by_key.get(key)
@@ -61,6 +65,7 @@ class Chain:
 
     def add(self, link: Link) -> None:
         """Take a link that was checked before."""
+        self._events_up_to[self.head + 1 :] = [self._events_up_to[self.head] + link.events]
         self.links.append(link)
         self._numbers_by_key[link.key] = link.number
         if claim := parse_claim(link.key):

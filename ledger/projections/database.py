@@ -25,7 +25,7 @@ Connection = duckdb.DuckDBPyConnection
 Rows = list[dict[str, Any]]
 _MIN_TAIL_TO_PUBLISH = 50
 _WRITERS_PAUSE_S = 30.0  # A publish takes tenths of a second, which a fast writer would pay again and again.
-_LARGE_COMMIT = 1_000_000  # Events, which no reader should have to hold in memory.
+_MOST_IN_MEMORY = 1_000_000  # Events. More than that go into the file.
 _ROWS_PER_BATCH = 100_000
 _SQL_TYPES = {
     "text": "VARCHAR",
@@ -81,11 +81,14 @@ class Database:
             raise BadInput("The ledger is closed. Use it inside its `with` block.")
         head = self.log.catch_up()
         tail = head - max(self._stored, self._failed_at)
-        is_large = tail > 0 and self.log.chain.links[-1].events >= _LARGE_COMMIT
-        is_pausing = self.log.has_written and time.monotonic() - self._attached_at < _WRITERS_PAUSE_S
-        if is_large or (tail >= max(_MIN_TAIL_TO_PUBLISH, self._stored // 10) and not is_pausing):
+        is_large = tail > 0 and self.log.chain.links[-1].events >= _MOST_IN_MEMORY
+        if is_large or (tail >= max(_MIN_TAIL_TO_PUBLISH, self._stored // 10) and not self._is_pausing()):
             self.publish()
         return head
+
+    def _is_pausing(self) -> bool:
+        is_soon = time.monotonic() - self._attached_at < _WRITERS_PAUSE_S
+        return self.log.has_written and is_soon and self.log.chain.events_after(self._stored) < _MOST_IN_MEMORY
 
     def publish(self, *, frugally: bool = False) -> None:
         """Best effort: the log is the record, and a reader can always do without the file."""

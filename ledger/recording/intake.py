@@ -93,9 +93,10 @@ class Intake:
     def note_commit(self, number: int, result: Sorted) -> None:
         """Of a commit of recorded facts, whose share of this run is `result`."""
         if number == self._head + 1:
-            self._head, self.has_started = number, self.has_started or bool(result.new)
             self.places |= {id_: Place(number, *place[1:]) for id_, place in result.places.items()}
             self._versions |= result.versions
+            self.has_started |= bool(result.new)
+            self._head = number  # Last, so that after a Ctrl-C the database is asked for what is missing.
 
     def intrusion(self, rollout: Rollout) -> BadInput | None:
         if not self._driven or rollout.split != "train" or rollout.id in self.places:

@@ -30,10 +30,12 @@ def require_run_name(name: str) -> str:
 
 def _derived_key(tables: Tables, head: int) -> str:
     # The head is part of it, since a person may go back to a verdict that they gave before.
-    names = ("run", "id", "rollout")
-    ids = [
-        table[name].unique().to_pylist() for table in tables.values() for name in names if name in table.schema.names
-    ]
+    ids = {
+        (kind.tag, name): table[name].unique().to_pylist()
+        for kind, table in tables.items()
+        for name in ("run", "id", "rollout")
+        if name in table.column_names
+    }
     return f"facts/{head}/{sha256(repr(ids).encode()).hexdigest()[:32]}"
 
 

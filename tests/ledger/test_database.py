@@ -137,11 +137,12 @@ def test_a_reader_imports_nothing_heavy(simulated):
     assert run(sys.executable, "-c", script).stdout.strip() == "set()"
 
 
-@pytest.mark.parametrize(("pause_s", "publishes"), [(float("inf"), False), (0, True)])
+@pytest.mark.parametrize(("pause_s", "room", "publishes"), [(1e9, 1000, False), (0, 1000, True), (1e9, 40, True)])
 def test_a_writer_publishes_a_long_tail_only_after_a_pause_and_a_reader_at_once(
-    folder, monkeypatch, pause_s, publishes
+    folder, monkeypatch, pause_s, room, publishes
 ):
     monkeypatch.setattr("rubricdb.ledger.projections.database._WRITERS_PAUSE_S", pause_s)
+    monkeypatch.setattr("rubricdb.ledger.projections.database._MOST_IN_MEMORY", room)
     with Ledger.open(folder) as writer:
         for number in range(51):
             writer.run("x").record([Rollout(id=number, task="t")])

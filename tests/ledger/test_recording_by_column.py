@@ -1,19 +1,19 @@
-import json
 from datetime import date
 
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from rubricdb.ledger import Ledger
+from rubricdb.ledger import Ledger, verify
 from rubricdb.ledger.log.blocks import to_table
 from rubricdb.ledger.projections.database import Database
 from rubricdb.ledger.recording.by_column import verdicts_by_column
+from rubricdb.ledger.recording.verdicts import Place
 from rubricdb.schemas import BadInput, Rollout, Verdict
-from rubricdb.schemas.values import stored_json, to_json
+from rubricdb.schemas.values import to_json
 
 ROWS = 70
 USUAL = {
@@ -126,10 +126,25 @@ JSON = st.recursive(
 )
 
 
-@given(JSON)
-def test_the_fast_encoder_keeps_what_the_standard_one_does(value):
-    kept = Rollout(id="r", task="t", details={"value": value}).details
-    assert repr(json.loads(stored_json(kept))) == repr(json.loads(to_json({"value": value})))
+@given(st.lists(st.dictionaries(st.text(max_size=3), st.text() | JSON, max_size=3), max_size=3))
+@example([{"content": "\x00\x1f\x7f\u2028é\\"}])
+@example([{"kl": 2.5e-5}])
+def test_the_fast_encoder_writes_what_the_standard_one_does(messages):
+    rollout = Rollout(id="r", task="t", messages=messages)
+    assert to_table(Rollout, [rollout])["messages"].to_pylist() == [to_json(messages)]
+
+
+def test_a_ctrl_c_just_after_a_commit_records_nothing_twice(folder, monkeypatch):
+    def place(in_log, *rest):
+        if in_log == 1:
+            raise KeyboardInterrupt
+        return Place(in_log, *rest)
+
+    monkeypatch.setattr("rubricdb.ledger.recording.intake.Place", place)
+    with pytest.raises(KeyboardInterrupt), Ledger.open(folder) as ledger:
+        ledger.run("x").record([Rollout(id="r", task="t")], [Verdict(rollout="r", rubric="a", outcome=True)])
+        ledger.flush()
+    assert verify(folder)["events"] == 3
 
 
 @pytest.mark.parametrize("value", [{1, 2}, b"a", date(2020, 1, 1), float("inf")], ids=repr)

@@ -102,5 +102,6 @@ def test_sampling_reads_a_prompt_once_and_drops_what_has_finished_without_changi
     alone = [engine.generate([one], [], 1.0, 1.0)[0] for one in prompts]
     embedded = counting(model.get_input_embeddings())
     together = engine.generate(prompts, [], 1.0, 1.0)
-    assert embedded == [30, 3, 2, 2, 1, 1, 1, 1]
+    unfinished = [{tuple(ids[:length]) for ids, _ in alone if len(ids) > length} for length in range(1, 8)]
+    assert embedded == [30, *map(len, unfinished)]  # Rollouts that are equal so far share a row too.
     assert together == [(ids, pytest.approx(logprobs, abs=1e-5)) for ids, logprobs in alone]
