@@ -2,7 +2,7 @@
 
 import json
 import re
-from contextlib import suppress
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 import pydantic_core
@@ -57,9 +57,11 @@ def to_json(value: Any) -> str:
 
 def stored_json(value: Any) -> str | bytes:
     """The text of `to_json`. Pydantic's encoder is faster, and agrees on a transcript of texts but not on floats."""
-    if type(value) is list and all(type(one) is dict and set(map(type, one.values())) == {str} for one in value):
-        with suppress(ValueError):
+    try:
+        if type(value) is list and set(map(type, chain.from_iterable(map(dict.values, value)))) <= {str}:
             return pydantic_core.to_json(value)
+    except (TypeError, ValueError):  # Not a list of objects, or a lone surrogate.
+        pass
     return to_json(value)
 
 

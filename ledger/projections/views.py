@@ -191,12 +191,12 @@ BASE_VIEWS = {
     "branch_ends": """
         SELECT run, parent AS branch, min(step) OVER (PARTITION BY run ORDER BY parent DESC) AS last_step
         FROM branches""",
-    "main_splits": f"""
-        SELECT run, if(bool_or(split = 'train') OR NOT bool_or(split = 'eval'), 'train', 'eval') AS split
-        FROM {live("rollouts")} GROUP BY run""",
 }
 
 USER_VIEWS = {
+    "main_splits": f"""
+        SELECT run, if(bool_or(split = 'train') OR NOT bool_or(split = 'eval'), 'train', 'eval') AS split
+        FROM {live("rollouts")} GROUP BY run""",
     "events": _events(),
     "counted_verdicts": f"FROM {counted_verdicts()}",
     "pass_rates": f"""

@@ -56,6 +56,16 @@ def _end_of_step(database: Database, run: str, step: int) -> int:
     return max(number for number, place in places if place and place[1] == step and lineage.holds(*place[:2]))
 
 
+def _main_split(database: Database, run: str) -> str:
+    """As the view `main_splits` has it, but without reading every rollout."""
+
+    def has(split: str) -> bool:
+        source = views.live("rollouts", "run = $run AND split = $split")
+        return bool(database.remembered(f"SELECT 1 FROM {source} LIMIT 1", {"run": run, "split": split}))
+
+    return "train" if has("train") or not has("eval") else "eval"
+
+
 def make_scope(
     database: Database,
     run: str | None,
@@ -82,7 +92,5 @@ def make_scope(
     if steps is not None:
         in_steps += f" AND step BETWEEN {steps[0]:d} AND {steps[1]:d}"
         last_step = min(last_step, steps[1])
-    if split is None:
-        main = database.remembered("SELECT split FROM main_splits WHERE run = $run", {"run": row["run"]})
-        split = str(main[0]["split"]) if main else "train"
+    split = split or _main_split(database, row["run"])
     return Scope(database, row, split, last_step, steps, known, in_steps, f"{in_steps} AND split = $split")
