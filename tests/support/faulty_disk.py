@@ -166,11 +166,11 @@ class _Connection:
     def commit(self):
         self.execute("COMMIT")
 
-    def execute(self, sql):
+    def execute(self, sql, *parameters):
         if not _watching:
-            return self._connection.execute(sql)
+            return self._connection.execute(sql, *parameters)
         before, verb = self._disk.sizes(), sql.split()[0]
-        result = self._connection.execute(sql)
+        result = self._connection.execute(sql, *parameters)
         changed = [path for path, size in self._disk.sizes().items() if before.get(path) != size]
         if changed and verb != self._last:
             self._last = verb
