@@ -12,9 +12,9 @@ from typing import Any
 
 from rubricdb.importers import import_files
 from rubricdb.ledger import Ledger
+from rubricdb.ledger.ingest.importing import landing
 from rubricdb.ledger.ledger import database_of
 from rubricdb.ledger.projections import stored
-from rubricdb.ledger.staging import landing
 from rubricdb.schemas import Episode, Rollout, Task, Verdict
 
 WRITERS = ("recorder-a", "recorder-b", "importer", "driver")

@@ -21,8 +21,8 @@ def config_overrides(assignments: list[str] | None, run: str | None) -> list[dic
 
 def _follow_if_not_rank_0() -> None:
     """Under a launcher every rank runs the command, and all but the first only take its orders."""
-    from ..trainers.ranks.crew import follow
-    from ..trainers.ranks.place import place_under_launcher
+    from ..trainers.distributed.place import place_under_launcher
+    from ..trainers.distributed.trainer import follow
     from .progress import stdout_to_stderr
 
     if (place := place_under_launcher()) and place.rank:
@@ -47,7 +47,7 @@ def train(
     """Train a model through the ledger. Resumes if the run exists."""
     from ..ledger import Ledger
     from ..trainers.config import read_config, with_launchers_ranks
-    from ..trainers.ranks.crew import Crew
+    from ..trainers.distributed.trainer import Crew
     from ..trainers.training import Training
     from .progress import RunProgress, meter, stdout_to_stderr
 
@@ -89,8 +89,8 @@ def evaluate(
     from ..ledger import Ledger
     from ..schemas.errors import BadInput, RunStopped
     from ..trainers.config import read_config
+    from ..trainers.distributed.place import place_under_launcher
     from ..trainers.evaluating import Evaluating
-    from ..trainers.ranks.place import place_under_launcher
     from .progress import RunProgress, meter, stdout_to_stderr
 
     if place_under_launcher():

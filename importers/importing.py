@@ -10,14 +10,14 @@ from typing import Any
 
 import pyarrow as pa
 
+from ..ledger.ingest.importing.commit import land
+from ..ledger.ingest.importing.stage import Stage, staging
 from ..ledger.ledger import Ledger, database_of
 from ..ledger.log.base import Progress
 from ..ledger.log.blocks import with_columns
 from ..ledger.log.compute import pc
 from ..ledger.log.disk import temporary_path
 from ..ledger.projections.database import Database
-from ..ledger.staging.landing import land
-from ..ledger.staging.stage import Stage, staging
 from ..schemas.errors import BadInput, Conflict
 from ..schemas.event import Event
 from ..schemas.facts import PathImported, Rollout, Verdict

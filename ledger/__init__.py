@@ -9,16 +9,22 @@ from .ledger import Ledger
 from .run import Run
 
 if TYPE_CHECKING:
-    from .batch import Batch, Sample
-    from .copying import copy
-    from .driver import Driver
-    from .own_parts import allow_import
+    from .backup import copy
+    from .orchestrator.batch import Batch, Sample
+    from .orchestrator.driver import Driver
+    from .orchestrator.own_parts import allow_import
 
 __all__ = ["Batch", "Driver", "Explanation", "Ledger", "Run", "Sample", "allow_import", "copy", "verify"]
 
 # A report needs no rule and no judge, and importing them takes as long as answering it. So these are imported when they
 # are first used, as is whatever a single method of `Ledger` or `Run` needs.
-_MODULES = {"Batch": "batch", "Sample": "batch", "copy": "copying", "Driver": "driver", "allow_import": "own_parts"}
+_MODULES = {
+    "Batch": "orchestrator.batch",
+    "Sample": "orchestrator.batch",
+    "copy": "backup",
+    "Driver": "orchestrator.driver",
+    "allow_import": "orchestrator.own_parts",
+}
 
 
 def __getattr__(name: str) -> Any:

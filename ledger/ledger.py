@@ -13,10 +13,10 @@ from ..schemas.pair import Pair, pair_list
 from ..schemas.settings import DEFAULT_RECIPE, Settings
 from ..schemas.skill_card import LoneSkill, SkillCard, skill_list
 from ..schemas.task_rows import TaskSet, task_set
+from .ingest.recording.recorder import Recorder, require_run_name
 from .log.files import FileLog
 from .log.locations import Location, open_log
 from .projections.database import Database
-from .recording.recorder import Recorder, require_run_name
 from .reports.runs import Row, find_run, list_runs
 from .reports.settings import recorded_settings
 from .reports.sql import run_query
@@ -25,8 +25,8 @@ from .run import Run
 if TYPE_CHECKING:
     import polars as pl
 
-    from .driver import Driver
-    from .plan import Plan
+    from .orchestrator.driver import Driver
+    from .orchestrator.plan import Plan
 
 Tasks = Union[Iterable[Task | Mapping[str, Any] | str], TaskSet, "pl.DataFrame"]
 Pairs = Iterable[Pair | Mapping[str, Any]]
@@ -126,9 +126,9 @@ class Ledger:
         scorer: Scorer | None = None,
     ) -> "Driver":
         """Start or resume a run that feeds your own trainer. `settings` are those of a config, nested or dotted."""
-        from .adapting import as_judges, as_reflector, settings_for
-        from .own_parts import import_own_parts
-        from .plan import Plan
+        from .orchestrator.adapters import as_judges, as_reflector, settings_for
+        from .orchestrator.own_parts import import_own_parts
+        from .orchestrator.plan import Plan
         from .rules.recipes import resolve_settings
 
         judges, reflecting = as_judges(judge), as_reflector(reflector)
@@ -151,7 +151,7 @@ class Ledger:
         return self._drive(plan)
 
     def _drive(self, plan: "Plan") -> "Driver":
-        from .driver import Driver
+        from .orchestrator.driver import Driver
 
         plan.warn()
         self.flush()

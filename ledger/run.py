@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ..schemas.facts import Rollout, Rubric, Task, Verdict
-from .recording.given import Facts
+from .ingest.recording.facts import Facts
 from .reports import history, pool, priorities, rollouts, stats
 from .reports.runs import Row
 from .run_audits import RunAudits
@@ -75,7 +75,7 @@ class Run(RunAudits, RunEdits):
         self, path: str | os.PathLike[str], *, rollouts: bool = False, force: bool = False, **within: Unpack[Within]
     ) -> Row:
         """The verdicts that count as a plain table, or with `rollouts` the transcripts. By default of every split."""
-        from .exporting import export  # Reports have no use for Arrow's writers, which are slow to import.
+        from .export.table import export  # Reports have no use for Arrow's writers, which are slow to import.
 
         with self._scope(within) as scope:
             where = scope.in_split if within.get("split") else scope.in_steps

@@ -10,9 +10,10 @@ from ..schemas.pair import Pair, pair_list
 from ..schemas.settings import JudgingSettings
 from ..schemas.skill_card import LoneSkill, SkillCard, skill_list
 from .audit.impact import impact
-from .editing import exporting, loading, rubrics, trust, verdicts
-from .editing import skills as skill_edits
-from .editing.desk import Desk
+from .edits import loading, rubrics, trust, verdicts
+from .edits import skills as skill_edits
+from .edits.transaction import Desk
+from .export import pool as exporting
 from .log.base import Progress
 from .reports.runs import Row
 from .run_handle import RunHandle
@@ -127,8 +128,8 @@ class RunEdits(RunHandle):
         progress: Progress | None = None,
     ) -> Row:
         """Judge each rollout again on the rubrics that it has verdicts for. A second call does only what is left."""
-        from .adapting import as_judges
-        from .rejudging import Rejudging
+        from .orchestrator.adapters import as_judges
+        from .orchestrator.rejudge import Rejudging
 
         with self._scope({"steps": steps, "split": split}) as scope:
             where = scope.in_steps if split is None else scope.in_split

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TypedDict
 
+from .ingest.recording.recorder import Recorder
 from .projections.database import Database
-from .recording.recorder import Recorder
 from .reports.scope import Scope, make_scope
 
 

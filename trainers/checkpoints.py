@@ -9,8 +9,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from ..ledger.driver import Driver
 from ..ledger.log.disk import make_folder, naming
+from ..ledger.orchestrator.driver import Driver
 from ..schemas.errors import RubricdbError, describe
 
 

@@ -16,8 +16,8 @@ from ..judges.llm.judge import LlmJudge
 from ..judges.llm.reflector import LlmReflector
 from ..judges.llm.typer import LlmTyper
 from ..ledger.ledger import Ledger, database_of
-from ..ledger.own_parts import import_own_parts
-from ..ledger.plan import Plan
+from ..ledger.orchestrator.own_parts import import_own_parts
+from ..ledger.orchestrator.plan import Plan
 from ..ledger.reports.runs import find_run
 from ..ledger.rules.parts import Parts
 from ..ledger.rules.recipes import resolve_settings
@@ -26,8 +26,8 @@ from ..schemas.calls import Judge, Policy, Reflector, Scorer
 from ..schemas.dotted import differences
 from ..schemas.errors import BadInput, suggest
 from ..schemas.settings import JudgeSettings, Settings
+from .distributed.place import place_under_launcher
 from .environments.loading import Environments
-from .ranks.place import place_under_launcher
 
 logger = logging.getLogger("rubricdb")
 

@@ -6,19 +6,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..ledger.checkups.checkup import Checkup
 from ..ledger.ledger import Ledger, database_of
-from ..ledger.saved import checkpoints_on_disk, location
+from ..ledger.orchestrator.checkpoints import checkpoints_on_disk, location
+from ..ledger.orchestrator.evaluation.checkpoint import Checkup
 from ..schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput
 from ..schemas.facts import CheckpointSaved
 from .config import Config, plan_of, require_unchanged, trained_run
 from .observer import Observer
-from .outbox import Outbox
 from .preflight import require_extras, require_servers
 from .rollouts.agent import Agent
 from .rollouts.engine import InBatches
 from .rollouts.engines import agent_of, start_vllm
+from .weight_sync import Outbox
 
 
 def _chosen(ledger: Ledger, run: str, step: int | None) -> CheckpointSaved | None:
@@ -63,8 +63,8 @@ class Evaluating:
     @cached_property
     def _agent(self) -> Agent:
         self._observer.phase("loading the model")
+        from .distributed.group import pick_device
         from .learning.model import chat_of, load_model, load_trained, pick_dtype, save_model
-        from .ranks.group import pick_device
         from .rollouts.transformers_engine import TransformersEngine
         from .rollouts.vllm_weights import prepare_for_vllm, probe, send_and_check
 

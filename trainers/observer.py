@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from ..ledger.evaluation import Evaluation
-from ..ledger.step_report import StepReport
+from ..ledger.orchestrator.evaluation.held_out import Evaluation
+from ..ledger.orchestrator.step_report import StepReport
 
 
 class Observer(Protocol):

@@ -5,7 +5,7 @@ from contextlib import closing, suppress
 from importlib.util import find_spec
 
 from ..judges.llm.judge import LlmJudge
-from ..ledger.plan import Plan
+from ..ledger.orchestrator.plan import Plan
 from ..plugins.worker import Worker, called
 from ..schemas.errors import BadInput, missing_extra
 from ..schemas.facts import Task

@@ -11,17 +11,17 @@ from typing import Any
 
 from ..ledger.ledger import Ledger, database_of
 from ..ledger.log.disk import sync_tree, temporary_path
+from ..ledger.orchestrator.recorded_batches import RecordedStep, recorded_steps
 from ..ledger.rules.recipes import resolve_settings
-from ..ledger.shares import RecordedStep, recorded_steps
 from ..schemas.dotted import differences
 from ..schemas.errors import BadInput
 from ..schemas.parts import PART_KINDS
 from ..schemas.settings import Settings
 from .checkpoints import write_about
 from .config import Config, first_seed, trained_run, with_launchers_ranks
+from .distributed.trainer import Crew
 from .observer import Observer
 from .preflight import require_extras
-from .ranks.crew import Crew
 
 logger = logging.getLogger("rubricdb")
 

@@ -7,18 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..ledger.batch import Batch
 from ..ledger.ledger import Ledger, database_of, drive_plan
+from ..ledger.orchestrator.batch import Batch
+from ..ledger.orchestrator.recorded_batches import recorded_steps
 from ..ledger.projections.views import live
-from ..ledger.shares import recorded_steps
 from ..schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput, DamagedLedger, RubricdbError, RunStopped, describe
 from .checkpoints import save_checkpoint
 from .config import Config, first_seed, plan_of, require_unchanged
+from .distributed.trainer import Crew
+from .dry_run import rehearse
 from .observer import Observer
 from .preflight import require_extras, require_servers
-from .ranks.crew import Crew
-from .rehearsal import rehearse
 from .retraining import repeat_updates
 
 logger = logging.getLogger("rubricdb")

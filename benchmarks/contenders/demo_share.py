@@ -13,8 +13,8 @@ from workload import answer
 
 from rubricdb.judges.function import FunctionJudge
 from rubricdb.ledger import Ledger
+from rubricdb.trainers.distributed.rank import Member
 from rubricdb.trainers.learning.learner import Learner
-from rubricdb.trainers.ranks.member import Member
 
 CONFIG = Path(__file__).parents[2] / "examples/lookup/config.toml"
 NOT_THE_LEDGERS = {

@@ -7,7 +7,7 @@ from typing import Any
 
 from rubricdb.ledger import Ledger
 from rubricdb.trainers.config import read_config
-from rubricdb.trainers.ranks.crew import Crew
+from rubricdb.trainers.distributed.trainer import Crew
 from rubricdb.trainers.training import Training
 
 

@@ -5,7 +5,7 @@ from functools import partial
 import streamlit as st
 
 from ...ledger.audit.agreement import agreement
-from ...ledger.editing.desk import person_named
+from ...ledger.edits.transaction import person_named
 from ...ledger.reports.pool import known_judges, rubric_ids, rubrics
 from ...ledger.reports.reviewing import next_to_label
 from ...ledger.reports.rollouts import show as read_rollout

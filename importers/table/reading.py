@@ -6,8 +6,8 @@ from typing import IO
 
 import pyarrow as pa
 
+from ...ledger.ingest.importing.stage import Stage, numbered
 from ...ledger.log.compute import pc
-from ...ledger.staging.stage import Stage, numbered
 from ...schemas.errors import BadInput, suggest
 from ...schemas.event import Event
 from ...schemas.facts import Rollout, Rubric, Task, Verdict

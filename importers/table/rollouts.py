@@ -8,8 +8,8 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from ...ledger.ingest.importing.stage import Stage
 from ...ledger.log.compute import pc
-from ...ledger.staging.stage import Stage
 from ...schemas.errors import BadInput
 from ...schemas.values import to_json
 from .grid import BATCH_ROWS

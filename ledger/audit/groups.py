@@ -8,7 +8,7 @@ from ..reports.pool import positioned_events
 from ..reports.scope import Scope
 from .commands import command
 from .explanation import Explanation, Moment
-from .telling import figure, gate_lines
+from .wording import figure, gate_lines
 
 _GROUP = re.compile(r"(\d{1,9})-(\d{4,9})")
 _KINDS = (BatchSelected, GuidanceChosen, GateDecided, AdvantagesAssigned)

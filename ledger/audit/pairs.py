@@ -15,8 +15,8 @@ from ..rules.pairs import skill_id
 from .commands import command
 from .explanation import Explanation, Moment, last_review
 from .provenance import distrust_today
-from .telling import review_lines, told
 from .warnings import relapses, retirements
+from .wording import review_lines, told
 
 _OF_ITS_SKILL = {"revise": "refine", "add": "refine"}  # On a rubric, these two words mean the rubric itself.
 Changes = dict[str, list[Any]]

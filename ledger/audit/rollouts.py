@@ -19,7 +19,7 @@ from .commands import command
 from .explanation import Explanation, Moment
 from .groups import explain_group, moment
 from .provenance import verdicts_as_read
-from .telling import figure
+from .wording import figure
 
 _NEVER_TRAINS = {"eval": "it is held out", "probe": "it only served a rule"}
 

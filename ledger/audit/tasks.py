@@ -11,7 +11,7 @@ from ..reports.scope import Scope
 from .commands import command
 from .explanation import Explanation, Moment
 from .groups import moment, selection
-from .telling import figure
+from .wording import figure
 
 _LONGEST_PROMPT = 300
 

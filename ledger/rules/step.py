@@ -9,7 +9,7 @@ from ...schemas.decisions import AdvantagesAssigned, BatchSelected, RubricDecide
 from ...schemas.errors import BadInput
 from ...schemas.settings import Settings
 from .kinds import Draw
-from .lacking import unjudged, unplayed
+from .missing_work import unjudged, unplayed
 from .needs import Decisions, Need, Phase
 from .parts import Parts
 from .view import OpenStep, Pool, RubricKey, RunView

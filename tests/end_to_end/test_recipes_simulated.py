@@ -3,8 +3,8 @@
 import pytest
 
 from rubricdb.ledger import Ledger, verify
+from rubricdb.ledger.orchestrator.lease import Session
 from rubricdb.ledger.rules.recipes import recipe_names
-from rubricdb.ledger.session import Session
 
 from support import toy
 from support.processes import COMMAND, commit_files, kill_when, setting

@@ -12,11 +12,11 @@ from rubricdb.importers import import_files
 from rubricdb.importers.table import grid, rollouts
 from rubricdb.ledger import Ledger
 from rubricdb.ledger.audit.verify import verify
+from rubricdb.ledger.ingest.importing import landing
+from rubricdb.ledger.ingest.importing.stage import staging
 from rubricdb.ledger.ledger import database_of
 from rubricdb.ledger.log.base import Log
 from rubricdb.ledger.log.files import FileLog
-from rubricdb.ledger.staging import landing
-from rubricdb.ledger.staging.stage import staging
 from rubricdb.schemas import Conflict, Rollout
 
 ROLLOUTS = 120
@@ -24,7 +24,7 @@ KILLED_AT_CALL = """
 import os, signal, sys
 from rubricdb.importers import import_files
 from rubricdb.ledger import Ledger
-from rubricdb.ledger.staging import landing
+from rubricdb.ledger.ingest.importing import landing
 
 landing.PART_BYTES, link = 1, os.link
 def dying(source, target):
@@ -120,7 +120,7 @@ def test_a_kill_leaves_nothing_visible_and_what_it_left_is_swept(folder, ledger,
 @pytest.mark.slow
 @pytest.mark.one_core
 def test_rollouts_whose_rows_are_scattered_are_merged_in_less_memory_than_they_take(monkeypatch):
-    monkeypatch.setattr("rubricdb.ledger.staging.stage._LARGER_LIMITS", ())
+    monkeypatch.setattr("rubricdb.ledger.ingest.importing.stage._LARGER_LIMITS", ())
     texts = ", ".join(f"NULL::BIGINT AS {name}" for name in ("step", "prompt", "response", *rollouts._SPANS))
     with staging(None) as stage, tempfile.TemporaryFile() as file:
         stage.execute(

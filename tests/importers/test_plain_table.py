@@ -97,7 +97,7 @@ def test_where_a_chunk_or_a_batch_ends_makes_no_difference(tmp_path, clean, form
 
 def test_rows_far_apart_each_give_a_part_of_a_rollout(tmp_path, monkeypatch):
     monkeypatch.setattr(grid, "BATCH_ROWS", 2)
-    monkeypatch.setattr("rubricdb.ledger.staging.stage._ROWS_PER_BATCH", 1)
+    monkeypatch.setattr("rubricdb.ledger.ingest.importing.stage._ROWS_PER_BATCH", 1)
     rows = "b,,,Hi é,,,x\na,,,,,,\nc,,,,,,y\nb,,,,Yo,t,y\nc,,,,,t,z\nb,,,Hi é,,,"
     found = facts(tmp_path, "rollout,rubric,outcome,prompt,response,task,task_type\n" + rows)
     assert [rollout["id"] for rollout in found["rollouts"]] == ["b", "a", "c"]

@@ -11,7 +11,7 @@ import pytest
 
 from rubricdb.importers import import_files
 from rubricdb.ledger import Ledger, copy, verify
-from rubricdb.ledger.copying.masking import Mask
+from rubricdb.ledger.backup.masking import Mask
 from rubricdb.schemas import BadInput, DamagedLedger, Episode, Rollout, Task, Verdict
 
 from support import toy
@@ -245,7 +245,7 @@ def test_a_pattern_that_matches_nothing_says_so_and_a_second_redaction_counts_on
 
 @pytest.mark.parametrize("redact", [None, SECRET])
 def test_a_commit_in_parts_is_copied_whole(folder, topic, tmp_path, monkeypatch, redact):
-    monkeypatch.setattr("rubricdb.ledger.staging.landing.PART_BYTES", 1)
+    monkeypatch.setattr("rubricdb.ledger.ingest.importing.commit.PART_BYTES", 1)
     (tmp_path / "rows.csv").write_text(f"rollout,task,rubric,outcome,reason\nr1,t,a,pass,{SECRET}\nr2,t,a,fail,no\n")
     with Ledger.open(folder) as ledger:
         import_files(ledger, [tmp_path / "rows.csv"])

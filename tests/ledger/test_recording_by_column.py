@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from rubricdb.ledger import Ledger, verify
+from rubricdb.ledger.ingest.recording.by_column import verdicts_by_column
+from rubricdb.ledger.ingest.recording.verdicts import Place
 from rubricdb.ledger.log.blocks import to_table
 from rubricdb.ledger.projections.database import Database
-from rubricdb.ledger.recording.by_column import verdicts_by_column
-from rubricdb.ledger.recording.verdicts import Place
 from rubricdb.schemas import BadInput, Rollout, Verdict
 from rubricdb.schemas.values import to_json
 
@@ -140,7 +140,7 @@ def test_a_ctrl_c_just_after_a_commit_records_nothing_twice(folder, monkeypatch)
             raise KeyboardInterrupt
         return Place(in_log, *rest)
 
-    monkeypatch.setattr("rubricdb.ledger.recording.intake.Place", place)
+    monkeypatch.setattr("rubricdb.ledger.ingest.recording.deduplication.Place", place)
     with pytest.raises(KeyboardInterrupt), Ledger.open(folder) as ledger:
         ledger.run("x").record([Rollout(id="r", task="t")], [Verdict(rollout="r", rubric="a", outcome=True)])
         ledger.flush()

@@ -215,7 +215,7 @@ class Hosts(RuleBasedStateMachine):
 @pytest.fixture(autouse=True)
 def flushed_only_when_asked(monkeypatch):
     monkeypatch.setenv("RUBRICDB_MIRRORS", "each host sets its own")
-    monkeypatch.setattr("rubricdb.ledger.recording.recorder._FULL_AFTER_S", float("inf"))
+    monkeypatch.setattr("rubricdb.ledger.ingest.recording.recorder._FULL_AFTER_S", float("inf"))
 
 
 @pytest.mark.slow

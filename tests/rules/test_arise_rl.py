@@ -8,7 +8,7 @@ import pytest
 
 from rubricdb.judges import LlmJudge
 from rubricdb.ledger import Batch, Sample
-from rubricdb.ledger.batch import Lesson
+from rubricdb.ledger.orchestrator.batch import Lesson
 from rubricdb.ledger.rules.gates.distilling import distilling_weight
 from rubricdb.ledger.rules.losses import distilled
 from rubricdb.ledger.rules.recipes import resolve_settings

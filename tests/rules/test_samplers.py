@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rubricdb.ledger.rules.chance import derived_seed, stream
+from rubricdb.ledger.rules.randomness import derived_seed, stream
 from rubricdb.ledger.rules.samplers.adaptive import BatchDraw
 from rubricdb.ledger.rules.samplers.evidence import Evidence, RubricEvidence, Tally
 from rubricdb.schemas.parts import AdaptiveSampler

@@ -73,7 +73,7 @@ def _record(ledger):
         rubrics=[Rubric(id="brief", criterion="Is brief.")],
     )
     Path("imported.csv").write_text(TABLE)
-    with patch("rubricdb.ledger.staging.landing.PART_BYTES", 1):
+    with patch("rubricdb.ledger.ingest.importing.commit.PART_BYTES", 1):
         import_files(ledger, ["imported.csv"])
 
 

@@ -1,7 +1,7 @@
 from rubricdb.importers.source import Source
 from rubricdb.importers.table.layout import Layout
 from rubricdb.importers.table.reading import read_table
-from rubricdb.ledger.staging.stage import staging
+from rubricdb.ledger.ingest.importing.stage import staging
 from rubricdb.schemas.columns import columns_of
 
 

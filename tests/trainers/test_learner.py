@@ -9,12 +9,12 @@ import transformers
 from rubricdb.ledger import Batch, Sample
 from rubricdb.ledger.rules.recipes import resolve_settings
 from rubricdb.schemas import BadInput, Rollout
+from rubricdb.trainers.distributed.group import pick_device
 from rubricdb.trainers.learning import model as models
 from rubricdb.trainers.learning.forward import Forward
 from rubricdb.trainers.learning.learner import Learner
 from rubricdb.trainers.learning.packing import pack
 from rubricdb.trainers.learning.zero import gathered
-from rubricdb.trainers.ranks.group import pick_device
 from rubricdb.trainers.rollouts.engine import Prompt
 from rubricdb.trainers.rollouts.transformers_engine import TransformersEngine
 

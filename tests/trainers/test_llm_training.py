@@ -5,7 +5,7 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
-from rubricdb.trainers.ranks.crew import Crew
+from rubricdb.trainers.distributed.trainer import Crew
 
 from support.processes import commit_files, setting
 from support.scripted_judge import completion, refusal, sensibly

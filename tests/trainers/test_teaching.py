@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rubricdb.ledger import Batch, Sample
-from rubricdb.ledger.batch import Lesson
+from rubricdb.ledger.orchestrator.batch import Lesson
 from rubricdb.ledger.rules.recipes import resolve_settings
 from rubricdb.schemas import BadInput, Rollout, RolloutRequest, ScoreRequest, Task
 from rubricdb.schemas.settings import EnvSettings

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ...ledger.batch import Batch, Sample
+from ...ledger.orchestrator.batch import Batch, Sample
 from ...schemas.calls import ScoreRequest
 from ...schemas.errors import BadInput, RunStopped
 from ...schemas.settings import Settings, TeacherSettings, TrainSettings
+from ..distributed.group import Group
 from ..environments.protocol import opening_messages
-from ..ranks.group import Group
 from ..rollouts.chat import Chat
 from .forward import Forward
 from .model import (

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from ...ledger.batch import Batch, Sample
+from ...ledger.orchestrator.batch import Batch, Sample
 from ...schemas.settings import TrainSettings
 
 MicroBatch = list[list[str]]  # For each sequence, the ids of the rollouts that consist of it.

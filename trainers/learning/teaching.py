@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ...ledger.batch import Sample
+from ...ledger.orchestrator.batch import Sample
 from ...schemas.errors import BadInput
 from ...schemas.settings import ModelSettings, Settings, TeacherSettings
 from ..rollouts.chat import Chat, after_the_last, with_system_text

@@ -11,7 +11,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from ...ledger.rules.chance import derived_seed
+from ...ledger.rules.randomness import derived_seed
 from ...plugins.worker import Worker
 from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.errors import describe

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...ledger.batch import Batch
+from ...ledger.orchestrator.batch import Batch
 from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.values import to_json
 from .learning import LARGEST_MOVE, credit_for, sigmoid

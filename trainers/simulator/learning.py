@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ledger.batch import Batch
+from ...ledger.orchestrator.batch import Batch
 
 LARGEST_MOVE = 0.3
 _RIDGE = 0.15

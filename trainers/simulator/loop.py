@@ -4,8 +4,8 @@ from typing import Any
 
 from ...importers.pool_file import first_pool
 from ...ledger.ledger import Ledger, drive_plan
-from ...ledger.own_parts import import_own_parts
-from ...ledger.plan import Plan
+from ...ledger.orchestrator.own_parts import import_own_parts
+from ...ledger.orchestrator.plan import Plan
 from ...ledger.rules.recipes import resolve_settings
 from ...schemas.dotted import flatten
 from ...schemas.errors import BadInput

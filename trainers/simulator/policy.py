@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...ledger.batch import Batch
+from ...ledger.orchestrator.batch import Batch
 from ...schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ...schemas.values import to_json
 from .generator import SimulatedGenerator

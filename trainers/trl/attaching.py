@@ -1,9 +1,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ...ledger.ingest.recording.recorder import require_run_name
 from ...ledger.ledger import Ledger, Pairs
 from ...ledger.log.locations import Location
-from ...ledger.recording.recorder import require_run_name
 from ...schemas.calls import AnyJudge, Reflector
 from ...schemas.errors import BadInput
 from .own_rubrics import warn_of_unjudged_rubrics

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from datasets import Dataset
 
 from ...judges.function import FunctionJudge
-from ...ledger.adapting import as_judges, as_reflector, settings_for
 from ...ledger.ledger import Pairs
-from ...ledger.own_parts import import_own_parts
-from ...ledger.plan import Plan
+from ...ledger.orchestrator.adapters import as_judges, as_reflector, settings_for
+from ...ledger.orchestrator.own_parts import import_own_parts
+from ...ledger.orchestrator.plan import Plan
 from ...ledger.rules.recipes import resolve_settings
 from ...schemas.calls import AnyJudge, Policy, Reflector
 from ...schemas.dotted import flatten

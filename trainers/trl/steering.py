@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ...ledger.batch import Batch
-from ...ledger.driver import Driver, judge_held_out
 from ...ledger.ledger import Ledger, drive_plan
+from ...ledger.orchestrator.batch import Batch
+from ...ledger.orchestrator.driver import Driver, judge_held_out
 from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.errors import BadInput
 from .generating import Generator, Played, Tensors

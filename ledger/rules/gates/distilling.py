@@ -9,7 +9,7 @@ from ....schemas.decisions import GateDecided, GuidanceChosen
 from ....schemas.parts import RewardGapGate, ScheduledDistilling, TeacherGate
 from ..guidance.skills import active_skills
 from ..kinds import Earning, Gate, Requirement
-from ..lacking import unanswered, unrewarded
+from ..missing_work import unanswered, unrewarded
 from ..needs import Need, WantedProposal
 from ..numbers import exact, mean, sigmoid
 from ..view import Group, OpenStep, Outcomes, RunView

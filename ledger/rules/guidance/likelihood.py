@@ -9,10 +9,10 @@ from ....schemas.decisions import GuidanceChosen
 from ....schemas.event import Event
 from ....schemas.facts import Skill, SkillsScored
 from ....schemas.parts import LikelihoodGuidance
-from ..chance import stream
 from ..kinds import Guidance, Requirement
 from ..needs import Decisions, Need, Scores
 from ..numbers import exact
+from ..randomness import stream
 from ..view import Group, OpenStep, RunView
 
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from ....schemas.decisions import GuidanceChosen
 from ....schemas.facts import Rubric
 from ....schemas.parts import ScaffoldGuidance
-from ..chance import sample, stream
 from ..kinds import Guidance, Requirement
 from ..numbers import sigmoid
+from ..randomness import sample, stream
 from ..view import Group, OpenStep, RunView
 
 _OPENING = "Your reply will be judged on points such as these. Keep to them, and do not mention them."

@@ -7,11 +7,11 @@ from ....schemas.event import Event
 from ....schemas.facts import Proposal
 from ....schemas.pair import Pair
 from ....schemas.parts import ElicitedLifecycle
-from ..chance import stream
 from ..kinds import Lifecycle, Requirement
-from ..lacking import unanswered, unbroken, unplayed
+from ..missing_work import unanswered, unbroken, unplayed
 from ..needs import Need, WantedProposal
 from ..pairs import proposed_pair
+from ..randomness import stream
 from ..view import Group, OpenStep, RunView
 from .own_rubrics import added_by, additions, counted, merged_by_task
 

@@ -9,7 +9,7 @@ from ....schemas.decisions import GuidanceChosen, TaskPoolReplaced
 from ....schemas.event import Event
 from ....schemas.parts import SelfPlayLifecycle
 from ..kinds import Lifecycle, Requirement, Turn
-from ..lacking import unanswered, unplayed
+from ..missing_work import unanswered, unplayed
 from ..needs import Need
 from ..pairs import add_pair
 from ..view import Group, OpenStep, RunView

@@ -9,7 +9,7 @@ from ....schemas.facts import Proposal
 from ....schemas.pair import Pair
 from ....schemas.parts import SpreadLifecycle
 from ..kinds import Lifecycle, Requirement
-from ..lacking import unanswered, unbroken
+from ..missing_work import unanswered, unbroken
 from ..needs import Need, WantedProposal
 from ..numbers import mean
 from ..pairs import proposed_pair

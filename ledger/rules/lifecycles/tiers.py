@@ -9,7 +9,7 @@ from ....schemas.parts import TiersLifecycle
 from ....schemas.skill_card import trimmed_card
 from ..guidance.likelihood import shown_skill
 from ..kinds import Lifecycle
-from ..lacking import unanswered, unrewarded
+from ..missing_work import unanswered, unrewarded
 from ..needs import Need, WantedProposal
 from ..numbers import mean
 from ..pairs import unused_id

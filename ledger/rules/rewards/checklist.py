@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ....schemas.parts import Checked
 from ..kinds import Earning, Requirement, Reward
-from ..lacking import unbroken
+from ..missing_work import unbroken
 from ..numbers import exact
 from ..view import Group, OpenStep, RunView
 

@@ -6,7 +6,7 @@ from fractions import Fraction
 from ....schemas.event import Event
 from ....schemas.parts import RolesReward
 from ..kinds import Earning
-from ..lacking import unanswered, unbroken, unrewarded
+from ..missing_work import unanswered, unbroken, unrewarded
 from ..needs import Decisions, Need
 from ..numbers import exact
 from ..view import Group, OpenStep, RunView

@@ -5,7 +5,7 @@ from fractions import Fraction
 
 from ....schemas.parts import PointsReward, WeightedReward
 from ..kinds import Earning, Requirement, Reward
-from ..lacking import unbroken
+from ..missing_work import unbroken
 from ..numbers import exact
 from ..view import Group, OpenStep, RubricKey, RunView
 

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from ....schemas.decisions import Decision, PrioritiesUpdated
 from ....schemas.parts import AdaptiveSampler
-from ..chance import draw, stream
 from ..kinds import Draw, Pick, Sampler, Selection
 from ..numbers import exact
+from ..randomness import draw, stream
 from ..view import OpenStep, RunView, types_of
 from .evidence import Capabilities, Cell, Evidence
 

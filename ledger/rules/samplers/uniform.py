@@ -6,8 +6,8 @@ from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 from ....schemas.parts import EnvironmentSampler, UniformSampler
-from ..chance import stream
 from ..kinds import Draw, Pick, Sampler, Selection
+from ..randomness import stream
 from ..view import OpenStep, RunView
 
 

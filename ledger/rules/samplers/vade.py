@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ....schemas.parts import VadeSampler
-from ..chance import stream
 from ..kinds import Draw, Pick, Sampler, Selection
+from ..randomness import stream
 from ..view import OpenStep, RunView
 from .adaptive import promise
 

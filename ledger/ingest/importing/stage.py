@@ -1,0 +1,169 @@
+"""Where the facts of an import wait. Nothing here is part of the ledger."""
+
+import logging
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from ....schemas.columns import COMMON_FIELDS, columns_of
+from ....schemas.errors import BadInput
+from ....schemas.event import Event
+from ....schemas.facts import Rollout, Rubric, Task, Verdict
+from ...log.blocks import conform, with_columns
+from ...log.disk import naming, private_folder, sweep, temporary_path
+from ...projections.stored import connect_frugally
+from ..recording.recorder import require_run_name
+
+logger = logging.getLogger("rubricdb")
+
+T = TypeVar("T")
+_ROWS_PER_BATCH = 50_000
+_LARGER_LIMITS = ("480MB", "1GB", "4GB")
+
+
+def _content(event_type: type[Event], *besides: str) -> tuple[str, ...]:
+    names = (column.name for column in columns_of(event_type, bulk=True))
+    return tuple(name for name in names if name not in (*COMMON_FIELDS, "id", *besides))
+
+
+# What is compared when an id comes again.
+CONTENT: dict[type[Event], tuple[str, ...]] = {
+    Task: _content(Task),
+    Rubric: _content(Rubric, "version", "actor", "tags"),
+    Rollout: ("step", *_content(Rollout, "imported_from", "generated_chars")),
+}
+
+
+def digests(names: tuple[str, ...]) -> str:
+    return ", ".join(f'if("{name}" IS NULL, NULL, hash("{name}")) AS "{name}"' for name in names)
+
+
+# What SQL sees of each type, in the order in which a commit holds them. The rest stays in the pieces.
+KEYS: dict[type[Event], str] = {
+    Task: f"run, id, {digests(CONTENT[Task])}",
+    Rubric: f"run, id, version, {digests(CONTENT[Rubric])}",
+    Rollout: "run, id, coalesce(step, 1) AS step, coalesce(split, 'train') AS split",
+    Verdict: "run, rollout, rubric, version, judge, outcome, coalesce(second_opinion, false) AS second_opinion",
+}
+
+
+class Piece(NamedTuple):
+    """Facts of one type, numbered from `first` in the column `seq`."""
+
+    file: Path
+    first: int
+    rows: int
+
+    def read(self) -> pa.Table:
+        with pa.OSFile(str(self.file)) as file:
+            return pa.ipc.open_file(file).read_all()
+
+
+def numbered(table: pa.Table, first: int) -> pa.Table:
+    return table.append_column("seq", pa.arange(first, first + table.num_rows))
+
+
+class Stage:
+    """A null is a value that the file leaves out: it agrees with whatever is recorded, and else takes the default."""
+
+    def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection) -> None:
+        self.folder, self._connection = folder, connection
+        self.pieces: dict[type[Event], list[Piece]] = defaultdict(list)
+        self.runs: dict[str, None] = {}
+        self._larger_limits = iter(_LARGER_LIMITS)
+        for event_type, keys in KEYS.items():
+            nothing = numbered(conform(event_type, pa.table({}), bulk=True), 0)
+            self.execute(f"CREATE TABLE {event_type.table} AS SELECT seq, {keys} FROM given", given=nothing)
+
+    def count(self, event_type: type[Event]) -> int:
+        return sum(piece.first + piece.rows for piece in self.pieces[event_type][-1:])
+
+    def add(self, run: str, event_type: type[Event], table: pa.Table) -> None:
+        """`table` has some of the type's columns, already validated, and `place`, for messages."""
+        self.runs[require_run_name(run)] = None
+        if not table.num_rows:
+            return
+        piece = Piece(temporary_path(self.folder), self.count(event_type), table.num_rows)
+        whole = conform(event_type, table, bulk=True).append_column("place", table["place"])
+        whole = numbered(with_columns(whole, {"run": pa.repeat(run, table.num_rows)}), piece.first)
+        options = pa.ipc.IpcWriteOptions(compression="lz4")
+        with naming(piece.file), pa.ipc.new_file(str(piece.file), whole.schema, options=options) as file:
+            file.write_table(whole)
+        self.execute(f"INSERT INTO {event_type.table} SELECT seq, {KEYS[event_type]} FROM given", given=whole)
+        self.pieces[event_type].append(piece)
+
+    def fact(self, event_type: type[Event], seq: int) -> dict[str, Any]:
+        piece = next(piece for piece in reversed(self.pieces[event_type]) if piece.first <= seq)
+        return piece.read().slice(seq - piece.first, 1).to_pylist()[0]
+
+    @contextmanager
+    def _given(self, table: pa.Table | pa.RecordBatch | None) -> Iterator[None]:
+        if table is not None:
+            self._connection.register("given", table)
+        yield
+        if table is not None:
+            self._connection.unregister("given")
+
+    def _with_room(self, statement: Callable[[], T]) -> T:
+        """Not all that DuckDB does can spill. Using more memory is better than refusing the file."""
+        while True:
+            try:
+                return statement()
+            except duckdb.OutOfMemoryException:
+                if (limit := next(self._larger_limits, None)) is None:
+                    raise
+                logger.debug("The import's memory limit is now %s.", limit)
+                self._connection.execute(f"SET memory_limit = '{limit}'")
+
+    def execute(self, sql: str, given: pa.Table | pa.RecordBatch | None = None) -> None:
+        """Here and in `query`, the SQL sees `given` under that name."""
+        with self._given(given):
+            self._with_room(lambda: self._connection.execute(sql))
+
+    def query(self, sql: str, given: pa.Table | None = None) -> pa.Table:
+        with self._given(given):
+            return self._with_room(lambda: self._connection.sql(sql).to_arrow_table())
+
+    def size(self, table: str) -> int:
+        return self.query(f"SELECT count(*) FROM {table}")[0][0].as_py()
+
+    def group(self, into: str, rows: str, keys: str, aggregates: str) -> None:
+        """Makes the table `into`, a share of the groups at a time: DuckDB cannot spill an aggregate that holds text."""
+        shares = self.size(f"({rows})") // _ROWS_PER_BATCH + 1
+        self.execute(
+            f"CREATE OR REPLACE TABLE shared AS SELECT *, hash({keys}) % {shares} AS share FROM ({rows}) ORDER BY share"
+        )
+        for share in range(shares):
+            target = f"INSERT INTO {into}" if share else f"CREATE OR REPLACE TABLE {into} AS"
+            self.execute(f"{target} SELECT {keys}, {aggregates} FROM shared WHERE share = {share} GROUP BY {keys}")
+        self.execute("DROP TABLE shared")
+
+    def first(self, sql: str) -> dict[str, Any] | None:
+        return next(iter(self.query(f"{sql} LIMIT 1").to_pylist()), None)
+
+    def batches(self, sql: str) -> Iterator[pa.RecordBatch]:
+        """Other statements may run meanwhile."""
+        with self._connection.cursor() as cursor:
+            yield from cursor.sql(sql).to_arrow_reader(_ROWS_PER_BATCH)
+
+
+@contextmanager
+def staging(ledger_folder: Path | None) -> Iterator[Stage]:
+    """In the ledger's folder, whose disk the commit's parts must be on. With none, in the system's own."""
+    parent = ledger_folder or Path(tempfile.gettempdir())
+    try:
+        with private_folder(parent) as folder, closing(connect_frugally(folder / "spill")) as connection:
+            if ledger_folder:
+                sweep(ledger_folder)
+            try:
+                yield Stage(folder, connection)
+            finally:
+                connection.interrupt()  # After a Ctrl-C, closing would wait for the query.
+    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        raise BadInput(f"There is too little room for the import in {parent}. Nothing was imported. {error}") from None

@@ -1,0 +1,137 @@
+"""What a trainer gets for one step."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...schemas.errors import BadInput
+from ...schemas.facts import Rollout
+from ...schemas.settings import Settings
+from ...schemas.values import Role
+from ..rules.kinds import BatchSize, Floats, Loss, LossShare
+from ..rules.losses import distilled
+from ..rules.parts import Parts
+
+
+class Lesson(NamedTuple):
+    """A sample is to distil, with this weight, from a teacher that reads `context` as well as the prompt."""
+
+    weight: float
+    context: str
+    final_reply_only: bool
+
+
+@dataclass(frozen=True)
+class Sample:
+    rollout: Rollout
+    advantage: float
+    lesson: Lesson | None = None
+
+    @property
+    def is_scaffolded(self) -> bool:
+        return self.rollout.placement == "scaffold"
+
+    @cached_property
+    def _sequence(self) -> tuple[list[int], list[int]]:
+        ids, plain = self.rollout.token_ids or [], self.rollout.plain_prompt_ids
+        positions = [position for position, generated in enumerate(self.rollout.loss_mask or ()) if generated]
+        if not (self.is_scaffolded and positions):
+            return ids, positions
+        if plain is None:
+            raise BadInput(
+                f"{self.rollout.id} was shown a scaffold, and trains without it. So its episode needs plain_prompt_ids."
+            )
+        return [*plain, *ids[positions[0] :]], [position - positions[0] + len(plain) for position in positions]
+
+    @property
+    def token_ids(self) -> list[int]:
+        """The sequence to train on: the rollout's, less any scaffold."""
+        return self._sequence[0]
+
+    @property
+    def positions(self) -> list[int]:
+        """Where in `token_ids` the generated tokens are."""
+        return self._sequence[1]
+
+    @property
+    def sampled_logprobs(self) -> Floats | None:
+        """Of the generated tokens. None after a scaffold, since they were those of another prompt."""
+        return None if self.is_scaffolded else np.asarray(self.rollout.logprobs)[self.positions]
+
+    @property
+    def final_reply(self) -> int:
+        """How many of the generated tokens come before the last reply."""
+        positions = self.positions
+        return max((n for n in range(1, len(positions)) if positions[n] != positions[n - 1] + 1), default=0)
+
+
+class BatchAddress(NamedTuple):
+    """The commits that hold a batch."""
+
+    advantages: int
+    rollouts: Sequence[int]
+    policy_version: int
+    settings: Settings
+    gates: int | None = None
+    role: Role = "policy"
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The rollouts that passed the gate and have a reward, read back from the ledger. Iterate to get its samples."""
+
+    step: int
+    policy_version: int
+    samples: Sequence[Sample]
+    settings: Settings
+    address: BatchAddress | None = None
+    whole: BatchSize | None = None  # Of the batch that this is one rank's share of.
+    role: Role = "policy"  # Whose weights it trains.
+    distils: bool = False  # Whether any sample of the whole batch has a lesson.
+
+    def __iter__(self) -> Iterator[Sample]:
+        return iter(self.samples)
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    @cached_property
+    def size(self) -> BatchSize:
+        tokens = sum(sample.rollout.generated_tokens or 0 for sample in self.samples)
+        return self.whole or BatchSize(len(self.samples), tokens)
+
+    @cached_property
+    def _loss(self) -> Loss[Any]:
+        return Parts(self.settings).loss
+
+    @property
+    def needs_reference(self) -> bool:
+        """Whether the loss has a KL term, which needs the log-probabilities of the weights the run started from."""
+        return self._loss.needs_reference
+
+    def loss(self, sample: Sample, logprobs: Any, reference: Any = None, teacher: Any = None) -> LossShare:
+        """The sample's share of the recipe's loss, given its generated tokens' log-probabilities now."""
+        now, recorded, positions = np.asarray(logprobs, dtype=np.float64), sample.rollout.logprobs, sample.positions
+        if recorded is None or now.shape != (len(positions),):
+            raise BadInput(
+                f"The loss of {sample.rollout.id} needs recorded logprobs, and one now for each generated token."
+            )
+        if reference is None and self.needs_reference:
+            raise BadInput("This loss has a KL term: pass the reference model's logprobs, or set loss.kl to 0.")
+        initial = None if reference is None else np.asarray(reference, dtype=np.float64)
+        # A batch makes one update, so with no scaffold in the prompt, the probabilities before it are those now.
+        sampled = now if (given := sample.sampled_logprobs) is None else given
+        return self._loss.share(now, sampled, initial, self._advantages(sample, now, teacher), self.size)
+
+    def _advantages(self, sample: Sample, now: Floats, teacher: Any) -> float | Floats:
+        if (lesson := sample.lesson) is None:
+            return sample.advantage
+        if teacher is None or np.shape(teacher) != now.shape:
+            raise BadInput(f"{sample.rollout.id} has a lesson: pass the teacher's logprob of each generated token.")
+        taught = np.asarray(teacher, dtype=np.float64)
+        advantages = distilled(sample.advantage, lesson.weight, now, taught, self.settings.distil.cap)
+        advantages[: sample.final_reply if lesson.final_reply_only else 0] = sample.advantage
+        return advantages

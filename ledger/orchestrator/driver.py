@@ -1,0 +1,301 @@
+"""Runs a recipe over a policy, and hands a trainer the batches that the ledger holds."""
+
+import logging
+import math
+import os
+import shlex
+from collections import Counter
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ...schemas.errors import BadInput, RunStopped
+from ...schemas.event import Event
+from ...schemas.facts import CheckpointSaved, Diagnosis, ModelCall, Proposal, Rollout, StepTrained, Verdict
+from ...schemas.settings import Settings
+from ...schemas.validation import validated
+from ...schemas.values import plain_number
+from ..log.disk import sync_tree
+from ..projections.database import Database
+from ..reports.settings import recorded_settings
+from ..rules import needs
+from ..rules.counting import distrusted_judges
+from ..rules.step import after_training, before_training, policy_version_after, rubrics_to_judge
+from ..rules.view import OpenStep
+from .batch import Batch
+from .checkpoints import location, saved_checkpoints
+from .evaluation.held_out import EVAL_PHASE, Evaluation, held_out_facts, read_evaluation
+from .lease import Session
+from .model_calls import Calls
+from .outages import Outage, failed_judging, find_outage
+from .plan import Plan
+from .proposals import Proposing
+from .recorded_batches import read_batch
+from .resume import recorded_task_ids, resume_point
+from .step_report import StepReport, report_on, why_empty
+from .task_types import type_tasks
+
+logger = logging.getLogger("rubricdb")
+
+Answer = Rollout | Verdict | Diagnosis | Proposal | ModelCall
+
+
+def _finite(value: Any) -> Any:
+    """A metric that overflowed is no reason to lose a step whose update has been made."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Driver:
+    """Made by `Ledger.drive`. It writes nothing until it is first asked for a batch, an evaluation or a checkpoint."""
+
+    def __init__(self, database: Database, plan: Plan) -> None:
+        self._database = database
+        with database.lock:
+            database.refresh()
+            self._point = resume_point(database, plan)
+            self._plan = plan.with_task_ids_of(recorded_task_ids(database, plan.run))
+        self._session: Session | None = None
+        self._opened: Plan | None = None
+        self._problems: list[str] = []
+        self._training: OpenStep | None = None
+        self.on_phase: Callable[[str], None] = lambda phase: None
+
+    @property
+    def settings(self) -> Settings:
+        return self._plan.settings
+
+    @property
+    def step(self) -> int:
+        """The last finished step that counts."""
+        return self._session.state.finished_steps if self._session else self._point.step
+
+    @property
+    def is_between_steps(self) -> bool:
+        """False from when a batch is handed out until its step is finished."""
+        return self._training is None
+
+    @property
+    def resume_checkpoint(self) -> CheckpointSaved | None:
+        return self._point.checkpoint
+
+    @property
+    def resume_from(self) -> str | None:
+        """The path of the newest checkpoint when this driver was made, or None."""
+        checkpoint = self._point.checkpoint
+        return location(self._database, checkpoint) if checkpoint else None
+
+    def checkpoints(self, *, abandoned_too: bool = False) -> list[str]:
+        """The paths of all the checkpoints that count, oldest first."""
+        saved = saved_checkpoints(self._database, self._plan.run, abandoned_too=abandoned_too)
+        return [location(self._database, checkpoint) or "" for checkpoint in saved]
+
+    @property
+    def head(self) -> str:
+        """The chain's hash at the last commit read. Kept elsewhere, it lets `verify` detect tampering."""
+        return self._started().head
+
+    def begin(self) -> None:
+        """Claim the run now, and branch it if that is due. Otherwise the first batch does."""
+        self._started()
+
+    def batches(self, steps: int | None = None, *, include_empty: bool = False) -> Iterator[Batch]:
+        """Yields a batch for each step up to step `steps`. Call `finish_step` after training on each.
+
+        A step with nothing to learn from is recorded and finished here, unless `include_empty` asks for it.
+        """
+        if steps is not None and steps != self.settings.steps:
+            settings = validated(Settings, dict(self.settings) | {"steps": steps}, noun="setting")
+            self._plan = replace(self._plan, settings=settings)
+        if self._changes_a_finished_run():
+            self._started()
+        if self.step < self.settings.steps:
+            self._warn_of_distrust(self._started())
+            type_tasks(self._started(), self._plan, self.on_phase)
+            if self._plan.typer:  # The Generator's briefs follow the types.
+                self._started().open(self._plan)
+        empty_steps = 0
+        while self.step < self.settings.steps:
+            batch, step = self._prepare()
+            empty_steps = 0 if batch.samples else empty_steps + 1
+            cause = "" if batch.samples else why_empty(self._started().state, step)
+            self._training = step
+            if batch.samples or include_empty:
+                yield batch
+                if self._training is not None:
+                    raise BadInput(f"Call finish_step() after training on the batch of step {batch.step}.")
+            else:
+                self.finish_step()
+            if empty_steps >= self.settings.train.max_empty_steps:
+                raise RunStopped(
+                    f"Stopped after step {batch.step}: {empty_steps} steps in a row had nothing to learn from "
+                    f"(train.max_empty_steps). In the last, {cause}."
+                )
+        with self._database.lock:
+            self._database.publish()
+
+    def finish_step(
+        self, loss: Any = None, metrics: Mapping[str, Any] | None = None, *, state: Mapping[str, Any] | None = None
+    ) -> StepReport:
+        """Record that the batch was trained on, with the lifecycle's decisions if a window ends here.
+
+        `state` is for a learner so small that it fits in the event: the step is then its own checkpoint.
+        """
+        step, session = self._training, self._session
+        if step is None or session is None:
+            raise BadInput("finish_step() needs a batch from batches() that is not finished yet.")
+        version, trained = policy_version_after(step), len(step.advantages.rollouts) if step.advantages else 0
+        fields = {"policy_version": version, "rollouts": trained, "loss": plain_number(loss)}
+        fields["metrics"] = {name: _finite(plain_number(value)) for name, value in (metrics or {}).items()}
+        events: list[Event] = [validated(StepTrained, fields, f"Step {step.number}")]
+        if state is not None:
+            events.append(validated(CheckpointSaved, {"policy_version": version, "head": session.head, "state": state}))
+        session.catch_up()
+        if session.state.open_step is not step:  # An earlier call failed only after its commit was in the log.
+            self._training = None
+            return StepReport(step.number, None, [], [])
+        while not isinstance(need := after_training(session.state, step), needs.Decisions):
+            self._fetch(session, step, need, has_trained=True)
+        standing = [event for event in need.events if not session.is_overridden(event, step.number)]
+        report = report_on(session.state, step, standing, self._problems)
+        session.commit(step.number, need.phase, [*need.events, *events])
+        self._training, self._problems = None, []
+        return report
+
+    def checkpoint(self, path: str | os.PathLike[str], weights_sha256: str | None = None) -> None:
+        """Record where the weights after the last finished step are. Local files are flushed to the disk first."""
+        if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+            raise BadInput(f"checkpoint() needs the path or address of the saved weights, not {path!r:.80}.")
+        session = self._between_steps("checkpoint()")
+        where, folder = os.fspath(path), self._database.log.folder.resolve()
+        in_ledger = False
+        if os.path.exists(where):  # noqa: PTH110 (an address may be no valid path at all)
+            local = Path(where).resolve()
+            sync_tree(local)
+            in_ledger = local.is_relative_to(folder)
+            where = str(local.relative_to(folder) if in_ledger else Path(where).absolute())
+        saved = CheckpointSaved(
+            policy_version=session.state.policy_version,
+            head=session.head,
+            path=where,
+            in_ledger=in_ledger,
+            weights_sha256=weights_sha256,
+        )
+        newest = saved_checkpoints(self._database, self._plan.run)[-1:]
+        if [(one.step, one.path, one.weights_sha256) for one in newest] != [(self.step, saved.path, weights_sha256)]:
+            session.commit(self.step, "checkpoint", [saved])
+
+    def evaluate(self) -> Evaluation:
+        """Roll out the held-out tasks. If this step was evaluated before, that is read back."""
+        if not self._plan.eval_tasks.tasks:
+            raise BadInput("There are no held-out tasks to evaluate on.")
+        if self._training is None and (recorded := read_evaluation(self._database, self._plan.run, self.step)):
+            return recorded
+        session = self._between_steps("evaluate()")
+        self.on_phase("evaluating")
+        session.commit(self.step, EVAL_PHASE, held_out_facts(session.state, Calls(self._plan, session.state)))
+        return self.evaluate()
+
+    def _changes_a_finished_run(self) -> bool:
+        if not self.settings.steps <= self.step == self._point.finished_steps:
+            return False
+        with self._database.lock:
+            recorded = recorded_settings(self._database, self._plan.run)
+        return recorded is not None and recorded.model_copy(update={"steps": self.settings.steps}) != self.settings
+
+    def _warn_of_distrust(self, session: Session) -> None:
+        """A branch inherits the distrust of steps that it is about to make again."""
+        trust, coming = session.state.trust, range(self.step + 1, self.settings.steps + 1)
+        edges = {coming.start, *(step for one in trust for step in (one.first_step, (one.last_step or 0) + 1) if step)}
+        for judge in self._plan.judges:
+            if steps := [step for step in sorted(edges) if step in coming and judge in distrusted_judges(trust, step)]:
+                logger.warning(
+                    "The judge %r is distrusted on coming steps, from step %d: its verdicts there will count for "
+                    "nothing. If it has been mended, run: rubricdb judge trust %s --steps %d-%d --reason ...",
+                    *(judge, steps[0], shlex.quote(judge), steps[0], self.settings.steps),
+                )
+
+    def _started(self) -> Session:
+        if self._session is None:
+            self._session = Session(self._database, self._plan, self._point)
+        self._session.catch_up()
+        if self._opened is not self._plan:
+            self._session.open(self._plan)
+            self._opened = self._plan
+        return self._session
+
+    def _between_steps(self, call: str) -> Session:
+        if self._training is not None:
+            raise BadInput(f"Call finish_step() before {call}: step {self._training.number} is still open.")
+        return self._started()
+
+    def _prepare(self) -> tuple[Batch, OpenStep]:
+        session = self._started()
+        state = session.state
+        # A step that an outage stopped asks again for what failed, whatever today's limit is.
+        if (step := state.open_step) and not step.is_decided:
+            self._retry_if_stopped(session, step)
+        while (need := before_training(state)) is not None or state.open_step is None:
+            step = state.open_step
+            if step and not step.is_decided and (outage := find_outage(state, step, self.settings)):
+                self._stop(step, outage)
+            if isinstance(need, needs.Decisions):
+                session.commit(need.step, need.phase, need.events)
+            elif need and step:
+                self._fetch(session, step, need)
+        self.on_phase("training")
+        return read_batch(self._database.log, session.address(state.open_step)), state.open_step
+
+    def _retry_if_stopped(self, session: Session, step: OpenStep) -> None:
+        if any(find_outage(session.state, step, settings) for settings in (self.settings, step.settings)):
+            self._fetch(session, step, needs.Judging(failed_judging(session.state, step)))
+
+    def _fetch(self, session: Session, step: OpenStep, need: needs.Need, *, has_trained: bool = False) -> None:
+        calls = Calls(self._plan, session.state)
+        match need:
+            case needs.Rollouts():
+                self.on_phase("rolling out")
+                rollouts = calls.roll_out(need.wanted, step.number, need.split, step.settings, has_trained=has_trained)
+                self._record(session, step, "rollouts", rollouts)
+            case needs.Judging():
+                self.on_phase("judging")
+                played = session.rollouts(step.number, [one.rollout for one in need.wanted])
+                self._record(session, step, "verdicts", calls.judge(need.wanted, played, step.settings))
+            case needs.Proposals():
+                self.on_phase("reflecting")
+                self._record(session, step, "proposals", Proposing(self._plan, session, step).answer(need.wanted))
+            case needs.Scores():
+                self.on_phase("scoring skills")
+                session.commit(step.number, "scores", calls.score(need))
+
+    def _stop(self, step: OpenStep, outage: Outage) -> NoReturn:
+        causes, self._problems = Counter(self._problems).most_common(1), []
+        raise RunStopped(
+            f"Stopped in step {step.number}: {outage}."
+            + "".join(f" The commonest cause: {cause}." for cause, _ in causes)
+            + (
+                f" Resume from {self._plan.trainer}'s last checkpoint."
+                if self._plan.trainer
+                else " Its rollouts are kept, and resuming judges what is missing."
+            )
+        )
+
+    def _record(self, session: Session, step: OpenStep, phase: str, answers: Sequence[Answer]) -> None:
+        session.commit(step.number, phase, answers)
+        final = (answer for answer in answers if not isinstance(answer, ModelCall))
+        self._problems += filter(None, (one.cause if isinstance(one, Verdict) else one.error for one in final))
+
+
+def judge_held_out(driver: Driver, rollouts: Sequence[Rollout], judged: Container[str]) -> None:
+    """For this package's own trainers: judges one step's recorded rollouts on the pool, bar the rubrics `judged`."""
+    session = driver._started()
+    state = session.state
+    place = {"run": state.run, "branch": state.lineage.branch}
+    placed = {rollout.id: rollout.model_copy(update=place) for rollout in rollouts if rollout.error is None}
+    wanted = [
+        needs.WantedJudging(id_, keys, diagnose=False)
+        for id_, rollout in placed.items()
+        if (keys := [k for k in rubrics_to_judge(state.pool, state.settings, [rollout.task]) if k[0] not in judged])
+    ]
+    if wanted:
+        session.commit(rollouts[0].step, "held-out", Calls(driver._plan, state).judge(wanted, placed, state.settings))

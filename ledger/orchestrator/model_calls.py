@@ -1,0 +1,138 @@
+"""Gets what a step lacks from the policy, the judges and the typer, and turns their answers into facts."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from ...judges.built_in import BuiltInJudge
+from ...judges.panel import Judged, Panel, placed_call
+from ...plugins.worker import settled
+from ...schemas.calls import Case, Episode, RolloutRequest, ScoreRequest
+from ...schemas.errors import BadInput
+from ...schemas.facts import ModelCall, Rollout, SkillsScored, Task
+from ...schemas.secrets import masked, named_secrets
+from ...schemas.settings import Settings
+from ...schemas.validation import validated
+from ...schemas.values import BUILT_IN_JUDGE, Split
+from ..projections.state import RunState
+from ..rules.counting import distrusted_judges
+from ..rules.needs import Scores, WantedJudging, WantedRollout
+from ..rules.randomness import derived_seed
+from ..rules.step import policy_version_after
+from .plan import Plan
+
+
+class Calls:
+    def __init__(self, plan: Plan, state: RunState) -> None:
+        self._plan = plan
+        self._state = state
+        self.secrets = named_secrets(plan.settings.model_dump(mode="json"), os.environ)
+
+    def roll_out(
+        self, wanted: Sequence[WantedRollout], step: int, split: Split, settings: Settings, *, has_trained: bool = False
+    ) -> list[Rollout]:
+        def seed(id_: str) -> int:
+            # Every evaluation draws the same numbers, so that two differ by the weights alone.
+            return derived_seed(settings.seed, id_.replace(f"eval-{step}-", "eval-"))
+
+        requests = [
+            RolloutRequest(
+                id=one.id,
+                task=self._state.tasks[one.task],
+                step=step,
+                split=split,
+                seed=seed(one.id),
+                group_seed=seed(one.group),
+                guidance=one.guidance.text if one.guidance else "",
+                settings=settings.rollout,
+                role=one.role,
+                placement=one.guidance.placement if one.guidance else "system",
+            )
+            for one in wanted
+        ]
+        model = settings.model.name if settings.model else "simulated" if settings.simulator else None
+        begun = self._state.open_step
+        common = {"run": self._state.run, "branch": self._state.lineage.branch, "step": step, "split": split}
+        common["policy_version"] = policy_version_after(begun) if begun and has_trained else self._state.policy_version
+        return [
+            self._rollout(one, episode, model, common) for one, episode in zip(wanted, self.play(requests), strict=True)
+        ]
+
+    def play(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
+        answers = settled(self._plan.policy(requests))
+        if not isinstance(answers, Sequence) or len(answers) != len(requests):
+            raise BadInput(f"The policy should return a list of {len(requests)} episodes, one for each request.")
+        pairs = zip(requests, answers, strict=True)
+        return [validated(Episode, answer, f"The policy's episode for {request.id}") for request, answer in pairs]
+
+    def _rollout(self, wanted: WantedRollout, episode: Episode, model: str | None, common: dict[str, Any]) -> Rollout:
+        fields = dict(episode)
+        fields |= {name: masked(fields[name], self.secrets) for name in ("messages", "error", "tools", "details")}
+        fields["policy"] = model if wanted.role == "policy" else f"{model or 'policy'} ({wanted.role})"
+        if (shown := wanted.guidance) and shown.text:
+            fields |= {
+                "arm": "guided",
+                "skills": shown.skills,
+                "skill_versions": shown.skill_versions,
+                "guidance": shown.text,
+                "placement": shown.placement,
+            }
+        place = {"id": wanted.id, "task": wanted.task, "group": wanted.group, "role": wanted.role}
+        return Rollout(parent=wanted.parent, **place, **common, **fields)
+
+    def score(self, wanted: Scores, split: Split = "train") -> list[SkillsScored]:
+        if self._plan.scorer is None:
+            raise BadInput("The open step chooses its skills by likelihood, and the run was resumed with no scorer.")
+        texts = [skill.text for skill in wanted.skills]
+        requests = [ScoreRequest(self._state.tasks[task], texts, wanted.max_tokens) for task in wanted.tasks]
+        answers = settled(self._plan.scorer(requests))
+        common = {"split": split, "skills": [skill.id for skill in wanted.skills]}
+        common["skill_versions"] = [skill.version for skill in wanted.skills]
+        try:
+            scored = []
+            for task, answer in zip(wanted.tasks, answers, strict=True):
+                own = [list(map(float, tokens))[: wanted.max_tokens] for _, tokens in zip(texts, answer, strict=True)]
+                sums, counts = list(map(math.fsum, own)), list(map(len, own))
+                scored.append(SkillsScored(task=task, logprobs=sums, tokens=counts, **common))
+        except (TypeError, ValueError):
+            raise BadInput(
+                "The scorer should return, for each request and each of its texts, its tokens' finite logprobs."
+            ) from None
+        return scored
+
+    def judge(
+        self, wanted: Sequence[WantedJudging], rollouts: Mapping[str, Rollout], settings: Settings
+    ) -> list[Judged]:
+        pool, reflector = self._state.pool, self._plan.reflector
+        shared = [rubric.wording for rubric in pool.shared_rubrics()]
+        covered = {rubric.origin or rubric.id for rubric in shared}
+        candidates = [rubric for rubric in (reflector.candidates if reflector else ()) if rubric.id not in covered]
+        cases = [
+            Case(
+                task=self._state.tasks[rollouts[one.rollout].task],
+                rollout=rollouts[one.rollout],
+                rubrics=[pool.wordings[key] for key in one.rubrics],
+                diagnose=one.diagnose,
+                candidates=candidates if one.diagnose else (),
+                pool=shared,
+                style=settings.judging,
+            )
+            for one in wanted
+        ]
+        has_checks = settings.judging.graded or any(rubric.call for case in cases for rubric in case.rubrics)
+        active = (rubric.wording for rubric in pool.active_rubrics())
+        first = {BUILT_IN_JUDGE: BuiltInJudge(active)} if has_checks else {}
+        # One whose verdicts would count for nothing gets only what the others leave.
+        distrusted = distrusted_judges(self._state.trust, cases[0].rollout.step) if cases else set()
+        judges = dict(sorted(self._plan.judges.items(), key=lambda named: named[0] in distrusted))
+        return Panel({**first, **judges}, self.secrets).judge(cases)
+
+    def type_tasks(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, list[ModelCall], str | None]]:
+        """Each task as it is to be recorded again, the calls that it took, and why they failed if they did."""
+        typer = self._plan.typer
+        assert typer is not None
+        for task, (types, error, calls) in zip(tasks, typer.type_tasks(tasks), strict=True):
+            typed = task.model_copy(update={"types": list(types), "typed_by": typer.label, "run": "", "time": None})
+            placed = [placed_call(call, {"subject": task.id}, self.secrets) for call in calls]
+            yield typed, placed, masked(error, self.secrets)

@@ -1,0 +1,160 @@
+"""All that a driver is given, checked before anything is written."""
+
+import logging
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from ...judges.authoring import generator_briefs
+from ...schemas.calls import Judge, Policy, Reflector, Scorer, Typer
+from ...schemas.errors import BadInput, suggest
+from ...schemas.facts import Task
+from ...schemas.pair import Pair, pair_list
+from ...schemas.settings import Settings
+from ...schemas.skill_card import LoneSkill
+from ...schemas.task_rows import TaskSet
+from ...schemas.values import Source
+from ..ingest.recording.recorder import require_run_name
+from ..rules.kinds import Requirement
+from ..rules.parts import Parts
+from .adapters import REFLECTOR_METHODS
+
+logger = logging.getLogger("rubricdb")
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: str
+    source: Source
+    settings: Settings
+    tasks: TaskSet
+    policy: Policy
+    eval_tasks: TaskSet = field(default_factory=TaskSet)
+    rubrics: list[Pair] = field(default_factory=list)
+    judges: Mapping[str, Judge] = field(default_factory=dict)
+    reflector: Reflector | None = None
+    typer: Typer | None = None
+    from_step: int | None = None
+    skills: list[LoneSkill] = field(default_factory=list)
+    scorer: Scorer | None = None
+    trainer: str | None = None  # One that resumes from its own checkpoints, and so plays an unfinished step again.
+
+    def __post_init__(self) -> None:
+        require_run_name(self.run)
+        owners = {pair.task for pair in self.rubrics}
+        object.__setattr__(self, "tasks", self.tasks.named_as_in(owners))
+        object.__setattr__(self, "eval_tasks", self.eval_tasks.named_as_in(owners))
+        if not self.tasks.tasks:
+            raise BadInput("There are no tasks to train on.")
+        if not callable(self.policy):
+            raise BadInput("The policy should be a function from a list of requests to a list of episodes.")
+        wanted = Parts(self.settings).requirements
+        self._require(wanted)
+        is_asked = any(method in wanted for method in REFLECTOR_METHODS)
+        if self.reflector is not None and not self.judges and not is_asked:
+            raise BadInput("A reflector reads a judge's diagnoses, and there is no judge. Add one under 'judges'.")
+        self.briefs()
+        for id_, task in self.eval_tasks.tasks.items():
+            if self.tasks.tasks.get(id_, task) != task:
+                raise BadInput(
+                    f"{self.eval_tasks.places[id_]}: the id {id_!r} belongs to a different task, at "
+                    f"{self.tasks.places[id_]}. Training and held-out tasks share one set of ids."
+                )
+        for pair in pair_list(self.pairs, "The rubrics"):
+            if pair.task is not None and pair.task not in self.tasks.tasks and pair.task not in self.eval_tasks.tasks:
+                raise BadInput(f"The rubric {pair.id!r} is for the task {pair.task!r}, and there is no such task.")
+
+    def with_task_ids_of(self, recorded: Container[str | None]) -> "Plan":
+        """The plan for a run that has `recorded` these tasks, whose ids stay as they are."""
+        tasks = self.tasks.named_as_in(recorded)
+        eval_tasks = self.eval_tasks.named_as_in(recorded)
+        if tasks is self.tasks and eval_tasks is self.eval_tasks:
+            return self
+        return replace(self, tasks=tasks, eval_tasks=eval_tasks)
+
+    def warn(self) -> None:
+        """Logs what is allowed, but is unlikely to be meant."""
+        wanted = Parts(self.settings).requirements
+        is_asked = any(method in wanted for method in REFLECTOR_METHODS)
+        lifecycle = self.settings.lifecycle.name
+        if self.reflector and lifecycle not in ("arise", "own") and not is_asked and self.source != "simulate":
+            logger.warning("The lifecycle is %r, so the reflector is not used.", lifecycle)
+        if self.skills and not Parts(self.settings).use_of_skills:
+            logger.warning("No part shows skills, so 'skills' is not used.")
+        if self.settings.teacher and self.settings.gate.name in ("none", "equal-rewards", "refill"):
+            logger.warning("The gate %r does not distil, so 'teacher' is not used.", self.settings.gate.name)
+        if shared := self.tasks.tasks.keys() & self.eval_tasks.tasks.keys():
+            logger.warning("%d of the held-out tasks are training tasks too, such as %r.", len(shared), min(shared))
+        self._warn_of_unused_weights()
+
+    def _warn_of_unused_weights(self) -> None:
+        parts = Parts(self.settings)
+        counted = {parts.reward.counts_rubrics, parts.advantage.counts_rubrics}
+        sizes = {abs(pair.weight) for pair in self.pairs}
+        if "equally" in counted and "by weight" not in counted and len(sizes) > 1:
+            logger.warning(
+                "The recipe %r ignores the size of rubrics' weights, which here run from %g to %g: each rubric counts "
+                'alike. To train on their points, set reward = "points" or "weighted", or use the recipe ruscarl.',
+                *(self.settings.recipe, min(sizes), max(sizes)),
+            )
+
+    def _require(self, wanted: Mapping[Requirement, str]) -> None:
+        for requirement, kind in wanted.items():
+            if lack := self._lack(requirement):
+                part = getattr(self.settings, kind)
+                name = getattr(part, "source", part.name)
+                raise BadInput(f"The recipe {self.settings.recipe!r}, with its {kind} {name!r}, needs {lack}")
+        verifier = getattr(self.settings.reward, "verifier", None)
+        if verifier and verifier not in (ids := {pair.id for pair in self.pairs}):
+            raise BadInput(f"reward.verifier: there is no rubric {verifier!r}.{suggest(verifier, ids)}")
+
+    def _lack(self, requirement: Requirement) -> str | None:
+        is_driven = self.source == "drive"
+        match requirement:
+            case "judge" if not self.judges:
+                return "a judge. " + ("Pass judge=." if is_driven else "Add one under 'judges'.")
+            case "rubrics or task reward" if self.pairs and not self.judges:
+                return f'{self._lack("judge")} Or set reward = "task", which leaves the rubrics unused.'
+            case "some rubrics" if not self.pairs and self.settings.lifecycle.name == "none":
+                return "'rubrics', since with the lifecycle 'none' nothing proposes any."
+            case "teacher" if self.settings.teacher is None:
+                return "a teacher. Set 'teacher.name' to a model that has the policy's tokenizer."
+            case "scorer" if self.scorer is None:
+                return "the policy's likelihood of each skill. Pass scorer=."
+            case "shared rubrics" if not any(pair.task is None for pair in self.rubrics):
+                return "rubrics that all tasks share. Give them as 'rubrics', with a negative weight for each fault."
+            case "task rubrics":
+                if bare := self.without_rubrics(self.tasks):
+                    count = f"{len(bare):,} of {len(self.tasks.tasks):,}"
+                    return f"per-task 'rubrics', and {count} tasks have none, such as {self.tasks.places[bare[0]]}."
+            case _ if requirement in REFLECTOR_METHODS and not hasattr(self.reflector, requirement):
+                if is_driven:
+                    return f"a reflector with the method {requirement}(). Pass reflector=LlmReflector(judge)."
+                return "a model as its reflector. Set 'reflector.judge' to a judge behind a URL."
+        return None
+
+    def without_rubrics(self, tasks: TaskSet) -> list[str]:
+        owners = {pair.task for pair in self.pairs}
+        return [] if None in owners else [id_ for id_ in tasks.tasks if id_ not in owners]
+
+    def briefs(self, recorded: Mapping[str, Task] | None = None) -> list[Task]:
+        """The Generator's tasks, if there is one. A task with no types has those that a typer has `recorded`."""
+        if "generator" not in Parts(self.settings).requirements:
+            return []
+        typed = (recorded or {}) if self.typer else {}
+        tasks = [
+            task.model_copy(update={"types": task.types or typed.get(id_, task).types})
+            for id_, task in self.tasks.tasks.items()
+        ]
+        briefs = generator_briefs(tasks, getattr(self.settings.lifecycle, "tool_rounds", 1))
+        places = self.tasks.places | self.eval_tasks.places
+        if taken := next((brief.id for brief in briefs if brief.id in places), None):
+            raise BadInput(f"{places[taken]}: the id {taken!r} is kept for the Generator. Give the task another.")
+        return briefs
+
+    @cached_property
+    def pairs(self) -> list[Pair]:
+        held_out = (pair for pair in self.eval_tasks.pairs if pair.task not in self.tasks.tasks)
+        # An exported pool holds tasks' rubrics too, and a person may have revised those since the task file's.
+        given = {pair.full_id for pair in self.rubrics if pair.task is not None}
+        return [*self.rubrics, *(pair for pair in (*self.tasks.pairs, *held_out) if pair.full_id not in given)]

@@ -1,0 +1,136 @@
+"""Gets the proposals that a step wants. A proposer's failure is a fact like any other, and the run goes on."""
+
+import inspect
+from collections.abc import Awaitable, Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from ...judges.authoring import read_skill, read_written_task, skill_brief
+from ...judges.expected_calls import calls_made
+from ...judges.llm.transcript import task_text
+from ...judges.panel import placed_call
+from ...plugins.worker import all_settled
+from ...schemas.calls import (
+    CoachRequest,
+    CriteriaRequest,
+    Failure,
+    Finding,
+    Notes,
+    PairRequest,
+    RefineRequest,
+    RolloutRequest,
+    Summary,
+)
+from ...schemas.errors import USER_CODE_ERRORS, CallFailed, describe
+from ...schemas.facts import ModelCall, Proposal, Rollout
+from ...schemas.secrets import masked
+from ..rules.needs import WantedProposal
+from ..rules.randomness import derived_seed
+from ..rules.view import OpenStep
+from .lease import Session
+from .model_calls import Calls
+from .plan import Plan
+
+_LONGEST_TASK_SUMMARY = 240
+_BY_THE_POLICY = {"task": "the Generator", "skill": "the policy"}
+_FROM_DIAGNOSES = ("add", "refine")
+_METHODS = {"add": "propose"}
+_TEXT_AS = {"refine": "skill", "coach": "memory"}
+
+
+class Proposing:
+    def __init__(self, plan: Plan, session: Session, step: OpenStep) -> None:
+        self._reflector, self._session, self._state, self._step = plan.reflector, session, session.state, step
+        self._calls = Calls(plan, session.state)
+
+    def answer(self, wanted: Sequence[WantedProposal]) -> list[Proposal | ModelCall]:
+        read = [id_ for one in wanted if one.purpose not in _FROM_DIAGNOSES for id_ in one.rollouts]
+        played, notes = self._session.rollouts(self._step.number, read), [Notes() for _ in wanted]
+        # A plain function answers here, in the caller's thread. An async one only gets ready.
+        begun = [self._begin(one, played, own) for one, own in zip(wanted, notes, strict=True)]
+        events: list[Proposal | ModelCall] = []
+        for one, own, answer in zip(wanted, notes, all_settled(map(_outcome, begun)), strict=True):
+            events.append(self._proposal(one, own, answer))
+            events += [placed_call(call, {"subject": one.subject}, self._calls.secrets) for call in own.calls]
+        return events
+
+    def _begin(self, wanted: WantedProposal, played: Mapping[str, Rollout], notes: Notes) -> Any:
+        if wanted.purpose == "task":
+            return [read_written_task(played[wanted.rollouts[0]])]
+        if wanted.purpose == "skill":
+            return self._written_skill(wanted, [played[id_] for id_ in wanted.rollouts])
+        method = getattr(self._reflector, _METHODS.get(wanted.purpose, wanted.purpose), None)
+        if method is None:
+            return LookupError("the run was resumed without its reflector")
+        from_diagnoses = wanted.purpose in _FROM_DIAGNOSES
+        request = self._about_diagnoses(wanted, notes) if from_diagnoses else self._about_a_group(wanted, played, notes)
+        try:
+            return method(request)
+        except USER_CODE_ERRORS as error:
+            return error
+
+    def _written_skill(self, wanted: WantedProposal, solutions: Sequence[Rollout]) -> Any:
+        details, settings, id_ = wanted.details or {}, self._step.settings, f"{wanted.subject}-skill"
+        brief = skill_brief(self._state.tasks[wanted.task], solutions, details["solution_chars"])
+        sampling = {"temperature": details["temperature"], "max_tokens": details["max_tokens"], "max_turn_tokens": None}
+        seed, rollout = derived_seed(settings.seed, id_), settings.rollout.model_copy(update=sampling)
+        request = RolloutRequest(id_, brief, self._step.number, "probe", seed, seed, "", rollout, "writer")
+        (episode,) = self._calls.play([request])
+        reply = Rollout(id=id_, task=brief.id, messages=episode.messages).answer
+        return CallFailed(episode.error) if episode.error else [read_skill(reply)]
+
+    def _about_a_group(
+        self, wanted: WantedProposal, played: Mapping[str, Rollout], notes: Notes
+    ) -> CriteriaRequest | CoachRequest:
+        task, details = self._state.tasks[wanted.task], dict(wanted.details or {})
+        rollouts = [played[id_] for id_ in wanted.rollouts]
+        if wanted.purpose != "coach":
+            style = self._step.settings.judging
+            return CriteriaRequest(task, limit=wanted.limit, rollouts=rollouts, notes=notes, style=style, **details)
+        pairs = zip(details.pop("attempts"), rollouts, strict=True)
+        return CoachRequest(task, attempts=[own | self._deeds(one) for own, one in pairs], notes=notes, **details)
+
+    def _deeds(self, rollout: Rollout) -> dict[str, Any]:
+        if rollout.role == "generator":
+            return {"query": next(iter(self._step.items("task", rollout.id)), {}).get("query")}
+        return {"made_calls": [{"name": name, "arguments": arguments} for name, arguments in calls_made(rollout)]}
+
+    def _about_diagnoses(self, wanted: WantedProposal, notes: Notes) -> PairRequest | RefineRequest:
+        state, diagnoses = self._state, self._session.diagnoses(self._step.number, wanted.rollouts)
+        findings: dict[str, list[Finding]] = {rollout: [] for rollout in wanted.rollouts}
+        findings |= {diagnosis.rollout: [Finding(**item) for item in diagnosis.items] for diagnosis in diagnoses}
+        window = [state.attempts(step) for step in range(state.window_start, state.finished_steps + 2)]
+        attempts = {id_: made[id_] for made in window for id_ in findings if id_ in made}
+        if wanted.subject is None:
+            pool = (wanted.details or {}).get("pool", [rubric.wording for rubric in state.pool.shared_rubrics()])
+            summaries = {id_: self._summary(one.task, one.skills) for id_, one in attempts.items()}
+            return PairRequest(findings, pool, wanted.limit, summaries, notes)
+        rubric = state.pool.rubrics[wanted.subject]
+        reasons = self._session.reasons(wanted.subject, wanted.rollouts) if wanted.rollouts else {}
+        outcomes = {id_: Failure(one.reward, reasons.get(id_)) for id_, one in attempts.items()}
+        return RefineRequest(rubric.wording, state.pool.skills[rubric.skill or ""].wording, findings, outcomes, notes)
+
+    def _summary(self, task_id: str, skills: Sequence[str]) -> Summary:
+        task = self._state.tasks[task_id]
+        return Summary(task_text(task, _LONGEST_TASK_SUMMARY), task.types, skills)
+
+    def _proposal(self, wanted: WantedProposal, notes: Notes, answer: Any) -> Proposal:
+        fields: dict[str, Any] = {"purpose": wanted.purpose, "subject": wanted.subject}
+        fields["rollouts"] = [id_ for id_ in wanted.rollouts if id_ not in notes.unread]
+        fields["author"] = _BY_THE_POLICY.get(wanted.purpose) or (self._reflector.label if self._reflector else "none")
+        try:
+            if isinstance(answer, BaseException):
+                raise answer
+            given = [{_TEXT_AS[wanted.purpose]: answer}] * bool(answer) if wanted.purpose in _TEXT_AS else answer
+            items = [item.model_dump(mode="json") if isinstance(item, BaseModel) else item for item in given]
+            return Proposal(items=masked(items, self._calls.secrets), **fields)
+        except USER_CODE_ERRORS as error:
+            return Proposal(error=masked(describe(error), self._calls.secrets), **fields)
+
+
+async def _outcome(begun: Awaitable[Any] | Any) -> Any:
+    try:
+        return await begun if inspect.isawaitable(begun) else begun
+    except USER_CODE_ERRORS as error:
+        return error

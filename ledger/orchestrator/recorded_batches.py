@@ -1,0 +1,75 @@
+"""Where a batch lies in the log, so that another process can read its part of it, and a later one all of it."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from ...schemas.decisions import AdvantagesAssigned, GateDecided
+from ...schemas.facts import Rollout
+from ...schemas.settings import Settings
+from ..log.base import Log
+from ..log.blocks import to_events
+from ..projections.database import Database
+from ..projections.stream import read_events
+from ..projections.views import live
+from ..reports.settings import recorded_settings
+from ..rules.kinds import BatchSize
+from .batch import Batch, BatchAddress, Lesson, Sample
+
+
+class RecordedStep(NamedTuple):
+    """`trained_under` were in force at the update. They differ from the batch's if the step was resumed with others."""
+
+    number: int
+    batch: Batch
+    trained_under: Settings
+    metrics: str
+    weights_sha256: str | None
+
+
+def _lessons(log: Log, commit: int | None) -> dict[str | None, Lesson]:
+    blocks = log.blocks(commit, only=GateDecided) if commit else ()
+    rows = (row for block in blocks for row in block.rows("group", "weight", "context", "final_reply_only"))
+    return {group: Lesson(weight, *rest) for group, weight, *rest in rows if weight}
+
+
+def read_batch(
+    log: Log, address: BatchAddress, only: Collection[str] | None = None, whole: BatchSize | None = None
+) -> Batch:
+    (block,) = log.blocks(address.advantages, bulk=True, only=AdvantagesAssigned)
+    (assigned,) = to_events(AdvantagesAssigned, block.table)
+    pairs = zip(assigned.rollouts, assigned.advantages, strict=True)
+    advantages = {id_: advantage for id_, advantage in pairs if only is None or id_ in only}
+    found = read_events(log, Rollout, address.rollouts, "id", list(advantages))
+    rollouts = {rollout.id: rollout for rollout in found if rollout.run == assigned.run}
+    lessons = _lessons(log, address.gates)
+    samples = [Sample(rollouts[id_], value, lessons.get(rollouts[id_].group)) for id_, value in advantages.items()]
+    about = {"address": address, "whole": whole, "role": address.role, "distils": bool(lessons)}
+    return Batch(assigned.step, address.policy_version, samples, address.settings, **about)
+
+
+def recorded_steps(database: Database, run: str, first: int, last: int) -> Iterator[RecordedStep]:
+    """The finished steps of the current branch, one at a time."""
+    where = f"run = $run AND step BETWEEN {first:d} AND {last:d}"
+    with database.lock:
+        rows = database.rows(
+            f"""SELECT step, b.commit AS selected, b.policy_version, a.commit AS assigned, s.commit AS finished,
+                s.metrics, b.role, gated, rollouts_in, weights_sha256
+            FROM {live("steps", where)} s JOIN {live("batches", where + " AND coalesce(refill, 0) = 0")} b USING (step)
+            JOIN {live("advantages", where)} a USING (step)
+            JOIN (SELECT step, list(DISTINCT commit) AS rollouts_in
+                FROM {live("rollouts", where + " AND split = 'train'")} GROUP BY step) USING (step)
+            LEFT JOIN (SELECT step, max(commit) AS gated FROM {live("gates", where)} GROUP BY step) USING (step)
+            LEFT JOIN (SELECT step, arg_max(weights_sha256, commit) AS weights_sha256
+                FROM {live("checkpoints", where)} GROUP BY step) USING (step)
+            ORDER BY step""",
+            {"run": run},
+        )
+    for row in rows:
+        with database.lock:
+            selected, finished = (recorded_settings(database, run, row[name]) for name in ("selected", "finished"))
+        assert selected and finished
+        address = BatchAddress(
+            row["assigned"], row["rollouts_in"], row["policy_version"], selected, row["gated"], row["role"] or "policy"
+        )
+        batch = read_batch(database.log, address)
+        yield RecordedStep(row["step"], batch, finished, row["metrics"], row["weights_sha256"])

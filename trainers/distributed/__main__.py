@@ -1,0 +1,28 @@
+"""A rank that `Followers` started. Its arguments are its number, the number of ranks, and where they meet."""
+
+import os
+import signal
+import sys
+import threading
+
+from .launcher import interrupt_then_exit
+from .place import Place
+
+
+def _end_with_the_parent() -> None:
+    os.read(0, 1)
+    interrupt_then_exit(signal.SIGUSR1, threading.Event())
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, lambda *_: None)  # A Ctrl-C is rank 0's to handle.
+    signal.signal(signal.SIGUSR1, lambda *_: sys.exit(1))
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+    rank, size = int(sys.argv[1]), int(sys.argv[2])
+    from .trainer import follow
+
+    follow(Place(rank, size, rank, size, sys.argv[3]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,156 @@
+"""What each rank holds, and the orders that all of them carry out together."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...ledger.log.base import Log
+from ...ledger.log.locations import open_log
+from ...ledger.orchestrator.batch import BatchAddress
+from ...ledger.orchestrator.own_parts import import_own_parts
+from ...ledger.orchestrator.recorded_batches import read_batch
+from ...ledger.rules.kinds import BatchSize
+from ...schemas.calls import Episode, RolloutRequest, ScoreRequest
+from ...schemas.errors import DamagedLedger, RubricdbError
+from ...schemas.settings import TrainSettings
+from ...schemas.values import Role
+from ..config import Config
+from ..learning.learner import Learner, Update
+from ..learning.model import save_model
+from ..learning.packing import MicroBatch
+from ..rollouts.agent import Agent
+from ..rollouts.engine import Completion, InBatches, SeparateEngine
+from ..rollouts.engines import agent_of, start_vllm
+from ..rollouts.tool_check import tool_problem
+from ..rollouts.transformers_engine import TransformersEngine
+from ..rollouts.vllm_weights import prepare_for_vllm, probe
+from .group import Group
+
+_GENERATOR = "generator"  # Its folder within a checkpoint.
+_DIGEST = "weights-sha256.txt"
+
+
+class Member:
+    def __init__(self, group: Group, on_progress: Callable[[str], None] = lambda text: None) -> None:
+        self._group, self._on_progress = group, on_progress
+        self._learners: dict[Role, Learner] = {}
+        self._agent: Agent | None = None
+        self._vllm: SeparateEngine | None = None
+        self._log: Log | None = None
+
+    def obey(self, order: str, arguments: Sequence[Any]) -> list[Any]:
+        """On rank 0, returns every rank's answer."""
+        answer = None
+        with self._group.together():
+            answer = getattr(self, order)(*arguments)
+        return self._group.hand_in(answer)
+
+    def follow(self) -> None:
+        """The life of a rank other than 0. What stops an order is rank 0's to report."""
+        try:
+            while order := self._group.hand_out():
+                with suppress(RubricdbError):
+                    self.obey(*order)
+        finally:
+            self.close()
+        self._group.leave()
+
+    def close(self) -> None:
+        if self._vllm:
+            self._vllm.close()
+        if self._log:
+            self._log.close()
+
+    def start(self, config: Config, module_paths: Sequence[str]) -> None:
+        sys.path += [path for path in module_paths if path not in sys.path]
+        self._config = config
+        import_own_parts(config.settings, config.folder)
+        self._learner("policy")
+
+    def _learner(self, role: Role) -> Learner:
+        """The Generator has weights of its own, which start as the policy's did."""
+        owner: Role = "generator" if role == "generator" else "policy"
+        if owner not in self._learners:
+            self._learners[owner] = Learner(self._config.settings, self._config.folder, self._group)
+        return self._learners[owner]
+
+    def load(self, folder: Path) -> None:
+        self._learner("policy").load(folder)
+        if (own := folder / _GENERATOR).is_dir():
+            (generator := self._learner("generator")).load(own)
+            if generator.weights_sha256() != (own / _DIGEST).read_text("ascii") and self._group.rank == 0:
+                raise DamagedLedger(f"The checkpoint {own} does not hold the weights that were saved in it.")
+
+    def save(self, folder: Path) -> None:
+        self._learner("policy").save(folder)
+        if generator := self._learners.get("generator"):
+            generator.save(folder / _GENERATOR)
+            digest = generator.weights_sha256()
+            if self._group.rank == 0:
+                (folder / _GENERATOR / _DIGEST).write_text(digest, "ascii")
+
+    def export(self, folder: Path) -> None:
+        self._learner("policy").export(folder)
+
+    def export_for_vllm(self, folder: Path, role: Role, scrambled: bool) -> None:
+        learner = self._learner(role)
+        if role != "initial":
+            learner.export(folder, with_tokenizer=False)
+        elif self._group.rank == 0:
+            save_model(learner.initial_model, folder)
+        if self._group.rank == 0:
+            prepare_for_vllm(folder, learner.model, scrambled)
+
+    def tool_problem(self) -> str | None:
+        return tool_problem(self._learner("policy").chat)
+
+    def probe_engine(self) -> list[Completion]:
+        assert self._agent is not None
+        return probe(self._agent.engine, self._agent.chat)
+
+    def weights_sha256(self) -> str:
+        return self._learner("policy").weights_sha256()
+
+    def get_ready_to_play(self, exported: Path | None, role: Role) -> None:
+        """With vLLM, `exported` holds the role's weights as they are now."""
+        config, learner = self._config, self._learner(role)
+        if exported is None:
+            model = learner.initial_model if role == "initial" else learner.whole_model()
+            engine = InBatches(TransformersEngine(model, learner.device))
+        else:
+            torch.cuda.empty_cache()
+            engine = self._vllm = self._vllm or start_vllm(config, learner.device, leads=self._group.rank == 0)
+            engine.load(exported)
+        self._agent = agent_of(config, engine, learner.chat, self._on_progress)
+
+    def score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
+        return [self._learner("policy").score(request) for request in requests]
+
+    def roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
+        assert self._agent is not None
+        return self._agent(requests)
+
+    def update(
+        self,
+        ledger: str,
+        address: BatchAddress,
+        whole: BatchSize,
+        micro_batches: Sequence[MicroBatch],
+        today: TrainSettings,
+        threads: int | None,
+    ) -> Update:
+        if threads:
+            torch.set_num_threads(threads)
+        ids = {id_ for micro_batch in micro_batches for equal in micro_batch for id_ in equal}
+        learner = self._learner(address.role)
+        with self._group.together():
+            if self._vllm:
+                self._vllm.rest()
+            self._log = self._log or open_log(ledger, may_be_new=False)
+            share = read_batch(self._log, address, ids, whole)
+            learner.require_vocabulary(share)
+        return learner.update(share, micro_batches, today)

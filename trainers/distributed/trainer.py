@@ -1,0 +1,197 @@
+"""All the ranks as one trainer, seen from rank 0."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ...importers.task_file import read_task_files
+from ...ledger import Ledger
+from ...ledger.orchestrator.batch import Batch
+from ...schemas.calls import Episode, RolloutRequest, ScoreRequest
+from ...schemas.errors import BadInput, RubricdbError
+from ...schemas.settings import TrainSettings
+from ...schemas.values import Role
+from ..config import Config
+from ..learning.packing import pack
+from ..preflight import refuse_tools
+from ..weight_sync import Outbox
+from .launcher import Followers
+from .place import Place, place_under_launcher
+
+if TYPE_CHECKING:
+    from ..learning.learner import Update
+    from .group import Group
+    from .rank import Member
+
+_TO_SEE_A_DEATH_S = 2.0
+
+
+def follow(place: Place) -> None:
+    from .group import Group
+    from .rank import Member
+
+    try:
+        Member(Group(place)).follow()
+    except RuntimeError:
+        if place.meeting:  # If it is rank 0 that has gone, this process is about to end, with no traceback.
+            time.sleep(_TO_SEE_A_DEATH_S / 2)
+        raise
+
+
+class Crew:
+    """Nothing is started or imported before the first order."""
+
+    def __init__(self, config: Config, ledger: Ledger, on_progress: Callable[[str], None]) -> None:
+        self._config, self._ledger, self._on_progress = config, ledger.location, on_progress
+        self._size = config.settings.train.ranks
+        self._launched = place_under_launcher()
+        self._followers: Followers | None = None
+        self._joined: tuple[Group, Member] | None = None
+        self._is_in_step = True  # False once the ranks may be waiting in different places.
+        self._playing: Role | None = None  # Whose weights the engine has.
+        self._is_checked = False
+        self._outbox = Outbox(config, ledger)
+
+    def start(self, seed: int) -> None:
+        """`seed` draws a new adapter's first weights."""
+        self._on_progress("loading the model")
+        settings = self._config.settings.model_copy(update={"seed": seed})
+        self._order("start", replace(self._config, settings=settings), sys.path)
+
+    def load(self, folder: Path) -> None:
+        self._order("load", folder)
+
+    def save(self, folder: Path) -> None:
+        self._order("save", folder)
+
+    def export(self, folder: Path) -> None:
+        self._order("export", folder)
+
+    def weights_sha256(self) -> str:
+        return self._order("weights_sha256")[0]
+
+    def get_ready_to_play(self, role: Role = "policy") -> None:
+        """The engine gets the weights once after a start or an update, and whenever another role is to play.
+
+        The first call also checks that the model can use the run's tools, and that vLLM takes what it is sent.
+        """
+        if self._playing == role:
+            return
+        if not self._is_checked:
+            self._check_tools()
+        if self._config.settings.rollout.engine != "vllm":
+            self._order("get_ready_to_play", None, role)
+        elif self._is_checked:
+            self._send_weights(role)
+        else:
+            from ..rollouts.vllm_weights import send_and_check
+
+            send_and_check(partial(self._send_weights, role), partial(self._order, "probe_engine"))
+        self._playing = role
+        self._is_checked = True
+
+    def _check_tools(self) -> None:
+        problem = self._order("tool_problem")[0]
+        if problem and self._config.settings.tasks:
+            refuse_tools(self._config, read_task_files(self._config.settings.tasks, self._config.folder), problem)
+
+    def _send_weights(self, role: Role, scrambled: bool = False) -> None:
+        self._on_progress("sending the weights to vLLM")
+        with self._outbox.next_folder() as folder:
+            self._order("export_for_vllm", folder, role, scrambled)
+            self._order("get_ready_to_play", folder, role)
+
+    def score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
+        """Every rank makes the same passes, which under ZeRO 3 are collectives."""
+        return self._order("score", requests)[0]
+
+    def roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
+        by_role = (list(own) for _, own in groupby(requests, lambda request: request.role))
+        return [episode for own in by_role for episode in self._play(own)]
+
+    def _play(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
+        """A group stays on one rank where it can, since its rollouts share their prompt."""
+        self.get_ready_to_play("policy" if requests[0].role == "writer" else requests[0].role)
+        groups = [list(group) for _, group in groupby(requests, lambda request: request.group_seed)]
+        parts = groups if len(groups) >= self._size else [[request] for request in requests]
+        shares = [[request for part in parts[rank :: self._size] for request in part] for rank in range(self._size)]
+        answers = self._order_each("roll_out", [(share,) for share in shares])
+        episodes = {
+            request.id: episode
+            for share, answer in zip(shares, answers, strict=True)
+            for request, episode in zip(share, answer, strict=True)
+        }
+        return [episodes[request.id] for request in requests]
+
+    def update(self, batch: Batch, today: TrainSettings, threads: int | None = None) -> "Update":
+        """The ranks are told which rollouts are theirs, and read them from the ledger."""
+        if bare := next((sample.rollout.id for sample in batch if sample.rollout.token_ids is None), None):
+            raise BadInput(
+                f"Step {batch.step} cannot be trained on: its rollout {bare} has no token ids, as after a redaction. "
+                "Go on from a later checkpoint, or stop before this step."
+            )
+        self._playing = None
+        shares = pack(batch, today, self._size)
+        orders = [(self._ledger, batch.address, batch.size, share, today, threads) for share in shares]
+        return self._order_each("update", orders)[0]
+
+    def close(self) -> None:
+        """A launcher's ranks are waiting even if they were never needed."""
+        is_orderly = self._is_in_step and bool(self._joined or self._launched)
+        try:
+            if is_orderly and not (self._followers and self._followers.loss()):
+                group, _ = self._join()
+                group.hand_out([None] * self._size)
+                group.leave()
+        finally:
+            if self._joined:
+                self._joined[1].close()
+            if self._followers:
+                self._followers.end(were_dismissed=is_orderly and not self._followers.loss())
+            self._outbox.clear()
+
+    def _join(self) -> "tuple[Group, Member]":
+        if self._joined is None:
+            if self._size > 1 and self._launched is None:
+                self._followers = Followers(self._size)
+                self._followers.are_awaited = True
+            from .group import Group
+            from .rank import Member
+
+            group = Group(self._followers.place if self._followers else self._launched)
+            self._joined = group, Member(group, self._on_progress)
+        return self._joined
+
+    def _order(self, order: str, *arguments: Any) -> list[Any]:
+        return self._order_each(order, [arguments] * self._size)
+
+    def _order_each(self, order: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
+        with self._awaiting_the_others():
+            group, member = self._join()
+            return member.obey(*group.hand_out([(order, own) for own in arguments]))
+
+    @contextmanager
+    def _awaiting_the_others(self) -> Iterator[None]:
+        self._is_in_step = False
+        if self._followers:
+            self._followers.are_awaited = True
+        try:
+            yield
+            self._is_in_step = True
+        except RubricdbError:
+            self._is_in_step = self._joined is not None
+            raise
+        except (RuntimeError, KeyboardInterrupt) as error:
+            patience_s = _TO_SEE_A_DEATH_S if isinstance(error, RuntimeError) else 0
+            if self._followers and (loss := self._followers.loss(patience_s)):
+                raise loss from error
+            raise
+        finally:
+            if self._followers:
+                self._followers.are_awaited = False
