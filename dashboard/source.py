@@ -47,8 +47,8 @@ class Source:
     def report(self, make: Callable[..., T], run: str, at_step: int | None, split: str | None, *arguments: Any) -> T:
         """Made once for each head of the log. Callers must not change what they get."""
         database = database_of(self.ledger)
-        with database.lock:
-            key = database.log.chain.head, make, run, at_step, split, repr(arguments)
+        with database.snapshot() as head:
+            key = head, make, run, at_step, split, repr(arguments)
             if key not in self._reports:
                 self._reports[key] = make(make_scope(database, run, at_step, split=split), *arguments)
             self._reports.move_to_end(key)

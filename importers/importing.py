@@ -179,7 +179,7 @@ def import_files(
                 for one in work.read
             ]
             database = database_of(ledger)
-            with database.lock:
+            with database.snapshot():
                 shared = _shared_names(database, imported) if run is None else []
                 landed = land(stage, database, imported, dry_run=dry_run, share=meter.landing)
             warnings += shared if landed.added else []
@@ -189,8 +189,7 @@ def import_files(
             Conflict(f"{message} Nothing was imported.") if isinstance(error, Conflict) else type(error)(message)
         ) from None
     if landed.is_large:  # Its readers would otherwise hold it in memory.
-        with database.lock:
-            database.publish(frugally=True)
+        database.publish(frugally=True)
     meter.finished()
     if second_opinion and not work.has_people:
         warnings.append("--second-opinion changed nothing: no judge is named human or human:NAME.")

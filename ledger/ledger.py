@@ -70,11 +70,11 @@ class Ledger:
 
     def flush(self) -> None:
         """When this returns, all that was recorded survives a kill or a power cut."""
-        with self._database.lock:
+        with self._database.exclusive():
             self._recorder.flush()
 
     def close(self) -> None:
-        with self._database.lock:
+        with self._database.exclusive():
             if self._database.closed:
                 return
             self._recorder.flush()
@@ -84,24 +84,24 @@ class Ledger:
     def run(self, name: str | None = None) -> Run:
         """The run of this name, which its first record starts; with no name, the ledger's only run."""
         if name is None:
-            with self._database.lock:
+            with self._database.exclusive():
                 name = str(find_run(self._current(), None)["run"])
         return Run(require_run_name(name), self._database, self._recorder)
 
     def runs(self) -> list[Row]:
-        with self._database.lock:
+        with self._database.exclusive():
             return list_runs(self._current())
 
     def settings(self, run: str) -> Settings | None:
         """The settings in force, or None for a run that no recipe has driven."""
-        with self._database.lock:
+        with self._database.exclusive():
             return recorded_settings(self._current(), run)
 
     def diff(self, first: str, second: str, *, run: str | None = None) -> Row:
         """Each side is "RUN", "RUN:40-60", or "40-60" of `run`."""
         from .audit.diff import diff
 
-        with self._database.lock:
+        with self._database.exclusive():
             return diff(self._current(), first, second, run)
 
     def sql(self, query: str) -> "pl.DataFrame":
@@ -170,5 +170,5 @@ def drive_plan(ledger: Ledger, plan: "Plan") -> "Driver":
 
 def database_of(ledger: Ledger) -> Database:
     """For this package's own trainers, up to date."""
-    with ledger._database.lock:
+    with ledger._database.exclusive():
         return ledger._current()

@@ -25,7 +25,7 @@ class Run(RunAudits, RunEdits):
         for given, kind in ((tasks, Task), (rubrics, Rubric), (rollouts, Rollout), (verdicts, Verdict)):
             if given is not None:
                 facts.take(given, kind)
-        with self._database.lock:
+        with self._database.exclusive():
             self._recorder.add(self.name, facts)
 
     def stats(self, **within: Unpack[Within]) -> Row:

@@ -27,7 +27,7 @@ class RunEdits(RunHandle):
     def _decide(
         self, make: Callable[[Desk], Sequence[Event]], about: Sequence[str] | None, reason: str | None, by: str | None
     ) -> Row:
-        with self._database.lock:
+        with self._database.exclusive():
             self._recorder.flush()
             return Desk(self._database, self.name, reason, by, about).decide(make)
 

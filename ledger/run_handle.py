@@ -24,12 +24,12 @@ class RunHandle:
         self._recorder = recorder
 
     def flush(self) -> None:
-        with self._database.lock:
+        with self._database.exclusive():
             self._recorder.flush()
 
     @contextmanager
     def _scope(self, within: Within) -> Iterator[Scope]:
-        with self._database.lock:
+        with self._database.exclusive():
             self._recorder.flush()
             self._database.refresh()
             yield make_scope(self._database, self.name, **within)

@@ -98,8 +98,7 @@ def with_launchers_ranks(config: Config) -> Config:
 def trained_run(ledger: Ledger, run: str) -> tuple[int, Settings]:
     """The step that it has reached, and its settings there."""
     database = database_of(ledger)
-    with database.lock:
-        row = find_run(database, run)
+    row = find_run(database, run)
     if row["source"] != "train" or (settings := ledger.settings(run)) is None:
         raise BadInput(f"Run {run!r} was not made by rubricdb train, so it has no model to go with it.")
     return row["step"], settings
@@ -108,8 +107,7 @@ def trained_run(ledger: Ledger, run: str) -> tuple[int, Settings]:
 def first_seed(ledger: Ledger, config: Config) -> int:
     """The run's own, whatever the setting is now, so that its first weights can always be made again."""
     database = database_of(ledger)
-    with database.lock:
-        rows = database.rows("SELECT seed FROM runs WHERE run = $run", {"run": config.run})
+    rows = database.rows("SELECT seed FROM runs WHERE run = $run", {"run": config.run})
     return rows[0]["seed"] if rows else config.settings.seed
 
 

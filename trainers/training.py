@@ -84,12 +84,11 @@ class Training:
             live("steps", where + "rollouts > 0"),
             live("gates", where + "action = 'drop' AND cause != 'no rewards'"),
         )
-        with database.lock:
-            return bool(
-                database.rows(
-                    f"SELECT 1 FROM {trained} UNION ALL SELECT 1 FROM {dropped} LIMIT 1", {"run": self._config.run}
-                )
+        return bool(
+            database.rows(
+                f"SELECT 1 FROM {trained} UNION ALL SELECT 1 FROM {dropped} LIMIT 1", {"run": self._config.run}
             )
+        )
 
     def _require_resumable(self) -> None:
         path, step = self._driver.resume_from, self._driver.step

@@ -16,7 +16,7 @@ def saved_checkpoints(database: Database, run: str, *, abandoned_too: bool = Fal
     """Those that have a path, oldest first."""
     where = "run = $run AND path IS NOT NULL"
     source = f"checkpoints WHERE {where}" if abandoned_too else live("checkpoints", where)
-    with database.lock:
+    with database.exclusive():
         rows = database.rows(f"FROM {source} ORDER BY commit", {"run": run})
     return [from_row(CheckpointSaved, row) for row in rows]
 

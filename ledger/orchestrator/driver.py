@@ -51,7 +51,7 @@ class Driver:
 
     def __init__(self, database: Database, plan: Plan) -> None:
         self._database = database
-        with database.lock:
+        with database.exclusive():
             database.refresh()
             self._point = resume_point(database, plan)
             self._plan = plan.with_task_ids_of(recorded_task_ids(database, plan.run))
@@ -131,7 +131,7 @@ class Driver:
                     f"Stopped after step {batch.step}: {empty_steps} steps in a row had nothing to learn from "
                     f"(train.max_empty_steps). In the last, {cause}."
                 )
-        with self._database.lock:
+        with self._database.exclusive():
             self._database.publish()
 
     def finish_step(
@@ -199,7 +199,7 @@ class Driver:
     def _changes_a_finished_run(self) -> bool:
         if not self.settings.steps <= self.step == self._point.finished_steps:
             return False
-        with self._database.lock:
+        with self._database.exclusive():
             recorded = recorded_settings(self._database, self._plan.run)
         return recorded is not None and recorded.model_copy(update={"steps": self.settings.steps}) != self.settings
 

@@ -33,7 +33,7 @@ class Session:
 
     def __init__(self, database: Database, plan: Plan, expected: ResumePoint) -> None:
         self._database, self._log, self._run = database, database.log, plan.run
-        with database.lock:
+        with database.exclusive():
             self._claim = take_claim(self._log, self._run)
             self.basis = database.refresh()
             point = resume_point(database, plan)
@@ -108,7 +108,7 @@ class Session:
         return isinstance(stamped, RubricDecided | SkillDecided) and self.state.pool.is_overridden(stamped)
 
     def catch_up(self) -> None:
-        with self._database.lock:
+        with self._database.exclusive():
             head = self._database.refresh()
             self._log.chain.require_current(claim_key(self._run, self._claim))
             for number in range(self.basis + 1, head + 1):
@@ -125,13 +125,13 @@ class Session:
 
     def commit(self, step: int, phase: str, events: Sequence[Event]) -> None:
         branch, round_number = self.state.lineage.branch, 0
-        with self._database.lock:
+        with self._database.exclusive():
             while self._log.chain.number_of(key := step_key(self._run, branch, step, phase, round_number)):
                 round_number += 1
             self._append([event if event.run else self._stamped(event, step) for event in events], key)
 
     def _append(self, events: Sequence[Event], key: str) -> None:
-        with self._database.lock:
+        with self._database.exclusive():
             self._write(events, key)
             self.catch_up()
 
@@ -147,7 +147,7 @@ class Session:
         """Why these rollouts of the open window failed the rubric."""
         where = f"run = $run AND step >= {self.state.window_start:d} AND rubric = $rubric AND outcome = 'fail'"
         query = f"SELECT rollout, reason FROM {live('verdicts', where)} WHERE list_contains($ids, rollout)"
-        with self._database.lock:
+        with self._database.exclusive():
             rows = self._database.rows(f"{query} ORDER BY commit", {"run": self._run, "rubric": rubric, "ids": ids})
         return {row["rollout"]: row["reason"] for row in rows}
 

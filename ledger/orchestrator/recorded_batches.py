@@ -50,7 +50,7 @@ def read_batch(
 def recorded_steps(database: Database, run: str, first: int, last: int) -> Iterator[RecordedStep]:
     """The finished steps of the current branch, one at a time."""
     where = f"run = $run AND step BETWEEN {first:d} AND {last:d}"
-    with database.lock:
+    with database.exclusive():
         rows = database.rows(
             f"""SELECT step, b.commit AS selected, b.policy_version, a.commit AS assigned, s.commit AS finished,
                 s.metrics, b.role, gated, rollouts_in, weights_sha256
@@ -65,7 +65,7 @@ def recorded_steps(database: Database, run: str, first: int, last: int) -> Itera
             {"run": run},
         )
     for row in rows:
-        with database.lock:
+        with database.exclusive():
             selected, finished = (recorded_settings(database, run, row[name]) for name in ("selected", "finished"))
         assert selected and finished
         address = BatchAddress(

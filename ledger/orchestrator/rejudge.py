@@ -120,7 +120,7 @@ class Rejudging:
     def _commit(self) -> None:
         events, self._unwritten = self._unwritten, []
         if events:
-            with self._scope.database.lock:
+            with self._scope.database.exclusive():
                 self._scope.database.log.append(
                     to_tables(events), run_key(self._scope.name, "rejudge", uuid.uuid4().hex)
                 )

@@ -1,10 +1,12 @@
 """Queries over the whole log: the published file, plus the newer commits in memory."""
 
 import logging
+import os
 import re
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, TypeVar
 
@@ -54,11 +56,15 @@ def _fetched(connection: Connection, sql: str, parameters: dict[str, Any]) -> Ro
 
 
 class Database:
-    """Shows the log as far as its chain has been read. `refresh` reads on."""
+    """A DuckDB view of the log, as far as the log has been read. `refresh` reads on.
+
+    Threads may share it. Queries that must see the same commits go inside `snapshot`.
+    """
 
     def __init__(self, log: Log) -> None:
         self.log = log
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
+        self._process = os.getpid()
         self.closed = False
         self._user_views = False
         self._connection = stored.connect()
@@ -76,23 +82,52 @@ class Database:
             self.close()
             raise
 
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork of the one that opened the database."""
+        return os.getpid() != self._process
+
+    def exclusive(self) -> threading.RLock:
+        """Keeps this process's other threads from the log and the connection, for the length of a `with` block."""
+        # A fork has none of DuckDB's threads, nor the thread that may have held this lock.
+        if self.is_inherited:
+            raise BadInput(
+                "This ledger was opened before the process forked, and only the parent can use or close it. "
+                "Open the ledger in the child, with Ledger.open()."
+            )
+        return self._lock
+
+    @contextmanager
+    def snapshot(self) -> Iterator[int]:
+        """Reads on to the log's head, and stays there for the length of the block. Yields that head."""
+        with self.exclusive():
+            yield self.refresh()
+
     def refresh(self) -> int:
-        if self.closed:
-            raise BadInput("The ledger is closed. Use it inside its `with` block.")
-        head = self.log.catch_up()
+        """Reads on to the log's head, and returns it."""
+        with self.exclusive():
+            if self.closed:
+                raise BadInput("The ledger is closed. Use it inside its `with` block.")
+            head = self.log.catch_up()
+            if self._is_due_to_publish(head):
+                self.publish()
+            return head
+
+    def _is_due_to_publish(self, head: int) -> bool:
         tail = head - max(self._stored, self._failed_at)
-        is_large = tail > 0 and self.log.chain.links[-1].events >= _MOST_IN_MEMORY
-        if is_large or (tail >= max(_MIN_TAIL_TO_PUBLISH, self._stored // 10) and not self._is_pausing()):
-            self.publish()
-        return head
+        if tail > 0 and self.log.chain.links[-1].events >= _MOST_IN_MEMORY:
+            return True
+        return tail >= max(_MIN_TAIL_TO_PUBLISH, self._stored // 10) and not self._is_pausing()
 
     def _is_pausing(self) -> bool:
         is_soon = time.monotonic() - self._attached_at < _WRITERS_PAUSE_S
         return self.log.has_written and is_soon and self.log.chain.events_after(self._stored) < _MOST_IN_MEMORY
 
     def publish(self, *, frugally: bool = False) -> None:
-        """Best effort: the log is the record, and a reader can always do without the file."""
-        if self.log.chain.head > self._stored:
+        """Brings the database file up to date. This is best effort, since a reader can always do without the file."""
+        with self.exclusive():
+            if self.log.chain.head <= self._stored:
+                return
             try:
                 self._publish(frugally)
             except (OSError, duckdb.Error) as error:
@@ -113,12 +148,14 @@ class Database:
 
     def remembered(self, sql: str, parameters: Mapping[str, str] | None = None) -> Rows:
         """As `rows`, for what every report asks. It is asked once for each head."""
-        if self._remembered_at != self.log.chain.head:
-            self._remembered, self._remembered_at = {}, self.log.chain.head
         key = (sql, *(parameters or {}).items())
-        if key not in self._remembered:
-            self._remembered[key] = self.rows(sql, parameters)
-        return deepcopy(self._remembered[key])
+        with self.exclusive():
+            if self._remembered_at != self.log.chain.head:
+                self._remembered = {}
+                self._remembered_at = self.log.chain.head
+            if key not in self._remembered:
+                self._remembered[key] = self.rows(sql, parameters)
+            return deepcopy(self._remembered[key])
 
     def _trying(
         self, sql: str, parameters: Mapping[str, Any] | None, ask: Callable[[Connection, str, dict[str, Any]], T]
@@ -128,14 +165,15 @@ class Database:
             text = sql if self._has_branches else without_branches(sql)
             return ask(connection, text, _used(text, parameters))
 
-        try:
-            return attempt()
-        except _UNREADABLE:
-            if not self._stored:
-                raise
-            self._reconnect(trust_file=False)
-            self.publish()
-            return attempt()
+        with self.exclusive():
+            try:
+                return attempt()
+            except _UNREADABLE:
+                if not self._stored:
+                    raise
+                self._reconnect(trust_file=False)
+                self.publish()
+                return attempt()
 
     def add_user_views(self) -> None:
         """These take long to bind, so they are made only for those who query them."""

@@ -22,7 +22,7 @@ class Journal:
 
     def __init__(self, ledger: Ledger, run: str, past: Past, step: int) -> None:
         self._database, self._run, self._commits = database_of(ledger), run, 0
-        with self._database.lock:
+        with self._database.exclusive():
             self._claim = take_claim(self._database.log, run)
         about = past.about()
         self._branch = about["branch"] if about else 0
@@ -43,7 +43,7 @@ class Journal:
 
     def commit(self, events: Sequence[Event]) -> None:
         """Durable when it returns, so that an exception or a kill leaves nothing to flush."""
-        with self._database.lock:
+        with self._database.exclusive():
             place, basis = {"run": self._run, "branch": self._branch}, {"basis": self._database.refresh()}
             stamped = [one.model_copy(update=place | basis if isinstance(one, Decision) else place) for one in events]
             self._commits += 1

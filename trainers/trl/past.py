@@ -20,13 +20,11 @@ class Past:
 
     def _column(self, query: str) -> list[Any]:
         database = database_of(self._ledger)
-        with database.lock:
-            return database.query(query, {"run": self._run}).column(0).to_pylist()
+        return database.query(query, {"run": self._run}).column(0).to_pylist()
 
     def about(self) -> Row | None:
         database = database_of(self._ledger)
-        with database.lock:
-            return next(iter(list_runs(database, self._run)), None)
+        return next(iter(list_runs(database, self._run)), None)
 
     def ids(self, table: str) -> set[str]:
         return set(self._column(f"SELECT id FROM {live(table, 'run = $run')}"))

@@ -22,8 +22,7 @@ from .unrecorded import Unrecorded
 def publish(ledger: Ledger) -> None:
     """As closing would. The ledger stays open, since the trainer may yet evaluate or train on."""
     database = database_of(ledger)
-    with database.lock:
-        database.publish()
+    database.publish()
 
 
 class Recording:

@@ -27,7 +27,7 @@ class Checkup:
 
     def __init__(self, database: Database, plan: Plan, step: int, policy_version: int) -> None:
         self._database, self._step = database, step
-        with database.lock:
+        with database.exclusive():
             self._state = state = rebuild_state(database, plan.run, database.refresh())
         self._plan = plan = plan.with_task_ids_of(state.tasks)
         state.policy_version = policy_version
@@ -54,7 +54,7 @@ class Checkup:
     def _append(self, events: Sequence[Event], name: str) -> None:
         events, self._trials.unrecorded = [*self._trials.unrecorded, *events], []
         stamped = [event if event.run else event.model_copy(update=self._place) for event in events]
-        with self._database.lock:
+        with self._database.exclusive():
             self._database.log.append(to_tables(stamped), run_key(self._plan.run, "checkup", name))
 
     def _complete(self, trial: Trial, on_phase: Callable[[str], None]) -> None:

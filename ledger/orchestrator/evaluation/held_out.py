@@ -54,7 +54,7 @@ def held_out_facts(state: RunState, calls: Calls) -> list[Event]:
 
 
 def read_evaluation(database: Database, run: str, step: int) -> Evaluation | None:
-    with database.lock:
+    with database.exclusive():
         lineage = current_lineage(database, run)
     keys = (step_key(run, n, step, EVAL_PHASE) for n in range(lineage.branch + 1) if lineage.holds(n, step))
     commit = next(filter(None, map(database.log.chain.number_of, keys)), None)
@@ -63,7 +63,7 @@ def read_evaluation(database: Database, run: str, step: int) -> Evaluation | Non
     tables = {block.event_type: block.table for block in database.log.blocks(commit)}
     rewards, errors = (tables[Rollout][name].to_pylist() for name in ("reward", "error"))
     errors += tables[Verdict]["cause"].to_pylist() if Verdict in tables else []
-    with database.lock:
+    with database.exclusive():
         where = f"run = $run AND commit = {commit:d}"
         rows = partial(database.rows, parameters={"run": run})
         scores = rubric_scores(rows, counted_verdicts(where, "run = $run"), where).get(None)

@@ -33,7 +33,7 @@ class Records:
         self._database, self._plan, self._step = database, plan, step
 
     def rows(self, sql: str, **parameters: Any) -> list[Row]:
-        with self._database.lock:
+        with self._database.exclusive():
             self._database.refresh()
             style = self._plan.settings.judging
             fingerprints = [verdict_fingerprint(judge, style) for judge in self._plan.judges.values()]

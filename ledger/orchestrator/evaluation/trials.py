@@ -103,7 +103,7 @@ class Trials:
         made = self._records.made(in_training)
         plain = {id_: row["task"] for id_, row in made.items() if row["arm"] == "plain"}
         if made and all(plain.get(one.id) == one.task for one in in_training.wanted):
-            with self._database.lock:
+            with self._database.exclusive():
                 then = recorded_settings(self._database, self._plan.run, made[in_training.ids[0]]["commit"])
             if then and _conditions(then) == conditions:
                 return in_training
