@@ -9,8 +9,8 @@ from typing import Annotated
 
 import typer
 
-from . import audit, copying, dashboard, files, judging, look, make, model, rubric, skill, tasks
-from .output import note
+from .commands import audit, copy, dashboard, files, judges, reports, rubric, simulate, skill, tasks, training
+from .render.output import note
 
 app = typer.Typer(
     help="An event ledger for reinforcement learning with rubrics: train through it, then ask why.",
@@ -19,21 +19,29 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (model.train, model.evaluate, model.retrain):
+for command in (training.train, training.evaluate, training.retrain):
     app.command()(command)
 app.command()(tasks.tasks)
-app.command("simulate")(make.simulate)
+app.command("simulate")(simulate.simulate)
 app.command("import")(files.import_)
 app.command()(files.export)
-app.command()(copying.copy)
-for command in (look.runs, look.stats, look.rubrics, look.skills, look.priorities, look.rollouts, look.show):
+app.command()(copy.copy)
+for command in (
+    reports.runs,
+    reports.stats,
+    reports.rubrics,
+    reports.skills,
+    reports.priorities,
+    reports.rollouts,
+    reports.show,
+):
     app.command()(command)
-for command in (look.history, look.sql, audit.why, audit.what_if, audit.audit, audit.diff, audit.agreement):
+for command in (reports.history, reports.sql, audit.why, audit.what_if, audit.audit, audit.diff, audit.agreement):
     app.command()(command)
-for command in (audit.replay, audit.verify, judging.rejudge, dashboard.dashboard):
+for command in (audit.replay, audit.verify, judges.rejudge, dashboard.dashboard):
     app.command()(command)
 _MAY_RUN_USERS_CODE = {"train", "evaluate", "retrain", "simulate", "rejudge", "dashboard", "--allow-import"}
-_GROUPS = {"rubric": rubric.app, "skill": skill.app, "verdict": judging.verdict_app, "judge": judging.judge_app}
+_GROUPS = {"rubric": rubric.app, "skill": skill.app, "verdict": judges.verdict_app, "judge": judges.judge_app}
 for name, group in _GROUPS.items():
     app.add_typer(group, name=name)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..ledger.reports.lives import IN_POOL, SKILL_ACTIVE, stretches
+from ..ledger.reports.lifetimes import IN_POOL, SKILL_ACTIVE, stretches
 from ..ledger.reports.runs import Row
 from . import charts
 from .charts import Spec

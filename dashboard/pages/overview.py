@@ -3,7 +3,7 @@ from collections.abc import Mapping, Sequence
 import streamlit as st
 
 from ...ledger.reports.curves import curves, held_out
-from ...ledger.reports.lives import pool_sizes, turning_points
+from ...ledger.reports.lifetimes import pool_sizes, turning_points
 from ...ledger.reports.runs import Row
 from .. import charts, html, url
 from ..view import View

@@ -6,7 +6,7 @@ import streamlit as st
 from ...ledger import Explanation
 from ...ledger.audit.why import why
 from ...ledger.reports.figures import wilson_interval
-from ...ledger.reports.lives import turning_points
+from ...ledger.reports.lifetimes import turning_points
 from ...ledger.reports.pool import pass_rates, rubric_ids, rubrics
 from ...ledger.reports.runs import Row
 from ...ledger.reports.searching import Search, search_rollouts

@@ -4,7 +4,7 @@ from typing import Any
 import streamlit as st
 
 from ...ledger.audit.what_if import chosen_lifecycle, what_if
-from ...ledger.reports.lives import turning_points, with_other_reviews
+from ...ledger.reports.lifetimes import turning_points, with_other_reviews
 from ...ledger.reports.runs import Row
 from .. import html, timeline, url
 from ..view import View

@@ -8,8 +8,8 @@ from ..reports.scope import Scope
 from .checkpoints import explain_checkpoint, require_no_checkpoint_meant
 from .explanation import Explanation
 from .groups import explain_group
-from .pairs import explain_rubric, explain_skill
 from .rollouts import explain_rollout
+from .rubrics import explain_rubric, explain_skill
 from .tasks import explain_task
 
 # In the order in which they are tried, each with the tables and columns that hold its ids.

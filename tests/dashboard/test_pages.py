@@ -11,7 +11,7 @@ from rubricdb.dashboard.frame import PAGES, may_edit
 from rubricdb.ledger.ledger import database_of
 from rubricdb.ledger.log.blob import Blob
 from rubricdb.ledger.reports.curves import curves
-from rubricdb.ledger.reports.lives import pool_sizes, stretches, turning_points
+from rubricdb.ledger.reports.lifetimes import pool_sizes, stretches, turning_points
 from rubricdb.ledger.reports.reviewing import next_to_label
 from rubricdb.ledger.reports.scope import make_scope
 from rubricdb.ledger.reports.searching import Search, search_rollouts

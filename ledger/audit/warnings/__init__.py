@@ -3,7 +3,7 @@
 from ...reports.runs import Row
 from ...reports.scope import Scope
 from . import judges, relapses, retirements, rubrics, trends
-from .sheet import read_sheet
+from .arrays import read_sheet
 
 
 def audit(scope: Scope) -> list[Row]:

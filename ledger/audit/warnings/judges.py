@@ -11,8 +11,8 @@ from ....schemas.values import NO_JUDGE
 from ...projections.views import live, person
 from ...reports.figures import percent, span
 from ...reports.scope import Scope
+from .arrays import Floats, Indices
 from .concern import Concern
-from .sheet import Floats, Indices
 
 _MIN_CHANGE, _MIN_G = 0.05, 20.0
 _HIGH_RATE, _MIN_ROLLOUTS = 0.25, 20

@@ -7,8 +7,8 @@ import numpy as np
 from ...projections.views import SUMS
 from ...reports.figures import cohens_kappa, counted, percent
 from ...reports.scope import Scope
+from .arrays import Floats, Indices, Sheet, centred
 from .concern import Concern
-from .sheet import Floats, Indices, Sheet, centred
 
 _MIN_CORRELATION, _MIN_Z = 0.3, 4.0
 _MIN_SPREAD_LEFT = 0.1

@@ -9,8 +9,8 @@ import numpy as np
 from ...projections.views import live
 from ...reports.figures import percent, span
 from ...reports.scope import Scope
+from .arrays import Floats, Indices, Sheet
 from .concern import Concern
-from .sheet import Floats, Indices, Sheet
 
 _STRETCHES = (2, 4, 8)
 _MIN_GROUPS = 5

@@ -10,7 +10,7 @@ from ...reports.scope import Scope
 from ..provenance import reviews
 from .by_counts import decide_from_counts
 from .by_state import decide_from_state
-from .choice import Choice
+from .scenario import Choice
 
 _NO_CHANGE = (None, "keep", "watch")
 

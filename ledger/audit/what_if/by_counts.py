@@ -20,7 +20,7 @@ from ...rules.lifecycles.window import Window, review_pool
 from ...rules.pairs import follow_rubric, skill_id
 from ...rules.parts import Parts
 from ...rules.view import PoolSkill
-from .choice import Choice
+from .scenario import Choice
 
 MAX_WINDOWS, MAX_DECISIONS = 100_000, 300_000
 _COLUMNS = {"pass": "passed", "fail": "failed", "not_applicable": "not_applicable", "error": "errors"}

@@ -14,7 +14,7 @@ from ...reports.pool import trust_decisions
 from ...reports.scope import Scope
 from ...rules.parts import Parts
 from .by_counts import Closing, closings, is_review
-from .choice import Choice
+from .scenario import Choice
 
 
 def _late_verdicts(scope: Scope) -> dict[int, Block]:

@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from ..render.output import say, say_json, say_next
 from .options import AllowImportFlag, JsonFlag, LedgerFlag, SetFlag, allow_imports, flags_to_repeat, setting_layers
-from .output import say, say_json, say_next
 
 _SIMULATION_LINES_EVERY = 10
 
@@ -29,10 +29,10 @@ def simulate(
     json: JsonFlag = False,
 ) -> None:
     """Run the real rules over a simulated policy and judge. A resumed run keeps the settings that are left out."""
-    from ..ledger import Ledger
-    from ..ledger.audit.commands import command
-    from ..trainers.simulator.loop import simulate as run_simulation
-    from .progress import RunProgress, meter
+    from ...ledger import Ledger
+    from ...ledger.audit.commands import command
+    from ...trainers.simulator.loop import simulate as run_simulation
+    from ..render.progress import RunProgress, meter
 
     allow_imports(allow_import)
     flags: dict[str, Any] = {"recipe": recipe, "steps": steps, "seed": seed}

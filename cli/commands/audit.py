@@ -5,7 +5,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from . import comparing, findings
+from ..render import audit as findings
+from ..render import comparisons as comparing
+from ..render.output import note, say, say_json
 from .options import (
     AllowImportFlag,
     AtStepFlag,
@@ -21,7 +23,6 @@ from .options import (
     setting_layers,
     within,
 )
-from .output import note, say, say_json
 
 _MISMATCHES_IN_TEXT = 20
 
@@ -87,7 +88,7 @@ def diff(
     json: JsonFlag = False,
 ) -> None:
     """Compare two runs or ranges of steps, on the tasks and rubrics that both have."""
-    from ..ledger import Ledger
+    from ...ledger import Ledger
 
     with Ledger.open(ledger, create=False) as opened:
         result = opened.diff(first, second, run=run)
@@ -128,9 +129,9 @@ def replay(
     json: JsonFlag = False,
 ) -> None:
     """Recompute every decision that a rule made, and compare. Exits 1 on a mismatch."""
-    from ..ledger import Ledger
-    from ..schemas.errors import DamagedLedger
-    from .progress import meter
+    from ...ledger import Ledger
+    from ...schemas.errors import DamagedLedger
+    from ..render.progress import meter
 
     allow_imports(allow_import)
     try:
@@ -158,8 +159,8 @@ def verify(
     json: JsonFlag = False,
 ) -> None:
     """Check every commit's seal, and the chain. Exits 1 on damage."""
-    from ..ledger import verify as verify_log
-    from .progress import meter
+    from ...ledger import verify as verify_log
+    from ..render.progress import meter
 
     with meter("verifying") as progress:
         result = verify_log(ledger, head, progress)

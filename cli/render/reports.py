@@ -173,7 +173,7 @@ def transcript(rollout: Row) -> None:
 
 
 def history(rows: Sequence[Row], *, abridged: bool) -> None:
-    from ..ledger.reports.history import EVERY_STEP
+    from ...ledger.reports.history import EVERY_STEP
 
     def detail(row: Row) -> str | None:
         if row["overridden"]:

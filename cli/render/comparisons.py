@@ -22,7 +22,7 @@ def _say_some(rows: Sequence[Row], columns: Columns, prose: Sequence[str] = ()) 
 
 
 def agreement(result: Row, flags: str) -> None:
-    from ..ledger.audit.commands import command
+    from ...ledger.audit.commands import command
 
     (first, second), counts, differing = result["judges"], result["confusion"], result["disagreements"]
     if not result["pairs"]:
@@ -117,7 +117,7 @@ def _judges(side: Row) -> str:
 
 
 def diff(result: Row) -> None:
-    from ..ledger.reports.figures import span
+    from ...ledger.reports.figures import span
 
     a, b = result["a"], result["b"]
     for label, side in (("A", a), ("B", b)):

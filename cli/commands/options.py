@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from .output import SIMULATED, say
+from ..render.output import SIMULATED, say
 
 if TYPE_CHECKING:
-    from ..ledger.run import Run
-    from ..ledger.run_handle import Within
+    from ...ledger.run import Run
+    from ...ledger.run_handle import Within
 
 _LEDGER_HELP = "A folder, or kafka://HOST:PORT/TOPIC. Default: $RUBRICDB_LEDGER, else ./rubricdb-data."
 LedgerFlag = Annotated[str | None, Option("--ledger", metavar="PATH", help=_LEDGER_HELP)]
@@ -42,14 +42,14 @@ AllowImportFlag = Annotated[
 
 
 def allow_imports(names: list[str] | None, folder: Path = Path()) -> None:
-    from ..ledger import allow_import
+    from ...ledger import allow_import
 
     for name in names or ():
         allow_import(name, folder)
 
 
 def step_range(steps: str | None) -> tuple[int, int] | None:
-    from ..schemas.errors import BadInput
+    from ...schemas.errors import BadInput
 
     if steps is None:
         return None
@@ -72,7 +72,7 @@ def _value(text: str) -> Any:
 
 def setting_layers(assignments: list[str] | None) -> list[dict[str, Any]]:
     """A value is read as TOML, and is text if it is not valid TOML."""
-    from ..schemas.errors import BadInput
+    from ...schemas.errors import BadInput
 
     layers = []
     for assignment in assignments or ():
@@ -86,7 +86,7 @@ def setting_layers(assignments: list[str] | None) -> list[dict[str, Any]]:
 
 def column_map(assignments: list[str] | None, example: str) -> dict[str, str]:
     """The columns by field, from each --map FIELD=COLUMN."""
-    from ..schemas.errors import BadInput
+    from ...schemas.errors import BadInput
 
     columns: dict[str, str] = {}
     for assignment in assignments or ():
@@ -107,7 +107,7 @@ def flags_to_repeat(ledger: str | None, run: str | None) -> str:
 @contextmanager
 def opened_run(ledger: str | None, run: str | None, *, labelled: bool = False) -> Iterator["Run"]:
     """With `labelled`, a report on a simulated run ends by saying so."""
-    from ..ledger import Ledger
+    from ...ledger import Ledger
 
     with Ledger.open(ledger, create=False) as opened:
         found = opened.run(run)

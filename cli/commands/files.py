@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ..render.output import say, say_json
 from .options import (
     AtStepFlag,
     EncodingFlag,
@@ -18,13 +19,12 @@ from .options import (
     opened_run,
     within,
 )
-from .output import say, say_json
 
 _FORMATS = "table, inspect, verifiers, harbor, atif, tau-bench, tau2-bench, healthbench, openai-chat, trl or verl"
 
 
 def _say_what_was_read(read: list[dict[str, Any]]) -> None:
-    from ..ledger.reports.figures import counted
+    from ...ledger.reports.figures import counted
 
     for one in read:
         counts = f"{counted(one['rollouts'], 'rollout')} and {counted(one['verdicts'], 'verdict')}"
@@ -52,9 +52,9 @@ def import_(
     json: JsonFlag = False,
 ) -> None:
     """Import tables of verdicts and other tools' logs: all of them, or nothing."""
-    from ..importers import import_files
-    from ..ledger import Ledger
-    from .progress import meter
+    from ...importers import import_files
+    from ...ledger import Ledger
+    from ..render.progress import meter
 
     with closing(Ledger.open(ledger)) as opened, meter("importing", in_percent=True) as progress:
         result = import_files(
@@ -95,7 +95,7 @@ def export(
     json: JsonFlag = False,
 ) -> None:
     """Write the verdicts that count, and the rollouts that have none, as a table that import reads."""
-    from ..ledger.reports.figures import counted
+    from ...ledger.reports.figures import counted
 
     with opened_run(ledger, run, labelled=not json) as found:
         result = found.export(path, rollouts=rollouts, force=force, **within(at_step, steps, split))

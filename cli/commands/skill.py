@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .deciding import ForceFlag, RetiredFlag, decide, group
+from ..render.output import note, say, say_json
+from .edits import ForceFlag, RetiredFlag, decide, group
 from .options import AtStepFlag, ByFlag, JsonFlag, LedgerFlag, ReasonFlag, RunFlag, opened_run
-from .output import note, say, say_json
 
 app = group("Change the skills that the policy is shown, or export them.")
 
@@ -81,7 +81,7 @@ def export(
     json: JsonFlag = False,
 ) -> None:
     """Write the skills as SKILL.md folders. `rubric export` writes them as TOML."""
-    from ..ledger.reports.figures import counted
+    from ...ledger.reports.figures import counted
 
     with opened_run(ledger, run) as found:
         result = found.export_skills(folder, retired=retired, force=force, at_step=at_step)

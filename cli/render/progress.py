@@ -9,8 +9,8 @@ from contextlib import contextmanager, redirect_stdout
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from ..ledger.orchestrator.evaluation.held_out import Evaluation
-from ..ledger.orchestrator.step_report import StepReport
+from ...ledger.orchestrator.evaluation.held_out import Evaluation
+from ...ledger.orchestrator.step_report import StepReport
 from .output import cell, note, percent
 from .reports import held_out
 

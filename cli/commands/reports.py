@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from . import reports
+from ..render import reports
+from ..render.output import say_json, say_table
 from .options import AtStepFlag, JsonFlag, LedgerFlag, RunFlag, SplitFlag, StepsFlag, opened_run, within
-from .output import say_json, say_table
 
 _ROWS_IN_TEXT = 50
 
@@ -19,7 +19,7 @@ LimitFlag = Annotated[
 
 def runs(ledger: LedgerFlag = None, json: JsonFlag = False) -> None:
     """List the runs and their branches."""
-    from ..ledger import Ledger
+    from ...ledger import Ledger
 
     with Ledger.open(ledger, create=False) as opened:
         rows = opened.runs()
@@ -146,10 +146,10 @@ def sql(
     json: JsonFlag = False,
 ) -> None:
     """Query the ledger's tables and views, read-only."""
-    from ..ledger.log.compute import without_nanoseconds
-    from ..ledger.log.locations import open_log
-    from ..ledger.reports.sql import run_query
-    from ..schemas.errors import BadInput
+    from ...ledger.log.compute import without_nanoseconds
+    from ...ledger.log.locations import open_log
+    from ...ledger.reports.sql import run_query
+    from ...schemas.errors import BadInput
 
     # DuckDB does not always stop a query on Ctrl-C, and a reader has nothing to clean up.
     handler = signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from .deciding import ForceFlag, RetiredFlag, decide, group
+from ..render.output import say, say_json
+from .edits import ForceFlag, RetiredFlag, decide, group
 from .options import AtStepFlag, ByFlag, EncodingFlag, JsonFlag, LedgerFlag, ReasonFlag, RunFlag, opened_run
-from .output import say, say_json
 
 app = group("Change the pool of rubrics, or move it between runs.")
 
@@ -104,7 +104,7 @@ def load(
 
     FILE is TOML, or SKILL.md files. To start a run from the file, name it as the setting `rubrics`.
     """
-    from ..importers import read_pool
+    from ...importers import read_pool
 
     pool = read_pool(file, encoding=encoding)
     decide(ledger, run, json, lambda found: found.load_pool(*pool, reason=reason, by=by))
@@ -121,7 +121,7 @@ def export(
     json: JsonFlag = False,
 ) -> None:
     """Write the pool, with its skills, as a file that another run can start from."""
-    from ..ledger.reports.figures import counted
+    from ...ledger.reports.figures import counted
 
     with opened_run(ledger, run) as found:
         result = found.export_pool(file, retired=retired, force=force, at_step=at_step)

@@ -27,7 +27,7 @@ def say(text: str = "") -> None:
 
 
 def say_next(command: str, flags: str) -> None:
-    from ..ledger.audit.commands import with_flags
+    from ...ledger.audit.commands import with_flags
 
     say(f"Next: {with_flags(command, flags)}")
 

@@ -50,8 +50,8 @@ def what_if(result: Row) -> None:
 
 
 def audit(warnings: Sequence[Row], flags: str) -> None:
-    from ..ledger.audit.commands import command
-    from ..ledger.reports.figures import counted
+    from ...ledger.audit.commands import command
+    from ...ledger.reports.figures import counted
 
     for warning in warnings:
         say(f"{warning['kind']}: {warning['message']}")
@@ -65,7 +65,7 @@ def _checkpoint(row: Row) -> str:
 
 
 def _of_the_weights(result: Row) -> None:
-    from ..ledger.reports.figures import spans
+    from ...ledger.reports.figures import spans
 
     updates, tainted, clean = result["updates"], result["checkpoints"], result["last_clean_checkpoint"]
     say(f"Updates that rested on them: {spans(updates) if updates else 'none'}.")
@@ -75,13 +75,13 @@ def _of_the_weights(result: Row) -> None:
 
 
 def steps_of(result: Row) -> str:
-    from ..ledger.reports.figures import span
+    from ...ledger.reports.figures import span
 
     return span(*result["steps"]) if result["steps"] else "every step"
 
 
 def impact(result: Row, flags: str) -> None:
-    from ..ledger.reports.figures import counted
+    from ...ledger.reports.figures import counted
 
     judge, steps = result["judge"], steps_of(result)
     lead = "Dry run, so nothing was written. " if result["dry_run"] else ""

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from . import reports
+from ..render import reports
+from ..render.output import note, percent, say, say_json
 from .options import AllowImportFlag, JsonFlag, LedgerFlag, SetFlag, allow_imports, flags_to_repeat, setting_layers
-from .output import note, percent, say, say_json
 
 ConfigArgument = Annotated[Path, Argument(metavar="CONFIG", help="A TOML file; see docs/training.md.")]
 OtherRunFlag = Annotated[str | None, Option("--run", metavar="NAME", help="Instead of the config's run.")]
@@ -21,9 +21,9 @@ def config_overrides(assignments: list[str] | None, run: str | None) -> list[dic
 
 def _follow_if_not_rank_0() -> None:
     """Under a launcher every rank runs the command, and all but the first only take its orders."""
-    from ..trainers.distributed.place import place_under_launcher
-    from ..trainers.distributed.trainer import follow
-    from .progress import stdout_to_stderr
+    from ...trainers.distributed.place import place_under_launcher
+    from ...trainers.distributed.trainer import follow
+    from ..render.progress import stdout_to_stderr
 
     if (place := place_under_launcher()) and place.rank:
         with stdout_to_stderr():
@@ -45,11 +45,11 @@ def train(
     json: JsonFlag = False,
 ) -> None:
     """Train a model through the ledger. Resumes if the run exists."""
-    from ..ledger import Ledger
-    from ..trainers.config import read_config, with_launchers_ranks
-    from ..trainers.distributed.trainer import Crew
-    from ..trainers.training import Training
-    from .progress import RunProgress, meter, stdout_to_stderr
+    from ...ledger import Ledger
+    from ...trainers.config import read_config, with_launchers_ranks
+    from ...trainers.distributed.trainer import Crew
+    from ...trainers.training import Training
+    from ..render.progress import RunProgress, meter, stdout_to_stderr
 
     _follow_if_not_rank_0()
     allow_imports(allow_import, config.parent)
@@ -86,12 +86,12 @@ def evaluate(
     json: JsonFlag = False,
 ) -> None:
     """Evaluate a checkpoint on the held-out tasks, and check that it still meets the rubrics that have retired."""
-    from ..ledger import Ledger
-    from ..schemas.errors import BadInput, RunStopped
-    from ..trainers.config import read_config
-    from ..trainers.distributed.place import place_under_launcher
-    from ..trainers.evaluating import Evaluating
-    from .progress import RunProgress, meter, stdout_to_stderr
+    from ...ledger import Ledger
+    from ...schemas.errors import BadInput, RunStopped
+    from ...trainers.config import read_config
+    from ...trainers.distributed.place import place_under_launcher
+    from ...trainers.evaluating import Evaluating
+    from ..render.progress import RunProgress, meter, stdout_to_stderr
 
     if place_under_launcher():
         raise BadInput("evaluate runs in one process. Start it without a launcher.")
@@ -121,10 +121,10 @@ def retrain(
     json: JsonFlag = False,
 ) -> None:
     """Train again from a run's recorded batches alone, with no rollout and no judge. The ledger is only read."""
-    from ..ledger import Ledger
-    from ..trainers.config import read_config
-    from ..trainers.retraining import retrain as train_again
-    from .progress import RunProgress, meter, stdout_to_stderr
+    from ...ledger import Ledger
+    from ...trainers.config import read_config
+    from ...trainers.retraining import retrain as train_again
+    from ..render.progress import RunProgress, meter, stdout_to_stderr
 
     _follow_if_not_rank_0()
     overrides = config_overrides(set_, run)

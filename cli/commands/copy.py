@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from ..render.output import say, say_json
 from .options import JsonFlag, LedgerFlag, flags_to_repeat
-from .output import say, say_json
 
 
 def _say_what_was_masked(redacted: dict[str, Any]) -> None:
-    from ..ledger.reports.figures import counted
+    from ...ledger.reports.figures import counted
 
     if redacted["texts"]:
         say(f"Masked {counted(redacted['texts'], 'different text')} in {', '.join(redacted['fields'])}.")
@@ -34,9 +34,9 @@ def copy(
     json: JsonFlag = False,
 ) -> None:
     """Copy the ledger, live or not, into a new one: a backup, a move between files and Kafka, or a redaction."""
-    from ..ledger import copy as copy_ledger
-    from ..ledger.reports.figures import counted
-    from .progress import meter
+    from ...ledger import copy as copy_ledger
+    from ...ledger.reports.figures import counted
+    from ..render.progress import meter
 
     with meter("copying") as progress:
         options = {"redact": redact, "resume": resume, "checkpoints": not no_checkpoints}

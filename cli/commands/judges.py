@@ -4,9 +4,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from . import findings
-from .deciding import group, say_notes
-from .model import ConfigArgument, OtherRunFlag, config_overrides
+from ..render import audit as findings
+from ..render.output import say, say_json, say_next
+from .edits import group, say_notes
 from .options import (
     ByFlag,
     JsonFlag,
@@ -19,7 +19,7 @@ from .options import (
     opened_run,
     step_range,
 )
-from .output import say, say_json, say_next
+from .training import ConfigArgument, OtherRunFlag, config_overrides
 
 verdict_app, judge_app = group("Give a verdict of your own."), group("Say whether a judge's verdicts count.")
 
@@ -40,8 +40,8 @@ def set_verdict(
     """Give your own verdict, which counts before any judge's."""
     from contextlib import suppress
 
-    from ..importers.table.cells import outcome_of
-    from ..ledger.audit.commands import command
+    from ...importers.table.cells import outcome_of
+    from ...ledger.audit.commands import command
 
     with suppress(ValueError):
         outcome = outcome_of(outcome)
@@ -100,9 +100,9 @@ def rejudge(
     json: JsonFlag = False,
 ) -> None:
     """Add another judge's verdicts to recorded rollouts. If it is stopped, running it again goes on from there."""
-    from ..ledger.reports.figures import counted
-    from ..trainers.config import read_judge
-    from .progress import meter, stdout_to_stderr
+    from ...ledger.reports.figures import counted
+    from ...trainers.config import read_judge
+    from ..render.progress import meter, stdout_to_stderr
 
     within = step_range(steps)
     with stdout_to_stderr():

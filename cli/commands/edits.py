@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Option
 
+from ..render.output import note, say, say_json, say_next
 from .options import flags_to_repeat, opened_run
-from .output import note, say, say_json, say_next
 
 if TYPE_CHECKING:
-    from ..ledger import Run
+    from ...ledger import Run
 
 RetiredFlag = Annotated[bool, Option("--retired", help="Also those that have retired.")]
 ForceFlag = Annotated[bool, Option("--force", help="Replace a file that is not an unchanged export.")]
@@ -28,7 +28,7 @@ def say_notes(result: dict[str, Any]) -> None:
 
 
 def decide(ledger: str | None, run: str | None, json: bool, make: Callable[["Run"], dict[str, Any]]) -> None:
-    from ..ledger.audit.commands import command
+    from ...ledger.audit.commands import command
 
     with opened_run(ledger, run) as found:
         result = make(found)

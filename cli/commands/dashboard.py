@@ -2,8 +2,8 @@ from typing import Annotated
 
 from typer import Option
 
+from ..render.output import note
 from .options import AllowImportFlag, LedgerFlag, allow_imports
-from .output import note
 
 
 def dashboard(
@@ -20,8 +20,8 @@ def dashboard(
     from contextlib import closing
     from urllib.parse import urlencode
 
-    from ..dashboard import serving
-    from ..ledger.log.locations import open_log
+    from ...dashboard import serving
+    from ...ledger.log.locations import open_log
 
     serving.require_streamlit()
     allow_imports(allow_import)

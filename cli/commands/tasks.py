@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from ..render.output import cell, say, say_json, say_table
 from .options import EncodingFlag, JsonFlag, column_map
-from .output import cell, say, say_json, say_table
 
 if TYPE_CHECKING:
-    from ..schemas.task_rows import TaskSet
+    from ...schemas.task_rows import TaskSet
 
 _LONGEST_TEXT = 300
 _MOST_SHOWN = 12
@@ -76,7 +76,7 @@ def tasks(
     json: JsonFlag = False,
 ) -> None:
     """Show how a task file is read: counts, the first task, and the fields that were not used."""
-    from ..importers import read_tasks
+    from ...importers import read_tasks
 
     summary = _summary(read_tasks(path, map=column_map(map_, "prompt=question"), encoding=encoding))
     say_json(summary) if json else _say_summary(summary)
