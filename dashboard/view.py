@@ -3,7 +3,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from ..ledger import Run
-from ..ledger.reports.pool import split_of
+from ..ledger.reports.rubrics import split_of
 from ..ledger.reports.runs import Row
 from .source import Source
 

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ..schemas.facts import Rollout, Rubric, Task, Verdict
 from .ingest.recording.facts import Facts
-from .reports import history, pool, priorities, rollouts, stats
+from .reports import history, priorities, rollouts, stats
+from .reports.rubrics import pass_rates
+from .reports.rubrics import rubrics as rubric_rows
 from .reports.runs import Row
+from .reports.skills import skills
 from .run_audits import RunAudits
 from .run_edits import RunEdits
 from .run_handle import Within
@@ -39,18 +42,18 @@ class Run(RunAudits, RunEdits):
 
     def rubrics(self, judge: str | None = None, **within: Unpack[Within]) -> list[Row]:
         with self._scope(within) as scope:
-            return pool.rubrics(scope, judge)
+            return rubric_rows(scope, judge)
 
     def pass_rates(self, **within: Unpack[Within]) -> "pl.DataFrame":
         """One row for each step, rubric and version."""
         import polars as pl  # A trainer can do without Polars.
 
         with self._scope(within) as scope:
-            return pl.DataFrame(pool.pass_rates(scope))
+            return pl.DataFrame(pass_rates(scope))
 
     def skills(self, **within: Unpack[Within]) -> list[Row]:
         with self._scope(within) as scope:
-            return pool.skills(scope)
+            return skills(scope)
 
     def priorities(self, **within: Unpack[Within]) -> list[Row]:
         with self._scope(within) as scope:

@@ -6,9 +6,10 @@ import streamlit as st
 
 from ...ledger.audit.agreement import agreement
 from ...ledger.edits.transaction import person_named
-from ...ledger.reports.pool import known_judges, rubric_ids, rubrics
+from ...ledger.reports.names import known_judges, rubric_ids
 from ...ledger.reports.reviewing import next_to_label
 from ...ledger.reports.rollouts import show as read_rollout
+from ...ledger.reports.rubrics import rubrics
 from ...ledger.reports.runs import Row
 from ...schemas.errors import BadInput, RubricdbError
 from ...schemas.values import is_person

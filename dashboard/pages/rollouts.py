@@ -4,7 +4,7 @@ import streamlit as st
 from markupsafe import Markup
 
 from ...ledger.audit.why import why
-from ...ledger.reports.pool import rubric_ids
+from ...ledger.reports.names import rubric_ids
 from ...ledger.reports.rollouts import show as read_rollout
 from ...ledger.reports.runs import Row
 from ...ledger.reports.searching import MOST_TRANSCRIPTS_SEARCHED, Search, group_of, search_rollouts

@@ -7,7 +7,8 @@ from ...ledger import Explanation
 from ...ledger.audit.why import why
 from ...ledger.reports.figures import wilson_interval
 from ...ledger.reports.lifetimes import turning_points
-from ...ledger.reports.pool import pass_rates, rubric_ids, rubrics
+from ...ledger.reports.names import rubric_ids
+from ...ledger.reports.rubrics import pass_rates, rubrics
 from ...ledger.reports.runs import Row
 from ...ledger.reports.searching import Search, search_rollouts
 from ...ledger.reports.skill_use import shown_steps

@@ -1,9 +1,9 @@
 from ...ledger import Explanation
 from ...ledger.audit.why import why
-from ...ledger.reports.pool import skills
 from ...ledger.reports.runs import Row
 from ...ledger.reports.searching import Search, search_rollouts
 from ...ledger.reports.skill_use import results, summed
+from ...ledger.reports.skills import skills
 from ...schemas.skill_card import card_of
 from .. import charts, explaining, html, url
 from ..transcript import rollout_table

@@ -8,7 +8,7 @@ from ...schemas.errors import BadInput
 from ...schemas.values import is_person
 from ..projections.views import live
 from ..reports.figures import cohens_kappa
-from ..reports.pool import known_judges, unknown_judge
+from ..reports.names import known_judges, unknown_judge
 from ..reports.runs import Row
 from ..reports.scope import Scope
 

@@ -9,7 +9,8 @@ from ...schemas.values import LARGEST_COUNT, author_of, is_rule
 from ..projections.pool import PoolFold, subject_of
 from ..projections.views import SUMS, live
 from ..reports.figures import counted, wilson_interval
-from ..reports.pool import events_about, with_interval
+from ..reports.pool import events_about
+from ..reports.rubrics import with_interval
 from ..reports.scope import Scope
 from ..rules.pairs import skill_id
 from .commands import command

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ...schemas.errors import BadInput
-from ..reports.pool import RUBRICS_NAMED_IN, unknown_name
+from ..reports.names import RUBRICS_NAMED_IN, unknown_name
 from ..reports.scope import Scope
 from .checkpoints import explain_checkpoint, require_no_checkpoint_meant
 from .explanation import Explanation

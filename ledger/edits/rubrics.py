@@ -12,7 +12,7 @@ from ...schemas.validation import validated
 from ...schemas.values import author_of
 from ..projections.pool import ADOPTED
 from ..projections.views import live
-from ..reports.pool import RUBRICS_NAMED_IN, require_known
+from ..reports.names import RUBRICS_NAMED_IN, require_known
 from ..rules.pairs import add_pair, first_showing, turn_pair
 from ..rules.view import PoolRubric
 from .transaction import Desk

@@ -8,7 +8,7 @@ from ...schemas.pair import SKILL_SUFFIX
 from ...schemas.skill_card import LoneSkill
 from ...schemas.validation import validated
 from ...schemas.values import clean_text
-from ..reports.pool import require_known
+from ..reports.names import require_known
 from ..rules.pairs import add_skill, reword_skill, skill_id
 from ..rules.view import PoolSkill
 from . import rubrics

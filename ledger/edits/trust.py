@@ -7,7 +7,7 @@ from ...schemas.decisions import TrustDecided
 from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.values import LARGEST_COUNT
-from ..reports.pool import known_judges, unknown_judge
+from ..reports.names import known_judges, unknown_judge
 from ..reports.scope import Scope
 from ..rules.counting import distrusted_judges
 from .transaction import Desk

@@ -6,7 +6,7 @@ from ...schemas.errors import BadInput
 from ...schemas.facts import Verdict
 from ...schemas.values import SET_BY_HAND, Outcome
 from ..projections.views import live
-from ..reports.pool import RUBRICS_NAMED_IN, require_known
+from ..reports.names import RUBRICS_NAMED_IN, require_known
 from ..reports.runs import Row
 from ..reports.scope import Scope
 from .transaction import checked_reason, commit_edit, person_named

@@ -8,7 +8,7 @@ from ...schemas.facts import Diagnosis, ModelCall, Rollout
 from ...schemas.values import Outcome
 from ..projections.stream import read_events, whereabouts
 from ..projections.views import live
-from .pool import RUBRICS_NAMED_IN, require_known
+from .names import RUBRICS_NAMED_IN, require_known
 from .runs import Row
 from .scope import Scope
 

@@ -1,7 +1,7 @@
 """A run's results for each tag that its rubrics carry."""
 
 from ..projections.views import SUMS, live
-from .pool import with_interval
+from .rubrics import with_interval
 from .runs import Row
 from .scope import Scope
 

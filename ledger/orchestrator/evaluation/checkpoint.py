@@ -11,7 +11,7 @@ from ...log.keys import run_key
 from ...projections.database import Database
 from ...projections.folding import rebuild_state
 from ...projections.stream import read_events
-from ...reports.pool import NO_COUNTS, with_interval
+from ...reports.rubrics import NO_COUNTS, with_interval
 from ...reports.runs import Row
 from ...rules.needs import WantedJudging
 from ...rules.numbers import exact

@@ -1,0 +1,66 @@
+"""Rubrics."""
+
+import pyarrow as pa
+
+from ...schemas.facts import Rubric
+from ..projections.views import SUMS, live
+from .figures import wilson_interval
+from .names import require_known
+from .pool import pool_of
+from .runs import Row
+from .scope import Scope
+
+NO_COUNTS = {"passed": 0, "failed": 0, "not_applicable": 0, "errors": 0, "pass_rate": None}
+
+
+def with_interval(counts: Row) -> Row:
+    return counts | {"interval": wilson_interval(counts["passed"], counts["passed"] + counts["failed"])}
+
+
+def rubrics(scope: Scope, judge: str | None = None) -> list[Row]:
+    """One row for each version, since the verdicts of two versions are never mixed."""
+    where = scope.in_split
+    if judge is not None:
+        require_known(scope, "judge", judge, ("verdict_tallies", "judge"))
+        where += " AND judge = $judge"
+    verdicts = scope.tallies(where)
+    rows = scope.rows(f"SELECT rubric, version, {SUMS} FROM {verdicts} GROUP BY rubric, version", judge=judge)
+    counts = {(row.pop("rubric"), row.pop("version")): row for row in rows}
+    pool = pool_of(scope)
+    keys = sorted(counts.keys() | {rubric.key for rubric in pool.rubrics.values()})
+    newest = dict(keys)
+    report = []
+    for id_, version in keys:
+        wording = pool.wordings.get((id_, version))
+        rubric = pool.rubrics.get(id_)
+        skill = rubric and pool.skill_of(rubric)
+        report.append(
+            {
+                "id": id_,
+                "version": version,
+                "status": rubric.status if rubric else "active",
+                **with_interval(counts.get((id_, version), NO_COUNTS)),
+                "superseded": version != newest[id_],
+                **{name: getattr(wording, name, None) or None for name in ("criterion", "capability", "task")},
+                "weight": wording.weight if wording else Rubric.model_fields["weight"].default,
+                "tags": wording.tags if wording else [],
+                "skill_status": skill.status if skill else None,
+            }
+        )
+    return report
+
+
+def pass_rates(scope: Scope, rubric: str | None = None) -> pa.Table:
+    where = scope.in_split if rubric is None else f"{scope.in_split} AND rubric = $rubric"
+    return scope.query(
+        f"""SELECT run, step, rubric, version, {SUMS} FROM {scope.tallies(where)}
+        GROUP BY run, step, rubric, version ORDER BY step, rubric, version""",
+        rubric=rubric,
+    )
+
+
+def split_of(scope: Scope, rubric: str) -> str:
+    """The scope's, unless the rubric was judged only in another, as a held-out task's own is."""
+    source = live("verdict_tallies", f"{scope.known} AND rubric = $rubric")
+    rows = scope.rows(f"SELECT split FROM {source} ORDER BY split != $split, split LIMIT 1", rubric=rubric)
+    return rows[0]["split"] if rows else scope.split
