@@ -12,7 +12,7 @@ from typing import Any
 
 from rubricdb.importers import import_files
 from rubricdb.ledger import Ledger
-from rubricdb.ledger.ingest.importing import landing
+from rubricdb.ledger.ingest.importing import commit
 from rubricdb.ledger.ledger import database_of
 from rubricdb.ledger.projections import stored
 from rubricdb.schemas import Episode, Rollout, Task, Verdict
@@ -41,7 +41,7 @@ class Worker:
 
     def write(self, writer: str, first: int, batches: int, *, once: bool) -> None:
         """From batch `first` on, opening the ledger again after every so many `batches`."""
-        landing.PART_BYTES = 1
+        commit.PART_BYTES = 1
         stored.publish = self._announced("publishing", stored.publish)
         for start in count(first, batches):
             with self._doing("opening"):

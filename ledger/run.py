@@ -1,26 +1,74 @@
-"""One run of a ledger: recording into it, and asking about it."""
+"""One run of a ledger: recording into it, reporting on it, auditing it and editing it."""
 
 import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
+from ..schemas.calls import AnyJudge
+from ..schemas.event import Event
 from ..schemas.facts import Rollout, Rubric, Task, Verdict
+from ..schemas.pair import Pair, pair_list
+from ..schemas.settings import JudgingSettings
+from ..schemas.skill_card import LoneSkill, SkillCard, skill_list
+from .audit.agreement import agreement, agreement_by
+from .audit.explanation import Explanation
+from .audit.impact import impact
+from .audit.warnings import audit
+from .audit.why import why
+from .edits import loading, trust, verdicts
+from .edits import rubrics as rubric_edits
+from .edits import skills as skill_edits
+from .edits.transaction import Desk
+from .export import pool as pool_export
 from .ingest.recording.facts import Facts
+from .ingest.recording.recorder import Recorder
+from .log.base import Progress
+from .projections.database import Database
 from .reports import history, priorities, rollouts, stats
 from .reports.rubrics import pass_rates
 from .reports.rubrics import rubrics as rubric_rows
 from .reports.runs import Row
+from .reports.scope import Scope, make_scope
 from .reports.skills import skills
-from .run_audits import RunAudits
-from .run_edits import RunEdits
-from .run_handle import Within
 
 if TYPE_CHECKING:
     import polars as pl
 
+Location = str | os.PathLike[str]
 
-class Run(RunAudits, RunEdits):
-    """Made by `Ledger.run`. Reports cover the current branch, and return what `--json` prints."""
+
+class Within(TypedDict, total=False):
+    """Narrows a report: to what was known when a step ended, to a first and last step, or to a split."""
+
+    at_step: int | None
+    steps: tuple[int, int] | None
+    split: str | None
+
+
+class Run:
+    """One run of a ledger, made by `Ledger.run`.
+
+    Reports cover the current branch, and return what `--json` prints. Each edit is one commit, or an error and none.
+    Its `by` is the person's name; the default is `$RUBRICDB_USER`, else the login name.
+    """
+
+    def __init__(self, name: str, database: Database, recorder: Recorder) -> None:
+        self.name = name
+        self._database = database
+        self._recorder = recorder
+
+    def flush(self) -> None:
+        with self._database.exclusive():
+            self._recorder.flush()
+
+    @contextmanager
+    def _scope(self, within: Within) -> Iterator[Scope]:
+        with self._database.exclusive():
+            self._recorder.flush()
+            self._database.refresh()
+            yield make_scope(self._database, self.name, **within)
 
     def record(self, rollouts: Any = (), verdicts: Any = (), *, tasks: Any = (), rubrics: Any = ()) -> None:
         """Buffer facts, as objects, dicts or Polars frames. `flush()` makes them durable; a repeat adds nothing."""
@@ -87,3 +135,149 @@ class Run(RunAudits, RunEdits):
     def history(self, kind: str | None = None, **within: Unpack[Within]) -> list[Row]:
         with self._scope(within) as scope:
             return history.history(scope, kind)
+
+    def why(self, id: str, kind: str | None = None, **within: Unpack[Within]) -> Explanation:
+        """Of a rubric, skill, gate, rollout, task or checkpoint. `kind` says which, where two have the same id."""
+        with self._scope(within) as scope:
+            return why(scope, id, kind)
+
+    def replay(self, progress: Progress | None = None) -> Row:
+        from .audit.replay import replay
+
+        with self._scope({}):
+            return replay(self._database, self.name, progress)
+
+    def what_if(
+        self, settings: Mapping[str, Any] | None = None, *, recipe: str | None = None, **within: Unpack[Within]
+    ) -> Row:
+        """What a lifecycle would decide on today's verdicts. `settings` are such as `{"lifecycle.retire_at": 0.95}`."""
+        from .audit.what_if import what_if
+
+        with self._scope(within) as scope:
+            return what_if(scope, settings or {}, recipe)
+
+    def audit(self, **within: Unpack[Within]) -> list[Row]:
+        with self._scope(within) as scope:
+            return audit(scope)
+
+    def agreement(self, first: str, second: str, **within: Unpack[Within]) -> Row:
+        """Between two judges. The name "human" stands for any person."""
+        with self._scope(within) as scope:
+            return agreement(scope, first, second)
+
+    def agreement_by(self, by: str, first: str, second: str, **within: Unpack[Within]) -> list[Row]:
+        """`by` is "rubric" or "step"."""
+        with self._scope(within) as scope:
+            return agreement_by(scope, by, first, second)
+
+    def _decide(
+        self, make: Callable[[Desk], Sequence[Event]], about: Sequence[str] | None, reason: str | None, by: str | None
+    ) -> Row:
+        with self._database.exclusive():
+            self._recorder.flush()
+            return Desk(self._database, self.name, reason, by, about).decide(make)
+
+    def add_rubric(self, id: str, criterion: str, *, reason: str, by: str | None = None, **fields: Any) -> Row:
+        """`fields` are those of a rubric file, such as `capability`, `weight`, `task` and `skill`."""
+        pair = rubric_edits.new_pair(id, criterion, fields)
+        return self._decide(lambda desk: rubric_edits.add(desk, pair), [pair.full_id], reason, by)
+
+    def revise_rubric(
+        self, id: str, criterion: str | None = None, *, reason: str, by: str | None = None, **fields: Any
+    ) -> Row:
+        """Starts a new version, whose verdicts are never mixed with the old one's."""
+        given = {name: value for name, value in (fields | {"criterion": criterion}).items() if value is not None}
+        return self._decide(lambda desk: rubric_edits.revise(desk, id, given), [id], reason, by)
+
+    def retire_rubric(self, id: str, *, reason: str, by: str | None = None) -> Row:
+        return self._decide(lambda desk: rubric_edits.retire(desk, id), [id], reason, by)
+
+    def reinstate_rubric(self, id: str, *, reason: str, by: str | None = None) -> Row:
+        return self._decide(lambda desk: rubric_edits.reinstate(desk, id), [id], reason, by)
+
+    def add_skill(self, id: str, text: str, *, reason: str, by: str | None = None, active: bool = False) -> Row:
+        """With a rubric's id, it is that rubric's skill."""
+        return self._decide(lambda desk: skill_edits.add(desk, id, text, active=active), [id], reason, by)
+
+    def revise_skill(self, id: str, text: str, *, reason: str, by: str | None = None) -> Row:
+        return self._decide(lambda desk: skill_edits.revise(desk, id, text), [id], reason, by)
+
+    def activate_skill(self, id: str, *, reason: str, by: str | None = None) -> Row:
+        return self._decide(lambda desk: skill_edits.set_shown(desk, id, shown=True), [id], reason, by)
+
+    def hide_skill(self, id: str, *, reason: str, by: str | None = None) -> Row:
+        return self._decide(lambda desk: skill_edits.set_shown(desk, id, shown=False), [id], reason, by)
+
+    def load_pool(
+        self,
+        rubrics: Iterable[Pair | Mapping[str, Any]] = (),
+        skills: Iterable[LoneSkill | SkillCard | Mapping[str, Any]] = (),
+        *,
+        reason: str,
+        by: str | None = None,
+    ) -> Row:
+        """Adds what is new and revises what reads otherwise, as in `load_pool(*read_pool(path), reason=…)`."""
+        pairs, lone = pair_list(rubrics, "rubrics"), skill_list(skills, "skills")
+        return self._decide(lambda desk: loading.load(desk, pairs, lone), None, reason, by)
+
+    def export_pool(
+        self, path: Location, *, retired: bool = False, force: bool = False, at_step: int | None = None
+    ) -> Row:
+        """As a TOML file that another run can name as its `rubrics`."""
+        with self._scope({"at_step": at_step}) as scope:
+            return pool_export.export_pool(scope, path, retired=retired, force=force)
+
+    def export_skills(
+        self, path: Location, *, retired: bool = False, force: bool = False, at_step: int | None = None
+    ) -> Row:
+        """As a folder with a SKILL.md for each."""
+        with self._scope({"at_step": at_step}) as scope:
+            return pool_export.export_skills(scope, path, retired=retired, force=force)
+
+    def set_verdict(self, rollout: str, rubric: str, outcome: str | bool, *, reason: str, by: str | None = None) -> Row:
+        with self._scope({}) as scope:
+            return verdicts.set_verdict(scope, rollout, rubric, outcome, reason, by)
+
+    def distrust_judge(
+        self,
+        judge: str,
+        steps: tuple[int, int] | None = None,
+        *,
+        reason: str | None = None,
+        by: str | None = None,
+        dry_run: bool = False,
+    ) -> Row:
+        """Also says what rested on those verdicts. A dry run does only that, and needs no reason."""
+        with self._scope({"steps": steps}) as scope:
+            trust.require_judge(scope, judge)
+            rested = impact(scope, judge) | {"dry_run": dry_run}
+        if dry_run:
+            return rested | {"notes": []}
+        return rested | self._decide(lambda desk: trust.set_trust(desk, judge, steps, "distrust"), (), reason, by)
+
+    def trust_judge(
+        self, judge: str, steps: tuple[int, int] | None = None, *, reason: str, by: str | None = None
+    ) -> Row:
+        with self._scope({"steps": steps}) as scope:
+            trust.require_judge(scope, judge)
+        decided = self._decide(lambda desk: trust.set_trust(desk, judge, steps, "trust"), (), reason, by)
+        return decided | {"judge": judge, "steps": steps}
+
+    def rejudge(
+        self,
+        judge: AnyJudge,
+        name: str,
+        *,
+        steps: tuple[int, int] | None = None,
+        split: str | None = None,
+        style: JudgingSettings | None = None,
+        progress: Progress | None = None,
+    ) -> Row:
+        """Judge each rollout again on the rubrics that it has verdicts for. A second call does only what is left."""
+        from .orchestrator.adapters import as_judges
+        from .orchestrator.rejudge import Rejudging
+
+        with self._scope({"steps": steps, "split": split}) as scope:
+            where = scope.in_steps if split is None else scope.in_split
+            rejudging = Rejudging(scope, where, as_judges({name: judge})[name], name, style)
+        return rejudging.run(progress)

@@ -13,8 +13,7 @@ from typer import Option
 from ..render.output import SIMULATED, say
 
 if TYPE_CHECKING:
-    from ...ledger.run import Run
-    from ...ledger.run_handle import Within
+    from ...ledger.run import Run, Within
 
 _LEDGER_HELP = "A folder, or kafka://HOST:PORT/TOPIC. Default: $RUBRICDB_LEDGER, else ./rubricdb-data."
 LedgerFlag = Annotated[str | None, Option("--ledger", metavar="PATH", help=_LEDGER_HELP)]

@@ -12,7 +12,7 @@ from rubricdb.importers import import_files
 from rubricdb.importers.table import grid, rollouts
 from rubricdb.ledger import Ledger
 from rubricdb.ledger.audit.verify import verify
-from rubricdb.ledger.ingest.importing import landing
+from rubricdb.ledger.ingest.importing import commit
 from rubricdb.ledger.ingest.importing.stage import staging
 from rubricdb.ledger.ledger import database_of
 from rubricdb.ledger.log.base import Log
@@ -24,9 +24,9 @@ KILLED_AT_CALL = """
 import os, signal, sys
 from rubricdb.importers import import_files
 from rubricdb.ledger import Ledger
-from rubricdb.ledger.ingest.importing import landing
+from rubricdb.ledger.ingest.importing import commit
 
-landing.PART_BYTES, link = 1, os.link
+commit.PART_BYTES, link = 1, os.link
 def dying(source, target):
     if sys.argv[2] in target.parent.name:
         os.kill(os.getpid(), signal.SIGKILL)
@@ -41,7 +41,7 @@ import_files(Ledger.open(), [sys.argv[1]], progress=progress)
 
 @pytest.fixture
 def large(tmp_path, monkeypatch):
-    monkeypatch.setattr(landing, "PART_BYTES", 5000)
+    monkeypatch.setattr(commit, "PART_BYTES", 5000)
     monkeypatch.setattr(rollouts, "_BATCH_BYTES", 3000)
     monkeypatch.setattr(grid, "BATCH_ROWS", 100)
     rows = (f"r{n},{rubric},{int(n % 3 > 0)},{n:0100}" for rubric in "ab" for n in range(ROLLOUTS))
@@ -84,7 +84,7 @@ def test_verify_finds_a_part_that_is_damaged_swapped_or_missing(folder, ledger, 
 
 @pytest.mark.parametrize(("run", "added", "siftings"), [("other", 360, 1), ("large", 359, 2)])
 def test_another_writer_gets_in_first(folder, ledger, large, monkeypatch, run, added, siftings):
-    append, sifting, sifted = Log.append, landing.Sifting, []
+    append, sifting, sifted = Log.append, commit.Sifting, []
 
     def after_a_rival(*arguments, **options):
         monkeypatch.setattr(Log, "append", append)
@@ -93,7 +93,7 @@ def test_another_writer_gets_in_first(folder, ledger, large, monkeypatch, run, a
         return append(*arguments, **options)
 
     monkeypatch.setattr(Log, "append", after_a_rival)
-    monkeypatch.setattr(landing, "Sifting", lambda *arguments: sifted.append(1) or sifting(*arguments))
+    monkeypatch.setattr(commit, "Sifting", lambda *arguments: sifted.append(1) or sifting(*arguments))
     assert (import_files(ledger, [large])["added"], len(sifted)) == (added, siftings)
     assert ledger.run("large").stats()["rollouts"] == ROLLOUTS
     assert len(parts_in(folder)) == len(FileLog(folder, may_be_new=False).read(2).footer.parts)

@@ -10,7 +10,7 @@ from typer.main import get_command
 
 from rubricdb.cli.main import app
 from rubricdb.ledger.rules.recipes import recipe_names, resolve_settings
-from rubricdb.ledger.run_handle import Within
+from rubricdb.ledger.run import Within
 from rubricdb.schemas.dotted import flatten
 from rubricdb.schemas.tables import TABLES
 
