@@ -1,7 +1,7 @@
 from datetime import datetime
 from typing import ClassVar
 
-from .values import Count, Frozen
+from .values import Count, Frozen, Text
 
 
 class Event(Frozen):
@@ -11,7 +11,7 @@ class Event(Frozen):
     table: ClassVar[str]
     type_version: ClassVar[int] = 1
 
-    run: str = ""
+    run: Text = ""
     branch: Count = 0
     step: Count = 0
     time: datetime | None = None

@@ -94,11 +94,11 @@ class Task(Event):
     answer: Text | None = None
     messages: JsonObjects | None = None
     types: list[Name] = Field(default_factory=list)
-    typed_by: str | None = None  # The typer and its fingerprint, where a model gave the types.
-    environment: str | None = None
+    typed_by: Text | None = None  # The typer and its fingerprint, where a model gave the types.
+    environment: Text | None = None
     data: JsonObject = Field(default_factory=dict)
     parent: Name | None = None  # The Generator's rollout that wrote it.
-    actor: str | None = None
+    actor: Text | None = None
 
     @model_validator(mode="after")
     def _name_by_content(self) -> Self:
@@ -126,7 +126,7 @@ class Rubric(Event):
     call: JsonObject | None = None  # The `name` and `arguments` of a tool call that is expected.
     task: Name | None = None
     origin: Name | None = None  # The id that it was proposed under, if an earlier rubric had taken that.
-    actor: str | None = None
+    actor: Text | None = None
     tags: list[Name] = Field(default_factory=list)  # For reports. They are no part of the wording, and may change.
 
     @property
@@ -145,7 +145,7 @@ class Skill(Event):
     version: Version = 1
     text: Text
     rubric: Name | None = None
-    actor: str | None = None
+    actor: Text | None = None
 
 
 def check_tokens(token_ids: list[int] | None, loss_mask: list[bool] | None, logprobs: list[float] | None) -> None:
@@ -231,7 +231,7 @@ class Verdict(Event):
     version: Version | None = None  # If left out: that which the rollout was judged on, else the newest.
     outcome: Annotated[Outcome, BeforeValidator(_outcome_of_bool)]
     judge: Name = "default"
-    fingerprint: str | None = None
+    fingerprint: Text | None = None
     split: Split = "train"
     score: Annotated[float, Field(ge=0, le=1)] | None = None
     reason: Text | None = None
@@ -266,7 +266,7 @@ class Proposal(Event):
 
     purpose: str
     subject: Name | None = None
-    author: str
+    author: Text
     rollouts: list[Name] = Field(default_factory=list)
     items: JsonObjects = Field(default_factory=list)
     error: Text | None = None
@@ -295,7 +295,7 @@ class ModelCall(Event):
     judge: Name = "default"
     purpose: str
     subject: Name | None = None
-    fingerprint: str
+    fingerprint: Text
     model: Text | None = None  # As the server names it.
     attempt: Version = 1
     prompt_tokens: Count | None = None
@@ -323,5 +323,5 @@ class CheckpointSaved(Event):
     head: str
     path: Text | None = None
     in_ledger: bool = False  # Then `path` is relative, so that the ledger's folder can move.
-    weights_sha256: str | None = None
+    weights_sha256: Text | None = None
     state: Annotated[JsonObject | None, Bulk] = None

@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 
 LARGEST_COUNT = 2**31 - 1
 LONGEST_NAME = 1000
+DEEPEST_JSON = 250  # Pydantic cannot dump a model that nests a little deeper.
 FROM_THE_LOG = "from the log"  # As a validation's context: the values were parsed from JSON just now.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -75,9 +76,22 @@ def _json_copy(value: Any, info: ValidationInfo) -> Any:
     except ValueError:
         pass
     try:
-        return json.loads(to_json(value))
+        copy = json.loads(to_json(value))
     except (TypeError, RecursionError) as error:
         raise ValueError(f"cannot be stored as JSON: {error}") from error
+    if _depth(copy) > DEEPEST_JSON:
+        raise ValueError(f"is nested more than {DEEPEST_JSON} deep")
+    return copy
+
+
+def _depth(value: Any) -> int:
+    """How many lists and objects lie inside one another, at the most."""
+    depth = 0
+    level: list[Any] = [value]
+    while containers := [item for item in level if type(item) in (list, dict)]:
+        depth += 1
+        level = [item for one in containers for item in (one.values() if hasattr(one, "values") else one)]
+    return depth
 
 
 def _as_list(value: Any) -> Any:
