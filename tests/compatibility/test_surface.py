@@ -1,8 +1,9 @@
-"""What a release offered is still there. With RUBRICDB_TEST_PIN=1, what is new is added to the snapshots."""
+"""What a release offered is still there. With RUBRICDB_TEST_PIN=1, what is new is pinned beside it."""
 
 import json
 import os
 import sys
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -16,14 +17,25 @@ def claims(by_subject):
 
 
 def assert_pinned(name, today):
-    file = Path(__file__).with_name("snapshots") / f"{name}.json"
-    pinned = json.loads(file.read_text("utf-8"))
-    assert sorted(claims(pinned) - claims(today)) == [], "programs that were written against these would break"
-    if os.environ.get("RUBRICDB_TEST_PIN"):
-        lines = (f"{json.dumps(subject)}: {json.dumps(sorted(today[subject]))}" for subject in sorted(today))
-        file.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
+    """`NAME.json` is the release's, and is never rewritten. What came later is in `NAME.added.json`."""
+    folder = Path(__file__).with_name("snapshots")
+    released = claims(json.loads((folder / f"{name}.json").read_text("utf-8")))
+    additions = folder / f"{name}.added.json"
+    pinned = released | (claims(json.loads(additions.read_text("utf-8"))) if additions.exists() else set())
+    assert sorted(pinned - claims(today)) == [], "programs that were written against these would break"
+    unpinned = sorted(claims(today) - pinned)
+    if unpinned and os.environ.get("RUBRICDB_TEST_PIN"):
+        write_claims(additions, claims(today) - released)
     else:
-        assert sorted(claims(today) - claims(pinned)) == [], "these are new: pin them with RUBRICDB_TEST_PIN=1"
+        assert unpinned == [], "these are new: pin them with RUBRICDB_TEST_PIN=1"
+
+
+def write_claims(file, new):
+    lines = [
+        f"{json.dumps(subject)}: {json.dumps([claim for _, claim in own if claim])}"
+        for subject, own in groupby(sorted(new), key=lambda pair: pair[0])
+    ]
+    file.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")
 
 
 @pytest.fixture
