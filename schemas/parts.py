@@ -1,6 +1,6 @@
 """The settings of each part that a recipe can pick. `version` names the rule, which replay must keep."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
@@ -23,16 +23,45 @@ Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_bool)]
 
 
 class Part(Frozen):
+    """The settings of one part, and its traits: what other code may ask about it without importing its rule."""
+
     version: Positive = 1
+
+    is_off: ClassVar[bool] = False
+    never_reads_verdicts: ClassVar[bool] = False
+    needs_extra_rollouts: ClassVar[bool] = False  # Beyond the step's one batch.
+    # Of a lifecycle:
+    reviews_rubrics: ClassVar[bool] = False
+    reviews_pass_rates: ClassVar[bool] = False  # Its reviews need only the verdict counts of a window.
+    adds_task_rubrics: ClassVar[bool] = False
+    keeps_skill_library: ClassVar[bool] = False
+    trains_generator: ClassVar[bool] = False
+    # Of a guidance:
+    varies_within_group: ClassVar[bool] = False
+    is_scaffolding: ClassVar[bool] = False  # It fades over the run, and is removed from the prompt for training.
+    # Of a gate:
+    distils_from_teacher: ClassVar[bool] = False
+    compares_with_unguided: ClassVar[bool] = False
+    # Of a reward:
+    rewards_generator: ClassVar[bool] = False
+
+    @property
+    def reads_verdicts(self) -> bool:
+        """Whether, with these settings, a verdict can change what it decides."""
+        return not self.never_reads_verdicts
 
 
 class Off(Part):
+    is_off = True
+    never_reads_verdicts = True
     name: Literal["none"] = "none"
 
 
 class OwnPart(Part):
     """A user's class, named as `module:object`. Its other settings are whatever the config gives."""
 
+    reviews_rubrics = True
+    rewards_generator = True
     model_config = ConfigDict(extra="allow")
 
     name: Literal["own"] = "own"
@@ -40,6 +69,7 @@ class OwnPart(Part):
 
 
 class UniformSampler(Part):
+    never_reads_verdicts = True
     name: Literal["uniform"] = "uniform"
 
 
@@ -54,10 +84,12 @@ class AdaptiveSampler(Part):
 
 
 class EnvironmentSampler(Part):
+    never_reads_verdicts = True
     name: Literal["environments"] = "environments"
 
 
 class VadeSampler(Part):
+    never_reads_verdicts = True
     name: Literal["vade"] = "vade"
     update_decay: Share = 0.2
     idle_decay: Share = 0.999
@@ -65,6 +97,8 @@ class VadeSampler(Part):
 
 
 class AriseLifecycle(Part):
+    reviews_rubrics = True
+    reviews_pass_rates = True
     name: Literal["arise"] = "arise"
     every: Positive = 10
     activate_at: Share = 0.3
@@ -97,6 +131,8 @@ class AriseLifecycle(Part):
 
 
 class SpreadLifecycle(Part):
+    reviews_rubrics = True
+    adds_task_rubrics = True
     name: Literal["spread"] = "spread"
     max_added: Whole = 5
     keep: Whole = 5
@@ -104,12 +140,17 @@ class SpreadLifecycle(Part):
 
 
 class ElicitedLifecycle(Part):
+    reviews_rubrics = True
+    adds_task_rubrics = True
+    needs_extra_rollouts = True
     name: Literal["elicited"] = "elicited"
     pairs: Few = 8
     max_added: Few = 16
 
 
 class TiersLifecycle(Part):
+    keeps_skill_library = True
+    needs_extra_rollouts = True
     name: Literal["tiers"] = "tiers"
     cache: Positive = 10
     reservoir: Whole = 100
@@ -124,6 +165,7 @@ class TiersLifecycle(Part):
 
 
 class SelfPlayLifecycle(Part):
+    trains_generator = True
     name: Literal["self-play"] = "self-play"
     generator_steps: Whole = 200
     solver_steps: Positive = 120
@@ -139,12 +181,17 @@ class SkillGuidance(Part):
 
 
 class ScaffoldGuidance(Part):
+    never_reads_verdicts = True
+    varies_within_group = True
+    is_scaffolding = True
     name: Literal["scaffold"] = "scaffold"
     steepness: Amount = 125.0
     midpoint: Share = 0.2
 
 
 class LikelihoodGuidance(Part):
+    never_reads_verdicts = True
+    varies_within_group = True
     name: Literal["likelihood"] = "likelihood"
     warmup_steps: Whole = 500
     temperature: AboveZero = 1.0
@@ -156,6 +203,7 @@ class LikelihoodGuidance(Part):
 
 
 class SteeringGuidance(Part):
+    varies_within_group = True
     name: Literal["steering"] = "steering"
     window: Positive = 5
     min_verdicts: Positive = 8
@@ -165,16 +213,20 @@ class SteeringGuidance(Part):
 
 
 class EqualRewardsGate(Part):
+    never_reads_verdicts = True
     name: Literal["equal-rewards"] = "equal-rewards"
 
 
 class RefillGate(Part):
+    never_reads_verdicts = True
+    needs_extra_rollouts = True
     name: Literal["refill"] = "refill"
     oversample: Annotated[Positive, Field(le=100)] = 3
     max_rounds: Few = 10
 
 
 class ProfileGate(Part):
+    distils_from_teacher = True
     name: Literal["profile"] = "profile"
     oversample: Annotated[Positive, Field(le=100)] = 2
     overlap_penalty: Amount = 0.5
@@ -183,6 +235,7 @@ class ProfileGate(Part):
 
 
 class ScheduledDistilling(Part):
+    distils_from_teacher = True
     weight: Amount = 0.5
     warmup_steps: Whole = 20
     decay_steps: Positive = 120
@@ -193,6 +246,7 @@ class ScheduledDistilling(Part):
 
 
 class RewardGapGate(ScheduledDistilling):
+    compares_with_unguided = True
     name: Literal["reward-gap"] = "reward-gap"
     memory: Literal["coach", "skills"] = "coach"
     threshold: Number = 0.05
@@ -206,10 +260,12 @@ class TeacherGate(ScheduledDistilling):
 
 
 class TaskReward(Part):
+    never_reads_verdicts = True
     name: Literal["task"] = "task"
 
 
 class LengthReward(Part):
+    never_reads_verdicts = True
     name: Literal["length"] = "length"
     above_tokens: Whole = 16_384
     weight: Share = 0.5
@@ -217,6 +273,7 @@ class LengthReward(Part):
 
 
 class OverlongReward(Part):
+    never_reads_verdicts = True
     name: Literal["overlong"] = "overlong"
     max_tokens: Positive = 20_480
     buffer_tokens: Positive = 4096
@@ -243,6 +300,10 @@ class SkillBonusReward(Part):
     bonus: Amount = 1.0
     verifier: Name | None = None
 
+    @property
+    def reads_verdicts(self) -> bool:
+        return self.verifier is not None
+
 
 class Checked(Part):
     all_passed_weight: Share = 0.2
@@ -254,6 +315,8 @@ class ChecklistReward(Checked):
 
 
 class RolesReward(Checked):
+    rewards_generator = True
+    needs_extra_rollouts = True
     name: Literal["roles"] = "roles"
     probes: Few = 8
     min_probes: Few = 4
@@ -275,6 +338,7 @@ class Standardised(Part):
 
 
 class OutcomeAdvantage(Standardised):
+    never_reads_verdicts = True
     name: Literal["outcome"] = "outcome"
 
 

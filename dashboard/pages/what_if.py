@@ -37,12 +37,14 @@ def _arise_sliders(own: Row, last_step: int) -> dict[str, Any]:
 
 def _changes(view: View) -> dict[str, Any] | None:
     """Only what was moved, so that a run whose settings changed on its way is otherwise left as it was."""
-    own, chosen = view.ask(chosen_lifecycle), {}
-    if own["name"] == "arise":
+    lifecycle = view.ask(chosen_lifecycle)
+    own = lifecycle.model_dump()
+    chosen = {}
+    if lifecycle.reviews_pass_rates:
         chosen = _arise_sliders(own, view.step)
         if chosen["activate_at"] >= chosen["retire_at"]:
             return None
-    elif own["name"] == "spread":
+    elif "keep" in type(lifecycle).model_fields:
         with st.columns(3)[0]:
             chosen["keep"] = url.slider("Rubrics that a task keeps", "keep", own["keep"], 0, max(20, own["keep"]), 1)
     else:

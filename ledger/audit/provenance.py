@@ -14,19 +14,11 @@ from ..reports.scope import Scope
 from ..reports.settings import settings_by_step
 from ..rules.counting import distrusted_judges
 
-_BLIND_TO_VERDICTS = {
-    "sampler": ("uniform", "environments", "vade"),
-    "guidance": ("none", "likelihood", "scaffold"),
-    "gate": ("none", "equal-rewards", "refill"),
-    "reward": ("task", "length", "overlong", "skill-bonus"),
-    "advantage": ("outcome",),
-}
-
 
 def learns_from_verdicts(settings: Settings) -> bool:
     """False only where they cannot reach an update at all, not even through what is picked or shown."""
-    is_blind = all(getattr(settings, kind).name in names for kind, names in _BLIND_TO_VERDICTS.items())
-    return not is_blind or bool(getattr(settings.reward, "verifier", None))
+    parts = (settings.sampler, settings.guidance, settings.gate, settings.reward, settings.advantage)
+    return any(part.reads_verdicts for part in parts)
 
 
 def distrust_today(scope: Scope) -> Callable[[str, int], bool] | None:

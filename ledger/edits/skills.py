@@ -5,6 +5,7 @@ from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.facts import Skill
 from ...schemas.pair import SKILL_SUFFIX
+from ...schemas.parts import OwnPart
 from ...schemas.skill_card import LoneSkill
 from ...schemas.validation import validated
 from ...schemas.values import clean_text
@@ -38,7 +39,7 @@ def _note_if_unshown(desk: Desk) -> None:
     from ..rules.parts import Parts  # It imports every rule, which a report can do without.
 
     settings = desk.settings
-    is_own = settings is not None and "own" in (settings.guidance.name, settings.gate.name)
+    is_own = settings is not None and any(isinstance(part, OwnPart) for part in (settings.guidance, settings.gate))
     if not is_own and not (settings and Parts(settings).use_of_skills):
         desk.note("No part of this run shows skills, so the policy will not see it.")
 
@@ -62,7 +63,7 @@ def add(desk: Desk, id_: str, text: str | None, *, active: bool) -> list[Event]:
     if id_ != id_.strip() or not id_.isprintable():
         raise BadInput(f"A skill's id is printable text with no space at either end, and {id_!r:.80} is not.")
     skill = validated(LoneSkill, {"id": id_, "text": text, "active": active}, "The skill")
-    has_library = desk.settings is not None and desk.settings.lifecycle.name == "tiers"
+    has_library = desk.settings is not None and desk.settings.lifecycle.keeps_skill_library
     return add_skill(skill, known.wording.version + 1 if known else 1, desk.actor, None, has_library=has_library)
 
 

@@ -10,6 +10,7 @@ from ...schemas.calls import Judge, Policy, Reflector, Scorer, Typer
 from ...schemas.errors import BadInput, suggest
 from ...schemas.facts import Task
 from ...schemas.pair import Pair, pair_list
+from ...schemas.parts import OwnPart
 from ...schemas.settings import Settings
 from ...schemas.skill_card import LoneSkill
 from ...schemas.task_rows import TaskSet
@@ -76,13 +77,15 @@ class Plan:
         """Logs what is allowed, but is unlikely to be meant."""
         wanted = Parts(self.settings).requirements
         is_asked = any(method in wanted for method in REFLECTOR_METHODS)
-        lifecycle = self.settings.lifecycle.name
-        if self.reflector and lifecycle not in ("arise", "own") and not is_asked and self.source != "simulate":
-            logger.warning("The lifecycle is %r, so the reflector is not used.", lifecycle)
+        lifecycle = self.settings.lifecycle
+        may_reflect = isinstance(lifecycle, OwnPart) or Parts(self.settings).lifecycle.reads_diagnoses
+        if self.reflector and not may_reflect and not is_asked and self.source != "simulate":
+            logger.warning("The lifecycle is %r, so the reflector is not used.", lifecycle.name)
         if self.skills and not Parts(self.settings).use_of_skills:
             logger.warning("No part shows skills, so 'skills' is not used.")
-        if self.settings.teacher and self.settings.gate.name in ("none", "equal-rewards", "refill"):
-            logger.warning("The gate %r does not distil, so 'teacher' is not used.", self.settings.gate.name)
+        gate = self.settings.gate
+        if self.settings.teacher and not gate.distils_from_teacher and not isinstance(gate, OwnPart):
+            logger.warning("The gate %r does not distil, so 'teacher' is not used.", gate.name)
         if shared := self.tasks.tasks.keys() & self.eval_tasks.tasks.keys():
             logger.warning("%d of the held-out tasks are training tasks too, such as %r.", len(shared), min(shared))
         self._warn_of_unused_weights()
@@ -115,7 +118,7 @@ class Plan:
                 return "a judge. " + ("Pass judge=." if is_driven else "Add one under 'judges'.")
             case "rubrics or task reward" if self.pairs and not self.judges:
                 return f'{self._lack("judge")} Or set reward = "task", which leaves the rubrics unused.'
-            case "some rubrics" if not self.pairs and self.settings.lifecycle.name == "none":
+            case "some rubrics" if not self.pairs and self.settings.lifecycle.is_off:
                 return "'rubrics', since with the lifecycle 'none' nothing proposes any."
             case "teacher" if self.settings.teacher is None:
                 return "a teacher. Set 'teacher.name' to a model that has the policy's tokenizer."

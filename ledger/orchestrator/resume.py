@@ -135,7 +135,7 @@ def _task_events(state: RunState, plan: Plan) -> list[Event]:
 def _skill_events(pool: PoolFold, skill: LoneSkill, settings: Settings) -> list[Event]:
     """Once in the pool, a skill is shown, moved and deleted by rules and people alone."""
     if (known := pool.skills.get(skill.id)) is None:
-        has_library = settings.lifecycle.name == "tiers"
+        has_library = settings.lifecycle.keeps_skill_library
         return add_skill(skill, 1, CONFIG_ACTOR, "named in the run's skills", has_library=has_library)
     before = pool.configured.get((Skill.tag, skill.id), known.wording)
     is_same = skill.text == getattr(before, "text", None)

@@ -30,7 +30,7 @@ class Faults:
         assert settings.simulator is not None
         self._settings, self._kinds = settings, settings.simulator.faults
         self._every: int = getattr(settings.lifecycle, "every", _DEFAULT_WINDOW)
-        if settings.lifecycle.name != "arise" and (
+        if not settings.lifecycle.reviews_pass_rates and (
             needy := [kind for kind in self._kinds if kind in _NEED_RETIREMENTS]
         ):
             raise BadInput(f"The fault {needy[0]!r} is one of ARISE's lifecycle, and this run has another.")

@@ -34,7 +34,7 @@ def supplies(world: World, settings: Settings) -> Supplies:
     required = parts.requirements
     if "task rubrics" in required or "task reward" not in required:
         for number, task in enumerate(world.tasks):
-            rubrics += _own_rubrics(world, task.id, number, signed=settings.reward.name in ("points", "weighted"))
+            rubrics += _own_rubrics(world, task.id, number, signed=parts.reward.counts_rubrics == "by weight")
     if "shared rubrics" in required:
         early = [pair for pair, level in zip(world.pairs, world.arises_at, strict=True) if level < 0]
         unpaired = (pair.model_copy(update={"skill": ""}) for pair in early[:_SHARED_RUBRICS])

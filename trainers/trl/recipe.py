@@ -17,27 +17,12 @@ from ...schemas.dotted import flatten
 from ...schemas.errors import BadInput, suggest
 from ...schemas.facts import Rubric, Task
 from ...schemas.pair import Pair, pair_list
+from ...schemas.parts import PART_KINDS, Part
 from ...schemas.settings import Settings
 from ...schemas.task_rows import TaskSet
 from .generating import Generator
 from .reward_functions import JUDGE, RewardFunctions
 
-_MORE_ROLLOUTS = "needs rollouts beyond the one batch that TRL generates for a step"
-_UNEVEN_GUIDANCE = "gives the rollouts of a group different prompts, and TRL takes them to have the same one"
-_DISTILS = "distils, and TRL's loss has no such term"
-_UNFIT = {
-    ("lifecycle", "self-play"): "trains a Generator, and TRL has one model",
-    ("lifecycle", "elicited"): _MORE_ROLLOUTS,
-    ("lifecycle", "tiers"): _MORE_ROLLOUTS,
-    ("guidance", "scaffold"): _UNEVEN_GUIDANCE,
-    ("guidance", "likelihood"): _UNEVEN_GUIDANCE,
-    ("guidance", "steering"): _UNEVEN_GUIDANCE,
-    ("gate", "refill"): _MORE_ROLLOUTS,
-    ("gate", "profile"): _DISTILS,
-    ("gate", "reward-gap"): _DISTILS,
-    ("gate", "teacher"): _DISTILS,
-    ("reward", "roles"): _MORE_ROLLOUTS,
-}
 _SET_IN_TRL = ("steps", "rollout", "train", "loss", "eval", "model", "env", "envs", "teacher", "distil", "tasks")
 
 
@@ -86,10 +71,25 @@ def _as_trl_has_them(generator: Generator) -> dict[str, Any]:
     return {name: value for name, value in named.items() if value is not None} | {"loss": loss}
 
 
+def _why_unfit(part: Part) -> str | None:
+    """Why a part cannot steer TRL, or None if it can."""
+    if part.trains_generator:
+        return "trains a Generator, and TRL has one model"
+    if part.needs_extra_rollouts:
+        return "needs rollouts beyond the one batch that TRL generates for a step"
+    if part.varies_within_group:
+        return "gives the rollouts of a group different prompts, and TRL takes them to have the same one"
+    if part.distils_from_teacher:
+        return "distils, and TRL's loss has no such term"
+    return None
+
+
 def _require_fit_parts(settings: Settings) -> None:
-    for (kind, name), reason in _UNFIT.items():
-        if getattr(settings, kind).name == name:
-            raise BadInput(f"The recipe {settings.recipe!r} cannot steer TRL: its {kind} {name!r} {reason}.")
+    for kind in PART_KINDS:
+        part = getattr(settings, kind)
+        reason = _why_unfit(part)
+        if reason:
+            raise BadInput(f"The recipe {settings.recipe!r} cannot steer TRL: its {kind} {part.name!r} {reason}.")
 
 
 def _require_judged(rubrics: Sequence[Pair | Rubric], functions: RewardFunctions) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ....schemas.decisions import RubricDecided
 from ....schemas.errors import BadInput
+from ....schemas.parts import LifecyclePart
 from ...reports.runs import Row
 from ...reports.scope import Scope
 from ..provenance import reviews
@@ -38,9 +39,9 @@ def _notes(scope: Scope, choice: Choice, decisions: Sequence[Row]) -> list[str]:
     if not choice.reviews_rubrics:
         return [f"The lifecycle {part.name!r} reviews no rubric."]
     shared = "SELECT bool_or(task IS NULL) AS any FROM rubrics WHERE run = $run"
-    if not decisions and part.name == "arise" and scope.run["driven"] and scope.rows(shared)[0]["any"] is False:
+    if not decisions and part.reviews_pass_rates and scope.run["driven"] and scope.rows(shared)[0]["any"] is False:
         return ["ARISE's lifecycle reviews the rubrics that all tasks share, and each of this run's belongs to a task."]
-    if not decisions and part.name == "arise" and scope.last_step < every:
+    if not decisions and part.reviews_pass_rates and scope.last_step < every:
         return [
             f"No window has closed by step {scope.last_step}: the first closes at step {every}. "
             f"Try --set lifecycle.every={max(scope.last_step, 1)}."
@@ -50,9 +51,9 @@ def _notes(scope: Scope, choice: Choice, decisions: Sequence[Row]) -> list[str]:
     return ["No such lifecycle ran here. Each rubric is taken to have a skill, which starts hidden."] * choice.pretends
 
 
-def chosen_lifecycle(scope: Scope) -> Row:
+def chosen_lifecycle(scope: Scope) -> LifecyclePart:
     """The settings that a what-if with no changes would run."""
-    return Choice(scope, {}, None).lifecycle.model_dump()
+    return Choice(scope, {}, None).lifecycle
 
 
 def what_if(scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> Row:

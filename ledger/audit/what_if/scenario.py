@@ -10,8 +10,6 @@ from ...reports.scope import Scope
 from ...reports.settings import recorded_settings, settings_by_step
 from ...rules.recipes import resolve_settings
 
-_REVIEW_RUBRICS = ("arise", "spread", "elicited", "own")
-
 
 def _require_of_the_lifecycle(changes: Mapping[str, Any]) -> None:
     for name in flatten(changes):
@@ -34,7 +32,7 @@ class Choice:
         self.recorded = settings_by_step(scope)
         now = recorded_settings(scope.database, scope.name)
         had = [settings.lifecycle for settings in (*self.recorded.values(), *filter(None, [now]))]
-        own = [part for part in had if part.name in _REVIEW_RUBRICS]
+        own = [part for part in had if part.reviews_rubrics]
         is_another = recipe is not None and recipe != scope.run["recipe"]
         self._base = (
             resolve_settings({"recipe": recipe}).lifecycle if is_another else own[-1] if own else AriseLifecycle()
@@ -42,10 +40,10 @@ class Choice:
         self._is_everywhere = is_another or not own
         self._made: dict[str, LifecyclePart] = {}
         self.lifecycle = self._changed(self._base)
-        self.reviews_rubrics = self.lifecycle.name in _REVIEW_RUBRICS
-        self.pretends = self.lifecycle.name == "arise" and all(part.name != "arise" for part in had)
-        names = {self.at(step).name for step in self.recorded} | {self.lifecycle.name}
-        self.needs_only_counts = not names & (set(_REVIEW_RUBRICS) - {"arise"})
+        self.reviews_rubrics = self.lifecycle.reviews_rubrics
+        self.pretends = self.lifecycle.reviews_pass_rates and not any(part.reviews_pass_rates for part in had)
+        used = [self.lifecycle, *map(self.at, self.recorded)]
+        self.needs_only_counts = all(part.reviews_pass_rates for part in used if part.reviews_rubrics)
         if not self.needs_only_counts and not scope.run["driven"]:
             raise BadInput(
                 f"The lifecycle {self.lifecycle.name!r} needs the batches of a run that a recipe drove. On a recorded "

@@ -70,20 +70,26 @@ def resolve_settings(*layers: Mapping[str, Any], where: str = "", simulated: boo
 
 
 def _misfit(settings: Settings) -> str | None:
-    """Why these parts cannot work together."""
-    lifecycle, guidance, gate, reward = settings.lifecycle, settings.guidance, settings.gate, settings.reward
-    if lifecycle.name == "self-play" and lifecycle.generator_steps and reward.name not in ("roles", "own"):
-        return "the lifecycle 'self-play' needs reward = \"roles\", which alone rewards the Generator"
-    reads_no_rubric = reward.name in ("task", "length", "overlong") and settings.advantage.name == "outcome"
-    if lifecycle.name in ("spread", "elicited") and reads_no_rubric:
+    """Why these parts cannot work together, or None if they can."""
+    parts = Parts(settings)
+    lifecycle = settings.lifecycle
+    guidance = settings.guidance
+    gate = settings.gate
+    has_generator_steps = lifecycle.trains_generator and "generator" in parts.lifecycle.requires
+    if has_generator_steps and not settings.reward.rewards_generator:
+        return f'the lifecycle {lifecycle.name!r} needs reward = "roles", which alone rewards the Generator'
+    ignores_rubrics = settings.reward.never_reads_verdicts and settings.advantage.never_reads_verdicts
+    if lifecycle.adds_task_rubrics and ignores_rubrics:
         return f'nothing would read the rubrics of the lifecycle {lifecycle.name!r}. Set reward = "weighted"'
-    if gate.name == "reward-gap" and guidance.name != "none":
-        return "the gate 'reward-gap' compares guided rollouts with plain ones, so it needs guidance = \"none\""
-    if guidance.name == "scaffold" and gate.name in ("profile", "teacher"):
-        return f"the guidance 'scaffold' is taken out for training, but the gate {gate.name!r} would teach with it"
-    if guidance.name == "scaffold" and settings.steps < 2:
-        return "the guidance 'scaffold' fades over the run, so steps must be 2 or more"
-    rounds = 1 if gate.name == "own" else Parts(settings).gate.oversample
+    if gate.compares_with_unguided and not guidance.is_off:
+        return f'the gate {gate.name!r} compares guided rollouts with plain ones, so it needs guidance = "none"'
+    if guidance.is_scaffolding and gate.distils_from_teacher:
+        return (
+            f"the guidance {guidance.name!r} is taken out for training, but the gate {gate.name!r} would teach with it"
+        )
+    if guidance.is_scaffolding and settings.steps < 2:
+        return f"the guidance {guidance.name!r} fades over the run, so steps must be 2 or more"
+    rounds = 1 if isinstance(gate, OwnPart) else parts.gate.oversample
     if rounds * settings.rollout.batch * settings.rollout.group > MAX_ROLLOUTS_PER_STEP:
         return f"gate.oversample times rollout.batch times rollout.group must be at most {MAX_ROLLOUTS_PER_STEP:,}"
     return None
