@@ -14,7 +14,7 @@ from ..reports.runs import Row
 from ..reports.scope import Scope
 from ..reports.settings import settings_by_step
 from ..rules.advantages import WithRubrics
-from ..rules.view import RubricKey
+from ..rules.values import RubricKey
 from .commands import command
 from .explanation import Explanation, Moment
 from .groups import explain_group, moment

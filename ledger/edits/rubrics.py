@@ -14,7 +14,7 @@ from ..projections.pool import ADOPTED
 from ..projections.views import live
 from ..reports.names import RUBRICS_NAMED_IN, require_known
 from ..rules.pairs import add_pair, first_showing, turn_pair
-from ..rules.view import PoolRubric
+from ..rules.values import PoolRubric
 from .transaction import Desk
 
 

@@ -11,7 +11,7 @@ from ...schemas.validation import validated
 from ...schemas.values import clean_text
 from ..reports.names import require_known
 from ..rules.pairs import add_skill, reword_skill, skill_id
-from ..rules.view import PoolSkill
+from ..rules.values import PoolSkill
 from . import rubrics
 from .transaction import Desk
 

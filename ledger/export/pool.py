@@ -21,7 +21,7 @@ from ..reports.pool import pool_of
 from ..reports.runs import Row
 from ..reports.scope import Scope
 from ..rules.pairs import unused_id
-from ..rules.view import PoolRubric, PoolSkill
+from ..rules.values import PoolRubric, PoolSkill
 
 _MARK = "Exported by rubricdb (0000000000)"  # The zeros become a hash of the file.
 _SEALED_MARK = re.compile(rb"Exported by rubricdb \(\w{10}\)")

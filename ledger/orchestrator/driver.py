@@ -22,7 +22,7 @@ from ..reports.settings import recorded_settings
 from ..rules import needs
 from ..rules.counting import distrusted_judges
 from ..rules.step import after_training, before_training, policy_version_after, rubrics_to_judge
-from ..rules.view import OpenStep
+from ..rules.values import OpenStep
 from .batch import Batch
 from .checkpoints import location, saved_checkpoints
 from .evaluation.held_out import EVAL_PHASE, Evaluation, held_out_facts, read_evaluation

@@ -11,7 +11,7 @@ from ..projections.pool import POOL_EVENTS, PoolFold
 from ..projections.views import live
 from ..reports.pool import edited_subjects, events_about
 from ..reports.scope import Scope
-from ..rules.view import PoolRubric, PoolSkill
+from ..rules.values import PoolRubric, PoolSkill
 
 _CAUSE = "kept from an abandoned step, since a person decided on it"
 

@@ -18,7 +18,7 @@ from ..projections.state import RunState
 from ..projections.stream import read_events
 from ..projections.views import live
 from ..reports.scope import make_scope
-from ..rules.view import OpenStep
+from ..rules.values import OpenStep
 from .batch import BatchAddress
 from .inheritance import carried_over
 from .own_parts import own_parts_of

@@ -9,7 +9,7 @@ from ..projections.state import RunState
 from ..rules.counting import Opinion
 from ..rules.needs import WantedJudging
 from ..rules.numbers import exact
-from ..rules.view import OpenStep, RubricKey
+from ..rules.values import OpenStep, RubricKey
 
 
 class Outage(NamedTuple):

@@ -27,7 +27,7 @@ from ...schemas.facts import ModelCall, Proposal, Rollout
 from ...schemas.secrets import masked
 from ..rules.needs import WantedProposal
 from ..rules.randomness import derived_seed
-from ..rules.view import OpenStep
+from ..rules.values import OpenStep
 from .lease import Session
 from .model_calls import Calls
 from .plan import Plan

@@ -8,7 +8,7 @@ from ...schemas.event import Event
 from ...schemas.facts import Rubric, Skill
 from ...schemas.values import CONFIG_ACTOR, is_person, is_rule
 from ..rules.pairs import skill_id
-from ..rules.view import Pool, PoolRubric, PoolSkill
+from ..rules.values import Pool, PoolRubric, PoolSkill
 
 POOL_EVENTS = (Rubric, Skill, RubricDecided, SkillDecided)
 _RUBRIC_STATUS = {"retire": "retired", "reinstate": "active"}

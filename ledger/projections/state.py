@@ -17,7 +17,7 @@ from ..log.blocks import Block, to_events
 from ..rules.counting import Opinion, counting_opinion, distrusted_judges
 from ..rules.numbers import exact
 from ..rules.parts import Parts
-from ..rules.view import Attempt, Diagnosed, OpenStep, Outcomes, RubricKey
+from ..rules.values import Attempt, Diagnosed, OpenStep, Outcomes, RubricKey
 from .lineage import Lineage
 from .pool import PoolFold
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...schemas.parts import AriseAdvantage, OutcomeAdvantage
 from .kinds import Advantage
 from .numbers import standardise
-from .view import Outcomes, RubricKey
+from .values import Outcomes, RubricKey
 
 
 class Terms(NamedTuple):

@@ -13,7 +13,7 @@ from ...schemas.facts import SkillsScored
 from ...schemas.values import Role
 from .needs import Need, Scores
 from .numbers import exact
-from .view import Group, OpenStep, Outcomes, RubricKey, RunView
+from .values import Group, OpenStep, Outcomes, RubricKey, RunView
 
 S = TypeVar("S")
 Floats = NDArray[np.float64]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from ...schemas.decisions import GuidanceChosen
 from .needs import Judging, Need, Proposals, Rollouts, WantedJudging, WantedProposal, WantedRollout
-from .view import Group, OpenStep, RunView
+from .values import Group, OpenStep, RunView
 
 Shown = Callable[[Group, str], GuidanceChosen | None]  # For a group and one of its rollouts.
 

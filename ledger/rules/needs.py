@@ -8,7 +8,7 @@ from ...schemas.decisions import GuidanceChosen
 from ...schemas.event import Event
 from ...schemas.facts import Skill
 from ...schemas.values import Role, Split
-from .view import RubricKey
+from .values import RubricKey
 
 Phase = Literal["select", "guide", "propose", "draft", "gate", "advantages", "finish"]
 Purpose = Literal["add", "refine", "contrast", "elicit", "merge", "coach", "task", "skill"]

@@ -12,7 +12,7 @@ from ...schemas.event import Event
 from ...schemas.facts import Skill
 from ...schemas.pair import SKILL_SUFFIX, Pair
 from ...schemas.skill_card import LoneSkill
-from .view import Pool, PoolSkill
+from .values import Pool, PoolSkill
 
 _PROPOSED = ("title", "criterion", "description", "weight")
 _HEAVIEST = 1000

@@ -12,7 +12,7 @@ from .kinds import Draw
 from .missing_work import unjudged, unplayed
 from .needs import Decisions, Need, Phase
 from .parts import Parts
-from .view import OpenStep, Pool, RubricKey, RunView
+from .values import OpenStep, Pool, RubricKey, RunView
 
 CLOSING_PHASE: Phase = "finish"
 DECIDING_PHASES = get_args(Phase)

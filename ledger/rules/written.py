@@ -7,7 +7,7 @@ from ...schemas.facts import Task
 from ...schemas.pair import Pair, expected_call
 from ...schemas.parts import RolesReward
 from .needs import WantedProposal
-from .view import OpenStep
+from .values import OpenStep
 
 
 class Written(NamedTuple):

@@ -19,7 +19,7 @@ from ...rules.lifecycles.review import is_guided
 from ...rules.lifecycles.window import Window, review_pool
 from ...rules.pairs import follow_rubric, skill_id
 from ...rules.parts import Parts
-from ...rules.view import PoolSkill
+from ...rules.values import PoolSkill
 from .scenario import Choice
 
 MAX_WINDOWS, MAX_DECISIONS = 100_000, 300_000

@@ -17,7 +17,7 @@ from ...reports.runs import Row
 from ...rules.needs import WantedJudging, WantedRollout
 from ...rules.parts import Parts
 from ...rules.step import rubrics_of_task, rubrics_to_judge
-from ...rules.view import groups_of
+from ...rules.values import groups_of
 from ..model_calls import Calls
 
 EVAL_PHASE = "eval"

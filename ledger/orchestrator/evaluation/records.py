@@ -11,7 +11,7 @@ from ...reports.rubric_scores import rubric_scores
 from ...reports.runs import Row
 from ...reports.stats import totals
 from ...rules.needs import WantedRollout
-from ...rules.view import RubricKey
+from ...rules.values import RubricKey
 from ..plan import Plan
 
 

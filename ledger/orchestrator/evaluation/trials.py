@@ -20,7 +20,7 @@ from ...reports.settings import recorded_settings
 from ...rules.lifecycles.review import MASTERED
 from ...rules.needs import WantedRollout
 from ...rules.randomness import sample, stream
-from ...rules.view import RubricKey, groups_of
+from ...rules.values import RubricKey, groups_of
 from ..plan import Plan
 from ..resume import task_differs
 from .records import Records, Trial

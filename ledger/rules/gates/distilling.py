@@ -12,7 +12,7 @@ from ..kinds import Earning, Gate, Requirement
 from ..missing_work import unanswered, unrewarded
 from ..needs import Need, WantedProposal
 from ..numbers import exact, mean, sigmoid
-from ..view import Group, OpenStep, Outcomes, RunView
+from ..values import Group, OpenStep, Outcomes, RunView
 
 S = TypeVar("S", bound=RewardGapGate | TeacherGate)
 

@@ -5,7 +5,7 @@ from typing import Any
 from ....schemas.decisions import GateDecided
 from ....schemas.parts import EqualRewardsGate, RefillGate
 from ..kinds import Gate
-from ..view import OpenStep, RunView
+from ..values import OpenStep, RunView
 
 
 def _by_spread(view: RunView, step: OpenStep, actor: str) -> list[GateDecided]:

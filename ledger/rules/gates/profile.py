@@ -10,7 +10,7 @@ from ....schemas.facts import Rubric
 from ....schemas.parts import ProfileGate
 from ..kinds import Gate, Requirement
 from ..numbers import exact, mean
-from ..view import OpenStep, Outcomes, RunView
+from ..values import OpenStep, Outcomes, RunView
 
 Profile = Mapping[str, Fraction]  # For each rubric, the share of rollouts that show it. An unknown one is left out.
 

@@ -13,7 +13,7 @@ from ..kinds import Guidance, Requirement
 from ..needs import Decisions, Need, Scores
 from ..numbers import exact
 from ..randomness import stream
-from ..view import Group, OpenStep, RunView
+from ..values import Group, OpenStep, RunView
 
 
 def softmax(scores: Sequence[float], temperature: float) -> list[float]:

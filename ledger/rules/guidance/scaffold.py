@@ -8,7 +8,7 @@ from ....schemas.parts import ScaffoldGuidance
 from ..kinds import Guidance, Requirement
 from ..numbers import sigmoid
 from ..randomness import sample, stream
-from ..view import Group, OpenStep, RunView
+from ..values import Group, OpenStep, RunView
 
 _OPENING = "Your reply will be judged on points such as these. Keep to them, and do not mention them."
 

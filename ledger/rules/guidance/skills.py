@@ -4,7 +4,7 @@ from ....schemas.decisions import GuidanceChosen
 from ....schemas.facts import Skill
 from ....schemas.parts import SkillGuidance
 from ..kinds import Guidance
-from ..view import Group, OpenStep, RunView
+from ..values import Group, OpenStep, RunView
 
 
 def active_skills(skills: Sequence[Skill], actor: str) -> GuidanceChosen | None:

@@ -9,7 +9,7 @@ from ....schemas.decisions import GuidanceChosen
 from ....schemas.parts import SteeringGuidance
 from ..kinds import Guidance, Requirement
 from ..numbers import exact
-from ..view import Group, OpenStep, RubricKey, RunView
+from ..values import Group, OpenStep, RubricKey, RunView
 
 Tally = Counter[tuple[str, RubricKey, str]]  # By environment, rubric and outcome.
 

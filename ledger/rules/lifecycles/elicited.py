@@ -12,7 +12,7 @@ from ..missing_work import unanswered, unbroken, unplayed
 from ..needs import Need, WantedProposal
 from ..pairs import proposed_pair
 from ..randomness import stream
-from ..view import Group, OpenStep, RunView
+from ..values import Group, OpenStep, RunView
 from .own_rubrics import added_by, additions, counted, merged_by_task
 
 

@@ -10,7 +10,7 @@ from ....schemas.facts import Proposal, Rubric
 from ....schemas.pair import Pair
 from ..needs import Decisions
 from ..pairs import add_pair, id_from, plain, unused_id
-from ..view import Group, OpenStep, Outcomes, RunView
+from ..values import Group, OpenStep, Outcomes, RunView
 
 _LONGEST_PREFIX = 900  # So that the id of a rubric stays within the limit on names.
 

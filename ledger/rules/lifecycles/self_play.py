@@ -12,7 +12,7 @@ from ..kinds import Lifecycle, Requirement, Turn
 from ..missing_work import unanswered, unplayed
 from ..needs import Need
 from ..pairs import add_pair
-from ..view import Group, OpenStep, RunView
+from ..values import Group, OpenStep, RunView
 from ..written import readings, written_by
 
 

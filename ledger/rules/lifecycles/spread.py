@@ -14,7 +14,7 @@ from ..needs import Need, WantedProposal
 from ..numbers import mean
 from ..pairs import proposed_pair
 from ..rewards.weighted import whole_columns
-from ..view import Group, OpenStep, RunView
+from ..values import Group, OpenStep, RunView
 from .own_rubrics import added_by, additions, counted, merged_by_task
 
 

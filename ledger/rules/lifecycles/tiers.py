@@ -13,7 +13,7 @@ from ..missing_work import unanswered, unrewarded
 from ..needs import Need, WantedProposal
 from ..numbers import mean
 from ..pairs import unused_id
-from ..view import Group, OpenStep, RunView
+from ..values import Group, OpenStep, RunView
 from .library import Change, Entry, updated_utility, upkeep
 
 

@@ -8,7 +8,7 @@ from ....schemas.decisions import RubricDecided
 from ....schemas.parts import AriseLifecycle
 from ..kinds import SkillUse
 from ..pairs import plain
-from ..view import Pool, PoolRubric, RubricKey
+from ..values import Pool, PoolRubric, RubricKey
 from .review import Review, review, review_retired
 
 ACTOR = "arise-lifecycle v1"

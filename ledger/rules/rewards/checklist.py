@@ -8,7 +8,7 @@ from ....schemas.parts import Checked
 from ..kinds import Earning, Requirement, Reward
 from ..missing_work import unbroken
 from ..numbers import exact
-from ..view import Group, OpenStep, RunView
+from ..values import Group, OpenStep, RunView
 
 S = TypeVar("S", bound=Checked)
 

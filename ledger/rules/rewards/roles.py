@@ -9,7 +9,7 @@ from ..kinds import Earning
 from ..missing_work import unanswered, unbroken, unrewarded
 from ..needs import Decisions, Need
 from ..numbers import exact
-from ..view import Group, OpenStep, RunView
+from ..values import Group, OpenStep, RunView
 from ..written import readings, written_by
 from .checklist import Checklist
 

@@ -7,7 +7,7 @@ from fractions import Fraction
 from ....schemas.parts import LengthReward, OverlongReward, SkillBonusReward
 from ..kinds import Earning, Requirement, Reward
 from ..numbers import exact
-from ..view import Group, OpenStep, RunView
+from ..values import Group, OpenStep, RunView
 
 
 class LengthTerm(Reward[LengthReward]):

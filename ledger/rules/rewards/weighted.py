@@ -7,7 +7,7 @@ from ....schemas.parts import PointsReward, WeightedReward
 from ..kinds import Earning, Requirement, Reward
 from ..missing_work import unbroken
 from ..numbers import exact
-from ..view import Group, OpenStep, RubricKey, RunView
+from ..values import Group, OpenStep, RubricKey, RunView
 
 Rated = Sequence[tuple[Fraction, Fraction]]  # For each rubric, its weight and a score on which 1 is desired.
 

@@ -13,7 +13,7 @@ from ....schemas.parts import AdaptiveSampler
 from ..kinds import Draw, Pick, Sampler, Selection
 from ..numbers import exact
 from ..randomness import draw, stream
-from ..view import OpenStep, RunView, types_of
+from ..values import OpenStep, RunView, types_of
 from .evidence import Capabilities, Cell, Evidence
 
 

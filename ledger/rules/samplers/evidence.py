@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ....schemas.parts import AdaptiveSampler
-from ..view import Outcomes, RubricKey
+from ..values import Outcomes, RubricKey
 
 Capabilities = Mapping[RubricKey, str]
 Cell = tuple[str, str]  # Task type and capability.

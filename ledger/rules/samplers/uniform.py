@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ....schemas.parts import EnvironmentSampler, UniformSampler
 from ..kinds import Draw, Pick, Sampler, Selection
 from ..randomness import stream
-from ..view import OpenStep, RunView
+from ..values import OpenStep, RunView
 
 
 class Epoch(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from ....schemas.parts import VadeSampler
 from ..kinds import Draw, Pick, Sampler, Selection
 from ..randomness import stream
-from ..view import OpenStep, RunView
+from ..values import OpenStep, RunView
 from .adaptive import promise
 
 Counts = tuple[float, float]  # Successes and failures.
