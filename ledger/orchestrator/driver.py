@@ -21,8 +21,8 @@ from ..projections.database import Database
 from ..reports.settings import recorded_settings
 from ..rules import needs
 from ..rules.counting import distrusted_judges
+from ..rules.kinds import OpenStep
 from ..rules.step import after_training, before_training, policy_version_after, rubrics_to_judge
-from ..rules.values import OpenStep
 from .batch import Batch
 from .checkpoints import location, saved_checkpoints
 from .evaluation.held_out import EVAL_PHASE, Evaluation, held_out_facts, read_evaluation

@@ -18,7 +18,7 @@ from ..projections.state import RunState
 from ..projections.stream import read_events
 from ..projections.views import live
 from ..reports.scope import make_scope
-from ..rules.values import OpenStep
+from ..rules.step import StepState
 from .batch import BatchAddress
 from .inheritance import carried_over
 from .own_parts import own_parts_of
@@ -135,7 +135,7 @@ class Session:
             self._write(events, key)
             self.catch_up()
 
-    def address(self, step: OpenStep) -> BatchAddress:
+    def address(self, step: StepState) -> BatchAddress:
         assigned = self._log.chain.number_of(step_key(self._run, step.batch.branch, step.number, "advantages"))
         assert assigned is not None
         rollouts = sorted({attempt.commit for attempt in self.state.attempts(step.number).values()})

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from ...schemas.settings import Settings
 from ..projections.state import RunState
 from ..rules.counting import Opinion
+from ..rules.kinds import OpenStep
 from ..rules.needs import WantedJudging
 from ..rules.numbers import exact
-from ..rules.values import OpenStep, RubricKey
+from ..rules.values import RubricKey
 
 
 class Outage(NamedTuple):

@@ -25,9 +25,9 @@ from ...schemas.calls import (
 from ...schemas.errors import USER_CODE_ERRORS, CallFailed, describe
 from ...schemas.facts import ModelCall, Proposal, Rollout
 from ...schemas.secrets import masked
+from ..rules.kinds import OpenStep
 from ..rules.needs import WantedProposal
 from ..rules.randomness import derived_seed
-from ..rules.values import OpenStep
 from .lease import Session
 from .model_calls import Calls
 from .plan import Plan

@@ -8,7 +8,7 @@ from ...schemas.decisions import RubricDecided, SkillDecided, TaskPoolReplaced
 from ...schemas.event import Event
 from ...schemas.facts import Rubric
 from ...schemas.values import is_rule
-from ..rules.values import OpenStep, RunView
+from ..rules.kinds import OpenStep, RunView
 from .evaluation.held_out import mean_reward
 
 

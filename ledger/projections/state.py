@@ -16,8 +16,8 @@ from ...schemas.values import Outcome, Split, is_person, is_rule
 from ..log.blocks import Block, to_events
 from ..rules.counting import Opinion, counting_opinion, distrusted_judges
 from ..rules.numbers import exact
-from ..rules.parts import Parts
-from ..rules.values import Attempt, Diagnosed, OpenStep, Outcomes, RubricKey
+from ..rules.step import StepState
+from ..rules.values import Attempt, Diagnosed, Outcomes, RubricKey
 from .lineage import Lineage
 from .pool import PoolFold
 
@@ -66,7 +66,7 @@ class RunState:
     finished_steps: int = 0
     policy_version: int = 0
     window_start: int = 1
-    open_step: OpenStep | None = None
+    open_step: StepState | None = None
     recorded_settings: Settings | None = None
     _judge_order: list[str] = field(default_factory=list)
     trust: list[decisions.TrustDecided] = field(default_factory=list)
@@ -173,13 +173,13 @@ class RunState:
             case decisions.TrustDecided():
                 self.trust.append(event)
             case decisions.BatchSelected() if not event.refill:
-                self.open_step = OpenStep(self.settings, Parts(self.settings))
+                self.open_step = StepState(self.settings)
             case facts.Rubric() | facts.Skill() | decisions.RubricDecided() | decisions.SkillDecided():
                 self.pool.apply(event, commit)
         if self.open_step is not None and event.step > self.finished_steps:
             self._take_in_step(event, self.open_step, commit)
 
-    def _take_in_step(self, event: Event, step: OpenStep, commit: int) -> None:
+    def _take_in_step(self, event: Event, step: StepState, commit: int) -> None:
         is_early = step.advantages is None
         match event:
             case decisions.BatchSelected():
@@ -204,7 +204,7 @@ class RunState:
             case facts.StepTrained():
                 self._finish(event, step)
 
-    def _finish(self, event: facts.StepTrained, step: OpenStep) -> None:
+    def _finish(self, event: facts.StepTrained, step: StepState) -> None:
         self.finished_steps, self.policy_version, self.open_step = event.step, event.policy_version, None
         lifecycle = step.parts.lifecycle
         still_open = 0 if lifecycle.closes_window(event.step) else lifecycle.window - 1

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from ...schemas.decisions import GuidanceChosen
+from .kinds import OpenStep, RunView
 from .needs import Judging, Need, Proposals, Rollouts, WantedJudging, WantedProposal, WantedRollout
-from .values import Group, OpenStep, RunView
+from .values import Group
 
 Shown = Callable[[Group, str], GuidanceChosen | None]  # For a group and one of its rollouts.
 

@@ -1,10 +1,9 @@
-"""From a part's name and version to its rule. A changed rule gets a new version here, beside the old one."""
+"""The table of parts: from a kind, name and version to its rule. A changed rule gets a new version beside the old."""
 
-from functools import cached_property
 from typing import Any
 
 from ...schemas.errors import BadInput
-from ...schemas.parts import PART_KINDS, OwnPart
+from ...schemas.parts import OwnPart
 from ...schemas.settings import Settings
 from . import advantages, kinds, losses
 from .gates import distilling, mixed, profile
@@ -52,13 +51,14 @@ RULES: dict[tuple[str, str, int], type[kinds.Rule[Any]]] = {
 ALLOWED: dict[str, Any] = {}
 
 
-def _own_rule(kind: str, part: OwnPart) -> Any:
+def _own_rule(kind: str, part: OwnPart) -> kinds.Rule[Any]:
     if part.source not in ALLOWED:
         raise BadInput(
             f"The run's {kind} is {part.source}, and code that a ledger names is never imported unasked. If you trust "
             f"it, pass --allow-import {part.source}, or call rubricdb.ledger.allow_import."
         )
-    found, base = ALLOWED[part.source], getattr(kinds, kind.title())
+    found = ALLOWED[part.source]
+    base: type[kinds.Rule[Any]] = getattr(kinds, kind.title())
     if not (isinstance(found, type) and issubclass(found, base)):
         raise BadInput(f"{kind}: {part.source} should be a subclass of rubricdb.ledger.rules.{base.__name__}.")
     rule = found(part)
@@ -66,53 +66,17 @@ def _own_rule(kind: str, part: OwnPart) -> Any:
     return rule
 
 
-class Parts:
-    """Each rule is made when it is first used, so reading a run needs no more of a user's code than it must."""
+class Parts(kinds.StepParts):
+    """The rules that these settings name."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    def _rule(self, kind: str) -> Any:
+    def _rule(self, kind: str) -> kinds.Rule[Any]:
         part = getattr(self._settings, kind)
         if isinstance(part, OwnPart):
             return _own_rule(kind, part)
-        if (rule := RULES.get((kind, part.name, part.version))) is None:
+        rule = RULES.get((kind, part.name, part.version))
+        if rule is None:
             raise BadInput(f"{kind}.version: this release has no version {part.version} of the {kind} {part.name!r}.")
         return rule(part)
-
-    @cached_property
-    def sampler(self) -> kinds.Sampler[Any]:
-        return self._rule("sampler")
-
-    @cached_property
-    def lifecycle(self) -> kinds.Lifecycle[Any]:
-        return self._rule("lifecycle")
-
-    @cached_property
-    def guidance(self) -> kinds.Guidance[Any]:
-        return self._rule("guidance")
-
-    @cached_property
-    def gate(self) -> kinds.Gate[Any]:
-        return self._rule("gate")
-
-    @cached_property
-    def reward(self) -> kinds.Reward[Any]:
-        return self._rule("reward")
-
-    @cached_property
-    def advantage(self) -> kinds.Advantage[Any]:
-        return self._rule("advantage")
-
-    @cached_property
-    def loss(self) -> kinds.Loss[Any]:
-        return self._rule("loss")
-
-    @property
-    def use_of_skills(self) -> kinds.SkillUse | None:
-        return "shown" if self.guidance.shows_skills else "distilled" if self.gate.shows_skills else None
-
-    @property
-    def requirements(self) -> dict[kinds.Requirement, str]:
-        """Each with the kind of a part that has it."""
-        return {wanted: kind for kind in reversed(PART_KINDS) for wanted in getattr(self, kind).requires}

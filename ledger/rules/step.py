@@ -2,20 +2,61 @@
 
 import math
 from collections.abc import Iterable, Sized
+from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import Any, get_args
 
 from ...schemas.decisions import AdvantagesAssigned, BatchSelected, RubricDecided
 from ...schemas.errors import BadInput
+from ...schemas.facts import Rubric
 from ...schemas.settings import Settings
-from .kinds import Draw
+from .kinds import Draw, OpenStep, RunView
 from .missing_work import unjudged, unplayed
 from .needs import Decisions, Need, Phase
 from .parts import Parts
-from .values import OpenStep, Pool, RubricKey, RunView
+from .values import Pool, RubricKey, groups_of
 
 CLOSING_PHASE: Phase = "finish"
 DECIDING_PHASES = get_args(Phase)
+
+
+@dataclass(init=False)
+class StepState(OpenStep):
+    """An open step as the fold over events builds it. Parts are given it as an `OpenStep`."""
+
+    gates_commit: int | None = None
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(
+            settings=settings,
+            parts=Parts(settings),
+            batches=[],
+            groups=[],
+            wordings={},
+            skills=[],
+            scores={},
+            guidance=[],
+            drafts=set(),
+            gates=[],
+            advantages=None,
+            proposals={},
+        )
+
+    def take_batch(self, batch: BatchSelected, pool: Pool) -> None:
+        if not self.batches:
+            self.skills = pool.active_skills()
+        self.batches.append(batch)
+        groups = groups_of(str(self.number), self.tasks, batch.group_size)
+        self.groups = [group._replace(role=batch.role) for group in groups]
+        self.take_rubrics(pool.wordings[key] for key in zip(batch.rubrics, batch.rubric_versions, strict=True))
+
+    def take_rubrics(self, rubrics: Iterable[Rubric]) -> None:
+        """Adds rubrics to judge on. One that the step has already stays at the version that it has."""
+        for rubric in rubrics:
+            held = self._rubrics_by_task.setdefault(rubric.task, [])
+            if all(rubric.id != known.id for known in held):
+                held.append(rubric)
+                self.wordings[rubric.id, rubric.version] = rubric
 
 
 def before_training(view: RunView) -> Need | None:
@@ -100,7 +141,7 @@ def _selection(view: RunView, begun: OpenStep | None) -> Decisions:
         refill=len(begun.batches) if begun else 0,
         evidence=evidence,
     )
-    step = OpenStep(settings, parts)
+    step = StepState(settings)
     for selected in (*(begun.batches if begun else ()), batch):
         step.take_batch(selected, view.pool)
     return Decisions("select", number, [batch, *parts.guidance.choose(view, step, step.groups[-len(tasks) :])])

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from ...schemas.facts import Task
 from ...schemas.pair import Pair, expected_call
 from ...schemas.parts import RolesReward
+from .kinds import OpenStep
 from .needs import WantedProposal
-from .values import OpenStep
 
 
 class Written(NamedTuple):

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from collections import defaultdict
 from importlib import import_module
+from typing import Protocol
 
 from pydantic import BaseModel
 from typer.main import get_command
@@ -41,6 +42,8 @@ def _class(name, kind):
     own = [base for base in kind.__mro__ if _is_ours(base)]
     members = {member for base in own for member in vars(base) if not member.startswith(("_", "model_"))}
     claims = members | {f"is {base.__name__}" for base in kind.__mro__[1:] if issubclass(base, Exception)}
+    if Protocol in kind.__bases__:
+        claims |= set(inspect.get_annotations(kind))
     if issubclass(kind, BaseModel):
         required = (field for field, about in kind.model_fields.items() if about.is_required())
         claims |= {*kind.model_fields, f"needs({','.join(sorted(required))})"}

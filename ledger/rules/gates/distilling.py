@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 from ....schemas.decisions import GateDecided, GuidanceChosen
 from ....schemas.parts import RewardGapGate, ScheduledDistilling, TeacherGate
 from ..guidance.skills import active_skills
-from ..kinds import Earning, Gate, Requirement
+from ..kinds import Earning, Gate, OpenStep, Requirement, RunView
 from ..missing_work import unanswered, unrewarded
 from ..needs import Need, WantedProposal
 from ..numbers import exact, mean, sigmoid
-from ..values import Group, OpenStep, Outcomes, RunView
+from ..values import Group, Outcomes
 
 S = TypeVar("S", bound=RewardGapGate | TeacherGate)
 

@@ -4,8 +4,7 @@ from typing import Any
 
 from ....schemas.decisions import GateDecided
 from ....schemas.parts import EqualRewardsGate, RefillGate
-from ..kinds import Gate
-from ..values import OpenStep, RunView
+from ..kinds import Gate, OpenStep, RunView
 
 
 def _by_spread(view: RunView, step: OpenStep, actor: str) -> list[GateDecided]:

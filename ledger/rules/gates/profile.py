@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from ....schemas.decisions import GateDecided
 from ....schemas.facts import Rubric
 from ....schemas.parts import ProfileGate
-from ..kinds import Gate, Requirement
+from ..kinds import Gate, OpenStep, Requirement, RunView
 from ..numbers import exact, mean
-from ..values import OpenStep, Outcomes, RunView
+from ..values import Outcomes
 
 Profile = Mapping[str, Fraction]  # For each rubric, the share of rollouts that show it. An unknown one is left out.
 

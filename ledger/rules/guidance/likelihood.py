@@ -9,11 +9,11 @@ from ....schemas.decisions import GuidanceChosen
 from ....schemas.event import Event
 from ....schemas.facts import Skill, SkillsScored
 from ....schemas.parts import LikelihoodGuidance
-from ..kinds import Guidance, Requirement
+from ..kinds import Guidance, OpenStep, Requirement, RunView
 from ..needs import Decisions, Need, Scores
 from ..numbers import exact
 from ..randomness import stream
-from ..values import Group, OpenStep, RunView
+from ..values import Group
 
 
 def softmax(scores: Sequence[float], temperature: float) -> list[float]:

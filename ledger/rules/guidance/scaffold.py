@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from ....schemas.decisions import GuidanceChosen
 from ....schemas.facts import Rubric
 from ....schemas.parts import ScaffoldGuidance
-from ..kinds import Guidance, Requirement
+from ..kinds import Guidance, OpenStep, Requirement, RunView
 from ..numbers import sigmoid
 from ..randomness import sample, stream
-from ..values import Group, OpenStep, RunView
+from ..values import Group
 
 _OPENING = "Your reply will be judged on points such as these. Keep to them, and do not mention them."
 

@@ -3,8 +3,8 @@ from collections.abc import Sequence
 from ....schemas.decisions import GuidanceChosen
 from ....schemas.facts import Skill
 from ....schemas.parts import SkillGuidance
-from ..kinds import Guidance
-from ..values import Group, OpenStep, RunView
+from ..kinds import Guidance, OpenStep, RunView
+from ..values import Group
 
 
 def active_skills(skills: Sequence[Skill], actor: str) -> GuidanceChosen | None:

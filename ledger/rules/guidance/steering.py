@@ -7,9 +7,9 @@ from fractions import Fraction
 
 from ....schemas.decisions import GuidanceChosen
 from ....schemas.parts import SteeringGuidance
-from ..kinds import Guidance, Requirement
+from ..kinds import Guidance, OpenStep, Requirement, RunView
 from ..numbers import exact
-from ..values import Group, OpenStep, RubricKey, RunView
+from ..values import Group, RubricKey
 
 Tally = Counter[tuple[str, RubricKey, str]]  # By environment, rubric and outcome.
 

@@ -12,13 +12,12 @@ from ....schemas.facts import Proposal, Rubric
 from ....schemas.pair import ProposedPair
 from ....schemas.parts import AriseLifecycle
 from ....schemas.values import is_person
-from ..kinds import Lifecycle
+from ..kinds import Lifecycle, OpenStep, RunView
 from ..missing_work import unanswered, unbroken
 from ..needs import Judging, Need, WantedJudging, WantedProposal
 from ..numbers import exact
 from ..pairs import add_pair, follow_rubric, plain, unused_id, write_skill
 from ..randomness import sample, stream
-from ..values import OpenStep, RunView
 from .review import is_guided
 from .window import ACTOR, Window, review_pool, staying, watched
 

@@ -7,12 +7,12 @@ from ....schemas.event import Event
 from ....schemas.facts import Proposal
 from ....schemas.pair import Pair
 from ....schemas.parts import ElicitedLifecycle
-from ..kinds import Lifecycle, Requirement
+from ..kinds import Lifecycle, OpenStep, Requirement, RunView
 from ..missing_work import unanswered, unbroken, unplayed
 from ..needs import Need, WantedProposal
 from ..pairs import proposed_pair
 from ..randomness import stream
-from ..values import Group, OpenStep, RunView
+from ..values import Group
 from .own_rubrics import added_by, additions, counted, merged_by_task
 
 

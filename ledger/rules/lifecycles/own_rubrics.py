@@ -8,9 +8,10 @@ from ....schemas.decisions import RubricDecided
 from ....schemas.event import Event
 from ....schemas.facts import Proposal, Rubric
 from ....schemas.pair import Pair
+from ..kinds import OpenStep, RunView
 from ..needs import Decisions
 from ..pairs import add_pair, id_from, plain, unused_id
-from ..values import Group, OpenStep, Outcomes, RunView
+from ..values import Group, Outcomes
 
 _LONGEST_PREFIX = 900  # So that the id of a rubric stays within the limit on names.
 

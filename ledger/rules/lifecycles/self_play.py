@@ -8,11 +8,11 @@ from typing import Any
 from ....schemas.decisions import GuidanceChosen, TaskPoolReplaced
 from ....schemas.event import Event
 from ....schemas.parts import SelfPlayLifecycle
-from ..kinds import Lifecycle, Requirement, Turn
+from ..kinds import Lifecycle, OpenStep, Requirement, RunView, Turn
 from ..missing_work import unanswered, unplayed
 from ..needs import Need
 from ..pairs import add_pair
-from ..values import Group, OpenStep, RunView
+from ..values import Group
 from ..written import readings, written_by
 
 

@@ -8,13 +8,13 @@ from ....schemas.event import Event
 from ....schemas.facts import Proposal
 from ....schemas.pair import Pair
 from ....schemas.parts import SpreadLifecycle
-from ..kinds import Lifecycle, Requirement
+from ..kinds import Lifecycle, OpenStep, Requirement, RunView
 from ..missing_work import unanswered, unbroken
 from ..needs import Need, WantedProposal
 from ..numbers import mean
 from ..pairs import proposed_pair
 from ..rewards.weighted import whole_columns
-from ..values import Group, OpenStep, RunView
+from ..values import Group
 from .own_rubrics import added_by, additions, counted, merged_by_task
 
 

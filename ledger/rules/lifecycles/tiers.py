@@ -8,12 +8,12 @@ from ....schemas.facts import Skill
 from ....schemas.parts import TiersLifecycle
 from ....schemas.skill_card import trimmed_card
 from ..guidance.likelihood import shown_skill
-from ..kinds import Lifecycle
+from ..kinds import Lifecycle, OpenStep, RunView
 from ..missing_work import unanswered, unrewarded
 from ..needs import Need, WantedProposal
 from ..numbers import mean
 from ..pairs import unused_id
-from ..values import Group, OpenStep, RunView
+from ..values import Group
 from .library import Change, Entry, updated_utility, upkeep
 
 

@@ -5,10 +5,10 @@ from fractions import Fraction
 from typing import TypeVar
 
 from ....schemas.parts import Checked
-from ..kinds import Earning, Requirement, Reward
+from ..kinds import Earning, OpenStep, Requirement, Reward, RunView
 from ..missing_work import unbroken
 from ..numbers import exact
-from ..values import Group, OpenStep, RunView
+from ..values import Group
 
 S = TypeVar("S", bound=Checked)
 

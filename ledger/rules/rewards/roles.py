@@ -5,11 +5,11 @@ from fractions import Fraction
 
 from ....schemas.event import Event
 from ....schemas.parts import RolesReward
-from ..kinds import Earning
+from ..kinds import Earning, OpenStep, RunView
 from ..missing_work import unanswered, unbroken, unrewarded
 from ..needs import Decisions, Need
 from ..numbers import exact
-from ..values import Group, OpenStep, RunView
+from ..values import Group
 from ..written import readings, written_by
 from .checklist import Checklist
 

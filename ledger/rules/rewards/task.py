@@ -5,9 +5,9 @@ from collections.abc import Collection, Sequence
 from fractions import Fraction
 
 from ....schemas.parts import LengthReward, OverlongReward, SkillBonusReward
-from ..kinds import Earning, Requirement, Reward
+from ..kinds import Earning, OpenStep, Requirement, Reward, RunView
 from ..numbers import exact
-from ..values import Group, OpenStep, RunView
+from ..values import Group
 
 
 class LengthTerm(Reward[LengthReward]):

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from fractions import Fraction
 
 from ....schemas.parts import PointsReward, WeightedReward
-from ..kinds import Earning, Requirement, Reward
+from ..kinds import Earning, OpenStep, Requirement, Reward, RunView
 from ..missing_work import unbroken
 from ..numbers import exact
-from ..values import Group, OpenStep, RubricKey, RunView
+from ..values import Group, RubricKey
 
 Rated = Sequence[tuple[Fraction, Fraction]]  # For each rubric, its weight and a score on which 1 is desired.
 

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 
 from ....schemas.decisions import Decision, PrioritiesUpdated
 from ....schemas.parts import AdaptiveSampler
-from ..kinds import Draw, Pick, Sampler, Selection
+from ..kinds import Draw, OpenStep, Pick, RunView, Sampler, Selection
 from ..numbers import exact
 from ..randomness import draw, stream
-from ..values import OpenStep, RunView, types_of
+from ..values import types_of
 from .evidence import Capabilities, Cell, Evidence
 
 

@@ -6,9 +6,8 @@ from itertools import cycle, islice
 from typing import Any, NamedTuple
 
 from ....schemas.parts import EnvironmentSampler, UniformSampler
-from ..kinds import Draw, Pick, Sampler, Selection
+from ..kinds import Draw, OpenStep, Pick, RunView, Sampler, Selection
 from ..randomness import stream
-from ..values import OpenStep, RunView
 
 
 class Epoch(NamedTuple):

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from ....schemas.parts import VadeSampler
-from ..kinds import Draw, Pick, Sampler, Selection
+from ..kinds import Draw, OpenStep, Pick, RunView, Sampler, Selection
 from ..randomness import stream
-from ..values import OpenStep, RunView
 from .adaptive import promise
 
 Counts = tuple[float, float]  # Successes and failures.
