@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..ledger.ledger import Ledger, database_of
-from ..ledger.orchestrator.checkpoints import checkpoints_on_disk, location
 from ..ledger.orchestrator.evaluation.checkpoint import Checkup
+from ..ledger.projections.checkpoints import checkpoints_on_disk, location
 from ..schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput
 from ..schemas.facts import CheckpointSaved

@@ -17,6 +17,7 @@ from ...schemas.settings import Settings
 from ...schemas.validation import validated
 from ...schemas.values import plain_number
 from ..log.disk import sync_tree
+from ..projections.checkpoints import location, saved_checkpoints
 from ..projections.database import Database
 from ..reports.settings import recorded_settings
 from ..rules import needs
@@ -24,7 +25,6 @@ from ..rules.counting import distrusted_judges
 from ..rules.kinds import OpenStep
 from ..rules.step import after_training, before_training, policy_version_after, rubrics_to_judge
 from .batch import Batch
-from .checkpoints import location, saved_checkpoints
 from .evaluation.held_out import EVAL_PHASE, Evaluation, held_out_facts, read_evaluation
 from .lease import Session
 from .model_calls import Calls

@@ -16,13 +16,13 @@ from ...schemas.task_row import last_question
 from ...schemas.values import CONFIG_ACTOR, Role, Split, is_person
 from ..ingest.recording.deduplication import differing_field
 from ..log.blocks import to_events
+from ..projections.checkpoints import checkpoints_on_disk
 from ..projections.database import Database
 from ..projections.pool import PoolFold, retag
 from ..projections.state import RunState
 from ..projections.views import live
 from ..reports.runs import list_runs
 from ..rules.pairs import add_pair, add_skill, first_showing, reword_skill, skill_id, turn_pair, write_skill
-from .checkpoints import checkpoints_on_disk
 from .plan import Plan
 
 _MADE_BY = {

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ...ledger.ledger import Ledger, database_of
-from ...ledger.orchestrator.checkpoints import checkpoints_on_disk, location
+from ...ledger.projections.checkpoints import checkpoints_on_disk, location
 from ...ledger.projections.views import live
 from ...ledger.reports.runs import Row, list_runs
 from ...schemas.errors import BadInput

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from ...schemas.facts import CheckpointSaved
 from ..log.blocks import from_row
-from ..projections.database import Database
-from ..projections.views import live
+from .database import Database
+from .views import live
 
 
 def location(database: Database, checkpoint: CheckpointSaved) -> str | None:
