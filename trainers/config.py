@@ -141,6 +141,7 @@ def _reflector(config: Config, judges: Mapping[str, Any]) -> Reflector | None:
 def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None) -> Plan:
     settings = config.settings
     assert settings.tasks is not None
+    import_own_parts(settings, config.folder)  # Again, in case a config that was read since has parts of these names.
     judges: dict[str, Any] = {name: _judge(config, name, judge) for name, judge in settings.judges.items()}
     typer, pool = settings.typer, first_pool(settings, config.folder)
     tasks, eval_tasks = read_task_files(settings.tasks, config.folder)

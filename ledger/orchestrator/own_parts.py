@@ -12,7 +12,7 @@ from ..rules.parts import ALLOWED
 
 def allow_import(name: str, folder: str | os.PathLike[str] = ".") -> None:
     """Import this `module:object`, so that a run which has it as a part can be replayed or resumed."""
-    ALLOWED[name] = load_object(name, "--allow-import", Path(folder).absolute())
+    ALLOWED[name] = load_object(name, "--allow-import", Path(folder).absolute(), shared=True)
 
 
 def own_parts_of(settings: Settings) -> dict[str, OwnPart]:
