@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..schemas.errors import BadInput, suggest
+from .files.source import Reading, Source
 from .formats import FORMATS, openai_chat
 from .formats.protocol import Format
-from .source import Reading, Source
 from .table.grid import NoHeader, column_name
 from .table.layout import FIELDS, Layout
 from .table.sheets import read_rows

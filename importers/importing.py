@@ -24,17 +24,17 @@ from ..schemas.facts import PathImported, Rollout, Verdict
 from ..schemas.release import VERSION
 from ..schemas.secrets import masked
 from ..schemas.values import clean_text
+from .batching import tables_of
 from .detecting import TABLE, Detector, Found, format_names
-from .entries import tables_of
+from .files.source import Reading, Source
+from .files.text import checked_encoding
 from .formats.protocol import Format
 from .naming import RunNames
 from .progress import ImportProgress
-from .source import Reading, Source
 from .table.grid import NoHeader
 from .table.layout import Layout
 from .table.parsing import judge_of
 from .table.reading import Staged, read_table
-from .text import checked_encoding
 
 logger = logging.getLogger("rubricdb")
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..importers.pool_file import first_pool, read_rubrics
-from ..importers.task_file import read_task_files
-from ..importers.text import read_toml
-from ..importers.type_file import read_task_types
+from ..importers.files.text import read_toml
+from ..importers.tasks.pool_file import first_pool, read_rubrics
+from ..importers.tasks.task_file import read_task_files
+from ..importers.tasks.type_file import read_task_types
 from ..judges.catalogue import CatalogueReflector
 from ..judges.function import FunctionJudge
 from ..judges.llm.judge import LlmJudge

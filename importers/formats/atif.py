@@ -10,7 +10,7 @@ from pydantic import Field
 
 from ...schemas.validation import validated
 from ...schemas.values import Message
-from ..source import Source
+from ..files.source import Source
 from .documents import whole_object
 from .entries import entry
 from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, dig, scalars_in

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from ...schemas.values import Outcome
-from ..source import Source
+from ..files.source import Source
 from .fields import as_text, finite
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ...schemas.validation import validated
 from ...schemas.values import Outcome
-from ..source import Source
+from ..files.source import Source
 from .checks import Check
 from .documents import whole_object
 from .fields import AnyText, Loose

@@ -4,8 +4,8 @@ from collections.abc import Container
 from typing import Any
 
 from ...schemas.errors import BadInput
-from ..json_stream import JsonStream
-from ..source import Source
+from ..files.json_stream import JsonStream
+from ..files.source import Source
 
 
 def require_end(stream: JsonStream) -> None:

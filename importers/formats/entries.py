@@ -7,7 +7,7 @@ from typing import Any
 from ...schemas.facts import Fact, Rollout, Rubric, Task, Verdict
 from ...schemas.secrets import api_keys_in, without_keys
 from ...schemas.validation import validated
-from ..source import Source
+from ..files.source import Source
 from .checks import Check
 from .fields import finite
 from .ids import bounded

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from ...schemas.validation import validated
 from ...schemas.values import Message
-from ..source import Source
+from ..files.source import Source
 from . import atif, ctrf
 from .checks import Check
 from .documents import whole_object

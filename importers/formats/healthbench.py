@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field, FiniteFloat
 
 from ...schemas.validation import validated
-from ..source import Source
+from ..files.source import Source
 from .checks import Check, from_flag
 from .documents import whole_object
 from .entries import entry

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ...schemas.validation import validated
-from ..packed import zip_archive
-from ..source import Source
+from ..files.packed import zip_archive
+from ..files.source import Source
 from .checks import from_score
 from .entries import entry
 from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, finite, numbers_in, scalars_in

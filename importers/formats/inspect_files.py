@@ -11,9 +11,9 @@ from pydantic import Field
 
 from ...schemas.errors import BadInput
 from ...schemas.validation import validated
-from ..json_stream import JsonStream, Record
-from ..packed import zip_archive
-from ..source import Source
+from ..files.json_stream import JsonStream, Record
+from ..files.packed import zip_archive
+from ..files.source import Source
 from .documents import object_without, pass_over, whole_object
 from .fields import Loose, dig
 from .zip_members import json_member

@@ -6,7 +6,7 @@ from itertools import takewhile
 from pydantic import Field
 
 from ...schemas.validation import validated
-from ..source import Source
+from ..files.source import Source
 from .entries import entry
 from .fields import Loose, finite, scalars_in
 from .ids import Serial

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from ...schemas.facts import Fact
-from ..source import Source
+from ..files.source import Source
 
 
 class Entry(NamedTuple):

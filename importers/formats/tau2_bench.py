@@ -7,8 +7,8 @@ from pydantic import Field
 
 from ...schemas.errors import BadInput
 from ...schemas.validation import validated
-from ..json_stream import Record
-from ..source import Source
+from ..files.json_stream import Record
+from ..files.source import Source
 from .checks import from_flag
 from .documents import whole_object
 from .entries import entry

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pydantic import Field
 
 from ...schemas.validation import validated
-from ..source import Source
+from ..files.source import Source
 from .entries import entry
 from .fields import Loose, Object, as_text, dig, numbers_in, scalars_in
 from .ids import Serial

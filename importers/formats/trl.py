@@ -13,8 +13,8 @@ import pyarrow as pa
 from ...schemas.errors import BadInput, describe
 from ...schemas.validation import validated
 from ...schemas.values import Count
-from ..packed import parquet_batches, parquet_schema
-from ..source import Source
+from ..files.packed import parquet_batches, parquet_schema
+from ..files.source import Source
 from .checks import Check, from_score
 from .entries import entry
 from .fields import Loose, finite, numbers_in, scalars_in

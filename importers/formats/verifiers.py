@@ -8,7 +8,7 @@ from pydantic import Field
 
 from ...schemas.secrets import api_keys_in
 from ...schemas.validation import validated
-from ..source import Source
+from ..files.source import Source
 from . import verifiers_traces
 from .checks import from_score, voided
 from .documents import whole_object

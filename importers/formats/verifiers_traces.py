@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from ...schemas.errors import BadInput
 from ...schemas.validation import validated
 from ...schemas.values import Message
-from ..source import Source
+from ..files.source import Source
 from .checks import from_score, voided
 from .entries import entry
 from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, numbers_in, scalars_in

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...schemas.errors import BadInput
 from ...schemas.validation import validated
 from ...schemas.values import Count, Split
-from ..source import Source
+from ..files.source import Source
 from .checks import from_score
 from .entries import entry
 from .fields import AnyText, Loose, numbers_in, scalars_in

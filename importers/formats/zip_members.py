@@ -10,8 +10,8 @@ from typing import IO, Any, cast
 import pyarrow as pa
 
 from ...schemas.errors import BadInput, describe
-from ..json_stream import JsonStream
-from ..text import text_chunks
+from ..files.json_stream import JsonStream
+from ..files.text import text_chunks
 from .documents import require_end
 
 _ZSTANDARD = 93

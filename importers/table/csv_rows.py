@@ -8,8 +8,8 @@ from contextlib import suppress
 from itertools import chain
 
 from ...schemas.errors import BadInput
-from .. import limits
-from ..source import Source
+from ..files import limits
+from ..files.source import Source
 from .grid import Grid, best_match
 
 _SEPARATORS = ",;\t|"

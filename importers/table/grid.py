@@ -10,7 +10,7 @@ import pyarrow as pa
 from ...ledger.log.compute import pc
 from ...schemas.errors import BadInput, suggest
 from ...schemas.values import clean_text
-from ..source import Source
+from ..files.source import Source
 
 BATCH_ROWS = 50_000
 _BATCH_CELLS = 500_000

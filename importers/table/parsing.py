@@ -13,7 +13,7 @@ import pyarrow as pa
 from ...schemas.errors import BadInput
 from ...schemas.spreadsheets import FORMULA_START
 from ...schemas.values import LARGEST_COUNT, LONGEST_NAME, clean_text
-from ..source import Source
+from ..files.source import Source
 from . import cells
 from .grid import Rows
 from .layout import Layout

@@ -11,7 +11,7 @@ from ...ledger.log.compute import pc
 from ...schemas.errors import BadInput, suggest
 from ...schemas.event import Event
 from ...schemas.facts import Rollout, Rubric, Task, Verdict
-from ..source import Source
+from ..files.source import Source
 from . import cells
 from .grid import Rows
 from .layout import FIELDS, OF_RUBRIC, Layout

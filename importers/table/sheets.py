@@ -11,8 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from ...schemas.errors import BadInput, describe
-from ..packed import parquet_batches, parquet_schema, zip_archive
-from ..source import Source
+from ..files.packed import parquet_batches, parquet_schema, zip_archive
+from ..files.source import Source
 from .csv_rows import csv_grid
 from .grid import (
     BATCH_ROWS,

@@ -9,7 +9,7 @@ import pyarrow as pa
 from ...ledger.log.blocks import with_columns
 from ...ledger.log.compute import pc
 from ...schemas.errors import BadInput
-from ..source import Source
+from ..files.source import Source
 from . import cells
 from .grid import Rows
 from .layout import FIELDS, Layout

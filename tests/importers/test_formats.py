@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rubricdb.importers.files.source import Source
 from rubricdb.importers.formats import FORMATS
-from rubricdb.importers.source import Source
 from rubricdb.schemas.errors import BadInput
 
 from support import logs

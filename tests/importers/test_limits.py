@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rubricdb.importers import limits, read_tasks, text
-from rubricdb.importers.json_stream import JsonStream
+from rubricdb.importers import read_tasks
+from rubricdb.importers.files import limits, text
+from rubricdb.importers.files.json_stream import JsonStream
 from rubricdb.schemas import BadInput
 
 from support.tables import table_rows

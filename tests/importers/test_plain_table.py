@@ -8,7 +8,7 @@ import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rubricdb.importers import text
+from rubricdb.importers.files import text
 from rubricdb.importers.table import cells, grid
 from rubricdb.schemas import BadInput
 

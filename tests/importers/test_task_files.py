@@ -11,7 +11,7 @@ import pytest
 import xlsxwriter
 
 from rubricdb.importers import read_tasks
-from rubricdb.importers.task_file import read_task_files
+from rubricdb.importers.tasks.task_file import read_task_files
 from rubricdb.schemas import BadInput
 from rubricdb.schemas.settings import TaskFiles
 

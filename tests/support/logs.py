@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from rubricdb.importers.files.source import Source
 from rubricdb.importers.formats import FORMATS
-from rubricdb.importers.source import Source
 from rubricdb.schemas import Rollout, Rubric, Task, Verdict
 
 KEY = "k3y-that-must-not-be-stored-0451"

@@ -1,4 +1,4 @@
-from rubricdb.importers.source import Source
+from rubricdb.importers.files.source import Source
 from rubricdb.importers.table.layout import Layout
 from rubricdb.importers.table.reading import read_table
 from rubricdb.ledger.ingest.importing.stage import staging

@@ -11,8 +11,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rubricdb.importers.files.source import Source
 from rubricdb.importers.formats import trl
-from rubricdb.importers.source import Source
 from rubricdb.schemas import BadInput, Rollout, Verdict
 
 ASKED = [{"role": "user", "content": "Tea?"}]

@@ -10,7 +10,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...importers.task_file import read_task_files
+from ...importers.tasks.task_file import read_task_files
 from ...ledger import Ledger
 from ...ledger.orchestrator.batch import Batch
 from ...schemas.calls import Episode, RolloutRequest, ScoreRequest

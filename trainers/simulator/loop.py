@@ -2,7 +2,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...importers.pool_file import first_pool
+from ...importers.tasks.pool_file import first_pool
 from ...ledger.ledger import Ledger, drive_plan
 from ...ledger.orchestrator.own_parts import import_own_parts
 from ...ledger.orchestrator.plan import Plan

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from ..schemas.errors import BadInput
-from ..schemas.pair import Pair, pair_list
-from ..schemas.settings import Settings
-from ..schemas.skill_card import LoneSkill, skill_list
+from ...schemas.errors import BadInput
+from ...schemas.pair import Pair, pair_list
+from ...schemas.settings import Settings
+from ...schemas.skill_card import LoneSkill, skill_list
+from ..files.text import read_tables
 from .skill_folder import holds_skill_files, read_skill_files
-from .text import read_tables
 
 
 class PoolFile(NamedTuple):

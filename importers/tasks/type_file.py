@@ -1,9 +1,9 @@
 from pathlib import Path
 
-from ..schemas.calls import TaskType
-from ..schemas.errors import BadInput
-from ..schemas.validation import validated
-from .text import read_toml
+from ...schemas.calls import TaskType
+from ...schemas.errors import BadInput
+from ...schemas.validation import validated
+from ..files.text import read_toml
 
 
 def read_task_types(path: Path) -> list[TaskType]:

@@ -10,17 +10,17 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..schemas.errors import BadInput, describe
-from ..schemas.settings import TaskFiles
-from ..schemas.storable import storable, without_nulls
-from ..schemas.task_fields import value_at
-from ..schemas.task_rows import TaskReader, TaskSet, task_set
-from .json_stream import Record
-from .packed import parquet_batches
-from .source import Reading, Source
-from .table.grid import NoHeader, OneOf, column_name
+from ...schemas.errors import BadInput, describe
+from ...schemas.settings import TaskFiles
+from ...schemas.storable import storable, without_nulls
+from ...schemas.task_fields import value_at
+from ...schemas.task_rows import TaskReader, TaskSet, task_set
+from ..files.json_stream import Record
+from ..files.packed import parquet_batches
+from ..files.source import Reading, Source
+from ..files.text import checked_encoding, require_holdable, whole_bytes
+from ..table.grid import NoHeader, OneOf, column_name
 from .task_sheet import sheet_records
-from .text import checked_encoding, require_holdable, whole_bytes
 
 logger = logging.getLogger("rubricdb")
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..ledger.log.compute import without_nanoseconds
-from ..schemas.errors import BadInput, describe
+from ...ledger.log.compute import without_nanoseconds
+from ...schemas.errors import BadInput, describe
 from . import limits
 from .source import Source
 

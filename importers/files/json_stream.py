@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..schemas.errors import BadInput
+from ...schemas.errors import BadInput
 from . import limits
 
 _BLANK = re.compile(r"[\s\ufeff]*")

@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..schemas.errors import BadInput
-from ..schemas.pair import SKILL_SUFFIX
-from ..schemas.skill_card import LoneSkill, card_of
-from ..schemas.validation import validated
-from .text import read_text
+from ...schemas.errors import BadInput
+from ...schemas.pair import SKILL_SUFFIX
+from ...schemas.skill_card import LoneSkill, card_of
+from ...schemas.validation import validated
+from ..files.text import read_text
 
 logger = logging.getLogger("rubricdb")
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from datetime import datetime, time
 from typing import Any
 
-from .json_stream import Record
-from .source import Source
-from .table.cells import name_of, text_of
-from .table.grid import OneOf, column_name
-from .table.sheets import read_rows
-from .text import require_holdable
+from ..files.json_stream import Record
+from ..files.source import Source
+from ..files.text import require_holdable
+from ..table.cells import name_of, text_of
+from ..table.grid import OneOf, column_name
+from ..table.sheets import read_rows
 
 _NAME_COLUMNS = {"id", "prompt_id", "uuid", "task_id", "types", "type", "task_type", "environment", "env"}
 _WEIGHT_COLUMNS = {"weight", "points", "score"}

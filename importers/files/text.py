@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-from ..schemas.errors import BadInput
+from ...schemas.errors import BadInput
 from .limits import MAX_WHOLE_BYTES, in_units
 
 logger = logging.getLogger("rubricdb")

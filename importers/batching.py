@@ -11,8 +11,8 @@ from ..schemas.event import Event
 from ..schemas.facts import Rollout, Rubric, Task, Verdict
 from ..schemas.secrets import masked, spellings
 from ..schemas.values import clean_text, to_json
+from .files.source import BATCH_CHARACTERS
 from .formats.protocol import Entry
-from .source import BATCH_CHARACTERS
 
 _BATCH_ROWS = 20_000
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
-from ..schemas.secrets import secrets_in
+from ...schemas.secrets import secrets_in
 from .json_stream import JsonStream, Record
 from .text import NotText, opened, text_chunks
 

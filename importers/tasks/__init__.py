@@ -1,0 +1,1 @@
+"""What a run starts from: its tasks, rubrics, skills and task types."""
