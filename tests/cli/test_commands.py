@@ -8,7 +8,7 @@ import pytest
 from rubricdb.ledger import Ledger
 from rubricdb.ledger.rules import advantages
 from rubricdb.ledger.rules.lifecycles import arise as lifecycle
-from rubricdb.ledger.rules.lifecycles import review
+from rubricdb.ledger.rules.lifecycles.review import review
 from rubricdb.schemas import Rollout, Verdict
 
 from support.processes import COMMAND, SMALL_SIMULATION, commit_files, run, snapshot
@@ -141,11 +141,11 @@ def test_one_flipped_bit_makes_verify_exit_1_and_name_the_file(simulated, cli, w
 
 def test_replay_names_the_step_at_which_a_changed_lifecycle_differs(simulated, cli, monkeypatch):
     def stricter(outcomes, skill, settings, unguided):
-        return review.review(outcomes, skill, settings.model_copy(update={"retire_at": 2.0}))
+        return review(outcomes, skill, settings.model_copy(update={"retire_at": 2.0}))
 
     first = next(row for row in cli("history", "--json").json if row["action"] == "retire")
     assert cli("replay", "--json").json["mismatches"] == []
-    monkeypatch.setattr("rubricdb.ledger.rules.lifecycles.window.review", stricter)
+    monkeypatch.setattr("rubricdb.ledger.rules.lifecycles.review.review", stricter)
     result = cli("replay")
     assert result.status == 1
     assert f"step {first['step']}: rubric decided {first['subject']}: recorded {{'cause': 'mastered'" in result.out

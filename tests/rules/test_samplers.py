@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rubricdb.ledger.rules.randomness import derived_seed, stream
-from rubricdb.ledger.rules.samplers.adaptive import BatchDraw
-from rubricdb.ledger.rules.samplers.evidence import Evidence, RubricEvidence, Tally
+from rubricdb.ledger.rules.samplers.adaptive import BatchDraw, Evidence, RubricEvidence, Tally
 from rubricdb.schemas.parts import AdaptiveSampler
 
 from support import toy

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from rubricdb.ledger.rules.guidance.likelihood import softmax
-from rubricdb.ledger.rules.lifecycles.library import Entry, upkeep
+from rubricdb.ledger.rules.lifecycles.tiers import Entry, upkeep
 from rubricdb.schemas import BadInput
 from rubricdb.schemas.parts import TiersLifecycle
 from rubricdb.schemas.skill_card import trimmed_card

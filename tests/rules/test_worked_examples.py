@@ -10,8 +10,7 @@ from rubricdb.ledger.rules.kinds import BatchSize
 from rubricdb.ledger.rules.lifecycles.review import review
 from rubricdb.ledger.rules.losses import ClippedRatio, MaskedRatio, arise_terms
 from rubricdb.ledger.rules.rewards.task import LengthTerm
-from rubricdb.ledger.rules.samplers.adaptive import BatchDraw, promise
-from rubricdb.ledger.rules.samplers.evidence import Evidence, RubricEvidence, Tally, updated
+from rubricdb.ledger.rules.samplers.adaptive import BatchDraw, Evidence, RubricEvidence, Tally, promise, updated
 from rubricdb.schemas import parts
 
 A, B, C = ("a", 1), ("b", 1), ("c", 1)

@@ -15,8 +15,7 @@ from ...projections.views import OUTCOME_COUNTS, SUMS, live
 from ...reports.pool import positioned_events
 from ...reports.runs import Row
 from ...reports.scope import Scope
-from ...rules.lifecycles.review import is_guided
-from ...rules.lifecycles.window import Window, review_pool
+from ...rules.lifecycles.review import Window, is_guided, review_pool
 from ...rules.pairs import follow_rubric, skill_id
 from ...rules.parts import Parts
 from ...rules.values import PoolSkill

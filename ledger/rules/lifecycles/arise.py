@@ -18,8 +18,7 @@ from ..needs import Judging, Need, WantedJudging, WantedProposal
 from ..numbers import exact
 from ..pairs import add_pair, follow_rubric, plain, unused_id, write_skill
 from ..randomness import sample, stream
-from .review import is_guided
-from .window import ACTOR, Window, review_pool, staying, watched
+from .review import ACTOR, Window, is_guided, review_pool, staying, watched
 
 _EXAMPLES_KEPT = 5
 

@@ -1,15 +1,22 @@
 """ARISE's verdict on one rubric after a window: its pass rate against two thresholds."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ....schemas.decisions import RubricDecided
 from ....schemas.pair import SKILL_SUFFIX
 from ....schemas.parts import AriseLifecycle
+from ..kinds import SkillUse
 from ..numbers import exact, is_surely_at_least, is_surely_below
-from ..pairs import skill_id
+from ..pairs import plain, skill_id
+from ..values import Pool, PoolRubric, RubricKey
 
+ACTOR = "arise-lifecycle v1"
+_ALWAYS_RECORDED = ("activate_at", "retire_at", "min_applicable")
+_RECORDED_IF_SET = ("retire_on_lower_bound", "retire_on_unguided", "reinstate_below")
 MASTERED = "mastered"
 
 
@@ -62,3 +69,70 @@ def review_retired(outcomes: Counter[str], settings: AriseLifecycle, *, has_room
     if below is None or not is_surely_below(outcomes["pass"], applicable, exact(below)):
         return Review("watch", "retired, and still judged on a sample")
     return Review("reinstate", "relapsed") if has_room else Review("watch", "relapsed, and the pool is full")
+
+
+@dataclass
+class Window:
+    first_step: int
+    outcomes: dict[RubricKey, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    unguided: dict[RubricKey, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+
+
+def watched(pool: Pool, settings: AriseLifecycle) -> list[PoolRubric]:
+    """Those that this rule retired, unless the same criterion has joined the pool again since."""
+    if not settings.watch_retired:
+        return []
+    shared = [rubric for rubric in pool.rubrics.values() if rubric.wording.task is None]
+    newest = {plain(rubric.wording.criterion) or rubric.key[0]: rubric for rubric in shared}
+    return [rubric for rubric in newest.values() if rubric.status == "retired" and rubric.status_by == ACTOR]
+
+
+def _decision(rubric: PoolRubric, made: Review, first_step: int, counts: Counter[str], evidence: Any) -> RubricDecided:
+    return RubricDecided(
+        actor=ACTOR,
+        rubric=rubric.key[0],
+        version=rubric.key[1],
+        action=made.action,
+        cause=made.cause,
+        first_step=first_step,
+        passed=counts["pass"],
+        failed=counts["fail"],
+        not_applicable=counts["not_applicable"],
+        errors=counts["error"],
+        evidence=evidence,
+    )
+
+
+def _thresholds(settings: AriseLifecycle) -> dict[str, Any]:
+    chosen = (name for name in _RECORDED_IF_SET if getattr(settings, name))
+    return {name: getattr(settings, name) for name in (*_ALWAYS_RECORDED, *chosen)}
+
+
+def _review_active(
+    rubric: PoolRubric, skill: str | None, window: Window, settings: AriseLifecycle, use: SkillUse | None
+) -> RubricDecided:
+    counts, unguided = window.outcomes[rubric.key], window.unguided[rubric.key] if settings.retire_on_unguided else None
+    made = review(counts, skill, settings, unguided)
+    evidence = _thresholds(settings) | {"skill": skill} | ({"skill_distilled": True} if use == "distilled" else {})
+    if unguided is not None:
+        evidence |= {"unguided_passed": unguided["pass"], "unguided_failed": unguided["fail"]}
+        counts = unguided if made.action == "retire" else counts
+    return _decision(rubric, made, window.first_step, counts, evidence)
+
+
+def staying(reviews: list[RubricDecided]) -> int:
+    return sum(decision.action not in ("retire", "watch") for decision in reviews)
+
+
+def review_pool(pool: Pool, window: Window, settings: AriseLifecycle, use: SkillUse | None) -> list[RubricDecided]:
+    decisions = []
+    for rubric in pool.shared_rubrics():
+        skill = pool.skill_of(rubric)
+        decisions.append(_review_active(rubric, skill.status if skill and use else None, window, settings, use))
+    if settings.retire_on_unguided and (lone := [skill.id for skill in pool.active_skills() if skill.rubric is None]):
+        decisions = [one.model_copy(update={"evidence": one.evidence | {"guided_by": lone}}) for one in decisions]
+    for rubric in watched(pool, settings):
+        counts = window.outcomes[rubric.key]
+        made = review_retired(counts, settings, has_room=staying(decisions) < settings.max_pairs)
+        decisions.append(_decision(rubric, made, window.first_step, counts, _thresholds(settings) | {"skill": None}))
+    return decisions
