@@ -239,10 +239,10 @@ class Database:
 
     def _view_statements(self) -> list[str]:
         views = BASE_VIEWS | (USER_VIEWS if self._user_views else {})
-        if self._has_tail or self._user_views:
-            sources = ["stored"] * bool(self._stored) + ["tail"] * self._has_tail
+        sources = [name for name, exists in (("stored", self._stored), ("tail", self._has_tail)) if exists]
+        if len(sources) > 1 or self._user_views:
             unions = {name: " UNION ALL ".join(f"FROM {one}.{name}" for one in sources) for name in database_tables()}
             views, path = unions | views, "memory.main"
-        else:  # The file's tables need no views of their own.
-            path = "memory.main,stored.main"
+        else:  # The tables of a single source need no views of their own.
+            path = "memory.main,stored.main" if self._stored else "memory.main,memory.tail"
         return [f"SET search_path = '{path}'", *(f"CREATE OR REPLACE VIEW {n} AS {sql}" for n, sql in views.items())]
