@@ -1,3 +1,5 @@
+import fcntl
+import gc
 import json
 import logging
 import os
@@ -5,11 +7,13 @@ import shutil
 import signal
 import sys
 import uuid
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import typer.main
 from hypothesis import HealthCheck, settings
 
 from rubricdb.cli.main import main
@@ -19,16 +23,24 @@ from support.broker import StandInBroker
 from support.processes import SMALL_SIMULATION, rubricdb
 from support.scripted_judge import ScriptedJudge
 from support.servers import serving
+from support.shortcuts import take_shortcuts
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+typer.main.get_command = cache(typer.main.get_command)  # Else each call of `cli` builds every command's parser again.
 
 
 def pytest_configure():
     """A background job ignores Ctrl-C, and its children inherit that, but several tests press it."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """What has been imported lives to the end, so the garbage collector need not walk it again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_collection_modifyitems(items):
@@ -44,6 +56,12 @@ class Result(NamedTuple):
     @property
     def json(self):
         return json.loads(self.out)
+
+
+@pytest.fixture(autouse=True)
+def shortcuts(request, monkeypatch):
+    if not any(map(request.node.get_closest_marker, ("slow", "real_database"))):
+        take_shortcuts(monkeypatch)
 
 
 @pytest.fixture
@@ -79,8 +97,13 @@ def cli(folder, capfd):
 
 @pytest.fixture(scope="session")
 def simulated_once(tmp_path_factory):
-    path = tmp_path_factory.mktemp("simulated") / "ledger"
-    rubricdb("simulate", *SMALL_SIMULATION, "--steps", 30, "--ledger", path)
+    """Built by whichever of xdist's workers needs it first."""
+    own = tmp_path_factory.getbasetemp()
+    path = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "simulated"
+    with path.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not path.exists():
+            rubricdb("simulate", *SMALL_SIMULATION, "--steps", 30, "--ledger", path)
     return path
 
 

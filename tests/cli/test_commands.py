@@ -54,6 +54,7 @@ def test_stats_as_text(simulated, cli):
     assert len(cli("stats", "--by", "step").out.splitlines()) == 32
 
 
+@pytest.mark.real_database
 def test_reports_leave_a_ledger_as_it_was(simulated, cli):
     before = snapshot(simulated)
     assert [cli(command).status for command in (*FIELDS, "stats", "replay", "verify")] == [0] * 9

@@ -36,6 +36,11 @@ def trained_once(tmp_path_factory):
     return ledger.folder
 
 
+@pytest.fixture(autouse=True)
+def no_long_doubt(monkeypatch):
+    monkeypatch.setattr("rubricdb.ledger.log.kafka.connection._DOUBT_FOR_S", 0.1)
+
+
 @pytest.fixture
 def source(trained_once, folder):
     return shutil.copytree(trained_once, folder)
@@ -51,6 +56,7 @@ def all_text(folder):
     return "".join(f"{file.read().to_pylist()}{file.metadata.metadata}" for file in files)
 
 
+@pytest.mark.real_database
 def test_a_move_to_kafka_and_back_keeps_every_byte(source, topic, tmp_path, cli, monkeypatch):
     before, head = snapshot(source), verify(source)["head"]
     there = cli("copy", topic, "--json").json

@@ -13,6 +13,8 @@ from rubricdb.schemas.tables import TABLES
 from support import toy
 from support.processes import run
 
+pytestmark = pytest.mark.real_database
+
 
 def rubrics(folder):
     with Ledger.open(folder) as ledger:
@@ -50,16 +52,24 @@ DAMAGE = {
 }
 
 
+OUTCOMES = "SELECT outcome, count(*) FROM verdicts GROUP BY 1 ORDER BY 1"
+
+
+@pytest.fixture(scope="module")
+def undamaged(tmp_path_factory):
+    """A ledger's folder, its rubrics, and the outcomes in its database."""
+    with Ledger.open(tmp_path_factory.mktemp("undamaged")) as ledger:
+        toy.train(toy.drive(ledger), 2)
+    return ledger.folder, rubrics(ledger.folder), execute(ledger.folder / "ledger.duckdb", OUTCOMES)
+
+
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_database_that_is_of_no_use_is_rebuilt_from_the_log(simulated, damage):
-    path = simulated / "ledger.duckdb"
-    expected, verdicts = (
-        rubrics(simulated),
-        execute(path, "SELECT outcome, count(*) FROM verdicts GROUP BY 1 ORDER BY 1"),
-    )
+def test_a_database_that_is_of_no_use_is_rebuilt_from_the_log(undamaged, folder, damage):
+    original, expected, verdicts = undamaged
+    path = shutil.copytree(original, folder) / "ledger.duckdb"
     DAMAGE[damage](path)
-    assert rubrics(simulated) == expected
-    assert execute(path, "SELECT outcome, count(*) FROM verdicts GROUP BY 1 ORDER BY 1") == verdicts
+    assert rubrics(folder) == expected
+    assert execute(path, OUTCOMES) == verdicts
 
 
 def test_a_database_that_cannot_be_written_is_done_without(simulated, monkeypatch):

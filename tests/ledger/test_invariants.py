@@ -25,13 +25,14 @@ assert connection.sql("SELECT count(*) FROM rollouts").fetchall() == before
 """
 
 
+@pytest.mark.real_database
 @pytest.mark.parametrize("holder", ["reader", "writer"])
-def test_2_whoever_holds_the_database_blocks_neither_a_writer_nor_a_reader(simulated, holder):
+def test_2_whoever_holds_the_database_blocks_neither_a_writer_nor_a_reader(simulated, cli, holder):
     command = [sys.executable, "-c", HOLDS_THE_DATABASE, simulated / "ledger.duckdb", holder]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout.readline() == "holding\n"
-        assert rubricdb("simulate", "--steps", 31, timeout=120)["step"] == 31
-        assert rubricdb("stats", timeout=120)["rollouts"] == 31 * 32
+        assert cli("simulate", "--steps", 31, "--json").json["step"] == 31
+        assert cli("stats", "--json").json["rollouts"] == 31 * 32
     assert process.returncode == 0
 
 
@@ -56,6 +57,7 @@ def test_3_state_kept_up_step_by_step_equals_state_rebuilt_from_the_log(ledger):
     assert len(live.pool.rubrics) == 2 and live.memories and live.attempts(7)
 
 
+@pytest.mark.real_database
 def test_4_replay_reads_each_commit_once_and_folds_each_row_a_bounded_number_of_times(tmp_path, monkeypatch):
     def cost(sessions):
         with Ledger.open(tmp_path / str(sessions)) as ledger:
@@ -87,6 +89,7 @@ def test_5_a_judges_failure_is_never_a_reward_a_pass_rate_or_a_retirement(ledger
     assert ledger.run().priorities() == []
 
 
+@pytest.mark.real_database
 def test_7_opening_and_why_read_no_commit_and_a_step_reads_only_its_own(folder):
     def wordy(requests):
         return [Episode(messages=[{"content": os.urandom(20_000).hex()}], reward=n % 2) for n in range(8)]
