@@ -26,8 +26,8 @@ from ..schemas.calls import Judge, Policy, Reflector, Scorer
 from ..schemas.dotted import differences
 from ..schemas.errors import BadInput, suggest
 from ..schemas.settings import JudgeSettings, Settings
-from .distributed.place import place_under_launcher
 from .environments.loading import Environments
+from .placement import place_under_launcher
 
 logger = logging.getLogger("rubricdb")
 

@@ -63,8 +63,8 @@ class Evaluating:
     @cached_property
     def _agent(self) -> Agent:
         self._observer.phase("loading the model")
-        from .distributed.group import pick_device
-        from .learning.model import chat_of, load_model, load_trained, pick_dtype, save_model
+        from .learning.process_group import pick_device
+        from .model.loading import chat_of, load_model, load_trained, pick_dtype, save_model
         from .rollouts.transformers_engine import TransformersEngine
         from .rollouts.vllm_weights import prepare_for_vllm, probe, send_and_check
 

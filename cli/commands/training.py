@@ -21,8 +21,8 @@ def config_overrides(assignments: list[str] | None, run: str | None) -> list[dic
 
 def _follow_if_not_rank_0() -> None:
     """Under a launcher every rank runs the command, and all but the first only take its orders."""
-    from ...trainers.distributed.place import place_under_launcher
     from ...trainers.distributed.trainer import follow
+    from ...trainers.placement import place_under_launcher
     from ..render.progress import stdout_to_stderr
 
     if (place := place_under_launcher()) and place.rank:
@@ -89,8 +89,8 @@ def evaluate(
     from ...ledger import Ledger
     from ...schemas.errors import BadInput, RunStopped
     from ...trainers.config import read_config
-    from ...trainers.distributed.place import place_under_launcher
     from ...trainers.evaluating import Evaluating
+    from ...trainers.placement import place_under_launcher
     from ..render.progress import RunProgress, meter, stdout_to_stderr
 
     if place_under_launcher():

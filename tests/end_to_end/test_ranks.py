@@ -15,7 +15,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from rubricdb.trainers.distributed.group import Group
+from rubricdb.trainers.learning.process_group import Group
 
 from support import fake_vllm, two_ranks
 from support.processes import COMMAND, REPOSITORY, rubricdb, run, setting

@@ -130,7 +130,7 @@ def test_the_samplers_and_the_refill(train, recipe):
 
 
 def test_ruscarl_samples_with_the_scaffold_and_trains_without_it(train, monkeypatch, tiny_model):
-    from rubricdb.trainers.learning.forward import Forward
+    from rubricdb.trainers.model.forward import Forward
 
     trained, scored = [], Forward.generated_logprobs
     monkeypatch.setattr(

@@ -9,11 +9,11 @@ import torch
 from rubricdb.ledger import Batch, Sample
 from rubricdb.ledger.rules.recipes import resolve_settings
 from rubricdb.schemas import Rollout
-from rubricdb.trainers.distributed.group import Group
-from rubricdb.trainers.distributed.place import Place
 from rubricdb.trainers.learning.learner import Learner
-from rubricdb.trainers.learning.model import load_model
 from rubricdb.trainers.learning.packing import pack
+from rubricdb.trainers.learning.process_group import Group
+from rubricdb.trainers.model.loading import load_model
+from rubricdb.trainers.placement import Place
 
 CASES = {
     "zero 1, lora": {"train.zero": 1, "model.lora_rank": 4},

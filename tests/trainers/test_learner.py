@@ -9,12 +9,12 @@ import transformers
 from rubricdb.ledger import Batch, Sample
 from rubricdb.ledger.rules.recipes import resolve_settings
 from rubricdb.schemas import BadInput, Rollout
-from rubricdb.trainers.distributed.group import pick_device
-from rubricdb.trainers.learning import model as models
-from rubricdb.trainers.learning.forward import Forward
 from rubricdb.trainers.learning.learner import Learner
 from rubricdb.trainers.learning.packing import pack
+from rubricdb.trainers.learning.process_group import pick_device
 from rubricdb.trainers.learning.zero import gathered
+from rubricdb.trainers.model import loading as models
+from rubricdb.trainers.model.forward import Forward
 from rubricdb.trainers.rollouts.engine import Prompt
 from rubricdb.trainers.rollouts.transformers_engine import TransformersEngine
 
@@ -117,7 +117,7 @@ def test_saving_memory_keeps_less_and_leaves_the_update_as_it_was(tiny_model, mo
         ) - before, sum(kept)
 
     plain, plain_size = update(train__gradient_checkpointing=False)
-    monkeypatch.setattr("rubricdb.trainers.learning.forward._LOGITS_AT_ONCE", 1000)
+    monkeypatch.setattr("rubricdb.trainers.model.forward._LOGITS_AT_ONCE", 1000)
     thrifty, thrifty_size = update(train__gradient_checkpointing=True, train__micro_batch_tokens=40)
     assert (plain - thrifty).norm() < 0.01 * plain.norm() and thrifty_size < plain_size / 2
 

@@ -9,7 +9,7 @@ from rubricdb.ledger import Batch, Sample
 from rubricdb.ledger.rules.recipes import resolve_settings
 from rubricdb.schemas import Rollout
 from rubricdb.trainers.learning.learner import Learner
-from rubricdb.trainers.learning.model import load_model
+from rubricdb.trainers.model.loading import load_model
 from rubricdb.trainers.rollouts.engine import Prompt
 from rubricdb.trainers.rollouts.transformers_engine import TransformersEngine
 

@@ -15,8 +15,8 @@ from rubricdb.trainers import Step
 from rubricdb.trainers.environments.loading import Venue
 from rubricdb.trainers.environments.roles import Exploring
 from rubricdb.trainers.learning.learner import Learner
-from rubricdb.trainers.learning.model import load_model
-from rubricdb.trainers.learning.teaching import with_context
+from rubricdb.trainers.learning.teacher import with_context
+from rubricdb.trainers.model.loading import load_model
 from rubricdb.trainers.rollouts.agent import Agent
 from rubricdb.trainers.rollouts.chat import Chat
 from rubricdb.trainers.rollouts.engine import Completion, InBatches

@@ -5,8 +5,8 @@ import signal
 import sys
 import threading
 
+from ..placement import Place
 from .launcher import interrupt_then_exit
-from .place import Place
 
 
 def _end_with_the_parent() -> None:

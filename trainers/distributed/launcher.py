@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 
 from ...schemas.errors import RubricdbError
-from .place import Place
+from ..placement import Place
 
 _TO_NOTICE_S = 3.0
 _TO_END_S = 30.0

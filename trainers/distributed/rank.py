@@ -20,15 +20,15 @@ from ...schemas.settings import TrainSettings
 from ...schemas.values import Role
 from ..config import Config
 from ..learning.learner import Learner, Update
-from ..learning.model import save_model
 from ..learning.packing import MicroBatch
+from ..learning.process_group import Group
+from ..model.loading import save_model
 from ..rollouts.agent import Agent
 from ..rollouts.engine import Completion, InBatches, SeparateEngine
 from ..rollouts.engines import agent_of, start_vllm
 from ..rollouts.tool_check import tool_problem
 from ..rollouts.transformers_engine import TransformersEngine
 from ..rollouts.vllm_weights import prepare_for_vllm, probe
-from .group import Group
 
 _GENERATOR = "generator"  # Its folder within a checkpoint.
 _DIGEST = "weights-sha256.txt"

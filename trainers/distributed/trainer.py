@@ -19,21 +19,21 @@ from ...schemas.settings import TrainSettings
 from ...schemas.values import Role
 from ..config import Config
 from ..learning.packing import pack
+from ..placement import Place, place_under_launcher
 from ..preflight import refuse_tools
 from ..weight_sync import Outbox
 from .launcher import Followers
-from .place import Place, place_under_launcher
 
 if TYPE_CHECKING:
     from ..learning.learner import Update
-    from .group import Group
+    from ..learning.process_group import Group
     from .rank import Member
 
 _TO_SEE_A_DEATH_S = 2.0
 
 
 def follow(place: Place) -> None:
-    from .group import Group
+    from ..learning.process_group import Group
     from .rank import Member
 
     try:
@@ -161,7 +161,7 @@ class Crew:
             if self._size > 1 and self._launched is None:
                 self._followers = Followers(self._size)
                 self._followers.are_awaited = True
-            from .group import Group
+            from ..learning.process_group import Group
             from .rank import Member
 
             group = Group(self._followers.place if self._followers else self._launched)

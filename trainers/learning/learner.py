@@ -14,11 +14,9 @@ from ...ledger.orchestrator.batch import Batch, Sample
 from ...schemas.calls import ScoreRequest
 from ...schemas.errors import BadInput, RunStopped
 from ...schemas.settings import Settings, TeacherSettings, TrainSettings
-from ..distributed.group import Group
 from ..environments.protocol import opening_messages
-from ..rollouts.chat import Chat
-from .forward import Forward
-from .model import (
+from ..model.forward import Forward
+from ..model.loading import (
     BASE_FINGERPRINT,
     chat_of,
     context_tokens,
@@ -29,9 +27,11 @@ from .model import (
     save_model,
     weights_digest,
 )
+from ..rollouts.chat import Chat
+from .gradient_checkpointing import Recomputing
 from .packing import MicroBatch, pack, pack_to_share
-from .recomputing import Recomputing
-from .teaching import Teacher, load_teacher
+from .process_group import Group
+from .teacher import Teacher, load_teacher
 from .zero import gathered, set_step_settings, start_engine
 
 _ENGINE_STATE = "deepspeed"

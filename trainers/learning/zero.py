@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from ...schemas.settings import TrainSettings
-from ..distributed.group import Group
-from ..distributed.place import Place
+from ..placement import Place
+from .process_group import Group
 
 # DeepSpeed's own buckets take gigabytes, whatever the model's size.
 _BUCKETS = {"cpu": 5_000_000, "cuda": 50_000_000}

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def start_vllm(config: Config, device: "torch.device", *, leads: bool = True) -> SeparateEngine:
-    from ..learning.model import model_source, pick_dtype
+    from ..model.loading import model_source, pick_dtype
 
     settings = config.settings
     if settings.rollout.base_url:

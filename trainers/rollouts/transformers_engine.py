@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from ...schemas.errors import RunStopped
-from ..learning.forward import Forward
-from ..learning.model import context_tokens
+from ..model.forward import Forward
+from ..model.loading import context_tokens
 from .engine import Completion, Prompt
 
 

@@ -35,10 +35,10 @@ def attach(
         raise BadInput(f'attach() uses {given[0]}= only with a recipe. Pass recipe="arise", or leave it out.')
 
     # These import torch, which is known to be there only now.
-    from .generating import Generator
     from .hooks import Hooks
     from .recipe import Wishes
     from .recording import Recording
+    from .sampler import Generator
     from .steering import Steering
 
     generator, opened = Generator(trainer, task), ledger if isinstance(ledger, Ledger) else Ledger.open(ledger)

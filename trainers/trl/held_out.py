@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from ...ledger.run import Run
 from ...schemas.facts import Rollout, Rubric, Task
-from .generating import Generator, Played
 from .past import Past
+from .sampler import Generator, Played
 
 
 class HeldOut:

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 
 from transformers import TrainerCallback
 
-from .generating import Generator, Played, Tensors
 from .ranks import is_first_rank, on_first_rank
 from .rows import Row
+from .sampler import Generator, Played, Tensors
 
 
 class Mode(Protocol):

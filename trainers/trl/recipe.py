@@ -20,8 +20,8 @@ from ...schemas.pair import Pair, pair_list
 from ...schemas.parts import PART_KINDS, Part
 from ...schemas.settings import Settings
 from ...schemas.task_rows import TaskSet
-from .generating import Generator
 from .reward_functions import JUDGE, RewardFunctions
+from .sampler import Generator
 
 _SET_IN_TRL = ("steps", "rollout", "train", "loss", "eval", "model", "env", "envs", "teacher", "distil", "tasks")
 

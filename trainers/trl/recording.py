@@ -10,12 +10,12 @@ from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.facts import CheckpointSaved, Rollout, StepTrained
 from ...schemas.values import TRL_ACTOR
-from .generating import Generator, Played, Tensors
 from .held_out import HeldOut
 from .journal import Journal
 from .past import Past
 from .ranks import on_first_rank
 from .rows import Row
+from .sampler import Generator, Played, Tensors
 from .unrecorded import Unrecorded
 
 

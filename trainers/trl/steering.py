@@ -11,13 +11,13 @@ from ...ledger.orchestrator.batch import Batch
 from ...ledger.orchestrator.driver import Driver, judge_held_out
 from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.errors import BadInput
-from .generating import Generator, Played, Tensors
 from .held_out import HeldOut
 from .past import Past
 from .ranks import is_first_rank, on_first_rank, receive, send, send_error
 from .recipe import Wishes, plan_for
 from .recording import publish
 from .rows import Row
+from .sampler import Generator, Played, Tensors
 from .unrecorded import Unrecorded
 
 logger = logging.getLogger("rubricdb")

@@ -3,8 +3,8 @@ from collections.abc import Iterable
 from functools import cached_property
 
 from ...schemas.facts import Rubric, Task
-from .generating import Generator
 from .past import Past
+from .sampler import Generator
 
 logger = logging.getLogger("rubricdb")
 

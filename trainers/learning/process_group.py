@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 
 from ...schemas.errors import BadInput, RubricdbError
-from .place import Place
+from ..placement import Place
 
 _THIS_HOST = ("127.0.0.1", "localhost")
 _WHILE_RANK_0_WORKS = timedelta(days=30)

@@ -10,9 +10,9 @@ import torch
 from ...ledger.orchestrator.batch import Sample
 from ...schemas.errors import BadInput
 from ...schemas.settings import ModelSettings, Settings, TeacherSettings
+from ..model.forward import Forward
+from ..model.loading import context_tokens, load_model
 from ..rollouts.chat import Chat, after_the_last, with_system_text
-from .forward import Forward
-from .model import context_tokens, load_model
 
 
 def with_context(sample: Sample, context: str, chat: Chat, place: str) -> tuple[list[int], list[int]]:
