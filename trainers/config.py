@@ -27,7 +27,7 @@ from ..schemas.dotted import differences
 from ..schemas.errors import BadInput, suggest
 from ..schemas.settings import JudgeSettings, Settings
 from .environments.loading import Environments
-from .placement import place_under_launcher
+from .placement import placement_from_launcher
 
 logger = logging.getLogger("rubricdb")
 
@@ -82,9 +82,9 @@ def read_config(path: Path, overrides: Sequence[Mapping[str, Any]] = ()) -> Conf
     return config
 
 
-def with_launchers_ranks(config: Config) -> Config:
+def with_launcher_world_size(config: Config) -> Config:
     """Under a launcher, it is the launcher that says how many ranks there are."""
-    place, settings = place_under_launcher(), config.settings
+    place, settings = placement_from_launcher(), config.settings
     if place is None or place.size == settings.train.ranks:
         return config
     if settings.train.ranks > 1:
@@ -159,15 +159,15 @@ def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None) -> Pla
         skills=pool.skills,
         scorer=scorer,
     )
-    _require_playable(plan, Environments(settings, config.folder))
+    _require_runnable(plan, Environments(settings, config.folder))
     return plan
 
 
-def _require_playable(plan: Plan, environments: Environments) -> None:
+def _require_runnable(plan: Plan, environments: Environments) -> None:
     wanted = Parts(plan.settings).requirements
     for tasks in (plan.tasks, plan.eval_tasks):
         unjudged = plan.without_rubrics(tasks) if "rubrics or task reward" in wanted else ()
-        environments.require_playable(tasks, set(tasks.tasks if "task reward" in wanted else unjudged))
+        environments.require_runnable(tasks, set(tasks.tasks if "task reward" in wanted else unjudged))
     if (bare := environments.without_tools(plan.briefs())) and getattr(plan.settings.reward, "grounding", False):
         raise BadInput(
             f"env.name: the Generator is rewarded only for tasks that rest on tool calls, and {bare!r} has no tools. "

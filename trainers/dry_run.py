@@ -54,7 +54,7 @@ def _try_judge(name: str, judge: Judge, case: Case, secrets: list[str], tell: Ca
     return {verdict.rubric for verdict in verdicts}
 
 
-def rehearse(plan: Plan, tell: Callable[[str], None]) -> None:
+def dry_run(plan: Plan, tell: Callable[[str], None]) -> None:
     secrets = named_secrets(plan.settings.model_dump(mode="json"), os.environ)
     task = next(iter(plan.tasks.tasks.values()))
     for brief in plan.briefs()[:1]:

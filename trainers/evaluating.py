@@ -16,9 +16,9 @@ from .config import Config, plan_of, require_unchanged, trained_run
 from .observer import Observer
 from .preflight import require_extras, require_servers
 from .rollouts.agent import Agent
-from .rollouts.engine import InBatches
+from .rollouts.engine import BatchedEngine
 from .rollouts.engines import agent_of, start_vllm
-from .weight_sync import Outbox
+from .weight_sync import WeightSync
 
 
 def _chosen(ledger: Ledger, run: str, step: int | None) -> CheckpointSaved | None:
@@ -37,7 +37,7 @@ def _no_scores(requests: Sequence[ScoreRequest]) -> NoReturn:
     raise AssertionError("a checkpoint is evaluated with no guidance, so no skill is scored")
 
 
-class Evaluating:
+class CheckpointEvaluation:
     def __init__(self, ledger: Ledger, config: Config, step: int | None, observer: Observer) -> None:
         self._ledger, self._config, self._observer = ledger, config, observer
         _, recorded = trained_run(ledger, config.run)
@@ -78,15 +78,15 @@ class Evaluating:
             model, tokenizer = load_model(settings.model, config.folder, dtype, 0)
         chat = chat_of(tokenizer, model, settings.model)
         if settings.rollout.engine == "transformers":
-            engine = InBatches(TransformersEngine(model.to(device), device))
+            engine = BatchedEngine(TransformersEngine(model.to(device), device))
             return agent_of(config, engine, chat, self._observer.phase)
-        outbox = Outbox(config, self._ledger, "evaluate")
-        self._cleanups.callback(outbox.clear)
+        weight_sync = WeightSync(config, self._ledger, "evaluate")
+        self._cleanups.callback(weight_sync.clear)
         vllm = self._cleanups.enter_context(closing(start_vllm(config, device)))
 
         def send(scrambled: bool) -> None:
             # A copy, since a live run may delete its checkpoint, and a server may see only rollout.weights_dir.
-            with outbox.next_folder() as folder:
+            with weight_sync.next_folder() as folder:
                 save_model(model, folder)
                 prepare_for_vllm(folder, model, scrambled)
                 vllm.load(folder)

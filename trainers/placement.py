@@ -4,20 +4,20 @@ import os
 from typing import NamedTuple
 
 
-class Place(NamedTuple):
-    """With a `meeting` file the ranks are this package's own, on one host. With none, a launcher started them."""
+class Placement(NamedTuple):
+    """With a `store_file` file the ranks are this package's own, on one host. With none, a launcher started them."""
 
     rank: int = 0
     size: int = 1
     local_rank: int = 0
     local_size: int = 1
-    meeting: str | None = None
+    store_file: str | None = None
 
 
-def place_under_launcher() -> Place | None:
+def placement_from_launcher() -> Placement | None:
     """As `torchrun` and `deepspeed` tell it, if one of them started several ranks."""
     size = int(os.environ.get("WORLD_SIZE") or 1)
     if size == 1 or "RANK" not in os.environ or "MASTER_ADDR" not in os.environ:
         return None
     local_size = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("LOCAL_SIZE") or 1)
-    return Place(int(os.environ["RANK"]), size, int(os.environ.get("LOCAL_RANK", 0)), local_size)
+    return Placement(int(os.environ["RANK"]), size, int(os.environ.get("LOCAL_RANK", 0)), local_size)

@@ -12,7 +12,7 @@ from ..schemas.facts import Task
 from ..schemas.settings import Settings
 from ..schemas.task_rows import TaskSet
 from .config import Config
-from .environments.loading import Environments, Venue
+from .environments.loading import EnvFactory, Environments
 from .rollouts.tool_check import tools_refused
 from .rollouts.vllm_server import VllmServer
 
@@ -33,23 +33,23 @@ def require_servers(plan: Plan) -> None:
             judge.require_reachable()
     if plan.settings.rollout.base_url:
         with closing(VllmServer(plan.settings)) as server:
-            server.require_fit()
+            server.require_usable()
 
 
 def refuse_tools(config: Config, task_sets: Iterable[TaskSet], problem: str) -> None:
     """For a model that has this `problem` with tools: raises if an environment of the tasks offers any."""
     environments = Environments(config.settings, config.folder)
     one_of_each = {task.environment: task for tasks in task_sets for task in tasks.tasks.values()}
-    if any(_offers_tools(environments.venue(task), task) for task in one_of_each.values()):
+    if any(_offers_tools(environments.env_factory(task), task) for task in one_of_each.values()):
         raise tools_refused(problem)
 
 
-def _offers_tools(venue: Venue, task: Task) -> bool:
+def _offers_tools(env_factory: EnvFactory, task: Task) -> bool:
     """An environment may learn of its tools in `reset`. If that fails, it is for the rollouts to report."""
     offered = []
 
     async def look() -> None:
-        environment = venue.make()
+        environment = env_factory.make()
         try:
             await called(environment.reset, task.model_copy(deep=True), 0)
         finally:
@@ -59,6 +59,6 @@ def _offers_tools(venue: Venue, task: Task) -> bool:
 
     worker = Worker()
     with suppress(Exception):
-        worker.call(look, timeout_s=venue.settings.timeout_s)
+        worker.call(look, timeout_s=env_factory.settings.timeout_s)
     worker.stop()
     return bool(offered)

@@ -18,8 +18,8 @@ from ..schemas.errors import BadInput
 from ..schemas.parts import PART_KINDS
 from ..schemas.settings import Settings
 from .checkpoints import write_about
-from .config import Config, first_seed, trained_run, with_launchers_ranks
-from .distributed.trainer import Crew
+from .config import Config, first_seed, trained_run, with_launcher_world_size
+from .distributed.trainer import DistributedTrainer
 from .observer import Observer
 from .preflight import require_extras
 
@@ -31,7 +31,7 @@ _DECIDED_THE_BATCHES = {"recipe", *PART_KINDS} - {"loss"}
 
 
 def repeat_updates(
-    crew: Crew,
+    trainer: DistributedTrainer,
     steps: Iterable[RecordedStep],
     observer: Observer,
     adjusted: Callable[[Settings], Settings] = lambda settings: settings,
@@ -44,10 +44,10 @@ def repeat_updates(
             batch = replace(step.batch, settings=settings, address=step.batch.address._replace(settings=settings))
             # The number of threads decides the order in which a CPU adds.
             threads = metrics.get("threads") if metrics.get("device") == "cpu" else None
-            loss, _ = crew.update(batch, adjusted(step.trained_under).train, threads)
+            loss, _ = trainer.update(batch, adjusted(step.trained_under).train, threads)
             observer.tell(f"step {step.number} again  loss {loss:.4g}")
         if step.weights_sha256:
-            compared.append({"step": step.number, "matches": crew.weights_sha256() == step.weights_sha256})
+            compared.append({"step": step.number, "matches": trainer.weights_sha256() == step.weights_sha256})
     return compared
 
 
@@ -87,7 +87,7 @@ def retrain(
     _require_free(target, ledger.folder)
     database = database_of(ledger)
     first = next(recorded_steps(database, config.run, 1, 1))
-    start = with_launchers_ranks(replace(config, settings=adjusted(first.trained_under)))
+    start = with_launcher_world_size(replace(config, settings=adjusted(first.trained_under)))
     require_extras(start.settings, plays=False)
     unused = differences(adjusted(recorded).model_dump(), config.settings.model_dump())
     if names := [name for name in unused if name.startswith(_SHAPES_THE_WEIGHTS)]:
@@ -95,11 +95,11 @@ def retrain(
     private = temporary_path(target.absolute().parent)
     private.mkdir(parents=True)  # Now, so that a place which cannot be written to is found before the work.
     try:
-        with closing(Crew(start, ledger, observer.phase)) as crew:
-            crew.start(first_seed(ledger, config))
-            compared = repeat_updates(crew, recorded_steps(database, config.run, 1, last), observer, adjusted)
-            result = {"run": config.run, "step": last, "weights_sha256": crew.weights_sha256()}
-            crew.export(private)
+        with closing(DistributedTrainer(start, ledger, observer.phase)) as trainer:
+            trainer.start(first_seed(ledger, config))
+            compared = repeat_updates(trainer, recorded_steps(database, config.run, 1, last), observer, adjusted)
+            result = {"run": config.run, "step": last, "weights_sha256": trainer.weights_sha256()}
+            trainer.export(private)
         write_about(private, **result, retrained=True)
         sync_tree(private)
         target.mkdir(exist_ok=True)

@@ -15,8 +15,8 @@ from ..schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput, DamagedLedger, RubricdbError, RunStopped, describe
 from .checkpoints import save_checkpoint
 from .config import Config, first_seed, plan_of, require_unchanged
-from .distributed.trainer import Crew
-from .dry_run import rehearse
+from .distributed.trainer import DistributedTrainer
+from .dry_run import dry_run
 from .observer import Observer
 from .preflight import require_extras, require_servers
 from .retraining import repeat_updates
@@ -30,9 +30,14 @@ class Training:
     """Making one checks all that can be checked without the model and the servers, and writes nothing."""
 
     def __init__(
-        self, ledger: Ledger, config: Config, crew: Crew, observer: Observer, from_step: int | None = None
+        self,
+        ledger: Ledger,
+        config: Config,
+        trainer: DistributedTrainer,
+        observer: Observer,
+        from_step: int | None = None,
     ) -> None:
-        self._ledger, self._config, self._idle_crew, self._observer = ledger, config, crew, observer
+        self._ledger, self._config, self._idle_trainer, self._observer = ledger, config, trainer, observer
         self._plan = replace(plan_of(config, self._roll_out, self._score), from_step=from_step)
         self._driver = drive_plan(ledger, self._plan)
         self._driver.on_phase = observer.phase
@@ -47,17 +52,17 @@ class Training:
 
     def dry_run(self) -> dict[str, Any]:
         """Tries one rollout and each judge, and records nothing."""
-        self._crew.get_ready_to_play()
-        rehearse(self._plan, self._observer.tell)
+        self._trainer.prepare_engine()
+        dry_run(self._plan, self._observer.tell)
         return {"run": self._config.run, "step": self._driver.step, "dry_run": True}
 
     def run(self, *, check: bool = False) -> dict[str, Any]:
         driver, settings = self._driver, self._config.settings
         self._observer.started(driver.step, settings.steps)
         if driver.step < settings.steps:
-            self._crew.get_ready_to_play()  # A model that does not load must fail before anything is written.
+            self._trainer.prepare_engine()  # A model that does not load must fail before anything is written.
         if check:
-            rehearse(self._plan, self._observer.tell)
+            dry_run(self._plan, self._observer.tell)
         if self._plan.from_step is not None:
             self._branch()
         try:
@@ -102,44 +107,46 @@ class Training:
             )
 
     @cached_property
-    def _crew(self) -> Crew:
+    def _trainer(self) -> DistributedTrainer:
         """With the weights of the step that the run goes on from."""
-        crew, checkpoint = self._idle_crew, self._driver.resume_checkpoint
+        trainer, checkpoint = self._idle_trainer, self._driver.resume_checkpoint
         self._observer.phase("reaching the servers")
         require_servers(self._plan)
-        crew.start(first_seed(self._ledger, self._config))
+        trainer.start(first_seed(self._ledger, self._config))
         if (path := self._driver.resume_from) and checkpoint:
             try:
-                crew.load(Path(path))
+                trainer.load(Path(path))
             except RubricdbError:
                 raise
             except Exception as error:
                 raise DamagedLedger(f"The checkpoint {path} cannot be loaded. {describe(error)}") from error
-            if crew.weights_sha256() != checkpoint.weights_sha256:
+            if trainer.weights_sha256() != checkpoint.weights_sha256:
                 raise DamagedLedger(f"The checkpoint {path} does not hold the weights that the ledger recorded for it.")
         if self._has_updates_to_repeat:
             first, last = checkpoint.step + 1 if checkpoint else 1, self._driver.step
             logger.warning("No checkpoint holds step %d, so steps %d to %d are trained again.", last, first, last)
             steps = recorded_steps(database_of(self._ledger), self._config.run, first, last)
-            if differing := [row["step"] for row in repeat_updates(crew, steps, self._observer) if not row["matches"]]:
+            if differing := [
+                row["step"] for row in repeat_updates(trainer, steps, self._observer) if not row["matches"]
+            ]:
                 logger.warning("At step %d the weights are not bit for bit those that were recorded.", differing[0])
-        return crew
+        return trainer
 
     def _branch(self) -> None:
-        _ = self._crew
+        _ = self._trainer
         self._driver.begin()
         if self._has_updates_to_repeat or self._saved is None:
             self._checkpoint()
 
     def _roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
-        return self._crew.roll_out(requests)
+        return self._trainer.roll_out(requests)
 
     def _score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
-        return self._crew.score(requests)
+        return self._trainer.score(requests)
 
     def _update(self, batch: Batch) -> tuple[float, dict[str, Any]]:
         settings = self._config.settings
-        loss, metrics = self._crew.update(batch, settings.train)
+        loss, metrics = self._trainer.update(batch, settings.train)
         if metrics["skipped"]:
             logger.warning("DeepSpeed made no update in step %d, since the gradient was not a number.", batch.step)
         if metrics["logprob_gap"] > settings.rollout.max_logprob_gap:
@@ -159,8 +166,8 @@ class Training:
     def _checkpoint(self) -> str | None:
         """Saves unless this step's weights are saved already, and returns their hash."""
         if self._saved is None or self._saved[0] != self._driver.step:
-            weights = self._crew.weights_sha256()
+            weights = self._trainer.weights_sha256()
             self._observer.phase("saving a checkpoint")
-            save_checkpoint(self._driver, self._ledger.folder, self._config.run, self._crew.save, weights)
+            save_checkpoint(self._driver, self._ledger.folder, self._config.run, self._trainer.save, weights)
             self._saved = self._driver.step, weights
         return self._saved[1]

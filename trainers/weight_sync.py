@@ -11,7 +11,7 @@ from .checkpoints import folder_name
 from .config import Config
 
 
-class Outbox:
+class WeightSync:
     def __init__(self, config: Config, ledger: Ledger, purpose: str = "train") -> None:
         given = config.settings.rollout.weights_dir
         # With a dot, since a folder that holds other files and no commits is not taken for a ledger.

@@ -13,12 +13,12 @@ from workload import answer
 
 from rubricdb.judges.function import FunctionJudge
 from rubricdb.ledger import Ledger
-from rubricdb.trainers.distributed.rank import Member
+from rubricdb.trainers.distributed.rank import Rank
 from rubricdb.trainers.learning.learner import Learner
 
 CONFIG = Path(__file__).parents[2] / "examples/lookup/config.toml"
 NOT_THE_LEDGERS = {
-    Member: ("get_ready_to_play", "roll_out", "save", "weights_sha256"),
+    Rank: ("prepare_engine", "roll_out", "save", "weights_sha256"),
     Learner: ("update",),
     FunctionJudge: ("assess",),
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 from rubricdb.ledger import Ledger
 from rubricdb.trainers.config import read_config
-from rubricdb.trainers.distributed.trainer import Crew
+from rubricdb.trainers.distributed.trainer import DistributedTrainer
 from rubricdb.trainers.training import Training
 
 
@@ -21,5 +21,5 @@ class _Observer:
 
 def train(ledger: Ledger, config: Path, settings: Mapping[str, Any], after_step: Callable[[], None]) -> None:
     read = read_config(config, [settings])
-    with closing(Crew(read, ledger, lambda text: None)) as crew:
-        Training(ledger, read, crew, _Observer(after_step)).run()
+    with closing(DistributedTrainer(read, ledger, lambda text: None)) as trainer:
+        Training(ledger, read, trainer, _Observer(after_step)).run()

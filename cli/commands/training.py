@@ -21,13 +21,13 @@ def config_overrides(assignments: list[str] | None, run: str | None) -> list[dic
 
 def _follow_if_not_rank_0() -> None:
     """Under a launcher every rank runs the command, and all but the first only take its orders."""
-    from ...trainers.distributed.trainer import follow
-    from ...trainers.placement import place_under_launcher
+    from ...trainers.distributed.trainer import serve
+    from ...trainers.placement import placement_from_launcher
     from ..render.progress import stdout_to_stderr
 
-    if (place := place_under_launcher()) and place.rank:
+    if (place := placement_from_launcher()) and place.rank:
         with stdout_to_stderr():
-            follow(place)
+            serve(place)
         raise Exit
 
 
@@ -46,17 +46,17 @@ def train(
 ) -> None:
     """Train a model through the ledger. Resumes if the run exists."""
     from ...ledger import Ledger
-    from ...trainers.config import read_config, with_launchers_ranks
-    from ...trainers.distributed.trainer import Crew
+    from ...trainers.config import read_config, with_launcher_world_size
+    from ...trainers.distributed.trainer import DistributedTrainer
     from ...trainers.training import Training
     from ..render.progress import RunProgress, meter, stdout_to_stderr
 
     _follow_if_not_rank_0()
     allow_imports(allow_import, config.parent)
-    read = with_launchers_ranks(read_config(config, config_overrides(set_, run)))
+    read = with_launcher_world_size(read_config(config, config_overrides(set_, run)))
     with stdout_to_stderr(), Ledger.open(ledger) as opened:
-        with meter("starting") as progress, closing(Crew(read, opened, progress.describe)) as crew:
-            training = Training(opened, read, crew, RunProgress(progress), from_step)
+        with meter("starting") as progress, closing(DistributedTrainer(read, opened, progress.describe)) as trainer:
+            training = Training(opened, read, trainer, RunProgress(progress), from_step)
             result = training.dry_run() if dry_run else training.run(check=check)
         evaluations = [] if dry_run else opened.run(read.run).stats_by("step", split="eval")
     if dry_run:
@@ -89,15 +89,15 @@ def evaluate(
     from ...ledger import Ledger
     from ...schemas.errors import BadInput, RunStopped
     from ...trainers.config import read_config
-    from ...trainers.evaluating import Evaluating
-    from ...trainers.placement import place_under_launcher
+    from ...trainers.evaluating import CheckpointEvaluation
+    from ...trainers.placement import placement_from_launcher
     from ..render.progress import RunProgress, meter, stdout_to_stderr
 
-    if place_under_launcher():
+    if placement_from_launcher():
         raise BadInput("evaluate runs in one process. Start it without a launcher.")
     read = read_config(config, config_overrides(set_, run))
     with stdout_to_stderr(), Ledger.open(ledger, create=False) as opened, meter("evaluating") as progress:
-        result = Evaluating(opened, read, checkpoint, RunProgress(progress)).run()
+        result = CheckpointEvaluation(opened, read, checkpoint, RunProgress(progress)).run()
     problems = Counter(result.pop("problems"))
     result["warnings"] = [f"{n} calls failed: {cause}" for cause, n in problems.most_common(3)] + [
         f"{row['id']} retired at step {row['retired_at_step']}, and now passes {percent(row['pass_rate'])} "

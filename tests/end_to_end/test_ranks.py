@@ -15,7 +15,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from rubricdb.trainers.learning.process_group import Group
+from rubricdb.trainers.learning.process_group import ProcessGroup
 
 from support import fake_vllm, two_ranks
 from support.processes import COMMAND, REPOSITORY, rubricdb, run, setting
@@ -51,7 +51,7 @@ def on_two_ranks(request, tiny_model, tmp_path_factory):
 
 @pytest.mark.parametrize("case", two_ranks.CASES)
 def test_two_ranks_match_one_ranks_updates_however_uneven_the_batch(on_two_ranks, tiny_model, case):
-    two, one = on_two_ranks[case], two_ranks.updates(tiny_model, Group(), case)
+    two, one = on_two_ranks[case], two_ranks.updates(tiny_model, ProcessGroup(), case)
     assert two["losses"] == pytest.approx(one["losses"], abs=1e-5)
     assert two["norms"] == pytest.approx(one["norms"], rel=1e-3, abs=1e-6) and min(one["norms"][:4]) > 0.1
     assert (two["change"] - one["change"]).norm() < 1e-3 * one["change"].norm()

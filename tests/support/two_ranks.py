@@ -11,9 +11,9 @@ from rubricdb.ledger.rules.recipes import resolve_settings
 from rubricdb.schemas import Rollout
 from rubricdb.trainers.learning.learner import Learner
 from rubricdb.trainers.learning.packing import pack
-from rubricdb.trainers.learning.process_group import Group
+from rubricdb.trainers.learning.process_group import ProcessGroup
 from rubricdb.trainers.model.loading import load_model
-from rubricdb.trainers.placement import Place
+from rubricdb.trainers.placement import Placement
 
 CASES = {
     "zero 1, lora": {"train.zero": 1, "model.lora_rank": 4},
@@ -69,7 +69,7 @@ def updates(model, group, case):
 
 if __name__ == "__main__":
     model, out, rank, size = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4])
-    group = Group(Place(rank, size, rank, size, f"{out}.store"))
+    group = ProcessGroup(Placement(rank, size, rank, size, f"{out}.store"))
     results = {case: updates(model, group, case) for case in CASES}
     if rank == 0:
         torch.save(results, out)

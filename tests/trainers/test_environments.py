@@ -164,10 +164,10 @@ def test_prose_answers_are_named_before_a_run_or_refused_if_it_needs_their_rewar
         [{"id": "a", "prompt": "?", "answer": "2"}, {"id": "b", "prompt": "?", "answer": PROSE[0][1]}], "t"
     )
     environments = Environments(resolve_settings({}), tmp_path)
-    environments.require_playable(tasks, scored={"a"})
+    environments.require_runnable(tasks, scored={"a"})
     assert "1 of 2 tasks get no reward for their answer" in caplog.text
     with pytest.raises(BadInput, match="its 'answer' is prose"):
-        environments.require_playable(tasks, scored={"a", "b"})
+        environments.require_runnable(tasks, scored={"a", "b"})
 
 
 @pytest.mark.parametrize(

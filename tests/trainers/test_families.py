@@ -8,10 +8,10 @@ from rubricdb.schemas import RolloutRequest, Task
 from rubricdb.schemas.settings import EnvSettings, RolloutSettings
 from rubricdb.schemas.thinking import without_thinking
 from rubricdb.trainers import Step
-from rubricdb.trainers.environments.loading import Venue
+from rubricdb.trainers.environments.loading import EnvFactory
 from rubricdb.trainers.rollouts.agent import Agent
 from rubricdb.trainers.rollouts.chat import Chat
-from rubricdb.trainers.rollouts.engine import Completion, InBatches
+from rubricdb.trainers.rollouts.engine import BatchedEngine, Completion
 from rubricdb.trainers.rollouts.tool_check import tool_problem
 
 from support.families import ARGUMENTS, CHATML, FAMILIES, HARMONY_THOUGHT, JSON_CALL, TAGGED_CALL, tokenizer_of
@@ -66,8 +66,8 @@ def play(tokenizer, chat, *replies, tools=TOOLS, results=("ONE", "TWO")):
     """The episode, its assistant messages, and the ids between its first two turns."""
     engine = Reciting(tokenizer, replies)
     request = RolloutRequest("r", Task(prompt="Go"), 1, "train", 0, 0, "", RolloutSettings(max_tokens=5000))
-    venue = Venue(lambda: Searching(tools, results), EnvSettings())
-    (episode,) = Agent(InBatches(engine), chat, lambda _: venue)([request])
+    env_factory = EnvFactory(lambda: Searching(tools, results), EnvSettings())
+    (episode,) = Agent(BatchedEngine(engine), chat, lambda _: env_factory)([request])
     assert (episode.error, episode.reward) == (None, 1)
     sampled = [id_ for id_, in_loss in zip(episode.token_ids, episode.loss_mask, strict=True) if in_loss]
     assert sampled == [id_ for reply in engine.replies for id_ in reply]

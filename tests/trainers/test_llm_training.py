@@ -5,7 +5,7 @@ import json
 import pyarrow.parquet as pq
 import pytest
 
-from rubricdb.trainers.distributed.trainer import Crew
+from rubricdb.trainers.distributed.trainer import DistributedTrainer
 
 from support.processes import commit_files, setting
 from support.scripted_judge import completion, refusal, sensibly
@@ -24,7 +24,7 @@ def judged(config, judge_server):
 
 @pytest.fixture
 def no_model(monkeypatch):
-    monkeypatch.setattr(Crew, "start", lambda *_: pytest.fail("the model was loaded"))
+    monkeypatch.setattr(DistributedTrainer, "start", lambda *_: pytest.fail("the model was loaded"))
 
 
 def test_an_outage_checkpoints_and_stops_and_resuming_reaches_the_weights_of_an_unbroken_run(

@@ -10,10 +10,10 @@ from rubricdb.judges.llm.visibility import hide_guidance
 from rubricdb.schemas import Rollout, RolloutRequest, Task
 from rubricdb.schemas.settings import EnvSettings, RolloutSettings
 from rubricdb.trainers import Step
-from rubricdb.trainers.environments.loading import Venue
+from rubricdb.trainers.environments.loading import EnvFactory
 from rubricdb.trainers.rollouts.agent import Agent
 from rubricdb.trainers.rollouts.chat import Chat
-from rubricdb.trainers.rollouts.engine import Completion, InBatches
+from rubricdb.trainers.rollouts.engine import BatchedEngine, Completion
 from rubricdb.trainers.rollouts.tool_calls import assistant_message
 
 from support import toy
@@ -30,7 +30,7 @@ def said(text):
 
 
 def within(environment, **settings):
-    return lambda request: Venue(environment, EnvSettings(**settings))
+    return lambda request: EnvFactory(environment, EnvSettings(**settings))
 
 
 class Script:
@@ -62,7 +62,7 @@ class Shop:
 
 def play(engine, environment=Shop, guidance="", tokenizer=TOKENIZER, max_tokens=500, **settings):
     request = RolloutRequest("r", Task(prompt="Go"), 1, "train", 0, 0, guidance, RolloutSettings(max_tokens=max_tokens))
-    return Agent(InBatches(engine), Chat(tokenizer), within(environment, **settings))([request])[0]
+    return Agent(BatchedEngine(engine), Chat(tokenizer), within(environment, **settings))([request])[0]
 
 
 def sampled(episode):
@@ -115,7 +115,7 @@ def test_sampled_pieces_stay_as_they_were_in_the_next_turn_and_in_the_batch(ledg
     pieces = TOKENIZER.convert_tokens_to_ids(["ca", "t"])
     assert len(said("cat")) == 2
     engine = Script([*pieces, *said(GOOD_CALL)], said("Done"))
-    (batch,) = toy.train(toy.drive(ledger, policy=Agent(InBatches(engine), Chat(TOKENIZER), within(Shop))), 1)
+    (batch,) = toy.train(toy.drive(ledger, policy=Agent(BatchedEngine(engine), Chat(TOKENIZER), within(Shop))), 1)
     first, second = engine.prompts
     assert list(second[: len(first) + 2]) == [*first, *pieces]
     assert batch.samples[0].rollout.token_ids == [*second, *said("Done")]
@@ -134,7 +134,7 @@ def test_sampled_pieces_stay_as_they_were_in_the_next_turn_and_in_the_batch(ledg
 )
 def test_a_malformed_call_gets_an_error_message_and_the_rollout_is_judged_as_usual(ledger, call, complaint):
     engine = Script(said(f"<tool_call>{call}</tool_call>"), said("Sorry."))
-    (batch,) = toy.train(toy.drive(ledger, policy=Agent(InBatches(engine), Chat(TOKENIZER), within(Shop))), 1)
+    (batch,) = toy.train(toy.drive(ledger, policy=Agent(BatchedEngine(engine), Chat(TOKENIZER), within(Shop))), 1)
     assert complaint in TOKENIZER.decode(engine.prompts[1])
     assert (len(batch), batch.samples[0].rollout.reward, ledger.run().stats()["verdicts"]) == (8, 1, 8)
 
@@ -199,7 +199,7 @@ def test_an_environment_that_raises_or_hangs_costs_only_its_own_rollouts_their_r
         async def close(self):
             closed.append(self.task.id)
 
-    agent = Agent(InBatches(Script(said("Done"))), Chat(TOKENIZER), within(Flaky, timeout_s=1))
+    agent = Agent(BatchedEngine(Script(said("Done"))), Chat(TOKENIZER), within(Flaky, timeout_s=1))
     RELEASED.clear()
     (batch,) = toy.train(toy.drive(ledger, policy=agent, tasks=toy.TASKS[:2]), 1)
     RELEASED.set()
@@ -244,7 +244,7 @@ def test_while_one_tool_is_slow_the_other_rollouts_take_all_their_turns_and_late
             if len(closed) == 6:
                 others_done.set()
 
-    agent = Agent(InBatches(CallsThriceAndEnds()), Chat(TOKENIZER), within(OneIsSlow))
+    agent = Agent(BatchedEngine(CallsThriceAndEnds()), Chat(TOKENIZER), within(OneIsSlow))
     episodes = agent(requests_for(7, concurrency=3, wait_s=0.05))
     assert (closed[-1], [episode.reward for episode in episodes], max(most_open) <= 3) == ("t0", [1] * 7, True)
 
@@ -258,7 +258,7 @@ def test_tools_run_at_once_and_quick_ones_leave_the_batches_whole():
             return await super().step(message)
 
     engine = CallsThriceAndEnds()
-    episodes = Agent(InBatches(engine), Chat(TOKENIZER), within(Uneven))(requests_for(8, concurrency=4, wait_s=30))
+    episodes = Agent(BatchedEngine(engine), Chat(TOKENIZER), within(Uneven))(requests_for(8, concurrency=4, wait_s=30))
     assert (engine.batches, [episode.reward for episode in episodes]) == ([4] * 8, [1] * 8)
 
 
@@ -270,7 +270,7 @@ def test_when_the_engine_fails_every_open_environment_is_closed():
             closed.append(self.task.id)
 
     with pytest.raises(StopIteration):
-        Agent(InBatches(Script()), Chat(TOKENIZER), within(Tidy))(requests_for(5, concurrency=2, wait_s=30))
+        Agent(BatchedEngine(Script()), Chat(TOKENIZER), within(Tidy))(requests_for(5, concurrency=2, wait_s=30))
     assert sorted(closed) == ["t0", "t1"]
 
 

@@ -12,14 +12,14 @@ from rubricdb.ledger.rules.recipes import resolve_settings
 from rubricdb.schemas import BadInput, Rollout, RolloutRequest, ScoreRequest, Task
 from rubricdb.schemas.settings import EnvSettings
 from rubricdb.trainers import Step
-from rubricdb.trainers.environments.loading import Venue
-from rubricdb.trainers.environments.roles import Exploring
+from rubricdb.trainers.environments.loading import EnvFactory
+from rubricdb.trainers.environments.roles import GeneratorEnvironment
 from rubricdb.trainers.learning.learner import Learner
 from rubricdb.trainers.learning.teacher import with_context
 from rubricdb.trainers.model.loading import load_model
 from rubricdb.trainers.rollouts.agent import Agent
 from rubricdb.trainers.rollouts.chat import Chat
-from rubricdb.trainers.rollouts.engine import Completion, InBatches
+from rubricdb.trainers.rollouts.engine import BatchedEngine, Completion
 
 from support.processes import setting
 from support.recipe_runs import write_run
@@ -62,7 +62,9 @@ def played(chat, guidance="", replies=(CALL, "Done."), environment=Looking, **fi
     request = RolloutRequest(
         "r", Task(prompt="Look."), 1, "train", 0, 0, guidance, resolve_settings().rollout, **fields
     )
-    (episode,) = Agent(InBatches(Reciting(*replies)), chat, lambda _: Venue(environment, EnvSettings()))([request])
+    (episode,) = Agent(BatchedEngine(Reciting(*replies)), chat, lambda _: EnvFactory(environment, EnvSettings()))(
+        [request]
+    )
     return Sample(Rollout(id="r", task="t", placement=request.placement, **dict(episode)), 1.0)
 
 
@@ -108,7 +110,7 @@ def test_a_skill_goes_before_the_question_and_terms_add_up(chat):
 
 
 def test_the_generator_explores_for_its_rounds_and_earns_nothing_from_the_environment(chat):
-    rollout = played(chat, replies=[CALL] * 9, environment=lambda: Exploring(Looking(), 2)).rollout
+    rollout = played(chat, replies=[CALL] * 9, environment=lambda: GeneratorEnvironment(Looking(), 2)).rollout
     assert [message["role"] for message in rollout.played] == [
         "assistant",
         "tool",

@@ -1,11 +1,11 @@
-"""A rank that `Followers` started. Its arguments are its number, the number of ranks, and where they meet."""
+"""A rank that `LocalLauncher` started. Its arguments are its number, the number of ranks, and where they meet."""
 
 import os
 import signal
 import sys
 import threading
 
-from ..placement import Place
+from ..placement import Placement
 from .launcher import interrupt_then_exit
 
 
@@ -19,9 +19,9 @@ def main() -> None:
     signal.signal(signal.SIGUSR1, lambda *_: sys.exit(1))
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     rank, size = int(sys.argv[1]), int(sys.argv[2])
-    from .trainer import follow
+    from .trainer import serve
 
-    follow(Place(rank, size, rank, size, sys.argv[3]))
+    serve(Placement(rank, size, rank, size, sys.argv[3]))
 
 
 if __name__ == "__main__":

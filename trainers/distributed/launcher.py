@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 
 from ...schemas.errors import RubricdbError
-from ..placement import Place
+from ..placement import Placement
 
 _TO_NOTICE_S = 3.0
 _TO_END_S = 30.0
@@ -29,15 +29,17 @@ def interrupt_then_exit(interruption: signal.Signals, has_worked: threading.Even
         os._exit(1)
 
 
-class Followers:
+class LocalLauncher:
     """Each ends when its standard input does, so none outlives this process, however that ends."""
 
     def __init__(self, size: int) -> None:
         self._folder = tempfile.mkdtemp(prefix="rubricdb-")
-        self.place = Place(0, size, 0, size, f"{self._folder}/store")
+        self.placement = Placement(0, size, 0, size, f"{self._folder}/store")
         command = [sys.executable, "-P", "-m", __package__ or ""]
         self._processes = [
-            subprocess.Popen([*command, str(rank), str(size), f"{self.place.meeting}"], stdin=subprocess.PIPE, stdout=2)
+            subprocess.Popen(
+                [*command, str(rank), str(size), f"{self.placement.store_file}"], stdin=subprocess.PIPE, stdout=2
+            )
             for rank in range(1, size)
         ]
         self.are_awaited = False

@@ -21,10 +21,10 @@ from ...schemas.values import Role
 from ..config import Config
 from ..learning.learner import Learner, Update
 from ..learning.packing import MicroBatch
-from ..learning.process_group import Group
+from ..learning.process_group import ProcessGroup
 from ..model.loading import save_model
 from ..rollouts.agent import Agent
-from ..rollouts.engine import Completion, InBatches, SeparateEngine
+from ..rollouts.engine import BatchedEngine, Completion, SeparateEngine
 from ..rollouts.engines import agent_of, start_vllm
 from ..rollouts.tool_check import tool_problem
 from ..rollouts.transformers_engine import TransformersEngine
@@ -34,27 +34,27 @@ _GENERATOR = "generator"  # Its folder within a checkpoint.
 _DIGEST = "weights-sha256.txt"
 
 
-class Member:
-    def __init__(self, group: Group, on_progress: Callable[[str], None] = lambda text: None) -> None:
+class Rank:
+    def __init__(self, group: ProcessGroup, on_progress: Callable[[str], None] = lambda text: None) -> None:
         self._group, self._on_progress = group, on_progress
         self._learners: dict[Role, Learner] = {}
         self._agent: Agent | None = None
         self._vllm: SeparateEngine | None = None
         self._log: Log | None = None
 
-    def obey(self, order: str, arguments: Sequence[Any]) -> list[Any]:
+    def execute(self, method: str, arguments: Sequence[Any]) -> list[Any]:
         """On rank 0, returns every rank's answer."""
         answer = None
-        with self._group.together():
-            answer = getattr(self, order)(*arguments)
-        return self._group.hand_in(answer)
+        with self._group.failing_together():
+            answer = getattr(self, method)(*arguments)
+        return self._group.gather(answer)
 
-    def follow(self) -> None:
-        """The life of a rank other than 0. What stops an order is rank 0's to report."""
+    def serve(self) -> None:
+        """The life of a rank other than 0. What stops an method is rank 0's to report."""
         try:
-            while order := self._group.hand_out():
+            while method := self._group.scatter():
                 with suppress(RubricdbError):
-                    self.obey(*order)
+                    self.execute(*method)
         finally:
             self.close()
         self._group.leave()
@@ -115,12 +115,12 @@ class Member:
     def weights_sha256(self) -> str:
         return self._learner("policy").weights_sha256()
 
-    def get_ready_to_play(self, exported: Path | None, role: Role) -> None:
+    def prepare_engine(self, exported: Path | None, role: Role) -> None:
         """With vLLM, `exported` holds the role's weights as they are now."""
         config, learner = self._config, self._learner(role)
         if exported is None:
             model = learner.initial_model if role == "initial" else learner.whole_model()
-            engine = InBatches(TransformersEngine(model, learner.device))
+            engine = BatchedEngine(TransformersEngine(model, learner.device))
         else:
             torch.cuda.empty_cache()
             engine = self._vllm = self._vllm or start_vllm(config, learner.device, leads=self._group.rank == 0)
@@ -147,7 +147,7 @@ class Member:
             torch.set_num_threads(threads)
         ids = {id_ for micro_batch in micro_batches for equal in micro_batch for id_ in equal}
         learner = self._learner(address.role)
-        with self._group.together():
+        with self._group.failing_together():
             if self._vllm:
                 self._vllm.rest()
             self._log = self._log or open_log(ledger, may_be_new=False)

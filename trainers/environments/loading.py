@@ -21,7 +21,7 @@ logger = logging.getLogger("rubricdb")
 _BUILT_IN: dict[str, Any] = {"qa": QuestionAnswering, "lookup": Lookup}
 
 
-class Venue(NamedTuple):
+class EnvFactory(NamedTuple):
     make: Callable[[], Environment]
     settings: EnvSettings
 
@@ -63,13 +63,13 @@ class Environments:
         is_plain = len(self._kinds) == 1 and (None in self._kinds or task.environment is None)
         return next(iter(self._kinds)) if is_plain else task.environment
 
-    def venue(self, task: Task) -> Venue:
+    def env_factory(self, task: Task) -> EnvFactory:
         if (name := self._name_for(task)) not in self._kinds:
             raise BadInput(f"The task {task.id!r} is for the environment {name!r}, which is no longer under 'envs'.")
         kind, settings = self._kinds[name], self._settings[name]
-        return Venue(lambda: kind(**deepcopy(settings.options)), settings)
+        return EnvFactory(lambda: kind(**deepcopy(settings.options)), settings)
 
-    def require_playable(self, tasks: TaskSet, scored: Collection[str]) -> None:
+    def require_runnable(self, tasks: TaskSet, scored: Collection[str]) -> None:
         """Refuses a task that cannot be played, or has no reward though it is among those to be `scored`."""
         names = [name for name in self._kinds if name]
         unused_answers: list[str] = []

@@ -10,14 +10,14 @@ from ...schemas.facts import Task
 from ...schemas.parts import SelfPlayLifecycle
 from ...schemas.settings import EnvSettings, Settings
 from ...schemas.values import Message
-from .loading import Environments, Venue
+from .loading import EnvFactory, Environments
 from .protocol import Environment, Step, as_step, opening_messages
 from .qa import QuestionAnswering
 
 _NO_MORE = "No more tool calls. Reply with the JSON object now."
 
 
-class Exploring:
+class GeneratorEnvironment:
     """The Generator's: it is given its brief in place of a task, and ends when it replies with no tool call."""
 
     def __init__(self, inner: Environment, rounds: int, *, needs_tools: bool = True) -> None:
@@ -45,14 +45,15 @@ class Exploring:
             await called(close)
 
 
-def venue_for(environments: Environments, settings: Settings, request: RolloutRequest) -> Venue:
+def env_factory_for(environments: Environments, settings: Settings, request: RolloutRequest) -> EnvFactory:
     if request.role == "writer":
-        return Venue(QuestionAnswering, EnvSettings())
-    venue = environments.venue(request.task)
+        return EnvFactory(QuestionAnswering, EnvSettings())
+    env_factory = environments.env_factory(request.task)
     if request.role != "generator":
-        return venue
+        return env_factory
     rounds = getattr(settings.lifecycle, "tool_rounds", SelfPlayLifecycle().tool_rounds)
     needs_tools, limits = getattr(settings.reward, "grounding", False), {"max_turns": rounds + 1}
-    return Venue(
-        lambda: Exploring(venue.make(), rounds, needs_tools=needs_tools), venue.settings.model_copy(update=limits)
+    return EnvFactory(
+        lambda: GeneratorEnvironment(env_factory.make(), rounds, needs_tools=needs_tools),
+        env_factory.settings.model_copy(update=limits),
     )

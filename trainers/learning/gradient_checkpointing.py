@@ -9,7 +9,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 
-class Recomputing:
+class GradientCheckpointing:
     """While `is_on`, each layer's activations are made again in the backward pass instead of being kept."""
 
     def __init__(self, model: Any) -> None:

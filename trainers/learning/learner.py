@@ -28,9 +28,9 @@ from ..model.loading import (
     weights_digest,
 )
 from ..rollouts.chat import Chat
-from .gradient_checkpointing import Recomputing
+from .gradient_checkpointing import GradientCheckpointing
 from .packing import MicroBatch, pack, pack_to_share
-from .process_group import Group
+from .process_group import ProcessGroup
 from .teacher import Teacher, load_teacher
 from .zero import gathered, set_step_settings, start_engine
 
@@ -53,11 +53,11 @@ class _Tally(NamedTuple):
 
 
 class Learner:
-    def __init__(self, settings: Settings, folder: Path, group: Group | None = None) -> None:
+    def __init__(self, settings: Settings, folder: Path, group: ProcessGroup | None = None) -> None:
         assert settings.model is not None
-        self.group = group = group or Group()
+        self.group = group = group or ProcessGroup()
         self.device, self._settings, self._folder = group.device, settings, folder
-        with group.together():
+        with group.failing_together():
             dtype = pick_dtype(settings.train.precision, self.device)
             self.model, self.tokenizer = load_model(settings.model, folder, dtype, settings.seed)
             self._loaded_teacher: tuple[TeacherSettings, Teacher] | None = None
@@ -68,7 +68,7 @@ class Learner:
         # Under ZeRO 3 every forward pass is a collective, and the ranks' rollouts end when they please.
         is_sharded = settings.train.zero == 3 and group.size > 1 and settings.rollout.engine == "transformers"
         self._replica = deepcopy(self.model).requires_grad_(False) if is_sharded else None
-        self._recomputing = Recomputing(self.model)
+        self._checkpointing = GradientCheckpointing(self.model)
         self._trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
         self.engine = start_engine(self.model, settings.train, group, dtype)
         self._forward = Forward(self.model, self.device, self.engine)
@@ -91,7 +91,7 @@ class Learner:
             tallies += self._backward(batch, [[samples[id_] for id_ in equal] for equal in micro_batch])
             if number < len(micro_batches):
                 self.engine.step()
-        tallies = [tally for own in self.group.share(tallies) for tally in own]
+        tallies = [tally for own in self.group.all_gather(tallies) for tally in own]
         if not math.isfinite(loss := sum(tally.loss for tally in tallies)):
             raise RunStopped(f"The loss of step {batch.step} is not a number, so no update was made.")
         self.engine.step()
@@ -138,10 +138,10 @@ class Learner:
         if self._replica is not None:
             self._replica.cpu()
         wanted = today.gradient_checkpointing
-        self._recomputing.is_on = self.device.type == "cuda" if wanted is None else wanted
+        self._checkpointing.is_on = self.device.type == "cuda" if wanted is None else wanted
         # A shared prefix is a pass more, which the other ranks may not make, and a cache, which recomputing would fill
         # a second time.
-        self._forward.may_share = self.group.size == 1 and not self._recomputing.is_on
+        self._forward.may_share = self.group.size == 1 and not self._checkpointing.is_on
 
     def _backward(self, batch: Batch, sequences: Sequence[list[Sample]]) -> list[_Tally]:
         """With no sequences, it keeps the other ranks company by a pass that adds nothing."""
@@ -231,6 +231,6 @@ class Learner:
             (folder / BASE_FINGERPRINT).write_text(self._base, "ascii")
 
     def load(self, folder: Path) -> None:
-        with self.group.together():
+        with self.group.failing_together():
             require_same_base(folder, self._base)
         self.engine.load_checkpoint(str(folder), _ENGINE_STATE, load_module_strict=False)

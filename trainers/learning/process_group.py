@@ -15,108 +15,108 @@ import torch
 import torch.distributed as dist
 
 from ...schemas.errors import BadInput, RubricdbError
-from ..placement import Place
+from ..placement import Placement
 
 _THIS_HOST = ("127.0.0.1", "localhost")
 _WHILE_RANK_0_WORKS = timedelta(days=30)
 
 
-def pick_device(place: Place | None = None) -> torch.device:
-    place = place or Place()
+def pick_device(placement: Placement | None = None) -> torch.device:
+    placement = placement or Placement()
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    if place.local_size > (count := torch.cuda.device_count()):
-        raise BadInput(f"train.ranks: {place.local_size} ranks need a GPU each, and this host shows {count}.")
-    return torch.device("cuda", place.local_rank)
+    if placement.local_size > (count := torch.cuda.device_count()):
+        raise BadInput(f"train.ranks: {placement.local_size} ranks need a GPU each, and this host shows {count}.")
+    return torch.device("cuda", placement.local_rank)
 
 
-def _rendezvous(place: Place) -> dict[str, Any]:
+def _rendezvous(placement: Placement) -> dict[str, Any]:
     """PyTorch's own listens on every interface, whatever address it is given."""
-    launched = place.size > 1 and place.meeting is None
+    launched = placement.size > 1 and placement.store_file is None
     if launched and os.environ["MASTER_ADDR"] not in _THIS_HOST:
         return {"init_method": "env://"}
     loopback = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     if not launched:
-        folder = tempfile.mkdtemp(prefix="rubricdb-") if place.meeting is None else None
+        folder = tempfile.mkdtemp(prefix="rubricdb-") if placement.store_file is None else None
         if folder:
             atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        return {"store": dist.FileStore(place.meeting or f"{folder}/store", place.size)}  # pyright: ignore[reportPrivateImportUsage]
+        return {"store": dist.FileStore(placement.store_file or f"{folder}/store", placement.size)}  # pyright: ignore[reportPrivateImportUsage]
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
         return {"init_method": "env://"}
     port = int(os.environ["MASTER_PORT"])
-    listening = socket.create_server(("127.0.0.1", port)).detach() if place.rank == 0 else None
+    listening = socket.create_server(("127.0.0.1", port)).detach() if placement.rank == 0 else None
     store = dist.TCPStore  # pyright: ignore[reportPrivateImportUsage]
-    return {"store": store("127.0.0.1", port, place.size, place.rank == 0, master_listen_fd=listening)}
+    return {"store": store("127.0.0.1", port, placement.size, placement.rank == 0, master_listen_fd=listening)}
 
 
-class Group:
+class ProcessGroup:
     """Making one waits for all the other ranks to make theirs."""
 
-    def __init__(self, place: Place | None = None) -> None:
-        self.place = place = place or Place()
-        self.rank, self.size, self.device = place.rank, place.size, pick_device(place)
+    def __init__(self, placement: Placement | None = None) -> None:
+        self.placement = placement = placement or Placement()
+        self.rank, self.size, self.device = placement.rank, placement.size, pick_device(placement)
         self.backend = "nccl" if self.device.type == "cuda" else "gloo"
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
-        if place.local_size > 1 and "OMP_NUM_THREADS" not in os.environ:
-            torch.set_num_threads(max(1, torch.get_num_threads() // place.local_size))
+        if placement.local_size > 1 and "OMP_NUM_THREADS" not in os.environ:
+            torch.set_num_threads(max(1, torch.get_num_threads() // placement.local_size))
         if not dist.is_initialized():
             # Unless it is told the device, NCCL warns at a barrier. That has been tried on one rank only.
             alone = self.device if self.backend == "nccl" and self.size == 1 else None
-            meeting = _rendezvous(place)
-            dist.init_process_group(self.backend, rank=self.rank, world_size=self.size, device_id=alone, **meeting)
+            store_file = _rendezvous(placement)
+            dist.init_process_group(self.backend, rank=self.rank, world_size=self.size, device_id=alone, **store_file)
             if self.size == 1:
                 atexit.register(dist.destroy_process_group)
         elif dist.get_world_size() != self.size:
             raise BadInput("train.ranks: this process has trained with another number of ranks. Start a new one.")
         # Orders and answers go over gloo, since NCCL would hold a GPU while it waits, and soon give up.
-        self._orders: Any = dist.new_group(backend="gloo", timeout=_WHILE_RANK_0_WORKS) if self.size > 1 else None
+        self._control: Any = dist.new_group(backend="gloo", timeout=_WHILE_RANK_0_WORKS) if self.size > 1 else None
 
-    def _meet(self) -> None:
+    def _barrier(self) -> None:
         """A wait inside gloo is deaf to Ctrl-C, and this one can last as long as another rank's rollouts."""
-        barrier: Any = dist.barrier(self._orders, async_op=True)
+        barrier: Any = dist.barrier(self._control, async_op=True)
         pause_s = 0.0005
         while not barrier.is_completed():
             time.sleep(pause_s := min(2 * pause_s, 0.02))
         barrier.wait()
 
-    def hand_out(self, values: Sequence[Any] | None = None) -> Any:
+    def scatter(self, values: Sequence[Any] | None = None) -> Any:
         """Rank 0 gives a value for each rank, and each gets its own."""
         if self.size == 1:
             return values[0] if values else None
-        self._meet()
+        self._barrier()
         own = [None]
-        dist.scatter_object_list(own, None if values is None else list(values), src=0, group=self._orders)
+        dist.scatter_object_list(own, None if values is None else list(values), src=0, group=self._control)
         return own[0]
 
-    def hand_in(self, value: Any) -> list[Any]:
+    def gather(self, value: Any) -> list[Any]:
         """Rank 0 gets every rank's value."""
         values = [value] * self.size
         if self.size > 1:
-            dist.gather_object(value, values if self.rank == 0 else None, dst=0, group=self._orders)
+            dist.gather_object(value, values if self.rank == 0 else None, dst=0, group=self._control)
         return values
 
-    def share(self, value: Any) -> list[Any]:
+    def all_gather(self, value: Any) -> list[Any]:
         """Every rank gets every rank's value."""
         values = [value] * self.size
         if self.size > 1:
-            self._meet()
-            dist.all_gather_object(values, value, group=self._orders)
+            self._barrier()
+            dist.all_gather_object(values, value, group=self._control)
         return values
 
     @contextmanager
-    def together(self) -> Iterator[None]:
+    def failing_together(self) -> Iterator[None]:
         """If the block stops one rank, it stops all. Else the others would wait for it in the next collective."""
         try:
             yield
         except RubricdbError as error:
-            self.share(error)
+            self.all_gather(error)
             raise
-        if error := next(filter(None, self.share(None)), None):
+        if error := next(filter(None, self.all_gather(None)), None):
             raise error
 
     def leave(self) -> None:
         if self.size > 1:
-            dist.barrier(self._orders)
+            dist.barrier(self._control)
             dist.destroy_process_group()

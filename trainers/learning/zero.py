@@ -9,17 +9,17 @@ from typing import Any
 import torch
 
 from ...schemas.settings import TrainSettings
-from ..placement import Place
-from .process_group import Group
+from ..placement import Placement
+from .process_group import ProcessGroup
 
 # DeepSpeed's own buckets take gigabytes, whatever the model's size.
 _BUCKETS = {"cpu": 5_000_000, "cuda": 50_000_000}
 
 
 @cache
-def _deepspeed(device: torch.device, place: Place, backend: str) -> Any:
-    os.environ.update(DS_ACCELERATOR=device.type, RANK=str(place.rank), WORLD_SIZE=str(place.size))
-    os.environ.update(LOCAL_RANK=str(place.local_rank))
+def _deepspeed(device: torch.device, placement: Placement, backend: str) -> Any:
+    os.environ.update(DS_ACCELERATOR=device.type, RANK=str(placement.rank), WORLD_SIZE=str(placement.size))
+    os.environ.update(LOCAL_RANK=str(placement.local_rank))
     import deepspeed  # It reads the variables above as it is imported.
 
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
@@ -30,8 +30,8 @@ def _deepspeed(device: torch.device, place: Place, backend: str) -> Any:
     return deepspeed
 
 
-def start_engine(model: Any, settings: TrainSettings, group: Group, dtype: torch.dtype) -> Any:
-    deepspeed, bucket = _deepspeed(group.device, group.place, group.backend), _BUCKETS[group.device.type]
+def start_engine(model: Any, settings: TrainSettings, group: ProcessGroup, dtype: torch.dtype) -> Any:
+    deepspeed, bucket = _deepspeed(group.device, group.placement, group.backend), _BUCKETS[group.device.type]
     config = {
         "train_micro_batch_size_per_gpu": settings.micro_batch,
         "gradient_accumulation_steps": 1,
@@ -58,6 +58,6 @@ def set_step_settings(engine: Any, settings: TrainSettings, lr: float) -> None:
     engine._config.gradient_clipping = engine.optimizer.clip_grad = settings.max_grad_norm
 
 
-def gathered(parameters: list[Any], group: Group) -> Any:
+def gathered(parameters: list[Any], group: ProcessGroup) -> Any:
     """A context in which these are whole, which under ZeRO 3 they otherwise are not. All ranks must enter it."""
-    return _deepspeed(group.device, group.place, group.backend).zero.GatheredParameters(parameters)
+    return _deepspeed(group.device, group.placement, group.backend).zero.GatheredParameters(parameters)

@@ -15,10 +15,10 @@ from ...ledger.rules.randomness import derived_seed
 from ...plugins.worker import Worker
 from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.errors import describe
-from ..environments.loading import Venue
+from ..environments.loading import EnvFactory
 from .chat import Chat
 from .engine import Engine, Prompt, Sampling
-from .episode import Play
+from .episode import LiveRollout
 from .tool_check import tools_refused
 
 logger = logging.getLogger("rubricdb")
@@ -34,37 +34,37 @@ class Agent:
 
     engine: Engine
     chat: Chat
-    venue_for: Callable[[RolloutRequest], Venue]
+    env_factory_for: Callable[[RolloutRequest], EnvFactory]
     on_progress: Callable[[str], None] = lambda text: None
     tool_problem: str | None = None
 
     def __call__(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
-        return _Stage(self, requests).play_all() if requests else []
+        return _Scheduler(self, requests).run() if requests else []
 
 
 @dataclass
 class _Call:
     """What a rollout is waiting for: the engine, or one of its environment's methods."""
 
-    play: Play
+    rollout: LiveRollout
     name: str
     deadline: float = math.inf
     is_passed_over: bool = False
 
 
-class _Stage:
+class _Scheduler:
     def __init__(self, agent: Agent, requests: Sequence[RolloutRequest]) -> None:
         self._agent, self._settings = agent, requests[0].settings
         self._sampling = Sampling(agent.chat.end_ids, self._settings.temperature, self._settings.top_p)
-        self._plays = [Play(request, agent.chat, agent.venue_for(request)) for request in requests]
-        self._unstarted = deque(self._plays)
-        self._workers: dict[Play, Worker] = {}
+        self._rollouts = [LiveRollout(request, agent.chat, agent.env_factory_for(request)) for request in requests]
+        self._unstarted = deque(self._rollouts)
+        self._workers: dict[LiveRollout, Worker] = {}
         self._calls: dict[Future[Any], _Call] = {}
         self._answered: SimpleQueue[tuple[Future[Any], float]] = SimpleQueue()
-        self._ready: dict[Play, Prompt] = {}
+        self._ready: dict[LiveRollout, Prompt] = {}
         self._close_error: BaseException | None = None
 
-    def play_all(self) -> list[Episode]:
+    def run(self) -> list[Episode]:
         try:
             self._admit()
             while self._workers:
@@ -75,19 +75,19 @@ class _Stage:
             self._abandon()
         if self._close_error:
             logger.warning("An environment's close() raised %s. Its rollout stands.", type(self._close_error).__name__)
-        return [play.episode() for play in self._plays]
+        return [rollout.episode() for rollout in self._rollouts]
 
     def _admit(self) -> None:
-        done = len(self._plays) - len(self._unstarted) - len(self._workers)
-        self._agent.on_progress(f"{self._plays[0].request.split} rollouts: {done} of {len(self._plays)} done")
+        done = len(self._rollouts) - len(self._unstarted) - len(self._workers)
+        self._agent.on_progress(f"{self._rollouts[0].request.split} rollouts: {done} of {len(self._rollouts)} done")
         while self._unstarted and len(self._workers) < self._settings.concurrency:
-            play = self._unstarted.popleft()
-            self._workers[play] = Worker()
-            self._ask(play, "reset", play.reset)
+            rollout = self._unstarted.popleft()
+            self._workers[rollout] = Worker()
+            self._ask(rollout, "reset", rollout.reset)
 
-    def _ask(self, play: Play, name: str, function: Callable[[], Any], timeout_s: float = math.inf) -> None:
-        deadline = time.monotonic() + min(timeout_s, play.venue.settings.timeout_s)
-        self._await(self._workers[play].start(function), _Call(play, name, deadline))
+    def _ask(self, rollout: LiveRollout, name: str, function: Callable[[], Any], timeout_s: float = math.inf) -> None:
+        deadline = time.monotonic() + min(timeout_s, rollout.env_factory.settings.timeout_s)
+        self._await(self._workers[rollout].start(function), _Call(rollout, name, deadline))
 
     def _await(self, future: Future[Any], call: _Call) -> None:
         self._calls[future] = call
@@ -96,8 +96,10 @@ class _Stage:
     def _submit_ready(self) -> None:
         if self._ready and self._agent.engine.wants_whole_batches:
             self._wait_for_quick_calls()
-        for play in (play for play in self._workers if play in self._ready):  # In the order of the requests.
-            self._await(self._agent.engine.submit(self._ready.pop(play), self._sampling), _Call(play, "sample"))
+        for rollout in (
+            rollout for rollout in self._workers if rollout in self._ready
+        ):  # In the order of the requests.
+            self._await(self._agent.engine.submit(self._ready.pop(rollout), self._sampling), _Call(rollout, "sample"))
 
     def _wait_for_quick_calls(self) -> None:
         """Who shares a batch decides how its sums round. So quick tools are waited for, and a run can be repeated.
@@ -131,59 +133,64 @@ class _Stage:
 
     def _take(self, call: _Call, future: Future[Any]) -> None:
         """An environment that raises or hangs costs its own rollout its reward, and nothing more."""
-        play = call.play
+        rollout = call.rollout
         if call.name == "close":
             self._close_error = self._close_error or (None if future.cancelled() else future.exception())
-            return self._release(play)
+            return self._release(rollout)
         if call.name == "sample":
-            if reply := play.take_reply(future.result()):
-                return self._ask(play, "step", partial(play.step, reply))
+            if reply := rollout.take_reply(future.result()):
+                return self._ask(rollout, "step", partial(rollout.step, reply))
         else:
             try:
-                (play.begin if call.name == "reset" else play.take_step)(future.result())
+                (rollout.begin if call.name == "reset" else rollout.take_step)(future.result())
             except Exception as error:
-                play.fail(f"the environment's {call.name} failed: {describe(error)}")
-            if play.tools and self._agent.tool_problem:
+                rollout.fail(f"the environment's {call.name} failed: {describe(error)}")
+            if rollout.tools and self._agent.tool_problem:
                 raise tools_refused(self._agent.tool_problem)
-        if not play.done and (prompt := self._next_prompt(play)):
-            self._ready[play] = prompt
+        if not rollout.done and (prompt := self._next_prompt(rollout)):
+            self._ready[rollout] = prompt
         else:
-            self._ask(play, "close", play.close)
+            self._ask(rollout, "close", rollout.close)
 
     def _time_out(self, call: _Call) -> None:
         if call.name == "close":
-            return self._release(call.play)
-        call.play.fail(f"the environment's {call.name} timed out after {call.play.venue.settings.timeout_s:g} s")
-        self._ask(call.play, "close", call.play.close, _CLOSE_AFTER_TIMEOUT_S)
+            return self._release(call.rollout)
+        call.rollout.fail(
+            f"the environment's {call.name} timed out after {call.rollout.env_factory.settings.timeout_s:g} s"
+        )
+        self._ask(call.rollout, "close", call.rollout.close, _CLOSE_AFTER_TIMEOUT_S)
 
-    def _release(self, play: Play) -> None:
-        self._workers.pop(play).stop()
+    def _release(self, rollout: LiveRollout) -> None:
+        self._workers.pop(rollout).stop()
         self._admit()
 
-    def _next_prompt(self, play: Play) -> Prompt | None:
+    def _next_prompt(self, rollout: LiveRollout) -> Prompt | None:
         settings, context = self._settings, self._agent.engine.context_tokens
         try:
-            unread = play.unread_ids()
+            unread = rollout.unread_ids()
         except Exception as error:
-            play.fail(f"the environment's messages do not fit the chat template: {describe(error)}")
+            rollout.fail(f"the environment's messages do not fit the chat template: {describe(error)}")
             return None
-        room = context - len(play.token_ids) - len(unread)
-        if room <= 0 and not play.turns:
-            play.fail(f"the prompt has {len(play.token_ids):,} tokens, and the model reads {context:,}")
+        room = context - len(rollout.token_ids) - len(unread)
+        if room <= 0 and not rollout.turns:
+            rollout.fail(f"the prompt has {len(rollout.token_ids):,} tokens, and the model reads {context:,}")
             return None
-        budget = min(room, settings.max_tokens - play.generated_tokens, settings.max_turn_tokens or room)
-        if budget <= 0 or play.turns >= play.venue.settings.max_turns:
-            play.run_out()
+        budget = min(room, settings.max_tokens - rollout.generated_tokens, settings.max_turn_tokens or room)
+        if budget <= 0 or rollout.turns >= rollout.env_factory.settings.max_turns:
+            rollout.run_out()
             return None
-        play.extend(unread)
-        return Prompt(tuple(play.token_ids), budget, derived_seed(play.request.seed, f"turn {play.turns}"))
+        rollout.extend(unread)
+        return Prompt(tuple(rollout.token_ids), budget, derived_seed(rollout.request.seed, f"turn {rollout.turns}"))
 
     def _abandon(self) -> None:
         """After an error or a Ctrl-C, the environments that are still open get their chance to clean up."""
-        closing = {call.play: future for future, call in self._calls.items() if call.name == "close"}
+        closing = {call.rollout: future for future, call in self._calls.items() if call.name == "close"}
         for future in self._calls.keys() - set(closing.values()):
             future.cancel()
-        futures = [closing.get(play) or worker.start(play.close) for play, worker in self._workers.items()]
-        wait(futures, min(_CLOSE_WHEN_STOPPING_S, max(play.venue.settings.timeout_s for play in self._plays)))
+        futures = [closing.get(rollout) or worker.start(rollout.close) for rollout, worker in self._workers.items()]
+        wait(
+            futures,
+            min(_CLOSE_WHEN_STOPPING_S, max(rollout.env_factory.settings.timeout_s for rollout in self._rollouts)),
+        )
         for worker in self._workers.values():
             worker.stop()

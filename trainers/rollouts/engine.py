@@ -64,7 +64,7 @@ class BatchSampler(Protocol):
     ) -> list[Completion]: ...
 
 
-class InBatches:
+class BatchedEngine:
     """An engine that samples all that has been submitted in one go."""
 
     wants_whole_batches = True

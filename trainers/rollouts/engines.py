@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..config import Config
 from ..environments.loading import Environments
-from ..environments.roles import venue_for
+from ..environments.roles import env_factory_for
 from .agent import Agent
 from .chat import Chat
 from .engine import Engine, SeparateEngine
@@ -39,5 +39,5 @@ def agent_of(config: Config, engine: Engine, chat: Chat, on_progress: Callable[[
     with suppress(ValueError, OSError):
         if 0 <= soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
-    venues = partial(venue_for, Environments(config.settings, config.folder), config.settings)
+    venues = partial(env_factory_for, Environments(config.settings, config.folder), config.settings)
     return Agent(engine, chat, venues, on_progress, tool_problem(chat))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...plugins.worker import called
 from ...schemas.calls import PLAIN_PROMPT, Episode, RolloutRequest
 from ...schemas.values import Message, to_json
-from ..environments.loading import Venue
+from ..environments.loading import EnvFactory
 from ..environments.protocol import Environment, Step, as_messages, as_step
 from .chat import Chat, before_the_question, with_system_text
 from .engine import Completion
@@ -21,11 +21,11 @@ class Opening(NamedTuple):
     tools: Tools
 
 
-class Play:
+class LiveRollout:
     """The async methods run in the environment's thread and change nothing here but `_environment`."""
 
-    def __init__(self, request: RolloutRequest, chat: Chat, venue: Venue) -> None:
-        self.request, self.venue = request, venue
+    def __init__(self, request: RolloutRequest, chat: Chat, env_factory: EnvFactory) -> None:
+        self.request, self.env_factory = request, env_factory
         self._chat = chat
         self._environment: Environment | None = None
         self.tools: Tools = ()
@@ -47,7 +47,7 @@ class Play:
         return sum(self._loss_mask)
 
     async def reset(self) -> Opening:
-        environment = self._environment = self.venue.make()
+        environment = self._environment = self.env_factory.make()
         task = self.request.task.model_copy(deep=True)
         messages = unguided = as_messages(await called(environment.reset, task, self.request.group_seed), "reset()")
         if guidance := self.request.guidance:

@@ -45,5 +45,5 @@ class OrphanGuard:
                 with suppress(OSError):
                     self._watcher.stdin.write(f"{child.pid}\n".encode())
 
-    def stand_down(self) -> None:
+    def release(self) -> None:
         self._watcher.communicate(b"ended")

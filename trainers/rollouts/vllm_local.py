@@ -162,4 +162,4 @@ class LocalVllm:
 
     def close(self) -> None:
         self._engine.engine_core.shutdown(timeout=_TO_END_S)
-        self._guard.stand_down()
+        self._guard.release()

@@ -59,7 +59,7 @@ class VllmServer:
     def _start_it(self) -> str:
         return f"Start it as: {_FOR_LORA if self._is_lora else _FOR_ALL_WEIGHTS} --logprobs-mode processed_logprobs"
 
-    def require_fit(self) -> None:
+    def require_usable(self) -> None:
         """That the server takes weights, and that its log-probabilities follow the temperature."""
         try:
             if self._is_lora:  # Where the route exists, it refuses the empty name.

@@ -36,15 +36,15 @@ def attach(
 
     # These import torch, which is known to be there only now.
     from .hooks import Hooks
-    from .recipe import Wishes
+    from .recipe import RecipeArguments
     from .recording import Recording
-    from .sampler import Generator
+    from .sampler import TrlSampler
     from .steering import Steering
 
-    generator, opened = Generator(trainer, task), ledger if isinstance(ledger, Ledger) else Ledger.open(ledger)
+    sampler, opened = TrlSampler(trainer, task), ledger if isinstance(ledger, Ledger) else Ledger.open(ledger)
     if recipe is None:
-        mode = Recording(generator, opened, run)
+        mode = Recording(sampler, opened, run)
     else:
-        mode = Steering(generator, opened, run, Wishes(recipe, rubrics, judge, reflector, settings or {}))
+        mode = Steering(sampler, opened, run, RecipeArguments(recipe, rubrics, judge, reflector, settings or {}))
     warn_of_unjudged_rubrics(trainer, has_judge=judge is not None)
-    Hooks(generator, mode).install()
+    Hooks(sampler, mode).install()

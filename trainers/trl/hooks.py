@@ -8,7 +8,7 @@ from transformers import TrainerCallback
 
 from .ranks import is_first_rank, on_first_rank
 from .rows import Row
-from .sampler import Generator, Played, Tensors
+from .sampler import Sampled, Tensors, TrlSampler
 
 
 class Mode(Protocol):
@@ -22,7 +22,7 @@ class Mode(Protocol):
 
     def checkpoint(self, step: int, path: Path) -> None: ...
 
-    def evaluated(self, played: list[Played], step: int) -> None: ...
+    def evaluated(self, sampled: list[Sampled], step: int) -> None: ...
 
     def flush(self) -> None: ...
 
@@ -30,8 +30,8 @@ class Mode(Protocol):
 
 
 class Hooks(TrainerCallback):
-    def __init__(self, generator: Generator, mode: Mode) -> None:
-        self._generator, self._mode, self._trainer = generator, mode, generator.trainer
+    def __init__(self, sampler: TrlSampler, mode: Mode) -> None:
+        self._sampler, self._mode, self._trainer = sampler, mode, sampler.trainer
         self._training_step, self._evaluation_loop = self._trainer.training_step, self._trainer.evaluation_loop
         self._losses: list[Any] = []
         self._has_ended = False
@@ -39,7 +39,7 @@ class Hooks(TrainerCallback):
     def install(self) -> None:
         """On the instance, so that other trainers in the process stay as they are."""
         self._trainer._generate_and_score_completions = self._generate
-        self._trainer._calculate_rewards = self._generator.calculate_rewards
+        self._trainer._calculate_rewards = self._sampler.calculate_rewards
         self._trainer.training_step = self._train_on
         self._trainer.evaluation_loop = self._evaluate
         self._trainer.add_callback(self)
@@ -47,8 +47,8 @@ class Hooks(TrainerCallback):
     def _generate(self, inputs: list[Row]) -> Tensors:
         if self._trainer.model.training:
             return self._mode.generate(inputs, self._trainer.state.global_step + 1)
-        tensors, played = self._generator.play(inputs)
-        on_first_rank(lambda: self._mode.evaluated(played, self._step_of_the_weights()))
+        tensors, sampled = self._sampler.sample(inputs)
+        on_first_rank(lambda: self._mode.evaluated(sampled, self._step_of_the_weights()))
         return tensors
 
     def _step_of_the_weights(self) -> int:

@@ -21,12 +21,12 @@ from ...schemas.parts import PART_KINDS, Part
 from ...schemas.settings import Settings
 from ...schemas.task_rows import TaskSet
 from .reward_functions import JUDGE, RewardFunctions
-from .sampler import Generator
+from .sampler import TrlSampler
 
 _SET_IN_TRL = ("steps", "rollout", "train", "loss", "eval", "model", "env", "envs", "teacher", "distil", "tasks")
 
 
-class Wishes(NamedTuple):
+class RecipeArguments(NamedTuple):
     """As they were passed to `attach`."""
 
     recipe: str
@@ -58,16 +58,16 @@ def _require_own_settings(given: Mapping[str, Any]) -> None:
             raise BadInput(f"settings: pass {name}= to attach() itself.")
 
 
-def _as_trl_has_them(generator: Generator) -> dict[str, Any]:
+def _as_trl_has_them(sampler: TrlSampler) -> dict[str, Any]:
     """So that the run's settings tell how it was really trained, as far as they have words for it."""
-    trainer, args = generator.trainer, generator.trainer.args
+    trainer, args = sampler.trainer, sampler.trainer.args
     rollout = {"batch": args.generation_batch_size // args.num_generations, "group": args.num_generations}
     rollout |= {"max_tokens": args.max_completion_length, "temperature": args.temperature, "top_p": args.top_p}
     train = {"lr": args.learning_rate, "weight_decay": args.weight_decay, "max_grad_norm": args.max_grad_norm}
     train |= {"beta1": args.adam_beta1, "beta2": args.adam_beta2, "ranks": args.world_size}
     loss = {"name": "grpo", "clip_low": trainer.epsilon_low, "clip_high": trainer.epsilon_high, "kl": args.beta}
     loss["mean_over"] = "rollouts" if args.loss_type == "grpo" else "tokens"
-    named = flatten({"seed": args.seed, "rollout": rollout, "train": train, "model": {"name": generator.model_name}})
+    named = flatten({"seed": args.seed, "rollout": rollout, "train": train, "model": {"name": sampler.model_name}})
     return {name: value for name, value in named.items() if value is not None} | {"loss": loss}
 
 
@@ -101,25 +101,25 @@ def _require_judged(rubrics: Sequence[Pair | Rubric], functions: RewardFunctions
             )
 
 
-def _tasks(generator: Generator, *, with_rubrics: bool) -> tuple[TaskSet, dict[str, int]]:
+def _tasks(sampler: TrlSampler, *, with_rubrics: bool) -> tuple[TaskSet, dict[str, int]]:
     tasks, rows = TaskSet(), {}
-    for index, row in enumerate(generator.trainer.train_dataset):
-        task = generator.task_of(row)
+    for index, row in enumerate(sampler.trainer.train_dataset):
+        task = sampler.task_of(row)
         tasks.add(task if with_rubrics else Task(**dict(task)), f"train_dataset[{index}]")
         rows.setdefault(task.id, index)
     return tasks, rows
 
 
-def plan_for(generator: Generator, run: str, wishes: Wishes, policy: Policy) -> tuple[Plan, dict[str, int]]:
+def plan_for(sampler: TrlSampler, run: str, arguments: RecipeArguments, policy: Policy) -> tuple[Plan, dict[str, int]]:
     """With the dataset's row for each task."""
-    recipe, rubrics, judge, reflector, settings = wishes
-    _require_fit_trainer(generator.trainer)
+    recipe, rubrics, judge, reflector, settings = arguments
+    _require_fit_trainer(sampler.trainer)
     _require_own_settings(settings)
-    functions, others, reflecting = generator.functions, as_judges(judge), as_reflector(reflector)
+    functions, others, reflecting = sampler.functions, as_judges(judge), as_reflector(reflector)
     if JUDGE in others:
         raise BadInput(f"judge: the name {JUDGE!r} is kept for the reward functions.")
     judges = {JUDGE: FunctionJudge(functions.judge), **others}
-    layers = {"recipe": recipe}, _as_trl_has_them(generator), settings_for(judges, reflecting), settings
+    layers = {"recipe": recipe}, _as_trl_has_them(sampler), settings_for(judges, reflecting), settings
     resolved = resolve_settings(*layers)
     _require_fit_parts(resolved)
     import_own_parts(resolved, Path.cwd())
@@ -130,7 +130,7 @@ def plan_for(generator: Generator, run: str, wishes: Wishes, policy: Policy) -> 
     pairs = pair_list(rubrics, "rubrics")
     if not others:
         _require_judged([*pairs, *candidates], functions)
-    tasks, rows = _tasks(generator, with_rubrics=bool(others))
+    tasks, rows = _tasks(sampler, with_rubrics=bool(others))
     if len(rows) < resolved.rollout.batch:
         raise BadInput(f"A step takes {resolved.rollout.batch} different tasks, and train_dataset has {len(rows)}.")
     plan = Plan(

@@ -15,7 +15,7 @@ from .journal import Journal
 from .past import Past
 from .ranks import on_first_rank
 from .rows import Row
-from .sampler import Generator, Played, Tensors
+from .sampler import Sampled, Tensors, TrlSampler
 from .unrecorded import Unrecorded
 
 
@@ -26,11 +26,11 @@ def publish(ledger: Ledger) -> None:
 
 
 class Recording:
-    def __init__(self, generator: Generator, ledger: Ledger, run: str) -> None:
-        self._generator, self._ledger, self._run = generator, ledger, run
+    def __init__(self, sampler: TrlSampler, ledger: Ledger, run: str) -> None:
+        self._sampler, self._ledger, self._run = sampler, ledger, run
         self._past = Past(ledger, run, "record")
-        self._held_out = HeldOut(generator, ledger.run(run), self._past)
-        self._unrecorded = Unrecorded(generator, self._past)
+        self._held_out = HeldOut(sampler, ledger.run(run), self._past)
+        self._unrecorded = Unrecorded(sampler, self._past)
         self._begun: Journal | None = None
         self._in_step: list[tuple[Rollout, float]] = []  # With their advantages. A step may generate several times.
         on_first_rank(self._past.require_own)
@@ -46,20 +46,20 @@ class Recording:
         self._begun, self._in_step = Journal(self._ledger, self._run, self._past, step), []
 
     def generate(self, rows: list[Row], step: int) -> Tensors:
-        tensors, played = self._generator.play(rows)
-        on_first_rank(lambda: self._record(played, step))
+        tensors, sampled = self._sampler.sample(rows)
+        on_first_rank(lambda: self._record(sampled, step))
         return tensors
 
-    def _record(self, played: list[Played], step: int) -> None:
+    def _record(self, sampled: list[Sampled], step: int) -> None:
         first_slot = len({rollout.group for rollout, _ in self._in_step})
-        rollouts = list(self._generator.rollouts(played, str(step), first_slot, step=step, policy_version=step - 1))
-        events: list[Event] = [*self._unrecorded.tasks(one.task for one in played), *self._unrecorded.rubrics()]
+        rollouts = list(self._sampler.rollouts(sampled, str(step), first_slot, step=step, policy_version=step - 1))
+        events: list[Event] = [*self._unrecorded.tasks(one.task for one in sampled), *self._unrecorded.rubrics()]
         events += rollouts
-        for rollout, own in zip(rollouts, played, strict=True):
-            verdicts = self._generator.functions.verdicts(rollout, own.values)
+        for rollout, own in zip(rollouts, sampled, strict=True):
+            verdicts = self._sampler.functions.verdicts(rollout, own.values)
             events += [verdict.model_copy(update={"version": 1}) for verdict in verdicts]
         self._journal.commit(events)
-        self._in_step += zip(rollouts, (one.advantage for one in played), strict=True)
+        self._in_step += zip(rollouts, (one.advantage for one in sampled), strict=True)
 
     def finish_step(self, step: int, loss: float | None) -> None:
         # TRL leaves a rollout out of its baseline only if no function at all gave it a value.
@@ -81,9 +81,9 @@ class Recording:
         saved = CheckpointSaved(step=step, policy_version=step, head=self._journal.head, path=str(path.absolute()))
         self._journal.commit([saved])
 
-    def evaluated(self, played: list[Played], step: int) -> None:
-        tasks = self._unrecorded.tasks(one.task for one in played)
-        self._held_out.record(played, step, tasks, self._unrecorded.rubrics())
+    def evaluated(self, sampled: list[Sampled], step: int) -> None:
+        tasks = self._unrecorded.tasks(one.task for one in sampled)
+        self._held_out.record(sampled, step, tasks, self._unrecorded.rubrics())
 
     def flush(self) -> None:
         self._held_out.flush()

@@ -1,4 +1,4 @@
-"""Runs TRL's own generation, and reads from it what every rank played."""
+"""Runs TRL's own generation, and reads from it what every rank sampled."""
 
 import math
 import os
@@ -20,7 +20,7 @@ from .rows import Prompt, Row, as_messages, guided, task_of, unguided
 Tensors = dict[str, Any]
 
 
-class Played(NamedTuple):
+class Sampled(NamedTuple):
     task: Task
     episode: Episode
     values: list[float]  # Of each reward function.
@@ -50,7 +50,7 @@ def _tool_schemas(trainer: Any) -> list[dict[str, Any]] | None:
     return None
 
 
-class Generator:
+class TrlSampler:
     def __init__(self, trainer: Any, task_column: str | None) -> None:
         self.trainer, self.functions = trainer, RewardFunctions(trainer)
         self.model_name: str | None = getattr(trainer.model.config, "name_or_path", None) or None
@@ -64,11 +64,11 @@ class Generator:
     def task_of(self, row: Row) -> Task:
         return task_of(row, self._task_column, self._secrets)
 
-    def own_share(self, everyones: Sequence[Any]) -> list[Any]:
+    def local_slice(self, everyones: Sequence[Any]) -> list[Any]:
         size, rank = len(everyones) // self.trainer.accelerator.num_processes, self.trainer.accelerator.process_index
         return list(everyones[rank * size : (rank + 1) * size])
 
-    def play(self, rows: list[Row], guidance: Sequence[str] = ()) -> tuple[Tensors, list[Played]]:
+    def sample(self, rows: list[Row], guidance: Sequence[str] = ()) -> tuple[Tensors, list[Sampled]]:
         """This rank's tensors to train on, and every rank's rollouts in order."""
         tasks = [self.task_of(row) for row in rows]  # First, since a rollout_func writes into the rows.
         texts = guidance or [""] * len(rows)
@@ -85,7 +85,9 @@ class Generator:
                 "follow. Call Run.record from it."
             )
         episodes = (self._episode(scored, tensors, n) for n in range(len(rows)))
-        return tensors, gather_object(list(map(Played, tasks, episodes, scored.values, tensors["advantages"].tolist())))
+        return tensors, gather_object(
+            list(map(Sampled, tasks, episodes, scored.values, tensors["advantages"].tolist()))
+        )
 
     def calculate_rewards(self, inputs: list[Row], prompts: list[Any], completions: list[Any], ids: list[Any]) -> Any:
         """Stands in for TRL's. Reward functions get the dataset's own prompts, so that a skill cannot sway them."""
@@ -94,10 +96,10 @@ class Generator:
             asked = [shown if plain is None else unguided(shown, plain) for shown, plain in pairs]
         else:
             asked = prompts
-        played = storable(prompts), storable(completions)  # Copies, since a reward function may edit what it is given.
+        sampled = storable(prompts), storable(completions)  # Copies, since a reward function may edit what it is given.
         rewards = self._calculate_rewards(inputs, asked, completions, ids)
-        values = [list(map(as_written, row)) for row in self.own_share(rewards.tolist())]
-        self._scored = _Scored(*played, ids, values)
+        values = [list(map(as_written, row)) for row in self.local_slice(rewards.tolist())]
+        self._scored = _Scored(*sampled, ids, values)
         return rewards
 
     def _episode(self, scored: _Scored, tensors: Tensors, n: int) -> Episode:
@@ -131,10 +133,10 @@ class Generator:
             "generated_tokens": sum(trained) or len(completion_ids),
         }
 
-    def rollouts(self, played: Sequence[Played], prefix: str, first_slot: int, **place: Any) -> Iterator[Rollout]:
+    def rollouts(self, sampled: Sequence[Sampled], prefix: str, first_slot: int, **place: Any) -> Iterator[Rollout]:
         """Named as a driver names them. In rank order, each run of `num_generations` rows is a group."""
         size = self.trainer.num_generations_eval if place.get("split") == "eval" else self.trainer.num_generations
-        for n, one in enumerate(played):
+        for n, one in enumerate(sampled):
             group = f"{prefix}-{first_slot + n // size:04d}"
             names = {"id": f"{group}-{n % size}", "group": group, "task": one.task.id, "policy": self.model_name}
             yield Rollout(**names, **place, **dict(one.episode))

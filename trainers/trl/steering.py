@@ -14,16 +14,16 @@ from ...schemas.errors import BadInput
 from .held_out import HeldOut
 from .past import Past
 from .ranks import is_first_rank, on_first_rank, receive, send, send_error
-from .recipe import Wishes, plan_for
+from .recipe import RecipeArguments, plan_for
 from .recording import publish
 from .rows import Row
-from .sampler import Generator, Played, Tensors
+from .sampler import Sampled, Tensors, TrlSampler
 from .unrecorded import Unrecorded
 
 logger = logging.getLogger("rubricdb")
 
 
-class _Order(NamedTuple):
+class _Assignment(NamedTuple):
     """For each rollout of every rank, its row of the dataset and the skills to show."""
 
     rows: list[int]
@@ -31,12 +31,12 @@ class _Order(NamedTuple):
 
 
 class Steering:
-    def __init__(self, generator: Generator, ledger: Ledger, run: str, wishes: Wishes) -> None:
-        self._generator, self._trainer, self._ledger = generator, generator.trainer, ledger
-        self._plan, self._rows = plan_for(generator, run, wishes, self._policy)
+    def __init__(self, sampler: TrlSampler, ledger: Ledger, run: str, arguments: RecipeArguments) -> None:
+        self._sampler, self._trainer, self._ledger = sampler, sampler.trainer, ledger
+        self._plan, self._rows = plan_for(sampler, run, arguments, self._policy)
         self._past = Past(ledger, run, "drive")
-        self._held_out = HeldOut(generator, ledger.run(run), self._past)
-        self._unrecorded = Unrecorded(generator, self._past)
+        self._held_out = HeldOut(sampler, ledger.run(run), self._past)
+        self._unrecorded = Unrecorded(sampler, self._past)
         self._unrecorded.take_as_recorded(self._plan.tasks.tasks.values())
         self._begun: Driver | None = None
         self._batches: Iterator[Batch] = iter(())
@@ -73,7 +73,7 @@ class Steering:
         logged = self._trainer._logs["advantages"]  # For the completions table.
         logged.clear()
         logged.extend(advantages)
-        return tensors | {"advantages": tensors["advantages"].new_tensor(self._generator.own_share(advantages))}
+        return tensors | {"advantages": tensors["advantages"].new_tensor(self._sampler.local_slice(advantages))}
 
     def _lead(self, step: int) -> list[float]:
         self._asked = []
@@ -89,8 +89,8 @@ class Steering:
         return advantages
 
     def _follow(self) -> list[float]:
-        while isinstance(message := receive(), _Order):
-            self._play(message)
+        while isinstance(message := receive(), _Assignment):
+            self._sample(message)
         return message
 
     def _policy(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
@@ -103,14 +103,14 @@ class Steering:
                 f"in groups of {group} that share a prompt."
             )
         self._asked = [request.id for request in requests]
-        order = _Order([self._rows[task] for task, _ in prompts], [guidance for _, guidance in prompts])
-        send(order)
-        return [one.episode for one in self._play(order)]
+        assignment = _Assignment([self._rows[task] for task, _ in prompts], [guidance for _, guidance in prompts])
+        send(assignment)
+        return [one.episode for one in self._sample(assignment)]
 
-    def _play(self, order: _Order) -> list[Played]:
-        rows = [self._trainer.train_dataset[index] for index in self._generator.own_share(order.rows)]
-        self._tensors, played = self._generator.play(rows, self._generator.own_share(order.guidance))
-        return played
+    def _sample(self, assignment: _Assignment) -> list[Sampled]:
+        rows = [self._trainer.train_dataset[index] for index in self._sampler.local_slice(assignment.rows)]
+        self._tensors, sampled = self._sampler.sample(rows, self._sampler.local_slice(assignment.guidance))
+        return sampled
 
     def finish_step(self, step: int, loss: float | None) -> None:
         if self._driver.is_between_steps:
@@ -122,13 +122,13 @@ class Steering:
     def checkpoint(self, step: int, path: Path) -> None:
         self._driver.checkpoint(path)
 
-    def evaluated(self, played: list[Played], step: int) -> None:
+    def evaluated(self, sampled: list[Sampled], step: int) -> None:
         if self._begun is None and self._past.about() is None:  # Else the evaluation would start a run with no recipe.
             self.begin(0, self._plan.settings.steps)
-        rollouts = self._held_out.record(played, step, self._unrecorded.tasks(one.task for one in played), [])
+        rollouts = self._held_out.record(sampled, step, self._unrecorded.tasks(one.task for one in sampled), [])
         if self._begun and len(self._plan.judges) > 1:
             self._ledger.flush()
-            judge_held_out(self._begun, rollouts, self._generator.functions.by_name)
+            judge_held_out(self._begun, rollouts, self._sampler.functions.by_name)
 
     def flush(self) -> None:
         self._held_out.flush()

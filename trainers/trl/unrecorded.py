@@ -4,7 +4,7 @@ from functools import cached_property
 
 from ...schemas.facts import Rubric, Task
 from .past import Past
-from .sampler import Generator
+from .sampler import TrlSampler
 
 logger = logging.getLogger("rubricdb")
 
@@ -12,8 +12,8 @@ logger = logging.getLogger("rubricdb")
 class Unrecorded:
     """Of the tasks and reward functions that TRL meets, those that the run lacks. The first of each id is kept."""
 
-    def __init__(self, generator: Generator, past: Past) -> None:
-        self._generator, self._past = generator, past
+    def __init__(self, sampler: TrlSampler, past: Past) -> None:
+        self._sampler, self._past = sampler, past
         self._prompts: dict[str, int] = {}
         self._has_warned = self._has_rubrics = False
 
@@ -42,5 +42,5 @@ class Unrecorded:
         if self._has_rubrics:
             return []
         self._has_rubrics, known = True, self._past.ids("rubrics")
-        functions = self._generator.functions.by_name.values()
+        functions = self._sampler.functions.by_name.values()
         return [function.as_pair().as_rubric() for function in functions if function.name not in known]
