@@ -1,1 +1,1 @@
-"""The command line: parse, call, print. The rest is imported only once a command runs."""
+"""The command line: `commands` parse and call, and `render` prints. The library is imported once a command runs."""

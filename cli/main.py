@@ -1,3 +1,5 @@
+"""The entry point: it registers the commands, and turns errors into one message and an exit status."""
+
 import atexit
 import errno
 import gc
@@ -9,7 +11,8 @@ from typing import Annotated
 
 import typer
 
-from .commands import audit, copy, dashboard, files, judges, reports, rubric, simulate, skill, tasks, training
+from .commands import audit, dashboard, files, judges, reports, rubric, skill, training
+from .commands.options import add_commands
 from .render.output import note
 
 app = typer.Typer(
@@ -19,31 +22,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (training.train, training.evaluate, training.retrain):
-    app.command()(command)
-app.command()(tasks.tasks)
-app.command("simulate")(simulate.simulate)
-app.command("import")(files.import_)
-app.command()(files.export)
-app.command()(copy.copy)
-for command in (
-    reports.runs,
-    reports.stats,
-    reports.rubrics,
-    reports.skills,
-    reports.priorities,
-    reports.rollouts,
-    reports.show,
-):
-    app.command()(command)
-for command in (reports.history, reports.sql, audit.why, audit.what_if, audit.audit, audit.diff, audit.agreement):
-    app.command()(command)
-for command in (audit.replay, audit.verify, judges.rejudge, dashboard.dashboard):
-    app.command()(command)
+add_commands(app, training.train, training.evaluate, training.retrain, files.tasks, training.simulate)
+add_commands(app, files.import_, files.export, files.copy)
+add_commands(app, reports.runs, reports.stats, reports.rubrics, reports.skills, reports.priorities)
+add_commands(app, reports.rollouts, reports.show, reports.history, reports.sql)
+add_commands(app, audit.why, audit.what_if, audit.audit, audit.diff, audit.agreement, audit.replay, audit.verify)
+add_commands(app, judges.rejudge, dashboard.dashboard)
+for group in (rubric.app, skill.app, judges.verdict_app, judges.judge_app):
+    app.add_typer(group)
+
 _MAY_RUN_USERS_CODE = {"train", "evaluate", "retrain", "simulate", "rejudge", "dashboard", "--allow-import"}
-_GROUPS = {"rubric": rubric.app, "skill": skill.app, "verdict": judges.verdict_app, "judge": judges.judge_app}
-for name, group in _GROUPS.items():
-    app.add_typer(group, name=name)
 
 
 def _print_version(asked: bool) -> None:
@@ -64,12 +52,14 @@ def _options(
 
 
 class _Notices(logging.Handler):
+    """Prints the library's warnings as notes."""
+
     def emit(self, record: logging.LogRecord) -> None:
         note(f"Note: {record.getMessage()}")
 
 
 def _exit_status(error: Exception) -> int | None:
-    """None for a fault of ours, which should show its traceback."""
+    """The exit status for an error; None for a bug of ours, which should show its traceback."""
     from ..schemas.errors import BadInput, DamagedLedger, RubricdbError
 
     if isinstance(error, BadInput | DamagedLedger | OSError):
@@ -85,10 +75,11 @@ def _message(error: Exception) -> str:
 
 
 def _require_text(arguments: list[str]) -> None:
-    if bad := next((argument for argument in arguments if any("\ud800" <= c <= "\udfff" for c in argument)), None):
-        from ..schemas.errors import BadInput
+    for argument in arguments:
+        if any("\ud800" <= character <= "\udfff" for character in argument):
+            from ..schemas.errors import BadInput
 
-        raise BadInput(f"The argument {bad!a} is not valid text in this terminal's encoding.")
+            raise BadInput(f"The argument {argument!a} is not valid text in this terminal's encoding.")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -96,7 +87,8 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None and _MAY_RUN_USERS_CODE.isdisjoint(word.partition("=")[0] for word in sys.argv[1:]):
         atexit.register(gc.freeze)  # Else the exit spends a tenth of a second on cycles, and ours hold nothing open.
     logger = logging.getLogger("rubricdb")
-    logger.handlers, logger.propagate = [_Notices()], False
+    logger.handlers = [_Notices()]
+    logger.propagate = False
     try:
         _require_text(sys.argv[1:] if arguments is None else arguments)
         app(arguments, prog_name="rubricdb")
@@ -105,7 +97,8 @@ def main(arguments: list[str] | None = None) -> None:
     except Exception as error:
         if isinstance(error, RuntimeError) and str(error) == "Query interrupted":  # How DuckDB passes on a Ctrl-C.
             sys.exit(128 + signal.SIGINT)
-        if (status := _exit_status(error)) is None:
+        status = _exit_status(error)
+        if status is None:
             raise
         note(f"Error: {_message(error)}")
         sys.exit(status)

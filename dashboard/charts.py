@@ -1,20 +1,22 @@
 """Vega-Lite charts. The colours are Okabe and Ito's, which colour-blind people can tell apart, on light and dark."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import streamlit as st
 
-from ..ledger.reports.runs import Row
-
 Spec = dict[str, Any]
+Point = dict[str, Any]  # One datum of a chart.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#2b8fd0", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999"
-DEEP_BLUE, INK = "#0072B2", "currentColor"
+DEEP_BLUE = "#0072B2"
+INK = "currentColor"
 PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 LEGEND = {"orient": "bottom", "title": None, "labelLimit": 300, "offset": 6, "symbolOpacity": 1}
 _MOST_POINTS_MARKED = 30
-_MOST_POINTS_IN_A_LINE, _MOST_BARS = 300, 100
+_MOST_POINTS_IN_A_LINE = 300
+_MOST_BARS = 100
 
 
 def step_axis(last_step: int, field: str = "step") -> Spec:
@@ -45,7 +47,7 @@ def tips(*fields: str) -> list[Spec]:
     return [{"field": field, "title": field.replace("_", " ").capitalize()} for field in fields]
 
 
-def layer(rows: Sequence[Row], mark: Spec, **encoding: Any) -> Spec:
+def layer(rows: Sequence[Mapping[str, Any]], mark: Spec, **encoding: Any) -> Spec:
     rounded = [{name: float(f"{v:.4g}") if isinstance(v, float) else v for name, v in row.items()} for row in rows]
     return {"data": {"values": rounded}, "mark": mark, "encoding": encoding}
 
@@ -56,50 +58,42 @@ def draw(*layers: Spec, height: int = 180, **more: Any) -> None:
     st.vega_lite_chart(spec=spec | {"autosize": {"type": "fit-x", "contains": "padding"}}, width="stretch")
 
 
-def _thinned(rows: Sequence[Row]) -> list[Row]:
-    """A line of more points than a chart has room for gets the means of neighbours."""
+def _thinned(rows: Sequence[Point]) -> list[Point]:
+    """Downsamples each line that has more points than a chart has room for, to the means of neighbours."""
     by_line = defaultdict(list)
     for row in rows:
         by_line[row["series"], row.get("line")].append(row)
     thinned = []
     for points in by_line.values():
-        size = -(-len(points) // _MOST_POINTS_IN_A_LINE)
+        size = math.ceil(len(points) / _MOST_POINTS_IN_A_LINE)
         for some in (points[first : first + size] for first in range(0, len(points), size)):
             thinned.append(some[-1] | {"value": sum(row["value"] / len(some) for row in some)})
     return thinned
 
 
-def _present(named: Mapping[str, str], rows: Sequence[Row]) -> dict[str, str]:
+def _present(named: Mapping[str, str], rows: Sequence[Point]) -> dict[str, str]:
     series = {row["series"] for row in rows}
     return {name: colour for name, colour in named.items() if name in series}
 
 
-def lines(rows: Sequence[Row], y: Spec, named: Mapping[str, str], last_step: int, *, stairs: bool = False) -> None:
-    """Rows are `{step, value, series}`, with a `line` where a series has several, and perhaps `dashed`."""
+def lines(rows: Sequence[Point], y: Spec, named: Mapping[str, str], last_step: int, *, stairs: bool = False) -> None:
+    """A line chart of `{step, value, series}`, with a `line` where a series has several, and perhaps `dashed`."""
     sizes = Counter(row["series"] for row in rows)
     if not any(row["value"] for row in rows):  # Or zero would be in the middle.
         y = y | {"scale": {"domain": [0, 1]}}
     colour = colours("series", _present(named, rows), legend=len(named) > 1)
-    encoding = {"x": step_axis(last_step), "y": y, "color": colour}
+    encoding = {"x": step_axis(last_step), "y": y, "color": colour, "tooltip": tips("series", "step", "value")}
     mark = {"type": "line", "strokeWidth": 1.75, "interpolate": "step-after" if stairs else "linear"}
     few = [row for row in rows if sizes[row["series"]] <= _MOST_POINTS_MARKED and not stairs]
-    tooltip = tips("series", "step", "value")
     dash = {"condition": {"test": "datum.dashed", "value": [5, 3]}, "value": [1, 0]}
     draw(
-        layer(
-            rows if stairs else _thinned(rows),
-            mark,
-            **encoding,
-            detail={"field": "line"},
-            strokeDash=dash,
-            tooltip=tooltip,
-        ),
-        layer(few, {"type": "point", "filled": True, "size": 45, "opacity": 1}, **encoding, tooltip=tooltip),
+        layer(rows if stairs else _thinned(rows), mark, **encoding, detail={"field": "line"}, strokeDash=dash),
+        layer(few, {"type": "point", "filled": True, "size": 45, "opacity": 1}, **encoding),
     )
 
 
-def dots(rows: Sequence[Row], y: Spec, named: Mapping[str, str], last_step: int, *more: Spec) -> None:
-    """Rows are `{step, value, series}`. Each series has a shape as well as a colour."""
+def dots(rows: Sequence[Point], y: Spec, named: Mapping[str, str], last_step: int, *more: Spec) -> None:
+    """A scatter plot of `{step, value, series}`. Each series has a shape as well as a colour."""
     colour = colours("series", _present(named, rows))
     shape = colour | {"scale": {"domain": colour["scale"]["domain"], "range": ["circle", "triangle-up", "square"]}}
     mark = {"type": "point", "filled": True, "size": 50, "opacity": 0.85}
@@ -107,16 +101,20 @@ def dots(rows: Sequence[Row], y: Spec, named: Mapping[str, str], last_step: int,
     draw(layer(rows, mark, x=step_axis(last_step), y=y, color=colour, shape=shape, tooltip=tooltip), *more)
 
 
-def shares_by_step(rows: Sequence[Row], title: str, named: Mapping[str, str], last_step: int, *, share: bool) -> None:
-    """Rows are `{step, value, series}`, stacked. In a long run, a bar is the mean of several steps."""
-    width, sums, steps = -(-max(last_step, 1) // _MOST_BARS), Counter(), defaultdict(set)
+def shares_by_step(rows: Sequence[Point], title: str, named: Mapping[str, str], last_step: int, *, share: bool) -> None:
+    """Stacked bars of `{step, value, series}`. In a long run, a bar is the mean of several steps."""
+    width = math.ceil(max(last_step, 1) / _MOST_BARS)
+    sums = Counter()
+    steps = defaultdict(set)
     for row in rows:
         start = (row["step"] - 1) // width * width
         sums[start, list(named).index(row["series"])] += row["value"]
         steps[start].add(row["step"])
-    tops, stacked = defaultdict(float), []
+    tops = defaultdict(float)
+    stacked = []
     for (start, series), total in sorted(sums.items()):
-        bottom, value = tops[start], total / len(steps[start])
+        bottom = tops[start]
+        value = total / len(steps[start])
         tops[start] += value
         place = {"start": start, "step": max(steps[start]), "bottom": bottom, "top": tops[start]}
         stacked.append(place | {"series": list(named)[series], "value": value})

@@ -1,7 +1,9 @@
 """`why`, as a part of a page."""
 
 from ..ledger import Explanation
+from ..ledger.audit.explanation import Moment
 from . import html
+from .html import Columns
 
 
 def explanation(why: Explanation) -> None:
@@ -10,16 +12,21 @@ def explanation(why: Explanation) -> None:
         html.problem(warning)
 
 
+def _cause(moment: Moment) -> str:
+    """A decision's cause, unless its summary has it already."""
+    return moment.cause if moment.cause and moment.cause not in moment.summary() else ""
+
+
 def decisions(why: Explanation) -> None:
-    rows = [
-        {"step": one.step, "action": one.action, "told": one.summary(), "cause": one.cause} for one in why.decisions
-    ]
-    for row in rows:
-        row["cause"] = "" if not row["cause"] or row["cause"] in row["told"] else row["cause"]
-    if rows:
-        columns: html.Columns = {"Step": "step", "Decision": lambda row: html.badge(row["action"]), "On what": "told"}
-        causes = {"Why": "cause"} if any(row["cause"] for row in rows) else {}
-        html.paged_table(rows[::-1], {**columns, **causes}, "decisions")
+    columns: Columns[Moment] = {
+        "Step": lambda one: one.step,
+        "Decision": lambda one: html.badge(one.action),
+        "On what": Moment.summary,
+    }
+    if any(map(_cause, why.decisions)):
+        columns["Why"] = _cause
+    if why.decisions:
+        html.paged_table(why.decisions[::-1], columns, "decisions")
 
 
 def revisions(why: Explanation) -> None:

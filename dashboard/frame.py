@@ -1,17 +1,16 @@
 """What is around every page: the choice of page, run and step."""
 
 import os
-import re
 from contextlib import suppress
 
 import streamlit as st
 
 from ..ledger.ledger import database_of
-from ..ledger.reports.runs import Row
+from ..ledger.reports.runs import RunRow
 from ..schemas.errors import LedgerUnreachable, RubricdbError
 from . import html, url
+from .access import EDITING_VARIABLE, LEDGER_VARIABLE, may_edit
 from .pages import gates, history, overview, review, rollouts, rubrics, sampling, skills, what_if
-from .serving import EDITING_VARIABLE, LEDGER_VARIABLE, is_local
 from .source import Source, source_of
 from .view import View
 
@@ -29,26 +28,22 @@ PAGES = {
 _LOOK_EVERY_S = 2
 
 
-def may_edit(editing: str | None, reached_as: str) -> bool:
-    """Also by the name that the browser used, or a web page could point a name of its own at 127.0.0.1."""
-    name = re.sub(r":\d+$", "", reached_as).strip("[]")
-    return editing == "anywhere" or (editing == "local" and is_local(name))
-
-
 def _pick_page() -> str:
-    page = name if (name := url.get("page") or "") in PAGES else "overview"
+    asked = url.get("page")
+    page = asked if asked in PAGES else "overview"
     arguments = url.bound("page", page, None, then=lambda: url.keep_only("page", *url.EVERYWHERE))
     st.radio("Page", list(PAGES), format_func=str.capitalize, label_visibility="collapsed", **arguments)
     return page
 
 
-def _pick_view(source: Source, runs: dict[str, Row]) -> View:
+def _pick_view(source: Source, runs: dict[str, RunRow]) -> View:
     asked = url.get("run")
     name = asked if asked in runs else list(runs)[-1]
     if asked is None:  # So that the address still means this run when a newer one has started.
         url.put(run=name)
     st.selectbox("Run", list(runs), **url.bound("run", name, None, then=lambda: url.keep_only("page", "run")))
-    last, at_step = runs[name]["step"], None
+    last = runs[name]["step"]
+    at_step = None
     if last > 1:
         step = url.number("step", last, 1, last)
         st.slider("As it was at step", 1, last, **url.bound("step", step, last))
@@ -63,6 +58,7 @@ def _pick_view(source: Source, runs: dict[str, Row]) -> View:
 
 @st.fragment(run_every=_LOOK_EVERY_S)
 def _follow(source: Source, head: int) -> None:
+    """Reruns the page once the log has grown."""
     try:
         has_moved = source.head != head
     except (RubricdbError, OSError) as error:
@@ -84,11 +80,13 @@ def _show_page(location: str) -> None:
         page = _pick_page()
     st.header(page.capitalize(), anchor=False)
     source = source_of(location)
-    head, runs = source.head, {row["run"]: row for row in source.ledger.runs()}
+    head = source.head
+    runs = {row["run"]: row for row in source.ledger.runs()}
     if not runs:
         html.nothing(f"The ledger at {location} has no runs yet. Start one with rubricdb train, simulate or import.")
         return _follow(source, head)
-    if (asked := url.get("run")) and asked not in runs:
+    asked = url.get("run")
+    if asked and asked not in runs:
         html.problem(f"This ledger has no run {asked!r}, so the newest is shown.")
     with st.sidebar:
         view = _pick_view(source, runs)

@@ -8,28 +8,25 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from operator import itemgetter
+from typing import Any, TypeVar
 
 import streamlit as st
 from markupsafe import Markup
 
-from ..ledger.reports.runs import Row
 from . import url
 
-Columns = Mapping[str, str | Callable[[Row], Any]]
+R = TypeVar("R")
+Columns = dict[str, str | Callable[[R], Any]]  # For each heading, a field's name or a function of the row.
 ROWS = 25
-_LONGEST_TEXT, _LONGEST_CELL, _LONGEST_LINK = 20_000, 600, 48
+_LONGEST_TEXT = 20_000
+_LONGEST_CELL = 600
+_LONGEST_LINK = 48
 _MOST_WORDS_COMPARED = 4000
 _NUMBER = re.compile(r"[-+\u2013\d.,e% ]+|[\d.]+ to [\d.]+|.*% of [\d,]+")
-_TONES = {
-    "pass": "good",
-    "active": "good",
-    "kept": "good",
-    "retire": "bad",
-    "fail": "bad",
-    "dropped": "bad",
-    "error": "bad",
-}
+_GOOD = ("pass", "active", "kept")
+_BAD = ("fail", "error", "retire", "dropped")
+_TONES: dict[str, str] = {**dict.fromkeys(_GOOD, "good"), **dict.fromkeys(_BAD, "bad")}
 
 
 @cache
@@ -56,6 +53,7 @@ def joined(parts: Iterable[Any]) -> Markup:
 
 
 def box(classes: str, *parts: Any) -> Markup:
+    """A div with these classes of style.css. A part that is not `Markup` is escaped."""
     return Markup('<div class="{}">{}</div>').format(" ".join(f"rdb-{name}" for name in classes.split()), joined(parts))
 
 
@@ -89,14 +87,10 @@ def figure(value: Any) -> Any:
     if value is None:
         return "\u2013"
     if isinstance(value, float):
-        return f"{value:.3g}" if abs(value) < 1000 else f"{value:,.0f}" if abs(value) < 1e12 else f"{value:.3g}"
+        return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.3g}"
     if isinstance(value, Markup):
         return value
     return f"{value:,}" if type(value) is int else shortened(str(value), _LONGEST_CELL)
-
-
-def percent(passed: int | None, applicable: int | None) -> str | None:
-    return f"{100 * (passed or 0) / applicable:.1f}% of {applicable:,}" if applicable else None
 
 
 def title(text: Any, note: str = "") -> None:
@@ -127,9 +121,10 @@ def tiles(figures: Mapping[str, Any]) -> None:
     write(box("tiles", *(box("card", box("faint", name), box("figure", figure(v))) for name, v in figures.items())))
 
 
-def table(rows: Sequence[Row], columns: Columns) -> None:
-    cells = [[figure(get(row) if callable(get) else row[get]) for get in columns.values()] for row in rows]
-    classes = ["rdb-number" * all(_NUMBER.fullmatch(line[n]) for line in cells) for n in range(len(columns))]
+def table(rows: Sequence[R], columns: Mapping[str, str | Callable[[R], Any]]) -> None:
+    getters: list[Any] = [get if callable(get) else itemgetter(get) for get in columns.values()]
+    cells = [[figure(get(row)) for get in getters] for row in rows]
+    classes = ["rdb-number" if all(_NUMBER.fullmatch(line[n]) for line in cells) else "" for n in range(len(columns))]
 
     def line(tag: str, values: Iterable[Any]) -> Markup:
         cell = Markup(f'<{tag} class="{{}}">{{}}</{tag}>')
@@ -145,20 +140,23 @@ def skipped(name: str = "skip") -> int:
 
 def pager(has_more: bool, total: int | None = None, name: str = "skip", size: int = ROWS) -> None:
     skip = skipped(name)
-    steps = [link("← Previous", url.nearby(**{name: max(skip - size, 0) or None}))] * bool(skip)
-    steps += [link("Next →", url.nearby(**{name: skip + size}))] * has_more
+    steps = []
+    if skip:
+        steps.append(link("← Previous", url.nearby(**{name: max(skip - size, 0) or None})))
+    if has_more:
+        steps.append(link("Next →", url.nearby(**{name: skip + size})))
     if steps:
         links(box("faint", f"From row {skip + 1:,}" + (f" of {total:,}" if total else "")), *steps)
 
 
-def paged_table(rows: Sequence[Row], columns: Columns, name: str = "skip") -> None:
+def paged_table(rows: Sequence[R], columns: Mapping[str, str | Callable[[R], Any]], name: str = "skip") -> None:
     skip = skipped(name)
     table(rows[skip : skip + ROWS], columns)
     pager(skip + ROWS < len(rows), len(rows), name)
 
 
 def changes(old: Any, new: Any) -> Markup:
-    """Word by word: what went is struck through, and what came is marked."""
+    """A word diff: what went is struck through, and what came is marked."""
     before, after = (re.findall(r"\s+|\S+", shortened(str(text))) for text in (old, new))
     edits = [("replace", 0, len(before), 0, len(after))]
     if len(before) + len(after) <= _MOST_WORDS_COMPARED:

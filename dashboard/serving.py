@@ -1,17 +1,16 @@
 """Starts Streamlit on a ledger, with nothing that reaches out of the machine."""
 
 import errno
-import ipaddress
 import os
 import socket
+import threading
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Literal
 
-from ..schemas.errors import BadInput, missing_extra
+from ..schemas.errors import BadInput, RubricdbError, missing_extra
+from .access import EDITING_VARIABLE, LEDGER_VARIABLE, Editing
 
-Editing = Literal["off", "local", "anywhere"]
-LEDGER_VARIABLE, EDITING_VARIABLE = "RUBRICDB_LEDGER", "RUBRICDB_DASHBOARD_EDITING"
 SCRIPT = Path(__file__).with_name("script") / "rubricdb_dashboard.py"
 # As flags, which win over a user's own Streamlit config.
 OPTIONS = {
@@ -32,20 +31,13 @@ OPTIONS = {
 }
 
 
-def is_local(host: str) -> bool:
-    try:
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
-
-
 def require_streamlit() -> None:
     if find_spec("streamlit") is None:
         raise BadInput(missing_extra(["streamlit"], "dashboard"))
 
 
 def free_port(host: str, port: int | None) -> int:
-    """With no `port`, the first that is free from Streamlit's usual one on."""
+    """Checks that a port is free. With none given, finds the first from Streamlit's usual one on."""
     for candidate in range(8501, 8601) if port is None else [port]:
         try:
             family = socket.AF_INET6 if ":" in host else socket.AF_INET
@@ -58,18 +50,20 @@ def free_port(host: str, port: int | None) -> int:
     raise BadInput("The ports 8501 to 8600 are all taken. Choose one with --port.")
 
 
-def editing_on(host: str, *, allowed: bool) -> Editing:
-    return "anywhere" if allowed else "local" if is_local(host) else "off"
+def _warm_up(location: str) -> None:
+    """Loads the pages and the ledger, while the server starts and the browser loads its scripts."""
+    from .frame import source_of
+
+    with suppress(RubricdbError, OSError):  # The page says what is wrong.
+        source_of(location).ledger.runs()
 
 
 def serve(location: str, host: str, port: int, editing: Editing) -> None:
-    """Returns once it is stopped."""
+    """Serves the dashboard until it is stopped."""
     from streamlit.web import cli
-
-    from .source import warm_up
 
     os.environ |= {LEDGER_VARIABLE: location, EDITING_VARIABLE: editing}
     os.environ.setdefault("RUBRICDB_KAFKA_PATIENCE_S", "3")  # A page says that the broker is away, and tries again.
-    warm_up(location)
+    threading.Thread(target=_warm_up, args=(location,), daemon=True).start()
     options = OPTIONS | {"server.address": host, "server.port": port}
     cli.main(["run", str(SCRIPT), *(f"--{name}={value}" for name, value in options.items())], standalone_mode=False)

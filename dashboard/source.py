@@ -5,35 +5,36 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import cache
-from importlib import import_module
 from typing import Any, NamedTuple, TypeVar
 
 from ..ledger import Ledger
+from ..ledger.audit.results import AuditWarning
 from ..ledger.ledger import database_of
-from ..ledger.reports.runs import Row
 from ..ledger.reports.scope import make_scope
-from ..schemas.errors import RubricdbError
 
 logger = logging.getLogger("rubricdb")
 
 T = TypeVar("T")
 _REPORTS_KEPT = 48
 _AUDITS_KEPT = 8
-_LARGE_LEDGER, _CHARTS_FIRST_S = 300_000, 1.0  # Its audit would slow a browser on the same machine.
+_LARGE_LEDGER = 300_000  # Events. Its audit would slow a browser on the same machine, so the charts go first.
+_CHARTS_FIRST_S = 1.0
 _REST_AFTER_AN_AUDIT = 5  # Times as long as it took, so that a large live run is not audited without a pause.
 
 
 class Audit(NamedTuple):
     head: int
     step: int
-    warnings: list[Row]
+    warnings: list[AuditWarning]
     error: str | None
     stale_from: float
 
 
 class Source:
+    """An open ledger, with an LRU cache of its reports and audits."""
+
     def __init__(self, location: str) -> None:
         self.ledger = Ledger.open(location)
         self._reports: OrderedDict[Any, Any] = OrderedDict()
@@ -45,7 +46,7 @@ class Source:
         return database_of(self.ledger).log.chain.head
 
     def report(self, make: Callable[..., T], run: str, at_step: int | None, split: str | None, *arguments: Any) -> T:
-        """Made once for each head of the log. Callers must not change what they get."""
+        """A report, cached for each head of the log. Callers must not change what they get."""
         database = database_of(self.ledger)
         with database.snapshot() as head:
             key = head, make, run, at_step, split, repr(arguments)
@@ -57,7 +58,7 @@ class Source:
             return self._reports[key]
 
     def audit(self, run: str, at_step: int | None, wait_s: float = 0) -> Audit | None:
-        """The latest that is finished. A newer one is made beside the pages, so that it holds none of them up."""
+        """The latest finished audit. A newer one runs in a background thread, so that it holds up no page."""
         known = self._audits.get((run, at_step))
         is_due = known is None or (known.head != self.head and time.monotonic() >= known.stale_from)
         if is_due and self._auditing.acquire(blocking=False):
@@ -67,7 +68,10 @@ class Source:
         return self._audits.get((run, at_step))
 
     def _audit(self, run: str, at_step: int | None) -> None:
-        began, head, step, warnings, error = time.monotonic(), 0, 0, [], None
+        began = time.monotonic()
+        head = step = 0
+        warnings = []
+        error = None
         try:
             with closing(Ledger.open(self.ledger.location)) as own:
                 if sum(link.events for link in database_of(own).log.chain.links) > _LARGE_LEDGER:
@@ -80,9 +84,8 @@ class Source:
             error = str(failure)
         finally:
             ended = time.monotonic()
-            self._audits[run, at_step] = Audit(
-                head, step, warnings, error, ended + _REST_AFTER_AN_AUDIT * (ended - began)
-            )
+            stale_from = ended + _REST_AFTER_AN_AUDIT * (ended - began)
+            self._audits[run, at_step] = Audit(head, step, warnings, error, stale_from)
             while len(self._audits) > _AUDITS_KEPT:
                 self._audits.popitem(last=False)
             self._auditing.release()
@@ -95,14 +98,3 @@ _opened = cache(Source)
 def source_of(location: str) -> Source:
     with _OPENING:
         return _opened(location)
-
-
-def warm_up(location: str) -> None:
-    """While the server starts and the browser loads its scripts."""
-
-    def load() -> None:
-        import_module(f"{__package__}.frame")
-        with suppress(RubricdbError, OSError):  # The page says what is wrong.
-            source_of(location).ledger.runs()
-
-    threading.Thread(target=load, daemon=True).start()

@@ -1,11 +1,10 @@
-"""The chart of rubrics' lives, and the marks that decisions have in every chart."""
+"""The chart of rubrics' lifetimes, and the marks that decisions have in every chart."""
 
 from collections.abc import Sequence
 
-from ..ledger.reports.lifetimes import IN_POOL, SKILL_ACTIVE, stretches
-from ..ledger.reports.runs import Row
+from ..ledger.reports.lifetimes import IN_POOL, SKILL_ACTIVE, PoolChange, periods
 from . import charts
-from .charts import Spec
+from .charts import Point, Spec
 
 MOST_RUBRICS = 50
 _ROW_HEIGHT = 19
@@ -21,8 +20,8 @@ _SHAPES = {
 }
 
 
-def decision_marks(rows: Sequence[Row], colour: str, **encoding: Spec | list[Spec]) -> Spec:
-    """Told apart by shape."""
+def decision_marks(rows: Sequence[Point], colour: str, **encoding: Spec | list[Spec]) -> Spec:
+    """A layer with a mark for each decision, whose shape tells its action."""
     shapes = {action: shape for action, shape in _SHAPES.items() if any(row["action"] == action for row in rows)}
     scale = {"domain": list(shapes), "range": list(shapes.values())}
     legend = charts.LEGEND | {"symbolFillColor": colour, "symbolStrokeColor": colour}
@@ -31,9 +30,12 @@ def decision_marks(rows: Sequence[Row], colour: str, **encoding: Spec | list[Spe
     return charts.layer([row for row in rows if row["action"] in shapes], mark, shape=shape, **encoding)
 
 
-def timeline(points: Sequence[Row], ids: Sequence[str], last_step: int, estimate_from: int | None = None) -> None:
+def timeline(
+    changes: Sequence[PoolChange], ids: Sequence[str], last_step: int, estimate_from: int | None = None
+) -> None:
     wanted = set(ids)
-    own = [{name: row[name] for name in ("step", "rubric", "action")} for row in points if row["rubric"] in wanted]
+    own = [row for row in changes if row["rubric"] in wanted]
+    marks = [{"step": row["step"], "rubric": row["rubric"], "action": row["action"]} for row in own]
     axis: Spec = {"labelLimit": 220, "labelOverlap": False, "labelFlush": False, "minExtent": 120, "maxExtent": 260}
     # Long ids mostly differ at their ends.
     axis["labelExpr"] = (
@@ -41,9 +43,7 @@ def timeline(points: Sequence[Row], ids: Sequence[str], last_step: int, estimate
     )
     y = {"field": "rubric", "type": "nominal", "title": "Rubric", "scale": {"domain": list(ids)}, "axis": axis}
     # One that has only just joined gets a sliver, so that its row is not empty.
-    bars = [
-        one | {"left": max(0, min(one["start"], one["end"] - last_step / 200))} for one in stretches(own, last_step)
-    ]
+    bars = [{**one, "left": max(0, min(one["start"], one["end"] - last_step / 200))} for one in periods(own, last_step)]
     unsure = [{"left": estimate_from, "end": last_step}] if estimate_from else []
     across = {"x": charts.step_axis(last_step, "left"), "x2": {"field": "end"}}
     charts.draw(
@@ -57,7 +57,7 @@ def timeline(points: Sequence[Row], ids: Sequence[str], last_step: int, estimate
             tooltip=charts.tips("rubric", "state", "start", "end"),
         ),
         decision_marks(
-            [row for row in own if row["action"] not in ("activate", "hide")],
+            [row for row in marks if row["action"] not in ("activate", "hide")],
             charts.INK,
             x=charts.step_axis(last_step),
             y=y,

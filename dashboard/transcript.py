@@ -6,8 +6,10 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ..ledger.reports.runs import Row
+from ..ledger.reports.rollouts import RolloutDetails, content_parts, tool_calls
+from ..ledger.reports.searching import SearchHit
 from . import html
+from .html import Columns
 
 _MOST_MESSAGES = 300
 _ROLES = {"assistant": "Policy", "tool": "Tool result", "user": "User", "system": "System"}
@@ -24,37 +26,31 @@ def _arguments(given: Any) -> str:
         parsed = json.loads(given) if isinstance(given, str) else given
     except (ValueError, RecursionError):
         return given
-    return (
-        ", ".join(f"{name}={value!r}" for name, value in parsed.items())
-        if isinstance(parsed, dict)
-        else str(given or "")
-    )
+    if isinstance(parsed, dict):
+        return ", ".join(f"{name}={value!r}" for name, value in parsed.items())
+    return str(given or "")
 
 
-def _call(call: Any) -> Markup:
-    function = call.get("function", call) if isinstance(call, dict) else call
-    text = (
-        f"{function.get('name')}({_arguments(function.get('arguments'))})" if isinstance(function, dict) else str(call)
-    )
+def _call(call: dict[str, Any] | str) -> Markup:
+    text = call if isinstance(call, str) else f"{call.get('name')}({_arguments(call.get('arguments'))})"
     return html.box("call mono text", html.shortened(text))
 
 
-def _message(message: Row, is_prompt: bool) -> Markup:
-    role, content, calls = str(message.get("role")), message.get("content") or "", message.get("tool_calls") or []
-    text = "\n".join(map(_part, content if isinstance(content, list) else [content]))
+def _message(message: dict[str, Any], is_prompt: bool) -> Markup:
+    role = str(message.get("role"))
+    speaker = "Example reply, in the prompt" if is_prompt and role == "assistant" else _ROLES.get(role, role)
+    text = "\n".join(map(_part, content_parts(message)))
     thought = message.get("reasoning_content")
     return html.box(
-        "message" + " assistant" * (role == "assistant"),
-        html.box(
-            "faint", "Example reply, in the prompt" if is_prompt and role == "assistant" else _ROLES.get(role, role)
-        ),
+        "message assistant" if role == "assistant" else "message",
+        html.box("faint", speaker),
         html.box("text faint", html.shortened(thought)) if isinstance(thought, str) else "",
-        html.box("text" + " mono" * (role == "tool"), html.shortened(text)),
-        *map(_call, calls if isinstance(calls, list) else [calls]),
+        html.box("text mono" if role == "tool" else "text", html.shortened(text)),
+        *map(_call, tool_calls(message)),
     )
 
 
-def chat(rollout: Row) -> None:
+def chat(rollout: RolloutDetails) -> None:
     messages = rollout["messages"]
     if not messages:
         return html.nothing("No transcript was recorded for this rollout.")
@@ -64,8 +60,8 @@ def chat(rollout: Row) -> None:
     html.write(html.joined([*shown, more]))
 
 
-def rollout_table(rows: Sequence[Row]) -> None:
-    columns: html.Columns = {
+def rollout_table(rows: Sequence[SearchHit]) -> None:
+    columns: Columns[SearchHit] = {
         "Rollout": lambda row: html.to_rollout(row["id"]),
         "Step": "step",
         "Task": lambda row: row["prompt"] or row["task"],
@@ -75,5 +71,5 @@ def rollout_table(rows: Sequence[Row]) -> None:
         "Failed": "failed",
     }
     if any(row["error"] or row["truncated"] for row in rows):
-        columns = {**columns, "Ended": lambda row: row["error"] or ("cut off" if row["truncated"] else "")}
+        columns["Ended"] = lambda row: row["error"] or ("cut off" if row["truncated"] else "")
     html.table(rows, columns)

@@ -1,5 +1,6 @@
 """Widgets whose value is in the page's address, so that a view can be sent to someone else."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlencode
@@ -19,7 +20,7 @@ def number(name: str, default: N, low: N, high: N) -> N:
         value = type(default)(get(name) or default)
     except ValueError:
         return default
-    return min(max(value, low), high) if value == value else default
+    return default if isinstance(value, float) and math.isnan(value) else min(max(value, low), high)
 
 
 def put(**values: Any) -> None:
@@ -39,26 +40,27 @@ def _query(values: dict[str, Any]) -> str:
 
 
 def address(page: str, **values: Any) -> str:
-    """Of another view of the same run, at the same step."""
+    """The address of another view of the same run, at the same step."""
     shared = {name: get(name) for name in EVERYWHERE}
     return _query({"page": page} | shared | values)
 
 
 def nearby(**values: Any) -> str:
-    """Of this view, with some values changed."""
+    """The address of this view, with some values changed."""
     return _query(st.query_params.to_dict() | values)
 
 
 def bound(
     name: str, value: Any, default: Any, resets: Sequence[str] = (), then: Callable[[], None] | None = None
 ) -> Any:
-    """A widget's arguments. The address is what holds: it sets the widget, and a change of the widget sets it."""
+    """The arguments that bind a widget to the address, which is the source of truth. A change clears `resets`."""
     key = f"in-{name}"
     st.session_state[key] = value
 
     def changed() -> None:
         now = st.session_state[key]
-        put(**dict.fromkeys(resets), **{name: None if now == default else int(now) if isinstance(now, bool) else now})
+        written = int(now) if isinstance(now, bool) else now
+        put(**dict.fromkeys(resets), **{name: None if now == default else written})
         if then:
             then()
 
@@ -66,13 +68,14 @@ def bound(
 
 
 def choice(label: str, name: str, options: Sequence[str], nothing: str, resets: Sequence[str] = ()) -> str | None:
-    """A select box shows its options as plain text. Radio buttons would read them as Markdown."""
+    """A select box, which shows its options as plain text where radio buttons would read them as Markdown."""
     value = get(name) if get(name) in options else None
     return st.selectbox(label, options, index=None, placeholder=nothing, **bound(name, value, None, resets))
 
 
 def text(label: str, name: str, placeholder: str, resets: Sequence[str] = ()) -> str:
-    st.text_input(label, placeholder=placeholder, **bound(name, value := get(name) or "", "", resets))
+    value = get(name) or ""
+    st.text_input(label, placeholder=placeholder, **bound(name, value, "", resets))
     return value.strip()
 
 

@@ -13,11 +13,12 @@ from ..schemas.pair import Pair, pair_list
 from ..schemas.settings import DEFAULT_RECIPE, Settings
 from ..schemas.skill_card import LoneSkill, SkillCard, skill_list
 from ..schemas.task_rows import TaskSet, task_set
+from .audit.results import Diff
 from .ingest.recording.recorder import Recorder, require_run_name
 from .log.files import FileLog
 from .log.locations import Location, open_log
 from .projections.database import Database
-from .reports.runs import Row, find_run, list_runs
+from .reports.runs import RunRow, find_run, list_runs
 from .reports.settings import recorded_settings
 from .reports.sql import run_query
 from .run import Run
@@ -88,7 +89,7 @@ class Ledger:
                 name = str(find_run(self._current(), None)["run"])
         return Run(require_run_name(name), self._database, self._recorder)
 
-    def runs(self) -> list[Row]:
+    def runs(self) -> list[RunRow]:
         with self._database.exclusive():
             return list_runs(self._current())
 
@@ -97,8 +98,8 @@ class Ledger:
         with self._database.exclusive():
             return recorded_settings(self._current(), run)
 
-    def diff(self, first: str, second: str, *, run: str | None = None) -> Row:
-        """Each side is "RUN", "RUN:40-60", or "40-60" of `run`."""
+    def diff(self, first: str, second: str, *, run: str | None = None) -> Diff:
+        """Compares two runs or ranges of steps. Each side is "RUN", "RUN:40-60", or "40-60" of `run`."""
         from .audit.diff import diff
 
         with self._database.exclusive():

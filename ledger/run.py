@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
 from ..schemas.calls import AnyJudge
 from ..schemas.event import Event
@@ -15,6 +15,7 @@ from ..schemas.skill_card import LoneSkill, SkillCard, skill_list
 from .audit.agreement import agreement, agreement_by
 from .audit.explanation import Explanation
 from .audit.impact import impact
+from .audit.results import Agreement, AuditWarning, Distrust, GroupAgreement, Replay, WhatIf
 from .audit.warnings import audit
 from .audit.why import why
 from .edits import loading, trust, verdicts
@@ -26,12 +27,15 @@ from .ingest.recording.facts import Facts
 from .ingest.recording.recorder import Recorder
 from .log.base import Progress
 from .projections.database import Database
-from .reports import history, priorities, rollouts, stats
-from .reports.rubrics import pass_rates
+from .reports.history import HistoryRow, history
+from .reports.rollouts import RolloutDetails, RolloutRow, find_rollouts, show
+from .reports.rubrics import RubricRow, pass_rates
 from .reports.rubrics import rubrics as rubric_rows
 from .reports.runs import Row
+from .reports.sampling import PriorityRow, priorities
 from .reports.scope import Scope, make_scope
-from .reports.skills import skills
+from .reports.skills import SkillRow, skills
+from .reports.stats import GroupStats, Stats, TagStats, stats, stats_by
 
 if TYPE_CHECKING:
     import polars as pl
@@ -79,16 +83,18 @@ class Run:
         with self._database.exclusive():
             self._recorder.add(self.name, facts)
 
-    def stats(self, **within: Unpack[Within]) -> Row:
+    def stats(self, **within: Unpack[Within]) -> Stats:
+        """The totals: rollouts, verdicts, mean rewards, pass@k and pass^k."""
         with self._scope(within) as scope:
-            return stats.stats(scope)
+            return stats(scope)
 
-    def stats_by(self, by: str, **within: Unpack[Within]) -> list[Row]:
+    def stats_by(self, by: str, **within: Unpack[Within]) -> list[GroupStats] | list[TagStats]:
         """The totals for each "step", "task_type" or "policy", or for each "tag" of the rubrics."""
         with self._scope(within) as scope:
-            return stats.stats_by(scope, by)
+            return stats_by(scope, by)
 
-    def rubrics(self, judge: str | None = None, **within: Unpack[Within]) -> list[Row]:
+    def rubrics(self, judge: str | None = None, **within: Unpack[Within]) -> list[RubricRow]:
+        """The pass rate of each version of each rubric. With `judge`, as if that were the only one."""
         with self._scope(within) as scope:
             return rubric_rows(scope, judge)
 
@@ -99,13 +105,15 @@ class Run:
         with self._scope(within) as scope:
             return pl.DataFrame(pass_rates(scope))
 
-    def skills(self, **within: Unpack[Within]) -> list[Row]:
+    def skills(self, **within: Unpack[Within]) -> list[SkillRow]:
+        """The skills, their revisions, and how many rollouts saw each."""
         with self._scope(within) as scope:
             return skills(scope)
 
-    def priorities(self, **within: Unpack[Within]) -> list[Row]:
+    def priorities(self, **within: Unpack[Within]) -> list[PriorityRow]:
+        """What the sampler takes into the next batch, most favoured first."""
         with self._scope(within) as scope:
-            return priorities.priorities(scope)
+            return priorities(scope)
 
     def rollouts(
         self,
@@ -113,14 +121,18 @@ class Run:
         outcome: str | None = None,
         task: str | None = None,
         limit: int | None = None,
+        *,
+        version: int | None = None,
         **within: Unpack[Within],
-    ) -> list[Row]:
+    ) -> list[RolloutRow]:
+        """The rollouts that match, oldest first. `rubric` means its newest version, unless `version` names another."""
         with self._scope(within) as scope:
-            return rollouts.find_rollouts(scope, rubric, outcome, task, limit)
+            return find_rollouts(scope, rubric, outcome, task, limit, version)
 
-    def show(self, rollout: str, branch: int | None = None, **within: Unpack[Within]) -> Row:
+    def show(self, rollout: str, branch: int | None = None, **within: Unpack[Within]) -> RolloutDetails:
+        """One rollout with its transcript and verdicts. `branch` finds one that was abandoned."""
         with self._scope(within) as scope:
-            return rollouts.show(scope, rollout, branch)
+            return show(scope, rollout, branch)
 
     def export(
         self, path: str | os.PathLike[str], *, rollouts: bool = False, force: bool = False, **within: Unpack[Within]
@@ -132,16 +144,23 @@ class Run:
             where = scope.in_split if within.get("split") else scope.in_steps
             return export(scope, where, Path(path).expanduser(), rollouts=rollouts, force=force)
 
-    def history(self, kind: str | None = None, **within: Unpack[Within]) -> list[Row]:
+    def history(self, kind: str | None = None, **within: Unpack[Within]) -> list[HistoryRow]:
+        """The decisions, in order: all, or those of one kind."""
         with self._scope(within) as scope:
-            return history.history(scope, kind)
+            return history(scope, kind)
 
-    def why(self, id: str, kind: str | None = None, **within: Unpack[Within]) -> Explanation:
-        """Of a rubric, skill, gate, rollout, task or checkpoint. `kind` says which, where two have the same id."""
+    def why(
+        self, id: str, kind: str | None = None, *, version: int | None = None, **within: Unpack[Within]
+    ) -> Explanation:
+        """Explains a rubric, skill, gate, rollout, task or checkpoint.
+
+        `kind` says which, where two have the same id. `version` names another version of a rubric than the newest.
+        """
         with self._scope(within) as scope:
-            return why(scope, id, kind)
+            return why(scope, id, kind, version)
 
-    def replay(self, progress: Progress | None = None) -> Row:
+    def replay(self, progress: Progress | None = None) -> Replay:
+        """Recomputes every decision that a rule made, and compares it with the recorded one."""
         from .audit.replay import replay
 
         with self._scope({}):
@@ -149,24 +168,25 @@ class Run:
 
     def what_if(
         self, settings: Mapping[str, Any] | None = None, *, recipe: str | None = None, **within: Unpack[Within]
-    ) -> Row:
+    ) -> WhatIf:
         """What a lifecycle would decide on today's verdicts. `settings` are such as `{"lifecycle.retire_at": 0.95}`."""
         from .audit.what_if import what_if
 
         with self._scope(within) as scope:
             return what_if(scope, settings or {}, recipe)
 
-    def audit(self, **within: Unpack[Within]) -> list[Row]:
+    def audit(self, **within: Unpack[Within]) -> list[AuditWarning]:
+        """Every warning about the run's retirements, rubrics, reward and judges."""
         with self._scope(within) as scope:
             return audit(scope)
 
-    def agreement(self, first: str, second: str, **within: Unpack[Within]) -> Row:
-        """Between two judges. The name "human" stands for any person."""
+    def agreement(self, first: str, second: str, **within: Unpack[Within]) -> Agreement:
+        """How often two judges agree, on each rubric's newest version. The name "human" stands for any person."""
         with self._scope(within) as scope:
             return agreement(scope, first, second)
 
-    def agreement_by(self, by: str, first: str, second: str, **within: Unpack[Within]) -> list[Row]:
-        """`by` is "rubric" or "step"."""
+    def agreement_by(self, by: str, first: str, second: str, **within: Unpack[Within]) -> list[GroupAgreement]:
+        """The agreement for each version of each "rubric", or for each "step"."""
         with self._scope(within) as scope:
             return agreement_by(scope, by, first, second)
 
@@ -246,14 +266,15 @@ class Run:
         reason: str | None = None,
         by: str | None = None,
         dry_run: bool = False,
-    ) -> Row:
+    ) -> Distrust:
         """Also says what rested on those verdicts. A dry run does only that, and needs no reason."""
         with self._scope({"steps": steps}) as scope:
             trust.require_judge(scope, judge)
-            rested = impact(scope, judge) | {"dry_run": dry_run}
+            rested: Distrust = {**impact(scope, judge), "dry_run": dry_run, "notes": []}
         if dry_run:
-            return rested | {"notes": []}
-        return rested | self._decide(lambda desk: trust.set_trust(desk, judge, steps, "distrust"), (), reason, by)
+            return rested
+        decided = self._decide(lambda desk: trust.set_trust(desk, judge, steps, "distrust"), (), reason, by)
+        return cast(Distrust, rested | decided)
 
     def trust_judge(
         self, judge: str, steps: tuple[int, int] | None = None, *, reason: str, by: str | None = None

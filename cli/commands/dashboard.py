@@ -1,3 +1,5 @@
+"""The command that serves the dashboard."""
+
 from typing import Annotated
 
 from typer import Option
@@ -20,12 +22,12 @@ def dashboard(
     from contextlib import closing
     from urllib.parse import urlencode
 
-    from ...dashboard import serving
+    from ...dashboard import access, serving
     from ...ledger.log.locations import open_log
 
     serving.require_streamlit()
     allow_imports(allow_import)
-    editing = serving.editing_on(host, allowed=allow_editing)
+    editing = access.editing_on(host, allowed=allow_editing)
     with closing(open_log(ledger, may_be_new=True)) as log:
         if not log.store.commits.exists():
             note(f"Note: There is no ledger at {log.location} yet. The dashboard shows it once a run starts there.")

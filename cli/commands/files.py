@@ -1,41 +1,71 @@
-"""The commands that bring files in and write them out."""
+"""The commands that read and write files: tasks, import, export and copy."""
 
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from ..render.output import say, say_json
+from .. import render
 from .options import (
     AtStepFlag,
     EncodingFlag,
     JsonFlag,
-    LedgerFlag,
-    RunFlag,
+    LedgerFlags,
+    RunFlags,
     StepsFlag,
     column_map,
-    flags_to_repeat,
-    opened_run,
-    within,
+    step_range,
 )
+
+if TYPE_CHECKING:
+    from ...schemas.task_rows import TaskSet
 
 _FORMATS = "table, inspect, verifiers, harbor, atif, tau-bench, tau2-bench, healthbench, openai-chat, trl or verl"
 
 
-def _say_what_was_read(read: list[dict[str, Any]]) -> None:
-    from ...ledger.reports.figures import counted
+def _summary(found: "TaskSet") -> dict[str, Any]:
+    """What `tasks` shows of a task file."""
+    pairs = found.pairs
+    first = next(iter(found.tasks.values()))
+    own = (pair for pair in pairs if pair.task == first.id)
+    rubrics = [{"id": pair.full_id, **pair.model_dump(include={"criterion", "weight", "tags"})} for pair in own]
+    tags = Counter(tag for pair in pairs for tag in pair.tags)
+    return {
+        "tasks": len(found.tasks),
+        "rubrics": len(pairs),
+        "unread": found.unread,
+        "suspects": [{"field": path, "looks_like": kind} for path, kind in found.suspects.items()],
+        "with_answer": sum(task.answer is not None for task in found.tasks.values()),
+        "with_rubrics": len({pair.task for pair in pairs}),
+        "negative": sum(pair.weight < 0 for pair in pairs),
+        "tags": [{"tag": tag, "rubrics": count} for tag, count in tags.most_common()],
+        "first": first.model_dump(include={"id", "prompt", "messages", "answer", "types"}) | {"rubrics": rubrics},
+    }
 
-    for one in read:
-        counts = f"{counted(one['rollouts'], 'rollout')} and {counted(one['verdicts'], 'verdict')}"
-        say(f"Read {one['path']} as {one['format']}: {counts}.")
-    for name, lacks in {one["format"]: one["lacks"] for one in read if one["lacks"]}.items():
-        say(f"The format {name} holds no {lacks.removesuffix('.')}.")
+
+def tasks(
+    path: Annotated[Path, Argument(metavar="PATH", help="JSON, JSON Lines, Parquet, CSV, TSV or xlsx.")],
+    map_: Annotated[
+        list[str] | None,
+        Option("--map", metavar="FIELD=COLUMN", help="The column that holds a field, such as rubrics=grading.items."),
+    ] = None,
+    encoding: EncodingFlag = None,
+    # Every command takes this, so that a script can pass it to all.
+    ledger: Annotated[str | None, Option("--ledger", hidden=True)] = None,
+    json: JsonFlag = False,
+) -> None:
+    """Show how a task file is read: counts, the first task, and the fields that were not used."""
+    from ...importers import read_tasks
+
+    summary = _summary(read_tasks(path, map=column_map(map_, "prompt=question"), encoding=encoding))
+    LedgerFlags(json=json).show(summary, render.files.task_summary)
 
 
 def import_(
+    flags: LedgerFlags,
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Tables, other tools' logs, or folders of them.")],
-    ledger: LedgerFlag = None,
     run: Annotated[str | None, Option(metavar="NAME", help="Default: each path's own name.")] = None,
     format: Annotated[str | None, Option(metavar="F", help=f"{_FORMATS}. Detected if left out.")] = None,
     map_: Annotated[
@@ -49,14 +79,14 @@ def import_(
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Check and count, and write nothing.")] = False,
     encoding: EncodingFlag = None,
-    json: JsonFlag = False,
 ) -> None:
     """Import tables of verdicts and other tools' logs: all of them, or nothing."""
     from ...importers import import_files
-    from ...ledger import Ledger
-    from ..render.progress import meter
 
-    with closing(Ledger.open(ledger)) as opened, meter("importing", in_percent=True) as progress:
+    with (
+        closing(flags.open_ledger(create=True)) as opened,
+        render.progress.meter("importing", in_percent=True) as progress,
+    ):
         result = import_files(
             opened,
             paths,
@@ -71,32 +101,37 @@ def import_(
             progress=progress,
             encoding=encoding,
         )
-    if json:
-        return say_json(result)
-    _say_what_was_read(result["read"])
-    say(
-        f"{'Would add' if dry_run else 'Added'} {result['added']:,} rollouts and verdicts to "
-        f"{', '.join(result['runs'])}; {result['skipped']:,} were there already."
-    )
-    first = result["read"][0]
-    after = f"Next: rubricdb {'rubrics' if first['verdicts'] else 'stats'}{flags_to_repeat(ledger, first['run'])}"
-    say("Nothing was written." if dry_run else after)
+    flags.show(result, render.files.imported, flags.repeated, dry_run=dry_run)
 
 
 def export(
+    flags: RunFlags,
     path: Annotated[Path, Argument(metavar="PATH", help="Its ending chooses: .parquet, .jsonl or .csv.")],
-    ledger: LedgerFlag = None,
-    run: RunFlag = None,
     rollouts: Annotated[bool, Option("--rollouts", help="A row for each rollout, with its transcript.")] = False,
     at_step: AtStepFlag = None,
     steps: StepsFlag = None,
     split: Annotated[str | None, Option("--split", metavar="SPLIT", help="train, eval or probe. Default: all.")] = None,
     force: Annotated[bool, Option("--force", help="Replace a file that holds something else.")] = False,
-    json: JsonFlag = False,
 ) -> None:
     """Write the verdicts that count, and the rollouts that have none, as a table that import reads."""
-    from ...ledger.reports.figures import counted
+    with flags.open_run(labelled=True) as run:
+        result = run.export(path, rollouts=rollouts, force=force, at_step=at_step, steps=step_range(steps), split=split)
+        flags.show(result, render.files.exported)
 
-    with opened_run(ledger, run, labelled=not json) as found:
-        result = found.export(path, rollouts=rollouts, force=force, **within(at_step, steps, split))
-        say_json(result) if json else say(f"Wrote {counted(result['rows'], 'row')} to {result['path']}.")
+
+def copy(
+    flags: LedgerFlags,
+    destination: Annotated[str, Argument(metavar="DEST", help="A new folder, or kafka://HOST:PORT/TOPIC.")],
+    redact: Annotated[
+        list[str] | None, Option(metavar="REGEX", help="Mask what this matches. May be given several times.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="DEST is an earlier copy: add what it lacks.")] = False,
+    no_checkpoints: Annotated[bool, Option("--no-checkpoints", help="Leave the model's checkpoints behind.")] = False,
+) -> None:
+    """Copy the ledger, live or not, into a new one: a backup, a move between files and Kafka, or a redaction."""
+    from ...ledger import copy as copy_ledger
+
+    with render.progress.meter("copying") as progress:
+        options = {"redact": redact, "resume": resume, "checkpoints": not no_checkpoints}
+        result = copy_ledger(flags.ledger, destination, **options, progress=progress)
+    flags.show(result, render.files.copied, LedgerFlags(destination).repeated(None))

@@ -1,19 +1,26 @@
-"""The flags that several commands share."""
+"""The flags that several commands share, and how their values are read."""
 
+import inspect
 import re
 import shlex
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVar
 
-from typer import Option
+from typer import Option, Typer
 
-from ..render.output import SIMULATED, say
+from .. import render
+from ..render.output import say_json, say_notes
 
 if TYPE_CHECKING:
+    from ...ledger import Ledger
     from ...ledger.run import Run, Within
+
+T = TypeVar("T")
+P = ParamSpec("P")
 
 _LEDGER_HELP = "A folder, or kafka://HOST:PORT/TOPIC. Default: $RUBRICDB_LEDGER, else ./rubricdb-data."
 LedgerFlag = Annotated[str | None, Option("--ledger", metavar="PATH", help=_LEDGER_HELP)]
@@ -34,10 +41,120 @@ ReasonFlag = Annotated[str, Option("--reason", metavar="TEXT", help="Why. Requir
 ByFlag = Annotated[
     str | None, Option("--by", metavar="NAME", help="Your name. Default: $RUBRICDB_USER, else the login name.")
 ]
+VersionFlag = Annotated[
+    int | None, Option("--version", metavar="N", help="Which version of the rubric. Default: the newest.")
+]
+RetiredFlag = Annotated[bool, Option("--retired", help="Also those that have retired.")]
+ForceFlag = Annotated[bool, Option("--force", help="Replace a file that is not an unchanged export.")]
 AllowImportFlag = Annotated[
     list[str] | None,
     Option("--allow-import", metavar="MODULE:CLASS", help="Import a part of one's own that the ledger names."),
 ]
+
+
+@dataclass
+class LedgerFlags:
+    """The flags of every command. A command that takes `flags` of this class, or of a subclass, gets all its fields."""
+
+    ledger: LedgerFlag = None
+    json: JsonFlag = False
+
+    def show(self, result: T, as_text: Callable[Concatenate[T, P], None], *more: P.args, **named: P.kwargs) -> None:
+        """Prints a result as JSON if that was asked for, and else with `as_text`."""
+        if self.json:
+            say_json(result)
+        else:
+            as_text(result, *more, **named)
+
+    def repeated(self, run: str | None) -> str:
+        """The flags that a suggested command needs, to find this ledger and that run."""
+        given = {"--ledger": self.ledger, "--run": run}
+        return "".join(f" {flag} {shlex.quote(value)}" for flag, value in given.items() if value is not None)
+
+    def open_ledger(self, *, create: bool = False) -> "Ledger":
+        from ...ledger import Ledger
+
+        return Ledger.open(self.ledger, create=create)
+
+
+@dataclass
+class RunFlags(LedgerFlags):
+    run: RunFlag = None
+
+    @property
+    def again(self) -> str:
+        return self.repeated(self.run)
+
+    @contextmanager
+    def open_run(self, *, labelled: bool = False) -> Iterator["Run"]:
+        """Opens the run. With `labelled`, the text of a report on a simulated run ends by saying that it is."""
+        with self.open_ledger() as ledger:
+            run = ledger.run(self.run)
+            yield run
+            if labelled and not self.json:
+                render.reports.label([row for row in ledger.runs() if row["run"] == run.name])
+
+
+@dataclass
+class ReportFlags(RunFlags):
+    at_step: AtStepFlag = None
+    steps: StepsFlag = None
+    split: SplitFlag = None
+
+    @property
+    def within(self) -> "Within":
+        return {"at_step": self.at_step, "steps": step_range(self.steps), "split": self.split}
+
+    def report(self) -> AbstractContextManager["Run"]:
+        return self.open_run(labelled=True)
+
+
+@dataclass
+class EditFlags(RunFlags):
+    reason: ReasonFlag = ""
+    by: ByFlag = None
+
+    @property
+    def signed(self) -> dict[str, Any]:
+        return {"reason": self.reason, "by": self.by}
+
+    def edit(self, make: Callable[["Run"], Mapping[str, Any]]) -> None:
+        """Makes a change to the pool, and prints what came of it."""
+        with self.open_run() as run:
+            result = make(run)
+        say_notes(result["notes"])
+        self.show(result, render.edits.pool_edit, self.again)
+
+
+def command_group(name: str, help_text: str, *commands: Callable[..., None]) -> Typer:
+    """A command with subcommands, such as `rubricdb rubric`."""
+    app = Typer(name=name, help=help_text, no_args_is_help=True, rich_markup_mode=None)
+    add_commands(app, *commands)
+    return app
+
+
+def add_commands(app: Typer, *commands: Callable[..., None]) -> None:
+    """Registers each function under its name, with its parameter `flags` spread into that dataclass's fields."""
+    for command in commands:
+        app.command(command.__name__.strip("_").replace("_", "-"))(_with_flags_spread(command))
+
+
+def _with_flags_spread(command: Callable[..., None]) -> Callable[..., None]:
+    own = dict(inspect.signature(command).parameters)
+    if "flags" not in own:
+        return command
+    kind = own.pop("flags").annotation
+    shared = inspect.signature(kind).parameters
+
+    def spread(**values: Any) -> None:
+        flags = kind(**{name: values.pop(name) for name in shared})
+        command(flags=flags, **values)
+
+    parameters = [*own.values(), *shared.values()]
+    spread.__dict__["__signature__"] = inspect.Signature(parameters)
+    spread.__annotations__ = {one.name: one.annotation for one in parameters}
+    spread.__doc__ = command.__doc__
+    return spread
 
 
 def allow_imports(names: list[str] | None, folder: Path = Path()) -> None:
@@ -58,10 +175,6 @@ def step_range(steps: str | None) -> tuple[int, int] | None:
     return int(match[1]), int(match[2] or match[1])
 
 
-def within(at_step: int | None, steps: str | None, split: str | None) -> "Within":
-    return {"at_step": at_step, "steps": step_range(steps), "split": split}
-
-
 def _value(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
@@ -70,7 +183,7 @@ def _value(text: str) -> Any:
 
 
 def setting_layers(assignments: list[str] | None) -> list[dict[str, Any]]:
-    """A value is read as TOML, and is text if it is not valid TOML."""
+    """A layer of settings for each --set NAME=VALUE. A value that is not valid TOML is text."""
     from ...schemas.errors import BadInput
 
     layers = []
@@ -95,21 +208,3 @@ def column_map(assignments: list[str] | None, example: str) -> dict[str, str]:
         if columns.setdefault(field.casefold(), column) != column:
             raise BadInput(f"--map gives {field!r} two columns: {columns[field.casefold()]!r} and {column!r}.")
     return columns
-
-
-def flags_to_repeat(ledger: str | None, run: str | None) -> str:
-    """What a command that is suggested next must be given too."""
-    given = (("--ledger", ledger), ("--run", run))
-    return "".join(f" {flag} {shlex.quote(value)}" for flag, value in given if value is not None)
-
-
-@contextmanager
-def opened_run(ledger: str | None, run: str | None, *, labelled: bool = False) -> Iterator["Run"]:
-    """With `labelled`, a report on a simulated run ends by saying so."""
-    from ...ledger import Ledger
-
-    with Ledger.open(ledger, create=False) as opened:
-        found = opened.run(run)
-        yield found
-        if labelled and any(row["simulated"] for row in opened.runs() if row["run"] == found.name):
-            say(SIMULATED)

@@ -5,9 +5,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from ..render import reports
-from ..render.output import say_json, say_table
-from .options import AtStepFlag, JsonFlag, LedgerFlag, RunFlag, SplitFlag, StepsFlag, opened_run, within
+from .. import render
+from .options import (
+    LedgerFlags,
+    ReportFlags,
+    VersionFlag,
+)
 
 _ROWS_IN_TEXT = 50
 
@@ -17,133 +20,85 @@ LimitFlag = Annotated[
 ]
 
 
-def runs(ledger: LedgerFlag = None, json: JsonFlag = False) -> None:
+def runs(flags: LedgerFlags) -> None:
     """List the runs and their branches."""
-    from ...ledger import Ledger
-
-    with Ledger.open(ledger, create=False) as opened:
-        rows = opened.runs()
-    say_json(rows) if json else reports.runs(rows)
+    with flags.open_ledger() as ledger:
+        flags.show(ledger.runs(), render.reports.runs)
 
 
 def stats(
-    ledger: LedgerFlag = None,
-    run: RunFlag = None,
+    flags: ReportFlags,
     by: Annotated[str | None, Option(metavar="WHAT", help="step, task_type, policy or tag (of rubrics).")] = None,
-    at_step: AtStepFlag = None,
-    steps: StepsFlag = None,
-    split: SplitFlag = None,
-    json: JsonFlag = False,
 ) -> None:
     """Totals: rollouts, verdicts, mean reward, pass@k and pass^k."""
-    with opened_run(ledger, run, labelled=not json) as found:
+    with flags.report() as run:
         if by is None:
-            totals = found.stats(**within(at_step, steps, split))
-            return say_json(totals) if json else reports.stats(totals)
-        rows = found.stats_by(by, **within(at_step, steps, split))
-        say_json(rows) if json else reports.stats_by(rows, by)
+            flags.show(run.stats(**flags.within), render.reports.stats)
+        else:
+            flags.show(run.stats_by(by, **flags.within), render.reports.stats_by, by)
 
 
 def rubrics(
-    ledger: LedgerFlag = None,
-    run: RunFlag = None,
-    judge: Annotated[str | None, Option(metavar="J", help="As if J were the only judge.")] = None,
-    at_step: AtStepFlag = None,
-    steps: StepsFlag = None,
-    split: SplitFlag = None,
-    json: JsonFlag = False,
+    flags: ReportFlags, judge: Annotated[str | None, Option(metavar="J", help="As if J were the only judge.")] = None
 ) -> None:
     """The pool of rubrics, with pass rates and their 95% intervals."""
-    with opened_run(ledger, run, labelled=not json) as found:
-        rows = found.rubrics(judge, **within(at_step, steps, split))
-        say_json(rows) if json else reports.rubrics(rows)
+    with flags.report() as run:
+        flags.show(run.rubrics(judge, **flags.within), render.reports.rubrics)
 
 
-def skills(
-    ledger: LedgerFlag = None,
-    run: RunFlag = None,
-    at_step: AtStepFlag = None,
-    steps: StepsFlag = None,
-    split: SplitFlag = None,
-    json: JsonFlag = False,
-) -> None:
+def skills(flags: ReportFlags) -> None:
     """The skills, their revisions, and how many rollouts saw each."""
-    with opened_run(ledger, run, labelled=not json) as found:
-        rows = found.skills(**within(at_step, steps, split))
-        say_json(rows) if json else reports.skills(rows)
+    with flags.report() as run:
+        flags.show(run.skills(**flags.within), render.reports.skills)
 
 
-def priorities(
-    ledger: LedgerFlag = None,
-    run: RunFlag = None,
-    limit: LimitFlag = None,
-    at_step: AtStepFlag = None,
-    steps: StepsFlag = None,
-    split: SplitFlag = None,
-    json: JsonFlag = False,
-) -> None:
+def priorities(flags: ReportFlags, limit: LimitFlag = None) -> None:
     """The task types and capabilities that the sampler favours."""
-    with opened_run(ledger, run, labelled=not json) as found:
-        rows = found.priorities(**within(at_step, steps, split))
-        say_json(rows[:limit]) if json else reports.priorities(rows, _ROWS_IN_TEXT if limit is None else limit)
+    with flags.report() as run:
+        rows = run.priorities(**flags.within)
+        shown = _ROWS_IN_TEXT if limit is None else limit
+        flags.show(rows[:limit] if flags.json else rows, render.reports.priorities, shown)
 
 
 def rollouts(
-    ledger: LedgerFlag = None,
-    run: RunFlag = None,
+    flags: ReportFlags,
     rubric: Annotated[str | None, Option(metavar="R", help="With a verdict on this rubric.")] = None,
+    version: VersionFlag = None,
     outcome: Annotated[str | None, Option(metavar="O", help="pass, fail, not_applicable or error.")] = None,
     task: Annotated[str | None, Option(metavar="T", help="Of this task.")] = None,
     limit: LimitFlag = None,
-    at_step: AtStepFlag = None,
-    steps: StepsFlag = None,
-    split: SplitFlag = None,
-    json: JsonFlag = False,
 ) -> None:
     """Find rollouts, oldest first."""
-    with opened_run(ledger, run, labelled=not json) as found:
+    with flags.report() as run:
         shown = _ROWS_IN_TEXT if limit is None else limit
-        rows = found.rollouts(rubric, outcome, task, limit if json else shown + 1, **within(at_step, steps, split))
-        say_json(rows) if json else reports.rollouts(rows, shown)
+        fetched = limit if flags.json else shown + 1  # One more tells the text that there are more.
+        rows = run.rollouts(rubric, outcome, task, fetched, version=version, **flags.within)
+        flags.show(rows, render.reports.rollouts, shown)
 
 
 def show(
+    flags: ReportFlags,
     id_: Annotated[str, Argument(metavar="ID", help="A rollout.")],
-    ledger: LedgerFlag = None,
-    run: RunFlag = None,
     branch: Annotated[
         int | None, Option(metavar="B", min=0, max=2**31, help="As made on this branch, even if abandoned.")
     ] = None,
-    at_step: AtStepFlag = None,
-    steps: StepsFlag = None,
-    split: SplitFlag = None,
-    json: JsonFlag = False,
 ) -> None:
     """Print a rollout's transcript with its verdicts."""
-    with opened_run(ledger, run, labelled=not json) as found:
-        rollout = found.show(id_, branch, **within(at_step, steps, split))
-        say_json(rollout) if json else reports.transcript(rollout)
+    with flags.report() as run:
+        flags.show(run.show(id_, branch, **flags.within), render.reports.transcript)
 
 
 def history(
-    ledger: LedgerFlag = None,
-    run: RunFlag = None,
+    flags: ReportFlags,
     kind: Annotated[str | None, Option(metavar="K", help="Only rubric, gate, batch, settings, branch…")] = None,
-    at_step: AtStepFlag = None,
-    steps: StepsFlag = None,
-    split: SplitFlag = None,
-    json: JsonFlag = False,
 ) -> None:
     """The decisions, in order."""
-    with opened_run(ledger, run, labelled=not json) as found:
-        rows = found.history(kind, **within(at_step, steps, split))
-        say_json(rows) if json else reports.history(rows, abridged=kind is None)
+    with flags.report() as run:
+        flags.show(run.history(kind, **flags.within), render.reports.history, abridged=kind is None)
 
 
 def sql(
-    query: Annotated[str, Argument(metavar="QUERY", help="One DuckDB query. Try: SHOW TABLES")],
-    ledger: LedgerFlag = None,
-    json: JsonFlag = False,
+    flags: LedgerFlags, query: Annotated[str, Argument(metavar="QUERY", help="One DuckDB query. Try: SHOW TABLES")]
 ) -> None:
     """Query the ledger's tables and views, read-only."""
     from ...ledger.log.compute import without_nanoseconds
@@ -154,14 +109,11 @@ def sql(
     # DuckDB does not always stop a query on Ctrl-C, and a reader has nothing to clean up.
     handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
-        table = run_query(open_log(ledger, may_be_new=False), query)
+        table = run_query(open_log(flags.ledger, may_be_new=False), query)
     finally:
         signal.signal(signal.SIGINT, handler)
     try:
         rows = without_nanoseconds(table).to_pylist()
     except (OverflowError, ValueError) as error:
         raise BadInput(f"A value of the result cannot be printed ({error}). Cast it to VARCHAR.") from None
-    columns = {
-        name: lambda row, name=name: None if row[name] is None else str(row[name]) for name in table.column_names
-    }
-    say_json(rows) if json else say_table(rows, columns, "No rows.")
+    flags.show(rows, render.reports.sql, table.column_names)

@@ -1,22 +1,35 @@
-"""The commands that load a model."""
+"""The commands that make runs: train, evaluate, retrain and simulate."""
 
-from collections import Counter
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from ..render import reports
-from ..render.output import note, percent, say, say_json
-from .options import AllowImportFlag, JsonFlag, LedgerFlag, SetFlag, allow_imports, flags_to_repeat, setting_layers
+from .. import render
+from ..render.output import note, say
+from .options import (
+    AllowImportFlag,
+    LedgerFlags,
+    SetFlag,
+    allow_imports,
+    setting_layers,
+)
 
 ConfigArgument = Annotated[Path, Argument(metavar="CONFIG", help="A TOML file; see docs/training.md.")]
-OtherRunFlag = Annotated[str | None, Option("--run", metavar="NAME", help="Instead of the config's run.")]
+_SIMULATION_LINES_EVERY = 10
 
 
-def config_overrides(assignments: list[str] | None, run: str | None) -> list[dict[str, Any]]:
-    return [*setting_layers(assignments), {} if run is None else {"run": run}]
+@dataclass
+class ConfigFlags(LedgerFlags):
+    run: Annotated[str | None, Option("--run", metavar="NAME", help="Instead of the config's run.")] = None
+    set_: SetFlag = None
+
+    @property
+    def overrides(self) -> list[dict[str, Any]]:
+        """The layers of settings that go over the config's."""
+        return [*setting_layers(self.set_), {} if self.run is None else {"run": self.run}]
 
 
 def _follow_if_not_rank_0() -> None:
@@ -25,27 +38,24 @@ def _follow_if_not_rank_0() -> None:
     from ...trainers.placement import placement_from_launcher
     from ..render.progress import stdout_to_stderr
 
-    if (place := placement_from_launcher()) and place.rank:
+    place = placement_from_launcher()
+    if place and place.rank:
         with stdout_to_stderr():
             serve(place)
         raise Exit
 
 
 def train(
+    flags: ConfigFlags,
     config: ConfigArgument,
-    ledger: LedgerFlag = None,
-    run: OtherRunFlag = None,
-    set_: SetFlag = None,
     check: Annotated[
         bool, Option("--check", help="First try one rollout and each judge, and stop if one fails.")
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Do what --check does, and stop there.")] = False,
     from_step: Annotated[int | None, Option(metavar="N", help="Go on from step N, on a new branch.")] = None,
     allow_import: AllowImportFlag = None,
-    json: JsonFlag = False,
 ) -> None:
     """Train a model through the ledger. Resumes if the run exists."""
-    from ...ledger import Ledger
     from ...trainers.config import read_config, with_launcher_world_size
     from ...trainers.distributed.trainer import DistributedTrainer
     from ...trainers.training import Training
@@ -53,40 +63,26 @@ def train(
 
     _follow_if_not_rank_0()
     allow_imports(allow_import, config.parent)
-    read = with_launcher_world_size(read_config(config, config_overrides(set_, run)))
-    with stdout_to_stderr(), Ledger.open(ledger) as opened:
-        with meter("starting") as progress, closing(DistributedTrainer(read, opened, progress.describe)) as trainer:
-            training = Training(opened, read, trainer, RunProgress(progress), from_step)
+    read = with_launcher_world_size(read_config(config, flags.overrides))
+    with stdout_to_stderr(), flags.open_ledger(create=True) as ledger:
+        with meter("starting") as progress, closing(DistributedTrainer(read, ledger, progress.describe)) as trainer:
+            training = Training(ledger, read, trainer, RunProgress(progress), from_step)
             result = training.dry_run() if dry_run else training.run(check=check)
-        evaluations = [] if dry_run else opened.run(read.run).stats_by("step", split="eval")
+        evaluations = [] if dry_run else ledger.run(read.run).stats_by("step", split="eval")
     if dry_run:
-        return say_json(result) if json else say("The check passed. Nothing was trained or recorded.")
-    result["held_out"] = [{name: row[name] for name in ("step", "mean_reward", "rubric_scores")} for row in evaluations]
-    if json:
-        return say_json(result)
-    say(f"Run {result['run']} is at step {result['step']}, with weights {result['weights_sha256']}.")
-    if evaluations:
-        ends = [evaluations[0], *evaluations[1:][-1:]]
-        results = (
-            f"{reports.held_out(row['mean_reward'], row['rubric_scores'])} at step {row['step']}" for row in ends
-        )
-        say(f"Held-out reward: {', '.join(results)}.")
-    say(f"Checkpoint: {result['checkpoint']}")
-    say(f"Next: rubricdb stats --by step{flags_to_repeat(ledger, read.run)}")
+        return flags.show(result, lambda _: say("The check passed. Nothing was trained or recorded."))
+    held_out = [{name: row.get(name) for name in ("step", "mean_reward", "rubric_scores")} for row in evaluations]
+    flags.show({**result, "held_out": held_out}, render.training.trained, flags.repeated(read.run))
 
 
 def evaluate(
+    flags: ConfigFlags,
     config: ConfigArgument,
     checkpoint: Annotated[
         int | None, Option(metavar="N", help="The step. Default: the newest. 0 is untrained.")
     ] = None,
-    ledger: LedgerFlag = None,
-    run: OtherRunFlag = None,
-    set_: SetFlag = None,
-    json: JsonFlag = False,
 ) -> None:
     """Evaluate a checkpoint on the held-out tasks, and check that it still meets the rubrics that have retired."""
-    from ...ledger import Ledger
     from ...schemas.errors import BadInput, RunStopped
     from ...trainers.config import read_config
     from ...trainers.evaluating import CheckpointEvaluation
@@ -95,48 +91,72 @@ def evaluate(
 
     if placement_from_launcher():
         raise BadInput("evaluate runs in one process. Start it without a launcher.")
-    read = read_config(config, config_overrides(set_, run))
-    with stdout_to_stderr(), Ledger.open(ledger, create=False) as opened, meter("evaluating") as progress:
-        result = CheckpointEvaluation(opened, read, checkpoint, RunProgress(progress)).run()
-    problems = Counter(result.pop("problems"))
-    result["warnings"] = [f"{n} calls failed: {cause}" for cause, n in problems.most_common(3)] + [
-        f"{row['id']} retired at step {row['retired_at_step']}, and now passes {percent(row['pass_rate'])} "
-        f"({row['passed']} of {row['passed'] + row['failed']}), below {100 * row['threshold']:g}%."
-        for row in result["retention"]
-        if row["retained"] is False
-    ]
+    read = read_config(config, flags.overrides)
+    with stdout_to_stderr(), flags.open_ledger() as ledger, meter("evaluating") as progress:
+        result: dict[str, Any] = {**CheckpointEvaluation(ledger, read, checkpoint, RunProgress(progress)).run()}
+    problems = result.pop("problems")
+    result["warnings"] = render.training.evaluation_warnings(problems, result["retention"])
     if problems and not result["rollouts"] and all(row["retained"] is None for row in result["retention"]):
         raise RunStopped(f"Nothing could be evaluated. {result['warnings'][0]}")
-    say_json(result) if json else reports.checkup(result)
+    flags.show(result, render.training.evaluated)
     for warning in result["warnings"]:
         note(f"Warning: {warning}")
 
 
 def retrain(
+    flags: ConfigFlags,
     config: ConfigArgument,
     to: Annotated[Path, Option(metavar="DIR", help="A new folder for the weights.")],
-    ledger: LedgerFlag = None,
-    run: OtherRunFlag = None,
-    set_: SetFlag = None,
-    json: JsonFlag = False,
 ) -> None:
     """Train again from a run's recorded batches alone, with no rollout and no judge. The ledger is only read."""
-    from ...ledger import Ledger
     from ...trainers.config import read_config
     from ...trainers.retraining import retrain as train_again
     from ..render.progress import RunProgress, meter, stdout_to_stderr
 
     _follow_if_not_rank_0()
-    overrides = config_overrides(set_, run)
-    read = read_config(config, overrides)
-    with stdout_to_stderr(), Ledger.open(ledger, create=False) as opened, meter("retraining") as progress:
-        result = train_again(opened, read, overrides, to.expanduser(), RunProgress(progress))
-    if json:
-        return say_json(result)
-    say(f"Run {result['run']} was trained again up to step {result['step']}, with weights {result['weights_sha256']}.")
-    steps = [str(row["step"]) for row in result["compared"] if row["matches"] == result["matches"]]
-    if result["matches"]:
-        say(f"They equal the run's, bit for bit, at each step that had a checkpoint: {', '.join(steps)}.")
-    elif steps:
-        say(f"They differ from the run's at step {steps[0]}. Other settings, ranks or hardware, or a GPU, can do that.")
-    say(f"Saved in {result['checkpoint']}")
+    read = read_config(config, flags.overrides)
+    with stdout_to_stderr(), flags.open_ledger() as ledger, meter("retraining") as progress:
+        result = train_again(ledger, read, flags.overrides, to.expanduser(), RunProgress(progress))
+    flags.show(result, render.training.retrained)
+
+
+def simulate(
+    flags: LedgerFlags,
+    run: Annotated[str, Option(metavar="NAME", help="The run to start or resume.")] = "simulated",
+    recipe: Annotated[str | None, Option(metavar="R", help="Default: arise. docs/recipes.md lists them.")] = None,
+    steps: Annotated[
+        int | None, Option(metavar="N", help="Run up to this step. Default: 150, or the recipe's if fewer.")
+    ] = None,
+    batch: Annotated[int | None, Option(metavar="B", help="Tasks in a step. Default: the recipe's.")] = None,
+    group: Annotated[int | None, Option(metavar="G", help="Rollouts of each task. Default: the recipe's.")] = None,
+    tasks: Annotated[int | None, Option(metavar="T", help="Tasks in all. Default: 1728.")] = None,
+    seed: Annotated[int | None, Option(metavar="S", help="Default: 0.")] = None,
+    plant: Annotated[
+        list[str] | None, Option(metavar="FAULT", help="Plant a fault for audit to find. docs/simulator.md lists them.")
+    ] = None,
+    set_: SetFlag = None,
+    allow_import: AllowImportFlag = None,
+) -> None:
+    """Run the real rules over a simulated policy and judge. A resumed run keeps the settings that are left out."""
+    from ...trainers.simulator.loop import simulate as run_simulation
+    from ..render.progress import RunProgress, meter
+
+    allow_imports(allow_import)
+    given: dict[str, Any] = {
+        "recipe": recipe,
+        "steps": steps,
+        "seed": seed,
+        "rollout.batch": batch,
+        "rollout.group": group,
+    }
+    given |= {"simulator.tasks": tasks, "simulator.faults": plant or None}
+    layers = [{name: value for name, value in given.items() if value is not None}, *setting_layers(set_)]
+    with flags.open_ledger(create=True) as ledger:
+        with meter("simulating") as progress:
+            step = run_simulation(ledger, run, layers, RunProgress(progress, _SIMULATION_LINES_EVERY))
+        decisions = ledger.run(run).history("rubric")
+    by_rules = [row for row in decisions if row["actor"] != "config"]
+    added = sum(row["action"] == "add" for row in by_rules)
+    retired = [row["subject"] for row in by_rules if row["action"] == "retire"]
+    result = {"run": run, "step": step, "simulated": True, "added": added, "retired": len(retired)}
+    flags.show(result, render.training.simulated, retired, flags.repeated(run), has_faults=bool(plant))

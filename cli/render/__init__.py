@@ -1,1 +1,16 @@
-"""How results are printed."""
+"""How results are printed. A module is imported when it is first used, so that `--help` need not load the ledger."""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from . import audit, comparisons, edits, files, progress, reports, training
+
+__all__ = ["audit", "comparisons", "edits", "files", "progress", "reports", "training"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f".{name}", __name__)

@@ -1,29 +1,41 @@
-"""How the answers of what-if, audit and judge distrust read as text."""
+"""How the results of what-if, audit, replay, verify and judge distrust read as text."""
 
 from collections.abc import Sequence
 
-from .output import Columns, percent, say, say_next, say_table
-from .reports import Row
+from ...ledger.audit.commands import command
+from ...ledger.audit.results import (
+    AuditWarning,
+    Distrust,
+    Impact,
+    Mismatch,
+    Replay,
+    Review,
+    Verification,
+    WhatIf,
+    WhatIfRow,
+)
+from ...ledger.reports.checkpoints import CheckpointRow
+from ...ledger.reports.figures import counted, rate_of, span, spans
+from ...ledger.reports.lifetimes import NO_CHANGE
+from .output import Columns, R, fields, say, say_next, say_table
 
-_ROWS_IN_TEXT = 50
+_MISMATCHES_IN_TEXT = 20
 _ABOUT_A_JUDGE = ("judge-changed", "judge-errors")
 
 
-def _say_some(rows: Sequence[Row], columns: Columns) -> None:
-    say_table(rows[:_ROWS_IN_TEXT], columns, "")
-    if len(rows) > _ROWS_IN_TEXT:
-        say(f"These are the first {_ROWS_IN_TEXT} of {len(rows):,}. --json has all.")
+def _evidence(row: Review) -> str | None:
+    return "no verdicts" if row["applicable"] == 0 else rate_of(row["passed"], row["applicable"])
 
 
-def _evidence(row: Row) -> str | None:
-    if row["applicable"]:
-        return f"{percent(row['passed'] / row['applicable'])} of {row['applicable']:,}"
-    return None if row["applicable"] is None else "no verdicts"
+def _say_reviews(rows: Sequence[R], columns: Columns[R]) -> None:
+    more = "These are the first {limit} of {total:,}. --json has all."
+    say_table(rows, {**fields("step", "rubric"), **columns}, limit=50, more=more)
 
 
-def what_if(result: Row) -> None:
-    decisions, diverges = result["decisions"], result["diverges_at_step"]
-    actions = [row for row in decisions if row["action"] not in ("keep", "watch")]
+def what_if(result: WhatIf) -> None:
+    decisions = result["decisions"]
+    diverges = result["diverges_at_step"]
+    actions = [row for row in decisions if row["action"] not in NO_CHANGE]
     retirements = sum(row["action"] == "retire" for row in decisions)
     if decisions:
         say(
@@ -32,70 +44,84 @@ def what_if(result: Row) -> None:
         )
     for text in result["notes"]:
         say(text)
-    columns: Columns = {"step": "step", "rubric": "rubric"}
-    reasons: Columns = {"passed": _evidence, "why": "cause"}
+    reasons: Columns[WhatIfRow] = {"passed": _evidence, "why": "cause"}
     if diverges is not None:
-        say(
-            f"They first differ from the run's at step {diverges}"
-            + (":" if diverges in (row["step"] for row in result["differences"]) else ". In the steps asked for:")
-        )
-        marked: Columns = {"": lambda row: "estimate" if row["estimate"] else ""}
-        _say_some(result["differences"], {**columns, "was": "recorded", "would be": "action", **reasons, **marked})
+        is_listed = any(row["step"] == diverges for row in result["differences"])
+        say(f"They first differ from the run's at step {diverges}{':' if is_listed else '. In the steps asked for:'}")
+        reasons[""] = lambda row: "estimate" if row["estimate"] else ""
+        _say_reviews(result["differences"], {"was": "recorded", "would be": "action", **reasons})
         say("What follows that step is an estimate: the policy would have learnt otherwise, and a rubric that had")
         say("retired was no longer judged.")
     elif result["recorded_decisions"]:
         say("No action differs from the run's.")
     elif actions:
-        _say_some(actions, {**columns, "action": "action", **reasons})
+        _say_reviews(actions, {"action": "action", **reasons})
 
 
-def audit(warnings: Sequence[Row], flags: str) -> None:
-    from ...ledger.audit.commands import command
-    from ...ledger.reports.figures import counted
-
+def audit(warnings: Sequence[AuditWarning], flags: str) -> None:
     for warning in warnings:
         say(f"{warning['kind']}: {warning['message']}")
     say(f"{counted(len(warnings), 'warning')}." if warnings else "No warnings.")
-    if about_rubrics := [warning for warning in warnings if warning["kind"] not in _ABOUT_A_JUDGE]:
+    about_rubrics = [warning for warning in warnings if warning["kind"] not in _ABOUT_A_JUDGE]
+    if about_rubrics:
         say_next(command("why", about_rubrics[0]["subject"]), flags)
 
 
-def _checkpoint(row: Row) -> str:
-    return row["id"] + (f" ({row['path']}{', which is gone' * (row['on_disk'] is False)})" if row["path"] else "")
+def _mismatch_line(mismatch: Mismatch) -> str:
+    branch = f", branch {mismatch['branch']}" if mismatch["branch"] else ""
+    what = " ".join(filter(None, (mismatch["type"].replace("_", " "), mismatch["subject"])))
+    recorded, recomputed = (f"{mismatch[side] or 'nothing'!s:.200}" for side in ("recorded", "recomputed"))
+    return f"{mismatch['run']}{branch}, step {mismatch['step']}: {what}: recorded {recorded}, recomputed {recomputed}"
 
 
-def _of_the_weights(result: Row) -> None:
-    from ...ledger.reports.figures import spans
+def replay(result: Replay) -> None:
+    mismatches = result["mismatches"]
+    for mismatch in mismatches[:_MISMATCHES_IN_TEXT]:
+        say(_mismatch_line(mismatch))
+    found = "1 mismatch" if len(mismatches) == 1 else f"{len(mismatches):,} mismatches"
+    first = f", the first at step {mismatches[0]['step']}" if mismatches else ""
+    say(f"Replayed {result['decisions']:,} decisions: {found}{first}.")
 
-    updates, tainted, clean = result["updates"], result["checkpoints"], result["last_clean_checkpoint"]
+
+def verification(result: Verification) -> None:
+    if result["ok"]:
+        say(f"OK: {result['commits']:,} commits, {result['events']:,} events. Head: {result['head']}")
+    for problem in result["problems"]:
+        say(problem)
+
+
+def _checkpoint(row: CheckpointRow) -> str:
+    gone = ", which is gone" if row["on_disk"] is False else ""
+    return f"{row['id']} ({row['path']}{gone})" if row["path"] else row["id"]
+
+
+def _say_weights(result: Impact) -> None:
+    updates = result["updates"]
+    tainted = result["checkpoints"]
+    clean = result["last_clean_checkpoint"]
     say(f"Updates that rested on them: {spans(updates) if updates else 'none'}.")
     if tainted:
         say(f"Checkpoints since the first such use: {len(tainted):,}, of {spans(row['step'] for row in tainted)}.")
     say(f"Last clean checkpoint: {_checkpoint(clean) if clean else 'none'}.")
 
 
-def steps_of(result: Row) -> str:
-    from ...ledger.reports.figures import span
-
-    return span(*result["steps"]) if result["steps"] else "every step"
+def steps_text(steps: tuple[int, int] | None) -> str:
+    return span(*steps) if steps else "every step"
 
 
-def impact(result: Row, flags: str) -> None:
-    from ...ledger.reports.figures import counted
-
-    judge, steps = result["judge"], steps_of(result)
+def impact(result: Distrust, flags: str) -> None:
+    steps = steps_text(result["steps"])
     lead = "Dry run, so nothing was written. " if result["dry_run"] else ""
     say(
-        f"{lead}{judge} {'would be' if result['dry_run'] else 'is'} distrusted on {steps}: "
+        f"{lead}{result['judge']} {'would be' if result['dry_run'] else 'is'} distrusted on {steps}: "
         f"{counted(result['verdicts'], 'verdict')}, of which {result['replaced']:,} have another in their place."
     )
     if result["last_clean_step"] is not None:
         say(f"Retirements that rested on them: {len(result['retirements']):,}.")
         if result["retirements"]:
-            columns: Columns = {"step": "step", "rubric": "rubric", "passed": _evidence, "of these": "from_judge"}
-            _say_some(result["retirements"], columns)
+            _say_reviews(result["retirements"], {"passed": _evidence, "of these": "from_judge"})
         say(f"Other reviews that did: {len(result['other_decisions']):,}.")
-        _of_the_weights(result)
+        _say_weights(result)
     if result["replaced"] < result["verdicts"]:
         within = " --steps {}-{}".format(*result["steps"]) if result["steps"] else ""
         say_next(f"rubricdb rejudge CONFIG --judge OTHER{within}", flags)

@@ -3,142 +3,146 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .output import SIMULATED, Columns, cell, percent, say, say_next, say_table
-from .reports import Row
+from ...ledger.audit.commands import command
+from ...ledger.audit.explanation import SIMULATED
+from ...ledger.audit.results import (
+    Agreement,
+    Diff,
+    DiffSide,
+    Disagreement,
+    GroupAgreement,
+    PairedReward,
+    RubricChange,
+    SideRate,
+    TaskShare,
+)
+from ...ledger.reports.figures import counted, percent, span
+from .output import Columns, cell, fields, say, say_next, say_table
 
 _ROWS_IN_TEXT = 15
-_TYPES_IN_TEXT = 5
+_MORE = "And {rest:,} more, which --json lists."
+_NAMES_IN_TEXT = 5
 _NO_PAIRS = "There is no rollout and rubric on which both gave a pass or a fail."
 
 
-def _kappa(row: Row) -> str:
-    return "undefined" if row["kappa"] is None else f"{row['kappa']:.3f}"
-
-
-def _say_some(rows: Sequence[Row], columns: Columns, prose: Sequence[str] = ()) -> None:
-    say_table(rows[:_ROWS_IN_TEXT], columns, "None.", prose)
-    if len(rows) > _ROWS_IN_TEXT:
-        say(f"And {len(rows) - _ROWS_IN_TEXT:,} more, which --json lists.")
-
-
-def agreement(result: Row, flags: str) -> None:
-    from ...ledger.audit.commands import command
-
-    (first, second), counts, differing = result["judges"], result["confusion"], result["disagreements"]
+def agreement(result: Agreement, flags: str) -> None:
     if not result["pairs"]:
         return say(_NO_PAIRS)
+    first, second = result["judges"]
     say(f"{first} and {second} agree on {percent(result['agreement'])} of {result['pairs']:,} verdicts.")
-    say(f"Cohen's kappa is {_kappa(result)}.\n")
-    columns: Columns = {"": lambda own: f"{first}: {own}"}
-    others = {f"{second}: {other}": lambda own, other=other: counts[f"{own}_{other}"] for other in ("pass", "fail")}
-    say_table(["pass", "fail"], {**columns, **others}, "")
-    if differing:
+    kappa = "undefined" if result["kappa"] is None else f"{result['kappa']:.3f}"
+    say(f"Cohen's kappa is {kappa}.\n")
+    confusion: Columns[str] = {
+        "": lambda own: f"{first}: {own}",
+        f"{second}: pass": lambda own: result["confusion"][f"{own}_pass"],
+        f"{second}: fail": lambda own: result["confusion"][f"{own}_fail"],
+    }
+    say_table(["pass", "fail"], confusion)
+    if result["disagreements"]:
         say()
-        sides = {f"{first} says": "first", f"{second} says": "second"}
-        reason: Columns = {"reason": lambda row: row["first_reason"] or row["second_reason"]}
-        _say_some(differing, {"rollout": "rollout", "rubric": "rubric", **sides, **reason}, ["reason"])
-        say_next(command("show", differing[0]["rollout"]), flags)
+        columns: Columns[Disagreement] = {
+            **fields("rollout", "rubric"),
+            f"{first} says": "first",
+            f"{second} says": "second",
+            "reason": lambda row: row["first_reason"] or row["second_reason"],
+        }
+        say_table(result["disagreements"], columns, prose=["reason"], limit=_ROWS_IN_TEXT, more=_MORE)
+        say_next(command("show", result["disagreements"][0]["rollout"]), flags)
 
 
-def agreement_by(rows: Sequence[Row], by: str, first: str, second: str) -> None:
-    names = {"pass_pass": "both pass", "fail_fail": "both fail"}
-    names |= {"pass_fail": f"only {first} passes", "fail_pass": f"only {second} passes"}
-    columns: Columns = {
-        by: by,
-        **({"version": "version"} if any(row.get("version", 1) > 1 for row in rows) else {}),
-        "pairs": "pairs",
+def agreement_by(rows: Sequence[GroupAgreement], by: str, first: str, second: str) -> None:
+    version = ["version"] if any(row.get("version", 1) > 1 for row in rows) else []
+    columns: Columns[GroupAgreement] = {
+        **fields(by, *version, "pairs"),
         "agreement": lambda row: percent(row["agreement"]),
         "kappa": "kappa",
-        **{label: lambda row, name=name: row["confusion"][name] for name, label in names.items()},
+        "both pass": lambda row: row["confusion"]["pass_pass"],
+        "both fail": lambda row: row["confusion"]["fail_fail"],
+        f"only {first} passes": lambda row: row["confusion"]["pass_fail"],
+        f"only {second} passes": lambda row: row["confusion"]["fail_pass"],
         "such as": lambda row: row["disagreements"][0]["rollout"] if row["disagreements"] else None,
     }
-    say_table(sorted(rows, key=lambda row: row["agreement"]) if by == "rubric" else rows, columns, _NO_PAIRS)
+    say_table(sorted(rows, key=lambda row: row["agreement"] or 0) if by == "rubric" else rows, columns, _NO_PAIRS)
 
 
-def _points(change: float | None) -> str | None:
-    return None if change is None else f"{100 * change:+.1f}"
+def _say_totals(result: Diff) -> None:
+    rows = []
+
+    def add(name: str, field: str, shown: Callable[[Any], str] = cell) -> None:
+        rows.append({"": name, "A": shown(result["a"][field]), "B": shown(result["b"][field]), "change": ""})
+
+    def add_paired(name: str, paired: PairedReward) -> None:
+        if paired["tasks"]:
+            interval = " (95% interval {:+.3g} to {:+.3g})".format(*paired["interval"]) if paired["interval"] else ""
+            name += f", on {counted(paired['tasks'], 'common task')}"
+            rows.append({"": name, "A": paired["a"], "B": paired["b"], "change": f"{paired['change']:+.3g}{interval}"})
+
+    add("rollouts", "rollouts")
+    add("mean reward", "mean_reward")
+    add_paired("reward", result["reward"])
+    add_paired("held-out reward at steps {} and {}".format(*result["held_out"]["steps"]), result["held_out"])
+    if result["a"]["mean_tokens"] is None or result["b"]["mean_tokens"] is None:
+        add("mean length in characters", "mean_chars")
+    else:
+        add("mean length in tokens", "mean_tokens")
+    add("cut off", "truncated", percent)
+    add("broken off", "broken_off", percent)
+    add("guided", "guided", percent)
+    add("judge errors", "judge_errors", percent)
+    say_table(rows, fields("", "A", "B", "change"))
 
 
-def _paired(label: str, paired: Row) -> Row:
-    interval = " (95% interval {:+.3g} to {:+.3g})".format(*paired["interval"]) if paired["interval"] else ""
-    name = f"{label}, on {paired['tasks']:,} common task{'s' * (paired['tasks'] != 1)}"
-    return {
-        "name": name,
-        "a": cell(paired["a"]),
-        "b": cell(paired["b"]),
-        "change": f"{paired['change']:+.3g}{interval}",
-    }
-
-
-def _totals(result: Row) -> list[Row]:
-    def row(name: str, field: str, shown: Callable[[Any], str] = cell) -> Row:
-        return {"name": name, "change": ""} | {side: shown(result[side][field]) for side in "ab"}
-
-    held_out = result["held_out"]
-    length = "mean_tokens" if all(result[side]["mean_tokens"] is not None for side in "ab") else "mean_chars"
-    return [
-        row("rollouts", "rollouts"),
-        row("mean reward", "mean_reward"),
-        *([_paired("reward", result["reward"])] if result["reward"]["tasks"] else []),
-        *(
-            [_paired("held-out reward at steps {} and {}".format(*held_out["steps"]), held_out)]
-            if held_out["tasks"]
-            else []
-        ),
-        row(f"mean length in {'tokens' if length == 'mean_tokens' else 'characters'}", length),
-        row("cut off", "truncated", percent),
-        row("broken off", "broken_off", percent),
-        row("guided", "guided", percent),
-        row("judge errors", "judge_errors", percent),
-    ]
-
-
-def _rubrics(result: Row) -> None:
-    rows = sorted(result["rubrics"], key=lambda row: -abs(row["change"] or 0))
-    on = "on the common tasks" if result["common_tasks"] else "on all tasks, since none is common"
-    say(f"\nRubrics that both have, {on}:")
-    rates = {side.upper(): lambda row, side=side: _rate(row[side]) for side in "ab"}
-    _say_some(rows, {"rubric": "id", **rates, "points": lambda row: _points(row["change"])})
-    for label, name in (("Worded otherwise", "reworded"), ("Only in A", "only_in_a"), ("Only in B", "only_in_b")):
-        if ids := result[name]:
-            more = f" and {len(ids) - _TYPES_IN_TEXT:,} more" * (len(ids) > _TYPES_IN_TEXT)
-            say(f"{label}: {', '.join(ids[:_TYPES_IN_TEXT])}{more}.")
-
-
-def _rate(counts: Row) -> str:
+def _rate(counts: SideRate) -> str:
     return f"{percent(counts['pass_rate'])} of {counts['passed'] + counts['failed']:,}"
 
 
-def _judges(side: Row) -> str:
-    named = (
-        one["judge"] + f" ({', '.join(one['fingerprints'])})" * bool(one["fingerprints"]) for one in side["judges"]
-    )
-    return ", ".join(named) or "none"
+def _say_rubrics(result: Diff) -> None:
+    on = "on the common tasks" if result["common_tasks"] else "on all tasks, since none is common"
+    say(f"\nRubrics that both have, {on}:")
+    columns: Columns[RubricChange] = {
+        "rubric": "id",
+        "A": lambda row: _rate(row["a"]),
+        "B": lambda row: _rate(row["b"]),
+        "points": lambda row: None if row["change"] is None else f"{100 * row['change']:+.1f}",
+    }
+    rows = sorted(result["rubrics"], key=lambda row: -abs(row["change"] or 0))
+    say_table(rows, columns, "None.", limit=_ROWS_IN_TEXT, more=_MORE)
+    others = {
+        "Worded otherwise": result["reworded"],
+        "Only in A": result["only_in_a"],
+        "Only in B": result["only_in_b"],
+    }
+    for label, ids in others.items():
+        if ids:
+            more = f" and {len(ids) - _NAMES_IN_TEXT:,} more" if len(ids) > _NAMES_IN_TEXT else ""
+            say(f"{label}: {', '.join(ids[:_NAMES_IN_TEXT])}{more}.")
 
 
-def diff(result: Row) -> None:
-    from ...ledger.reports.figures import span
+def _say_side(label: str, side: DiffSide) -> None:
+    judges = [
+        f"{one['judge']} ({', '.join(one['fingerprints'])})" if one["fingerprints"] else one["judge"]
+        for one in side["judges"]
+    ]
+    steps = span(side["first_step"], side["last_step"])
+    say(f"{label} is {side['run']} ({side['split']}), {steps}. Judges: {', '.join(judges) or 'none'}.")
 
+
+def diff(result: Diff) -> None:
     a, b = result["a"], result["b"]
-    for label, side in (("A", a), ("B", b)):
-        steps = span(side["first_step"], side["last_step"])
-        say(f"{label} is {side['run']} ({side['split']}), {steps}. Judges: {_judges(side)}.")
+    _say_side("A", a)
+    _say_side("B", b)
     say()
-    say_table(_totals(result), {"": "name", "A": "a", "B": "b", "change": "change"}, "")
-    _rubrics(result)
-    if moved := [row for row in result["task_mix"] if row["a"] != row["b"]]:
+    _say_totals(result)
+    _say_rubrics(result)
+    moved = [row for row in result["task_mix"] if row["a"] != row["b"]]
+    if moved:
         say("\nTask types whose share of the rollouts moved most:")
-        shares = {side.upper(): lambda row, side=side: percent(row[side]) for side in "ab"}
-        say_table(moved[:_TYPES_IN_TEXT], {"task type": "task_type", **shares}, "")
+        shares: Columns[TaskShare] = {"A": lambda row: percent(row["a"]), "B": lambda row: percent(row["b"])}
+        say_table(moved[:_NAMES_IN_TEXT], {**fields("task_type"), **shares})
     if result["settings"] is not None:
         say()
         changed = [{"setting": name, "A": old, "B": new} for name, (old, new) in result["settings"].items()]
-        say_table(changed, {name: name for name in ("setting", "A", "B")}, "The settings are the same.", ["A", "B"])
-    if a["simulated"] or b["simulated"]:
-        say(
-            SIMULATED
-            if a["run"] == b["run"]
-            else "Simulated, with no real model or judge: "
-            + ", ".join(side["run"] for side in (a, b) if side["simulated"])
-            + "."
-        )
+        say_table(changed, fields("setting", "A", "B"), "The settings are the same.", prose=["A", "B"])
+    simulated = ", ".join(side["run"] for side in (a, b) if side["simulated"])
+    if simulated:
+        say(SIMULATED if a["run"] == b["run"] else f"Simulated, with no real model or judge: {simulated}.")

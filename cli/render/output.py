@@ -7,16 +7,17 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_CELL = 80
-SIMULATED = "This run is simulated: no real model or judge took part."
 
-Columns = Mapping[str, str | Callable[[Any], Any]]
+R = TypeVar("R")
+Columns = dict[str, str | Callable[[R], Any]]  # For each heading, a field's name or a function of the row.
 
 
 def _printable(text: str, stream: Any) -> str:
+    """Escapes control characters, and those that the stream cannot encode."""
     shown = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
     encoding = getattr(stream, "encoding", None) or "utf-8"
     return shown.encode(encoding, "backslashreplace").decode(encoding)
@@ -33,7 +34,13 @@ def say_next(command: str, flags: str) -> None:
 
 
 def note(text: str) -> None:
+    """Prints on standard error, which is for all but the result."""
     print(_printable(text, sys.stderr), file=sys.stderr, flush=True)
+
+
+def say_notes(notes: Iterable[str]) -> None:
+    for text in notes:
+        note(f"Note: {text}")
 
 
 def _jsonable(value: Any) -> Any:
@@ -54,10 +61,6 @@ def say_json(value: Any) -> None:
     print(json.dumps(_jsonable(value), indent=2 if sys.stdout.isatty() else None, allow_nan=False))
 
 
-def percent(rate: float | None) -> str:
-    return "-" if rate is None else f"{100 * rate:.1f}%"
-
-
 def cell(value: Any) -> str:
     if value is None:
         return "-"
@@ -66,21 +69,43 @@ def cell(value: Any) -> str:
     return " ".join(str(value).split())
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _LONGEST_CELL else text[: _LONGEST_CELL - 1] + "…"
+def shortened(text: str, limit: int = _LONGEST_CELL) -> str:
+    return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def say_table(rows: Sequence[Any], columns: Columns, empty: str, prose: Iterable[str] = ()) -> None:
-    """`columns` gives each heading a field's name or a function. Only `prose` is shortened: an id must stay whole."""
+def fields(*names: str) -> dict[str, str]:
+    """Columns that show these fields under their own names."""
+    return {name.replace("_", " "): name for name in names}
+
+
+def say_table(
+    rows: Sequence[R],
+    columns: Mapping[str, str | Callable[[R], Any]],
+    empty: str = "",
+    prose: Iterable[str] = (),
+    limit: int | None = None,
+    more: str = "",
+) -> None:
+    """Prints aligned columns, or `empty`. Only the `prose` columns are shortened, since an id must stay whole.
+
+    Past `limit` rows it prints `more`, a template that may name the `limit`, the `total` and the `rest`.
+    """
+    shown: Sequence[Any] = rows[:limit]
+    if shown:
+        _say_aligned(shown, columns, prose)
+    else:
+        say("" if rows else empty)
+    if len(shown) < len(rows):
+        say(more.format(limit=limit, total=len(rows), rest=len(rows) - len(shown)))
+
+
+def _say_aligned(rows: Sequence[Any], columns: Mapping[str, Any], prose: Iterable[str]) -> None:
     from rich.cells import cell_len
 
-    if not rows:
-        say(empty)
-        return
     table = [list(columns)]
     for row in rows:
         cells = {heading: cell(get(row) if callable(get) else row[get]) for heading, get in columns.items()}
-        cells |= {heading: _shortened(cells[heading]) for heading in prose}
+        cells |= {heading: shortened(cells[heading]) for heading in prose}
         table.append([_printable(text, sys.stdout) for text in cells.values()])
     by_column = list(zip(*table, strict=True))
     widths = [max(map(cell_len, column)) for column in by_column]

@@ -5,21 +5,30 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from ...ledger.orchestrator.evaluation.held_out import Evaluation
-from ...ledger.orchestrator.step_report import StepReport
-from .output import cell, note, percent
-from .reports import held_out
+from ...ledger.reports.figures import percent
+from ...ledger.reports.lifetimes import NO_CHANGE
+from .output import cell, note
+from .training import held_out
+
+if TYPE_CHECKING:
+    from ...ledger.orchestrator.evaluation.held_out import Evaluation
+    from ...ledger.orchestrator.step_report import StepReport
 
 _QUIET_FOR_S = 5.0
 
 
 class Meter:
+    """A progress bar. Where there is no terminal, it prints a line whenever it has long been quiet."""
+
     def __init__(self, progress: Progress, label: str, *, in_percent: bool = False) -> None:
-        self._progress, self._label, self._in_percent = progress, label, in_percent
+        self._progress = progress
+        self._label = label
+        self._in_percent = in_percent
         self._task = progress.add_task(label, total=None)
         self._spoke_at = time.monotonic()
 
@@ -49,7 +58,7 @@ def meter(label: str, *, in_percent: bool = False) -> Iterator[Meter]:
 
 @contextmanager
 def stdout_to_stderr() -> Iterator[None]:
-    """DeepSpeed and users' code print as they like, and standard output is for the result alone."""
+    """Keeps standard output for the result alone, since DeepSpeed and users' code print as they like."""
     sys.stdout.flush()
     saved = os.dup(1)
     os.dup2(2, 1)
@@ -67,10 +76,11 @@ def _failures(causes: list[str]) -> str:
 
 
 class RunProgress:
-    """A line for every `every`-th step, for each change to the pool, and for each evaluation."""
+    """Prints a line for every `every`-th step, for each change to the pool, and for each evaluation."""
 
     def __init__(self, meter: Meter, every: int = 1) -> None:
-        self._meter, self._every = meter, every
+        self._meter = meter
+        self._every = every
         self._steps = 0
 
     def started(self, step: int, steps: int) -> None:
@@ -87,18 +97,19 @@ class RunProgress:
     def tell(self, line: str) -> None:
         self._meter.tell(line)
 
-    def stepped(self, report: StepReport, loss: float | None) -> None:
+    def stepped(self, report: "StepReport", loss: float | None) -> None:
         if report.step % self._every == 0 or report.step == self._steps:
             figures = [f"step {report.step}/{self._steps}", f"reward {cell(report.mean_reward)}"]
-            figures += [f"loss {cell(loss)}"] * (loss is not None)
+            if loss is not None:
+                figures.append(f"loss {cell(loss)}")
             self._meter.tell("  ".join([*figures, *report.notes]) + _failures(report.problems))
-        for decision in (decision for decision in report.decisions if decision.action not in ("keep", "watch")):
+        for decision in (decision for decision in report.decisions if decision.action not in NO_CHANGE):
             applicable = (decision.passed or 0) + (decision.failed or 0)
-            rate = f" at {percent((decision.passed or 0) / applicable)}" if applicable else ""
+            rate = f" at {percent(decision.passed or 0, applicable)}" if applicable else ""
             self._meter.tell(f"  step {report.step}: {decision.action} {decision.rubric}{rate}")
         self._meter(report.step, self._steps)
 
-    def evaluated(self, evaluation: Evaluation) -> None:
+    def evaluated(self, evaluation: "Evaluation") -> None:
         when = f"after step {evaluation.step}" if evaluation.step else "before training"
         result = f"{held_out(evaluation.mean_reward, evaluation.rubric_scores)} over {evaluation.rollouts} rollouts"
         self._meter.tell(f"held-out reward {when}: {result}{_failures(evaluation.problems)}")

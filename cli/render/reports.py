@@ -2,52 +2,53 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from .output import Columns, cell, percent, say, say_table
-
-Row = dict[str, Any]
+from ...ledger.audit.explanation import SIMULATED
+from ...ledger.reports.figures import interval_text, percent
+from ...ledger.reports.history import EVERY_STEP, HistoryRow
+from ...ledger.reports.rollouts import RolloutDetails, RolloutRow, VerdictRow, content_parts, tool_calls
+from ...ledger.reports.rubrics import PassRate, RubricRow
+from ...ledger.reports.runs import RunRow
+from ...ledger.reports.sampling import PriorityRow
+from ...ledger.reports.skills import SkillRow
+from ...ledger.reports.stats import GroupStats, ScoredTotals, Stats, TagStats
+from .output import Columns, cell, fields, say, say_table
 
 _SHOWN_KS = ("1", "2", "3", "4", "8", "16", "32", "64")
+_MORE = "These are the first {limit}. --limit shows more."
+PASS_RATE: Columns[PassRate] = {
+    "pass rate": lambda row: percent(row["pass_rate"]),
+    "95% interval": lambda row: interval_text(row["interval"]),
+    **fields("passed", "failed"),
+}
 
 
-def _fields(*names: str) -> dict[str, str]:
-    return {name.replace("_", " "): name for name in names}
+def label(runs: Sequence[RunRow]) -> None:
+    if any(row["simulated"] for row in runs):
+        say(SIMULATED)
 
 
-def _interval(row: Row) -> str | None:
-    return row["interval"] and " to ".join(f"{100 * bound:.1f}" for bound in row["interval"])
-
-
-def _say_first(rows: Sequence[Row], limit: int, columns: Columns, empty: str, prose: Sequence[str] = ()) -> None:
-    say_table(rows[:limit], columns, "" if rows else empty, prose)
-    if len(rows) > limit:
-        say(f"These are the first {limit}. --limit shows more.")
-
-
-def runs(rows: Sequence[Row]) -> None:
-    columns = _fields("run", "recipe", "step", "branch")
-    made = {"made by": lambda row: "simulate (simulated)" if row["simulated"] else row["source"]}
-    say_table(rows, columns | made, "The ledger has no runs yet.")
+def runs(rows: Sequence[RunRow]) -> None:
+    columns: Columns[RunRow] = {
+        **fields("run", "recipe", "step", "branch"),
+        "made by": lambda row: "simulate (simulated)" if row["simulated"] else row["source"],
+    }
+    say_table(rows, columns, "The ledger has no runs yet.")
     for row in rows:
         for branch in row["branches"]:
             say(f"{row['run']}: branch {branch['branch']} goes on from step {branch['from_step']}: {branch['cause']}.")
 
 
-def held_out(mean_reward: float | None, scores: Row | None) -> str:
-    if not scores:
-        return cell(mean_reward)
-    passed = f"{percent(scores['mean_share'])} of rubrics passed"
-    return passed if mean_reward is None else f"{cell(mean_reward)} ({passed})"
-
-
-def stats(totals: Row) -> None:
+def stats(totals: Stats | ScoredTotals) -> None:
     say(f"tasks        {totals['tasks']:,} ({totals['tasks_tried']:,} tried)")
     say(f"rollouts     {totals['rollouts']:,} ({totals['scored_rollouts']:,} with a reward)")
     say(f"verdicts     {totals['verdicts']:,}")
     say(f"mean reward  {cell(totals['mean_reward'])}")
-    if scores := totals["rubric_scores"]:
+    if totals.get("mean_trained_reward") is not None:
+        say(f"trained on   {cell(totals.get('mean_trained_reward'))} (the mean reward that the recipe gave)")
+    scores = totals["rubric_scores"]
+    if scores:
         shares = f"{percent(scores['mean_share'])} passed; {percent(scores['all_passed'])} of rollouts pass all"
         say(f"own rubrics  {shares}; weighted {cell(scores['weighted'])}")
     for label, chances in (("pass@k", totals["pass_at_k"]), ("pass^k", totals["pass_hat_k"])):
@@ -55,17 +56,11 @@ def stats(totals: Row) -> None:
             say(f"{label:<13}" + "  ".join(f"k={k}: {chances[k]:.3f}" for k in _SHOWN_KS if k in chances))
 
 
-def _own_score(name: str, row: Row) -> str | None:
-    return row["rubric_scores"] and percent(row["rubric_scores"][name])
-
-
-def _stats_by_tag(rows: Sequence[Row]) -> None:
-    columns: Columns = {
+def _stats_by_tag(rows: Sequence[TagStats]) -> None:
+    columns: Columns[TagStats] = {
         "tag": lambda row: row["tag"] or "(no tag)",
-        **_fields("rubrics", "rollouts"),
-        "pass rate": lambda row: percent(row["pass_rate"]),
-        "95% interval": _interval,
-        **_fields("passed", "failed"),
+        **fields("rubrics", "rollouts"),
+        **PASS_RATE,
         "n/a": "not_applicable",
         "errors": "errors",
         "weighted": lambda row: row["rubric_scores"] and row["rubric_scores"]["weighted"],
@@ -73,75 +68,70 @@ def _stats_by_tag(rows: Sequence[Row]) -> None:
     say_table(rows, columns, "No verdicts.")
 
 
-def stats_by(rows: Sequence[Row], by: str) -> None:
+def stats_by(rows: Sequence[GroupStats | TagStats], by: str) -> None:
     if by == "tag":
-        return _stats_by_tag(rows)
-    columns: Columns = _fields(by, "tasks", "rollouts", "scored_rollouts", "verdicts", "mean_reward")
+        return _stats_by_tag(cast(Sequence[TagStats], rows))
+    columns: Columns[Stats] = {**fields(by, "tasks", "rollouts", "scored_rollouts", "verdicts", "mean_reward")}
+    if any(row["mean_trained_reward"] is not None for row in rows):
+        columns["trained on"] = "mean_trained_reward"
     if any(row["rubric_scores"] for row in rows):
-        own = {"own rubrics passed": "mean_share", "all passed": "all_passed"}
-        columns = {**columns, **{label: partial(_own_score, name) for label, name in own.items()}}
+        columns["own rubrics passed"] = lambda row: row["rubric_scores"] and percent(row["rubric_scores"]["mean_share"])
+        columns["all passed"] = lambda row: row["rubric_scores"] and percent(row["rubric_scores"]["all_passed"])
     say_table(rows, columns, "No rollouts.")
 
 
-def rubrics(rows: Sequence[Row]) -> None:
-    columns: Columns = {
-        **_fields("id", "version"),
+def rubrics(rows: Sequence[RubricRow]) -> None:
+    columns: Columns[RubricRow] = {
+        **fields("id", "version"),
         "status": lambda row: "superseded" if row["superseded"] else row["status"],
-        "pass rate": lambda row: percent(row["pass_rate"]),
-        "95% interval": _interval,
-        **_fields("passed", "failed"),
+        **PASS_RATE,
         "n/a": "not_applicable",
-        **_fields("errors", "capability"),
+        **fields("errors", "capability"),
     }
     say_table(rows, columns, "No rubrics.")
 
 
-def skills(rows: Sequence[Row]) -> None:
+def skills(rows: Sequence[SkillRow]) -> None:
     for row in rows:
         tier = f" in the {row['tier']}, utility {row['utility']:.3g} after {row['uses']} uses" if row["tier"] else ""
         say(f"{row['id']}  {row['status']}{tier}")
         for revision in row["revisions"]:
-            shown = (
-                f"seen by {revision['seen_by']:,} rollouts in steps {revision['first_shown']}-{revision['last_shown']}"
-            )
-            audience = shown if revision["seen_by"] else "never shown"
+            steps = f"steps {revision['first_shown']}-{revision['last_shown']}"
+            audience = f"seen by {revision['seen_by']:,} rollouts in {steps}" if revision["seen_by"] else "never shown"
             say(f"  v{revision['version']} from step {revision['step']}, {audience}:")
             say("    " + revision["text"].replace("\n", "\n    "))
     if not rows:
         say("No skills.")
 
 
-def priorities(rows: Sequence[Row], limit: int) -> None:
-    columns = _fields("task_type", "capability", "successes", "failures")
+def priorities(rows: Sequence[PriorityRow], limit: int) -> None:
+    columns: Columns[PriorityRow] = {
+        **fields("task_type", "capability", "successes", "failures"),
+        "priority": lambda row: percent(row["priority"]),
+    }
     empty = "No priorities: they need ARISE's sampler, and verdicts on a rubric that is in the pool."
-    _say_first(rows, limit, columns | {"priority": lambda row: percent(row["priority"])}, empty)
+    say_table(rows, columns, empty, limit=limit, more=_MORE)
     if rows and rows[0]["estimated"]:
         say("No sampler chose this run's tasks. These are what ARISE's would favour, given its verdicts.")
 
 
-def rollouts(rows: Sequence[Row], limit: int) -> None:
-    columns = _fields("id", "step", "task", "arm", "reward", "passed", "failed", "error")
-    _say_first(rows, limit, columns, "No rollout matches.", prose=["error"])
+def rollouts(rows: Sequence[RolloutRow], limit: int) -> None:
+    version = ["version"] if rows and rows[0]["version"] else []
+    columns = fields("id", "step", "task", "arm", "reward", *version, "passed", "failed", "error")
+    say_table(rows, columns, "No rollout matches.", prose=["error"], limit=limit, more=_MORE)
 
 
-def _content(message: Row) -> list[str]:
-    content = message.get("content") or ""
-    parts = content if isinstance(content, list) else [content]
-    lines = [str(part.get("text", part) if isinstance(part, dict) else part) for part in parts if part]
-    calls = message.get("tool_calls") or []
-    for call in calls if isinstance(calls, list) else [calls]:
-        function = call.get("function", call) if isinstance(call, dict) else call
-        lines.append(
-            f"-> {function.get('name')}({function.get('arguments')})" if isinstance(function, dict) else str(call)
-        )
+def _content(message: dict[str, Any]) -> list[str]:
+    lines = [str(part.get("text", part) if isinstance(part, dict) else part) for part in content_parts(message) if part]
+    for call in tool_calls(message):
+        lines.append(call if isinstance(call, str) else f"-> {call.get('name')}({call.get('arguments')})")
     return "\n".join(lines).splitlines()
 
 
-def transcript(rollout: Row) -> None:
+def transcript(rollout: RolloutDetails) -> None:
     say(f"{rollout['id']}: task {rollout['task']}, step {rollout['step']}, {rollout['split']}, {rollout['arm']}")
-    say(
-        f"reward {cell(rollout['reward'])}, advantage {cell(rollout['advantage'])}" + ", cut off" * rollout["truncated"]
-    )
+    cut_off = ", cut off" if rollout["truncated"] else ""
+    say(f"reward {cell(rollout['reward'])}, advantage {cell(rollout['advantage'])}{cut_off}")
     if rollout["imported_from"]:
         say(f"imported from {rollout['imported_from']}")
     if rollout["error"]:
@@ -153,61 +143,42 @@ def transcript(rollout: Row) -> None:
         for line in _content(message):
             say(f"  {line}")
     say()
-    columns: Columns = {
-        **_fields("rubric", "version", "outcome", "judge"),
+    columns: Columns[VerdictRow] = {
+        **fields("rubric", "version", "outcome", "judge"),
         "counts": lambda row: "yes" if row["counts"] else "no",
         "reason": lambda row: row["reason"] or row["cause"],
     }
     say_table(rollout["verdicts"], columns, "No verdicts.")
     for finding in rollout["diagnosis"]:
         say(f"{finding['kind']} ({finding['tag']}): {finding['text']}")
-    if shortened := max((row["shortened_by"] or 0 for row in rollout["verdicts"]), default=0):
-        say(f"The judge was not shown {shortened:,} characters of this transcript (max_transcript_chars).")
-    if calls := rollout["judge_calls"]:
-        tokens = [sum(call[name] or 0 for call in calls) for name in ("prompt_tokens", "completion_tokens")]
+    unseen = max((row["shortened_by"] or 0 for row in rollout["verdicts"]), default=0)
+    if unseen:
+        say(f"The judge was not shown {unseen:,} characters of this transcript (max_transcript_chars).")
+    calls = rollout["judge_calls"]
+    if calls:
         failed = sum(bool(call["error"]) for call in calls)
-        say(
-            f"Judge calls: {len(calls)} ({failed} failed), {tokens[0]:,} tokens in and {tokens[1]:,} out. "
-            "--json has the raw replies."
-        )
+        tokens_in = sum(call["prompt_tokens"] or 0 for call in calls)
+        tokens_out = sum(call["completion_tokens"] or 0 for call in calls)
+        tokens = f"{tokens_in:,} tokens in and {tokens_out:,} out"
+        say(f"Judge calls: {len(calls)} ({failed} failed), {tokens}. --json has the raw replies.")
 
 
-def history(rows: Sequence[Row], *, abridged: bool) -> None:
-    from ...ledger.reports.history import EVERY_STEP
-
-    def detail(row: Row) -> str | None:
+def history(rows: Sequence[HistoryRow], *, abridged: bool) -> None:
+    def detail(row: HistoryRow) -> str | None:
         if row["overridden"]:
             return "overridden by a person"
-        return f"{percent(row['passed'] / row['applicable'])}, {row['detail']}" if row["applicable"] else row["detail"]
+        return f"{percent(row['passed'], row['applicable'])}, {row['detail']}" if row["applicable"] else row["detail"]
 
     routine = Counter(row["kind"] for row in rows if abridged and row["kind"] in EVERY_STEP)
     shown = [row for row in rows if row["kind"] not in routine]
-    columns = _fields("step", "action", "subject", "actor") | {"why": detail}
-    say_table(
-        shown, columns, "No decisions on the pool or the settings." if routine else "No decisions.", prose=["why"]
-    )
+    empty = "No decisions on the pool or the settings." if routine else "No decisions."
+    say_table(shown, {**fields("step", "action", "subject", "actor"), "why": detail}, empty, prose=["why"])
     if routine:
-        say(
-            "Left out, and shown by --kind: "
-            + ", ".join(f"{kind} ({count:,})" for kind, count in routine.items())
-            + "."
-        )
+        kinds = ", ".join(f"{kind} ({count:,})" for kind, count in routine.items())
+        say(f"Left out, and shown by --kind: {kinds}.")
 
 
-def checkup(result: Row) -> None:
-    say(f"Run {result['run']}, with the weights of step {result['step']} and no guidance.")
-    if result["rollouts"]:
-        stats(result)
-    figures: Columns = {
-        "pass rate": lambda row: percent(row["pass_rate"]),
-        "95% interval": _interval,
-        **_fields("passed", "failed", "errors"),
-    }
-    if result["rubrics"]:
-        say("\nOn the held-out tasks:")
-        say_table(result["rubrics"], {**_fields("id", "status"), **figures}, "")
-    if result["retention"]:
-        say("\nRetired rubrics, on tasks of the window that retired them:")
-        kept = {True: "yes", False: "NO", None: "no verdicts"}
-        retained: Columns = {"retained": lambda row: kept[row["retained"]]}
-        say_table(result["retention"], {**_fields("id", "retired_at_step"), **figures, **retained}, "")
+def sql(rows: Sequence[dict[str, Any]], names: Sequence[str]) -> None:
+    """Prints a query's rows, with every digit of a float."""
+    texts = [{name: None if value is None else str(value) for name, value in row.items()} for row in rows]
+    say_table(texts, {name: name for name in names}, "No rows.")

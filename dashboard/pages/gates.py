@@ -1,41 +1,33 @@
+"""The page of what the gate kept, dropped and distilled."""
+
+import math
 from collections import Counter
 
 import streamlit as st
 
 from ...ledger.audit.why import why
-from ...ledger.reports.gates import gates
-from ...ledger.reports.runs import Row
+from ...ledger.reports.history import GateRow, gates
 from .. import charts, explaining, html, url
+from ..html import Columns
 from ..view import View
 
 _RESULTS = {"kept": charts.SKY, "kept and distilled": charts.DEEP_BLUE, "dropped": charts.ORANGE}
 _MOST_GAPS = 2000
 
 
-def _gaps(view: View, rows: list[Row]) -> None:
+def _gaps(view: View, rows: list[GateRow]) -> None:
     compared = [row for row in rows if row["gap"] is not None and row["threshold"] is not None]
-    stride = -(-len(compared) // _MOST_GAPS)
-    html.title(
-        "Reward gaps",
-        "Guided less plain, for "
-        + ("each group." if stride < 2 else f"one group in {stride}.")
-        + " The dashed line is the threshold.",
-    )
+    stride = math.ceil(len(compared) / _MOST_GAPS)
+    which = "each group" if stride < 2 else f"one group in {stride}"
+    html.title("Reward gaps", f"Guided less plain, for {which}. The dashed line is the threshold.")
     if not compared:
         return html.nothing("This gate has compared no guided rollouts with plain ones. The gate reward-gap does.")
-    points = [
-        {
-            "step": row["step"],
-            "group": row["group"],
-            "value": row["gap"],
-            "series": "distilled" if row["weight"] else "not distilled",
-        }
-        for row in compared[::stride]
-    ]
-    thresholds = [
-        {"start": step - 1, "step": step, "value": v}
-        for step, v in {r["step"]: r["threshold"] for r in compared}.items()
-    ]
+    points = []
+    for row in compared[::stride]:
+        series = "distilled" if row["weight"] else "not distilled"
+        points.append({"step": row["step"], "group": row["group"], "value": row["gap"], "series": series})
+    by_step = {row["step"]: row["threshold"] for row in compared}
+    thresholds = [{"start": step - 1, "step": step, "value": value} for step, value in by_step.items()]
     y = charts.amount("value", "Gap in mean reward")
     ends = [{"step": thresholds[0]["start"], "value": thresholds[0]["value"]}, *thresholds]
     mark = {"type": "line", "strokeDash": [6, 4], "color": charts.INK, "interpolate": "step-before"}
@@ -56,7 +48,8 @@ def _one(view: View, group: str) -> None:
 def show(view: View) -> None:
     if group := url.get("group"):
         return _one(view, group)
-    if not (rows := view.ask(gates)):
+    rows = view.ask(gates)
+    if not rows:
         cause = (
             "its recipe has no gate, or has not reached one" if view.about["driven"] else "no recipe of ours drove it"
         )
@@ -78,11 +71,12 @@ def show(view: View) -> None:
     html.title("Groups", "The newest first.")
     with st.columns(3)[0]:
         result = url.choice("Result", "result", list(totals), "Any", ["skip"])
-    columns: html.Columns = {
+    columns: Columns[GateRow] = {
         "Group": lambda row: html.link(row["group"], url.address("gates", group=row["group"])),
         "Task": "task",
         "Result": lambda row: html.badge(row["result"]),
         "Cause": "cause",
     }
-    more = {"Gap": "gap", "Weight": "weight"} if any(row["weight"] or row["gap"] for row in rows) else {}
-    html.paged_table([row for row in reversed(rows) if result in (None, row["result"])], {**columns, **more})
+    if any(row["weight"] or row["gap"] for row in rows):
+        columns |= {"Gap": "gap", "Weight": "weight"}
+    html.paged_table([row for row in reversed(rows) if result in (None, row["result"])], columns)

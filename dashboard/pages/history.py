@@ -1,3 +1,5 @@
+"""The page that steps through a run's decisions, and runs replay and verify."""
+
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
@@ -6,9 +8,10 @@ import streamlit as st
 from markupsafe import Markup
 
 from ...ledger import Ledger, verify
-from ...ledger.reports.history import EVERY_STEP, KINDS, history
-from ...ledger.reports.runs import Row
+from ...ledger.reports.figures import rate_of
+from ...ledger.reports.history import EVERY_STEP, KINDS, HistoryRow, history
 from .. import html, url
+from ..html import Columns
 from ..view import View
 
 _AROUND = 7
@@ -16,19 +19,19 @@ _MISMATCHES_SHOWN = 20
 _LONGEST_DETAIL = 160
 
 
-def _subject(row: Row) -> Markup | str:
+def _subject(row: HistoryRow) -> Markup | str:
     links = {"rubric": html.to_rubric, "skill": html.to_skill, "verdict": html.to_rollout}
     if row["kind"] == "gate":
         return html.link(row["subject"], url.address("gates", group=row["subject"]))
     return links.get(row["kind"], str)(row["subject"])
 
 
-def _detail(row: Row) -> str:
-    rate = html.percent(row["passed"], row["applicable"])
+def _detail(row: HistoryRow) -> str:
+    rate = rate_of(row["passed"], row["applicable"])
     return "overridden by a person" if row["overridden"] else ", ".join(filter(None, (rate, row["detail"])))
 
 
-def _stepper(rows: list[Row]) -> None:
+def _stepper(rows: list[HistoryRow]) -> None:
     number = url.number("decision", len(rows), 1, len(rows))
     with st.container(horizontal=True, vertical_alignment="center"):
         for label, to in (("First", 1), ("← Earlier", number - 1), ("Later →", number + 1), ("Last", len(rows))):
@@ -46,20 +49,15 @@ def _stepper(rows: list[Row]) -> None:
         )
     )
     first = max(0, min(number - _AROUND - 1, len(rows) - 2 * _AROUND - 1))
-    around = [row | {"number": n} for n, row in enumerate(rows[first : first + 2 * _AROUND + 1], first + 1)]
-    columns: html.Columns = {
-        "No.": lambda row: (
-            f"▶ {row['number']}"
-            if row["number"] == number
-            else html.link(row["number"], url.nearby(decision=row["number"]))
-        ),
-        "Step": "step",
-        "Decision": lambda row: html.badge(row["action"]),
-        "About": _subject,
-        "By": "actor",
-        "Why": lambda row: html.shortened(_detail(row), _LONGEST_DETAIL),
+    columns: Columns[int] = {
+        "No.": lambda n: f"▶ {n}" if n == number else html.link(n, url.nearby(decision=n)),
+        "Step": lambda n: rows[n - 1]["step"],
+        "Decision": lambda n: html.badge(rows[n - 1]["action"]),
+        "About": lambda n: _subject(rows[n - 1]),
+        "By": lambda n: rows[n - 1]["actor"],
+        "Why": lambda n: html.shortened(_detail(rows[n - 1]), _LONGEST_DETAIL),
     }
-    html.table(around, columns)
+    html.table(range(1, len(rows) + 1)[first : first + 2 * _AROUND + 1], columns)
 
 
 def _replay(view: View) -> None:
@@ -68,7 +66,8 @@ def _replay(view: View) -> None:
     with closing(Ledger.open(view.source.ledger.location)) as own:
         result = own.run(view.name).replay(_meter(bar))
     bar.empty()
-    if not (mismatches := result["mismatches"]):
+    mismatches = result["mismatches"]
+    if not mismatches:
         return html.nothing(f"Replayed {result['decisions']:,} decisions, with no mismatch.")
     html.problem(
         f"Replayed {result['decisions']:,} decisions, with {len(mismatches):,} mismatches. "
@@ -100,12 +99,12 @@ def _verify(view: View) -> None:
 def show(view: View) -> None:
     with st.columns(3)[0]:
         kind = url.choice("Kind", "kind", KINDS, "All but those of every step", ["decision"])
-    if rows := [row for row in view.ask(history, kind) if kind or row["kind"] not in EVERY_STEP]:
+    rows = [row for row in view.ask(history, kind) if kind or row["kind"] not in EVERY_STEP]
+    if rows:
         _stepper(rows)
     else:
-        html.nothing(
-            "No such decision has been recorded." + " No recipe of ours drove this run." * (not view.about["driven"])
-        )
+        cause = "" if view.about["driven"] else " No recipe of ours drove this run."
+        html.nothing(f"No such decision has been recorded.{cause}")
     html.title(
         "Checks", "Replay recomputes every decision of the whole run. Verify checks every commit's seal, and the chain."
     )

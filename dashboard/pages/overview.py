@@ -1,123 +1,121 @@
-from collections.abc import Mapping, Sequence
+"""The page of a run's training curves, its latest decisions and its warnings."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import streamlit as st
 
+from ...ledger.audit.results import AuditWarning
 from ...ledger.reports.curves import curves, held_out
-from ...ledger.reports.lifetimes import pool_sizes, turning_points
-from ...ledger.reports.runs import Row
+from ...ledger.reports.lifetimes import PoolChange, pool_changes, pool_sizes
 from .. import charts, html, url
+from ..html import Columns
 from ..view import View
 
 _ABANDONED = "abandoned branch"
 _DECISIONS_SHOWN = 8
 _AUDIT_WAIT_S = 0.3
-Series = tuple[str, str, Sequence[Row]]  # A label, the field that holds its values, and its rows.
+_COLOURS = ((charts.BLUE, charts.ORANGE, charts.SKY), (charts.PINK, charts.GREEN, charts.RED))  # For each run.
+Series = tuple[str, str, Sequence[Mapping[str, Any]]]  # A label, the field that holds its values, and its rows.
 
 
-def _chart(
-    title: str,
-    y: charts.Spec,
-    why_empty: str,
-    series: Mapping[str, Sequence[Series]],
-    last_step: int,
-    *,
-    stairs: bool = False,
-) -> None:
-    """`series` is by run."""
-    rows, named = [], {}
-    for own, (run, drawn) in zip(
-        ((charts.BLUE, charts.ORANGE), (charts.PINK, charts.GREEN)), series.items(), strict=False
-    ):
-        for colour, (label, field, values) in zip(own, drawn, strict=False):
-            name = label if len(series) == 1 else run if len(drawn) == 1 else f"{run}: {label}"
+def _draw(by_run: Mapping[str, Sequence[Series]], y: charts.Spec, last_step: int, *, stairs: bool) -> bool:
+    """Draws each run's series, the second run's dashed. Returns whether there was anything to draw."""
+    points = []
+    named = {}
+    for number, (run, series) in enumerate(by_run.items()):
+        for colour, (label, field, rows) in zip(_COLOURS[number], series, strict=False):
+            name = label
+            if len(by_run) > 1:
+                name = run if len(series) == 1 else f"{run}: {label}"
             named[name] = colour
-            for row in (row for row in values if row.get(field) is not None):
-                place = (_ABANDONED, f"{name} {row['branch']}") if row.get("abandoned") else (name, name)
-                point = {"step": row["step"], "value": row[field], "series": place[0], "line": place[1]}
-                rows.append(point | ({"dashed": True} if run != next(iter(series)) else {}))
-    html.title(title)
-    if rows:
-        charts.lines(
-            rows,
-            y,
-            named | ({_ABANDONED: charts.GREY} if any(row["series"] == _ABANDONED for row in rows) else {}),
-            last_step,
-            stairs=stairs,
-        )
-    else:
-        html.nothing(why_empty)
+            for row in (row for row in rows if row[field] is not None):
+                point = {"step": row["step"], "value": row[field], "series": name, "line": name}
+                if row.get("abandoned"):
+                    point |= {"series": _ABANDONED, "line": f"{name} {row['branch']}"}
+                points.append(point | {"dashed": True} if number else point)
+    if any(point["series"] == _ABANDONED for point in points):
+        named[_ABANDONED] = charts.GREY
+    if points:
+        charts.lines(points, y, named, last_step, stairs=stairs)
+    return bool(points)
 
 
-def _latest(rows: Sequence[Row], field: str) -> float | None:
-    return next((row[field] for row in reversed(rows) if row.get(field) is not None and not row.get("abandoned")), None)
+def _latest(values: Iterable[float | None]) -> float | None:
+    return next((value for value in reversed(list(values)) if value is not None), None)
+
+
+def _rewards(view: View) -> list[Series]:
+    """The reward that was trained on has a line of its own where it differs from the first."""
+    steps = view.ask(curves)
+    evaluations = [{"step": step, "reward": reward} for step, reward in view.ask(held_out).items()]
+    series: list[Series] = [("training", "reward", steps), ("held-out", "reward", evaluations)]
+    pairs = ((row["reward"], row["trained_reward"]) for row in steps)
+    if any(trained is not None and (own is None or not math.isclose(own, trained)) for own, trained in pairs):
+        series.append(("trained on", "trained_reward", steps))
+    return series
+
+
+def _pool(view: View) -> list[Series]:
+    sizes = pool_sizes(view.ask(pool_changes), view.step)
+    series: list[Series] = [("rubrics", "rubrics", sizes), ("active skills", "skills", sizes)]
+    return series if any(row["rubrics"] for row in sizes) else []
+
+
+def _metrics(**labels: str) -> Callable[[View], list[Series]]:
+    return lambda view: [(label, field, view.ask(curves)) for field, label in labels.items()]
+
+
+# For each chart's title: its series, its axis, and what to say where it is empty.
+_CHARTS = {
+    "Reward": (_rewards, charts.amount("value", "Mean reward"), "No rollout has a reward."),
+    "Pool": (_pool, charts.amount("value", "In the pool", count=True), "This run has no rubrics so far."),
+    "Groups with no signal": (
+        _metrics(no_signal="groups"),
+        charts.amount("value", "Share of groups", share=True, whole_range=True),
+        "No task has two rollouts with a reward in one step.",
+    ),
+    "Judge errors": (
+        _metrics(judge_errors="errors"),
+        charts.amount("value", "Share of verdicts", share=True),
+        "Nothing has been judged so far.",
+    ),
+    "Loss": (
+        _metrics(loss="loss"),
+        charts.amount("value", "Loss"),
+        "No loss was recorded: only a real trainer has one.",
+    ),
+    "Tokens": (
+        _metrics(generated_tokens="generated", judge_tokens="judge and reflector"),
+        charts.amount("value", "Tokens in a step", count=True),
+        "No tokens were counted.",
+    ),
+}
 
 
 def _charts(views: Sequence[View]) -> None:
-    last = max(view.step for view in views)
-
-    def of_steps(**labels: str) -> dict[str, list[Series]]:
-        return {view.name: [(label, field, view.ask(curves)) for field, label in labels.items()] for view in views}
-
-    rewards = {
-        view.name: [("training", "reward", view.ask(curves)), ("held-out", "held_out", view.ask(held_out))]
-        for view in views
-    }
-    sizes = {view.name: pool_sizes(view.ask(turning_points), view.step) for view in views}
-    pools = {
-        run: [("rubrics", "rubrics", rows), ("active skills", "skills", rows)] * any(row["rubrics"] for row in rows)
-        for run, rows in sizes.items()
-    }
+    last_step = max(view.step for view in views)
     cells = [cell for _ in range(3) for cell in st.columns(2, gap="large")]
-    with cells[0]:
-        _chart("Reward", charts.amount("value", "Mean reward"), "No rollout has a reward.", rewards, last)
-    with cells[1]:
-        _chart(
-            "Pool",
-            charts.amount("value", "In the pool", count=True),
-            "This run has no rubrics so far.",
-            pools,
-            last,
-            stairs=True,
-        )
-    with cells[2]:
-        y = charts.amount("value", "Share of groups", share=True, whole_range=True)
-        _chart(
-            "Groups with no signal",
-            y,
-            "No task has two rollouts with a reward in one step.",
-            of_steps(no_signal="groups"),
-            last,
-        )
-    with cells[3]:
-        y = charts.amount("value", "Share of verdicts", share=True)
-        _chart("Judge errors", y, "Nothing has been judged so far.", of_steps(judge_errors="errors"), last)
-    with cells[4]:
-        _chart(
-            "Loss",
-            charts.amount("value", "Loss"),
-            "No loss was recorded: only a real trainer has one.",
-            of_steps(loss="loss"),
-            last,
-        )
-    with cells[5]:
-        tokens = of_steps(generated_tokens="generated", judge_tokens="judge and reflector")
-        _chart(
-            "Tokens", charts.amount("value", "Tokens in a step", count=True), "No tokens were counted.", tokens, last
-        )
+    for cell, (title, (series, y, why_empty)) in zip(cells, _CHARTS.items(), strict=True):
+        with cell:
+            html.title(title)
+            if not _draw({view.name: series(view) for view in views}, y, last_step, stairs=series is _pool):
+                html.nothing(why_empty)
 
 
 def _decisions(view: View) -> None:
-    points = [row for row in view.ask(turning_points) if row["actor"] and row["action"] != "add"]
+    changes = [row for row in view.ask(pool_changes) if row["actor"] and row["action"] != "add"]
     html.title("Latest changes to the pool")
-    if not points:
+    if not changes:
         return html.nothing("No rubric has been retired or revised, and no skill shown.")
-    columns: html.Columns = {
+    columns: Columns[PoolChange] = {
         "Step": "step",
         "Decision": lambda row: html.badge(row["action"]),
         "Rubric": lambda row: html.to_rubric(row["rubric"]),
         "By": "actor",
     }
-    html.table(points[: -_DECISIONS_SHOWN - 1 : -1], columns)
+    html.table(changes[: -_DECISIONS_SHOWN - 1 : -1], columns)
 
 
 @st.fragment(run_every=2)
@@ -130,7 +128,7 @@ def _warnings(view: View) -> None:
         return html.problem(f"The audit failed: {audit.error}") if audit else html.nothing("The audit is running…")
     if not audit.warnings:
         return html.nothing("The audit found nothing to warn of.")
-    columns: html.Columns = {
+    columns: Columns[AuditWarning] = {
         "Kind": lambda row: html.badge(row["kind"]),
         "About": lambda row: row["subject"] if row["kind"].startswith("judge") else html.to_rubric(row["subject"]),
         "Warning": "message",
@@ -139,21 +137,26 @@ def _warnings(view: View) -> None:
 
 
 def show(view: View) -> None:
-    if not (steps := view.ask(curves)):
+    steps = view.ask(curves)
+    if not steps:
         return html.nothing("This run has no rollouts yet. They show here as they come.")
+    current = [row for row in steps if not row["abandoned"]]
+    trained_on = _latest(row["trained_reward"] for row in current)
     html.tiles(
         {
             "Step": view.step,
-            "Reward": _latest(steps, "reward"),
-            "Held-out": _latest(view.ask(held_out), "held_out"),
-            "Rubrics in the pool": pool_sizes(view.ask(turning_points), view.step)[-1]["rubrics"],
-            "Rollouts": sum(row["rollouts"] for row in steps if not row["abandoned"]),
+            "Reward": _latest(row["reward"] for row in current),
+            **({} if trained_on is None else {"Trained on": trained_on}),
+            "Held-out": _latest(view.ask(held_out).values()),
+            "Rubrics in the pool": pool_sizes(view.ask(pool_changes), view.step)[-1]["rubrics"],
+            "Rollouts": sum(row["rollouts"] for row in current),
         }
     )
     other = None
-    if others := [name for name in view.runs if name != view.name]:
+    others = [name for name in view.runs if name != view.name]
+    if others:
         with st.columns(3)[0]:
             other = url.choice("Lay another run over it", "versus", others, "None")
-    _charts([view, *([view.of_another_run(other)] if other else [])])
+    _charts([view, view.of_another_run(other)] if other else [view])
     _decisions(view)
     _warnings(view)

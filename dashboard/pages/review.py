@@ -1,48 +1,58 @@
-from collections.abc import Callable
+"""The page on which a person labels verdicts and edits rubrics."""
+
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import streamlit as st
 
 from ...ledger.audit.agreement import agreement
+from ...ledger.audit.results import Agreement, Disagreement
 from ...ledger.edits.transaction import person_named
+from ...ledger.reports.figures import rate_of
 from ...ledger.reports.names import known_judges, rubric_ids
-from ...ledger.reports.reviewing import next_to_label
+from ...ledger.reports.rollouts import VerdictRow
 from ...ledger.reports.rollouts import show as read_rollout
-from ...ledger.reports.rubrics import rubrics
-from ...ledger.reports.runs import Row
+from ...ledger.reports.rubrics import RubricRow, rubrics
+from ...ledger.reports.searching import LabelTarget, next_to_label
 from ...schemas.errors import BadInput, RubricdbError
 from ...schemas.values import is_person
 from .. import html, url
+from ..html import Columns
 from ..transcript import chat
 from ..view import View
 
 _LABELS = {"pass": "Pass", "fail": "Fail", "not_applicable": "Not applicable"}
 _DEFAULT_REASON = "Labelled in the dashboard."
-_RESULT, _NAME, _ON_SHOW = "review-result", "review-name", "review-on-show"
+# Keys of the session's state.
+_RESULT = "review-result"
+_NAME = "review-name"
+_ON_SHOW = "review-on-show"
 
 
 def _is_open(view: View) -> bool:
     return view.may_edit and view.at_step is None
 
 
-def _carry_out(view: View, done: str, edit: Callable[..., Row], reason_key: str, default_reason: str = "") -> None:
-    """A button that is disabled is no guard, so this asks again."""
+def _carry_out(
+    view: View, done: str, edit: Callable[..., Mapping[str, Any]], reason_key: str, default_reason: str = ""
+) -> None:
+    """Makes an edit and keeps its message. It checks access again, since a disabled button is no guard."""
     try:
         if not _is_open(view):
             raise BadInput("Editing is off.")
         result = edit(reason=st.session_state.get(reason_key) or default_reason, by=st.session_state.get(_NAME, ""))
     except (RubricdbError, OSError) as error:
-        st.session_state[_RESULT] = (
-            False,
-            str(error).replace(" with --reason", "").replace(" with --by, or in RUBRICDB_USER", ""),
-        )
+        message = str(error).replace(" with --reason", "").replace(" with --by, or in RUBRICDB_USER", "")
+        st.session_state[_RESULT] = False, message
         return
-    st.session_state[_RESULT], st.session_state[reason_key] = (True, " ".join([done, *result["notes"]])), ""
+    st.session_state[_RESULT] = True, " ".join([done, *result["notes"]])
+    st.session_state[reason_key] = ""
 
 
-def _key(name: str, target: Row) -> str:
-    """So that nothing typed, opened or clicked for one verdict reaches the next."""
+def _key(name: str, target: LabelTarget) -> str:
+    """A widget's key, such that nothing typed, opened or clicked for one verdict reaches the next."""
     return f"{name}-{hash((target['rollout'], target['rubric']))}"
 
 
@@ -51,7 +61,7 @@ def _move_on(skip: int) -> None:
     url.put(rollout=None, skip=skip or None)
 
 
-def _label(view: View, target: Row, outcome: str) -> None:
+def _label(view: View, target: LabelTarget, outcome: str) -> None:
     if st.session_state.get(_ON_SHOW, (None, None))[1] != target:  # The second half of a double click.
         return
     edit = partial(view.run.set_verdict, target["rollout"], target["rubric"], outcome)
@@ -61,40 +71,42 @@ def _label(view: View, target: Row, outcome: str) -> None:
         _move_on(html.skipped())
 
 
-def _on_show(view: View, rubric: str | None, outcome: str | None) -> Row | None:
-    """It stays until it is labelled or skipped, though a live run changes what would come next."""
-    chosen, skip = url.get("rollout"), html.skipped()
+def _on_show(view: View, rubric: str | None, outcome: str | None) -> LabelTarget | None:
+    """The verdict to label. It stays until it is labelled or skipped, though a live run changes what comes next."""
+    chosen = url.get("rollout")
+    skip = html.skipped()
     asked = view.name, view.about["branch"], view.at_step, rubric, outcome, chosen, skip
     before, target = st.session_state.get(_ON_SHOW, (None, None))
     if before != asked or target is None:
-        target = (
-            {"rollout": chosen, "rubric": rubric}
-            if chosen and rubric
-            else view.ask(next_to_label, rubric, outcome, skip)
-        )
+        if chosen and rubric:
+            target = LabelTarget(rollout=chosen, rubric=rubric)
+        else:
+            target = view.ask(next_to_label, rubric, outcome, skip)
         st.session_state[_ON_SHOW] = asked, target
     return target
 
 
-def _newest(view: View, id_: str) -> list[Row]:
+def _versions(view: View, id_: str) -> list[RubricRow]:
     return [row for row in view.where_judged(id_).ask(rubrics) if row["id"] == id_]
 
 
 def _labelling(view: View, rubric: str | None, outcome: str | None) -> None:
-    skip, chosen = html.skipped(), url.get("rollout")
-    if (target := _on_show(view, rubric, outcome)) is None:
-        skipped = f" You skipped {skip:,}." * bool(skip)
+    chosen = url.get("rollout")
+    skip = html.skipped()
+    target = _on_show(view, rubric, outcome)
+    if target is None:
+        skipped = f" You skipped {skip:,}." if skip else ""
         return html.nothing(f"No verdict that counts and matches the filters is left to label.{skipped}")
     rollout = view.ask(read_rollout, target["rollout"])
     given = [row for row in rollout["verdicts"] if row["rubric"] == target["rubric"]]
-    versions = _newest(view, target["rubric"])
+    versions = _versions(view, target["rubric"])
     wording = next((row for row in versions if given and row["version"] == given[-1]["version"]), versions[-1])
     left, right = st.columns([3, 2], gap="large")
     with left:
         html.title(html.joined(["Rollout ", html.to_rollout(rollout["id"])]))
         chat(rollout)
     with right:
-        fault = " It describes a fault: pass means that the fault is absent." * (wording["weight"] < 0)
+        fault = " It describes a fault: pass means that the fault is absent." if wording["weight"] < 0 else ""
         html.title(
             html.joined(["Does it meet ", html.to_rubric(target["rubric"]), "?"]), (wording["criterion"] or "") + fault
         )
@@ -103,23 +115,28 @@ def _labelling(view: View, rubric: str | None, outcome: str | None) -> None:
             for value, label in _LABELS.items():
                 key = _key(value, target)
                 st.button(label, key=key, on_click=_label, args=(view, target, value), disabled=not _is_open(view))
-            st.button("Skip", on_click=_move_on, args=(skip + (not chosen),), type="tertiary")
+            st.button("Skip", on_click=_move_on, args=(skip if chosen else skip + 1,), type="tertiary")
         with st.expander("What the judge said", expanded=bool(chosen), key=_key("judge", target), on_change="rerun"):
-            reason = {"Reason": lambda row: row["reason"] or row["cause"] or ""}
-            html.table(given, {"Judge": "judge", "Outcome": lambda row: html.badge(row["outcome"]), **reason})
+            columns: Columns[VerdictRow] = {"Judge": "judge", "Outcome": lambda row: html.badge(row["outcome"])}
+            columns["Reason"] = lambda row: row["reason"] or row["cause"] or ""
+            html.table(given, columns)
 
 
 def _agreement(view: View) -> None:
     html.title("Agreement with the judge", "On the passes and fails that both a person and the judge gave.")
     judges = view.ask(known_judges)
-    compared = (
-        view.ask(agreement, "human", judge) for judge in judges if not is_person(judge) and any(map(is_person, judges))
-    )
-    if not (rows := [row for row in compared if row["pairs"]]):
+    models = [judge for judge in judges if not is_person(judge)]
+    compared = [view.ask(agreement, "human", judge) for judge in models] if models != judges else []
+    for row in (row for row in compared if row["notes"]):
+        html.faint(" ".join([f"{row['judges'][1]}:", *row["notes"]]))
+    rows = [row for row in compared if row["pairs"]]
+    if not rows and any(row["notes"] for row in compared):
+        return html.nothing("No person has labelled a verdict on a rubric's newest version yet.")
+    if not rows:
         return html.nothing("No person has labelled a verdict of this run yet.")
-    columns: html.Columns = {
+    columns: Columns[Agreement] = {
         "Judge": lambda row: row["judges"][1],
-        "Agrees on": lambda row: html.percent(row["pairs"] - len(row["disagreements"]), row["pairs"]),
+        "Agrees on": lambda row: rate_of(row["pairs"] - len(row["disagreements"]), row["pairs"]),
         "Kappa": "kappa",
         "Both pass": lambda row: row["confusion"]["pass_pass"],
         "Both fail": lambda row: row["confusion"]["fail_fail"],
@@ -127,39 +144,40 @@ def _agreement(view: View) -> None:
         "Only the person passes": lambda row: row["confusion"]["pass_fail"],
     }
     html.table(rows, columns)
-    if differing := [one | {"judge": row["judges"][1]} for row in rows for one in row["disagreements"]]:
+    differing = [one for row in rows for one in row["disagreements"]]
+    if differing:
         html.title("Where they differ")
         criteria = {(row["id"], row["version"]): row["criterion"] for row in view.ask(rubrics)}
-        links: html.Columns = {
+        differences: Columns[Disagreement] = {
             "Rollout": lambda row: html.to_rollout(row["rollout"]),
             "Rubric": lambda row: criteria.get((row["rubric"], row["version"])) or row["rubric"],
-        }
-        outcomes: html.Columns = {
             "Person": lambda row: html.badge(row["first"]),
             "Judge": lambda row: html.badge(row["second"]),
         }
-        reasons = {"The judge's reason": "second_reason"} if any(row["second_reason"] for row in differing) else {}
-        html.paged_table(differing, {**links, **outcomes, **reasons}, "differing")
+        if any(row["second_reason"] for row in differing):
+            differences["The judge's reason"] = "second_reason"
+        html.paged_table(differing, differences, "differing")
 
 
 def _deciding(view: View, id_: str | None) -> None:
     html.title("Retire, reinstate or revise")
     if id_ is None:
         return html.nothing("Choose a rubric above.")
-    rubric, run, closed = _newest(view, id_)[-1], view.run, not _is_open(view)
-    is_active, key = rubric["status"] == "active", f"criterion-{hash((view.name, id_, rubric['version']))}"
+    rubric = _versions(view, id_)[-1]
+    run = view.run
+    closed = not _is_open(view)
+    is_active = rubric["status"] == "active"
+    key = f"criterion-{hash((view.name, id_, rubric['version']))}"
     html.faint(html.joined([html.to_rubric(id_), f", version {rubric['version']}, is {rubric['status']}."]))
     st.text_area("Criterion", rubric["criterion"] or "", key=key, disabled=closed or not is_active)
     st.text_input("Why", key="rubric-reason", placeholder="Required", disabled=closed)
 
-    def revise(**signed: str) -> Row:
+    def revise(**signed: str) -> Mapping[str, Any]:
         return run.revise_rubric(id_, st.session_state[key] or None, **signed)
 
-    edits = (
-        {"Revise": revise, "Retire": partial(run.retire_rubric, id_)}
-        if is_active
-        else {"Reinstate": partial(run.reinstate_rubric, id_)}
-    )
+    edits = {"Revise": revise, "Retire": partial(run.retire_rubric, id_)}
+    if not is_active:
+        edits = {"Reinstate": partial(run.reinstate_rubric, id_)}
     with st.container(horizontal=True):
         for label, edit in edits.items():
             st.button(
@@ -168,7 +186,8 @@ def _deciding(view: View, id_: str | None) -> None:
 
 
 def show(view: View) -> None:
-    if not (ids := view.ask(rubric_ids)):
+    ids = view.ask(rubric_ids)
+    if not ids:
         return html.nothing("There is nothing to review: this run has no rubric in its pool, and no verdict, so far.")
     if not view.may_edit:
         html.problem(
@@ -191,7 +210,8 @@ def show(view: View) -> None:
     with st.container():
         if result := st.session_state.pop(_RESULT, None):
             (html.nothing if result[0] else html.problem)(result[1])
-    if (asked := url.get("rubric")) and rubric is None:
+    asked = url.get("rubric")
+    if asked and rubric is None:
         return html.problem(f"This run has no rubric {asked!r}.")
     _labelling(view.where_judged(rubric), rubric, outcome)
     _deciding(view, rubric)

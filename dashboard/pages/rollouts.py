@@ -1,19 +1,31 @@
+"""The page that searches rollouts, and shows one with its verdicts and its group."""
+
 from typing import get_args
 
 import streamlit as st
 from markupsafe import Markup
 
 from ...ledger.audit.why import why
-from ...ledger.reports.names import rubric_ids
+from ...ledger.reports.names import rubric_ids, versions_of
+from ...ledger.reports.rollouts import RolloutDetails, VerdictRow
 from ...ledger.reports.rollouts import show as read_rollout
-from ...ledger.reports.runs import Row
-from ...ledger.reports.searching import MOST_TRANSCRIPTS_SEARCHED, Search, group_of, search_rollouts
+from ...ledger.reports.searching import MOST_TRANSCRIPTS_SEARCHED, GroupMember, Search, group_of, search_rollouts
 from ...schemas.values import Outcome, Split
 from .. import explaining, html, url
+from ..html import Columns
 from ..transcript import chat, rollout_table
 from ..view import View
 
 _LONGEST_ANSWER = 1500
+
+
+def _version(view: View, rubric: str) -> int | None:
+    """Offers a choice where a rubric has several versions. None means the newest."""
+    versions = [str(number) for number in view.ask(versions_of, rubric)]
+    if len(versions) < 2:
+        return None
+    chosen = url.choice("Version", "version", versions, f"{versions[-1]}, the newest", ["skip"])
+    return int(chosen) if chosen else None
 
 
 def _find(view: View) -> None:
@@ -21,65 +33,63 @@ def _find(view: View) -> None:
     with cells[0]:
         text = url.text("Search", "find", "Ids, prompts, errors and judges' reasons", ["skip"])
     with cells[1]:
-        rubric = url.choice("Rubric", "rubric", view.ask(rubric_ids), "Any", ["skip"])
+        rubric = url.choice("Rubric", "rubric", view.ask(rubric_ids), "Any", ["skip", "version"])
+        version = _version(view, rubric) if rubric else None
     with cells[2]:
         outcome = url.choice("Outcome", "outcome", get_args(Outcome), "Any", ["skip"])
     with cells[3]:
         split = url.choice("Split", "split", get_args(Split), "Main", ["skip"])
     label = f"Search the transcripts instead, of the newest {MOST_TRANSCRIPTS_SEARCHED:,} that match the filters"
-    search = Search(rubric, outcome, url.get("skill"), text, url.switch(label, "transcripts", resets=["skip"]))
+    search = Search(rubric, outcome, url.get("skill"), text, url.switch(label, "transcripts", resets=["skip"]), version)
     if search.skill:
         html.links(
             html.box("faint", "Only those that saw ", html.to_skill(search.skill)),
             html.link("Show all", url.nearby(skill=None)),
         )
-    if rows := view.ask(search_rollouts, search, html.ROWS + 1, html.skipped(), split=split):
+    rows = view.ask(search_rollouts, search, html.ROWS + 1, html.skipped(), split=split)
+    if rows:
         rollout_table(rows[: html.ROWS])
     else:
         html.nothing("No rollout matches." if any(search) or split else "This run has no rollouts yet.")
     html.pager(len(rows) > html.ROWS)
 
 
-def _verdicts(view: View, rollout: Row) -> None:
+def _verdicts(view: View, rollout: RolloutDetails) -> None:
     html.title("Verdicts")
     if not rollout["verdicts"]:
         return html.nothing("It was not judged on any rubric.")
     order = {"fail": 0, "error": 1, "pass": 2, "not_applicable": 3}
     rows = sorted(rollout["verdicts"], key=lambda row: (not row["counts"], order[row["outcome"]]))
-    columns: html.Columns = {
+    columns: Columns[VerdictRow] = {
         "Rubric": lambda row: html.to_rubric(row["rubric"]),
         "Outcome": lambda row: html.badge(row["outcome"]),
-        "Judge": lambda row: row["judge"] + " (does not count)" * (not row["counts"]),
+        "Judge": lambda row: row["judge"] if row["counts"] else f"{row['judge']} (does not count)",
     }
+    if any(row["version"] > 1 for row in rows):
+        columns["Version"] = "version"
     if any(row["criterion"] for row in rows):
-        columns = {**columns, "Criterion": "criterion"}
+        columns["Criterion"] = "criterion"
     if any(row["reason"] or row["cause"] for row in rows):
-        columns = {**columns, "Reason": lambda row: row["reason"] or row["cause"] or ""}
+        columns["Reason"] = lambda row: row["reason"] or row["cause"] or ""
     if any(row["score"] is not None for row in rows):
-        columns = {**columns, "Score": "score"}
+        columns["Score"] = "score"
     if view.may_edit:
         target = {"rollout": rollout["id"], "step": None}
-        columns = {
-            **columns,
-            "": lambda row: html.link("Override", url.address("review", rubric=row["rubric"], **target)),
-        }
+        columns[""] = lambda row: html.link("Override", url.address("review", rubric=row["rubric"], **target))
     html.paged_table(rows, columns, "verdicts")
     if findings := rollout["diagnosis"]:
         html.title("Beyond the rubrics", "What the judge noted for the reflector.")
         html.table(findings, {"Kind": lambda row: html.badge(row["kind"]), "Capability": "tag", "Finding": "text"})
 
 
-def _card(row: Row, chosen: str) -> Markup:
+def _card(row: GroupMember, chosen: str) -> Markup:
     advantage = "no advantage" if row["advantage"] is None else f"{row['advantage']:+.2f}"
+    results = f"reward {html.figure(row['reward'])}, {row['passed']} passed, {row['failed']} failed"
     return html.box(
-        "card" + " chosen" * (row["id"] == chosen),
+        "card chosen" if row["id"] == chosen else "card",
         html.to_rollout(row["id"]),
         html.box("figure" if row["advantage"] is not None else "faint", advantage),
-        html.box(
-            "faint",
-            f"reward {html.figure(row['reward'])}, {row['passed']} passed, {row['failed']} failed"
-            + ", guided" * (row["arm"] == "guided"),
-        ),
+        html.box("faint", f"{results}, guided" if row["arm"] == "guided" else results),
         html.box("text", html.shortened(row["answer"], _LONGEST_ANSWER)),
     )
 
@@ -87,23 +97,24 @@ def _card(row: Row, chosen: str) -> Markup:
 def _one(view: View, id_: str) -> None:
     html.links(html.link("← All rollouts", url.address("rollouts")))
     rollout = view.ask(read_rollout, id_)
-    notes = [
-        f"Task {rollout['task']}",
-        f"step {rollout['step']}",
-        rollout["split"],
-        *["cut off"] * rollout["truncated"],
-    ]
+    notes = [f"Task {rollout['task']}", f"step {rollout['step']}", rollout["split"]]
+    if rollout["truncated"]:
+        notes.append("cut off")
     html.title(id_, ", ".join(notes + [f"shown {skill}" for skill in rollout["skills"]]))
     if rollout["error"]:
         html.problem(f"It was broken off: {rollout['error']}")
     chat(rollout)
     _verdicts(view, rollout)
     html.title("Its group", "Each one's advantage, and its last reply.")
-    place = {name: rollout[name] for name in ("step", "task", "split", "group")}
-    html.write(html.box("cards", *(_card(row, id_) for row in view.ask(group_of, place))))
+    group = view.ask(group_of, rollout["step"], rollout["task"], rollout["split"], rollout["group"])
+    html.write(html.box("cards", *(_card(row, id_) for row in group)))
     html.title("Its advantage")
     explaining.explanation(view.ask(why, id_, "rollout"))
 
 
 def show(view: View) -> None:
-    _one(view, id_) if (id_ := url.get("rollout")) else _find(view)
+    id_ = url.get("rollout")
+    if id_:
+        _one(view, id_)
+    else:
+        _find(view)

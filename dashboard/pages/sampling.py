@@ -1,11 +1,12 @@
-from collections import Counter
+"""The page of what the sampler favoured, and how it filled its batches."""
+
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import cycle, pairwise
 
 import streamlit as st
 
-from ...ledger.reports.runs import Row
-from ...ledger.reports.sampling import coverage, picks, priorities_over_time
+from ...ledger.reports.sampling import StepPriority, coverage, picks, priorities_over_time
 from .. import charts, html, url
 from ..view import View
 
@@ -13,16 +14,15 @@ _MOST_ROWS = 20
 _ROW_HEIGHT = 18
 
 
-def _heat_map(rows: Sequence[Row], field: str, title: str, last_step: int, starts: dict[int, int]) -> None:
-    cells, totals = Counter(), Counter()
+def _heat_map(rows: Sequence[StepPriority], field: str, title: str, last_step: int, starts: dict[int, int]) -> None:
+    cells = defaultdict(float)
+    totals = defaultdict(float)
     for row in rows:
         cells[row[field], row["step"]] += row["priority"]
         totals[row[field]] += row["priority"]
-    names = [name for name, _ in totals.most_common(_MOST_ROWS)]
-    html.title(
-        f"Priority by {title.lower()}",
-        f"The {len(names)} most favoured of {len(totals):,}." * (len(names) < len(totals)),
-    )
+    names = sorted(totals, key=totals.__getitem__, reverse=True)[:_MOST_ROWS]
+    some = f"The {len(names)} most favoured of {len(totals):,}." if len(names) < len(totals) else ""
+    html.title(f"Priority by {title.lower()}", some)
     values = [
         {"name": name, "start": starts[step], "step": step, "priority": v}
         for (name, step), v in cells.items()
@@ -48,7 +48,8 @@ def _heat_map(rows: Sequence[Row], field: str, title: str, last_step: int, start
 
 
 def _priorities(view: View) -> None:
-    if not (rows := view.ask(priorities_over_time)):
+    rows = view.ask(priorities_over_time)
+    if not rows:
         html.title("Priorities")
         return html.nothing(
             "There are none: they need ARISE's sampler, or an imported run, and verdicts on a rubric in the pool."
@@ -58,17 +59,14 @@ def _priorities(view: View) -> None:
             "No sampler of ours chose this run's tasks. These are what ARISE's would favour, given its verdicts."
         )
     steps = sorted({row["step"] for row in rows})
-    starts = {steps[0]: max(0, 2 * steps[0] - steps[1] if steps[1:] else steps[0] - 1)} | {
-        b: a for a, b in pairwise(steps)
-    }
+    stride = steps[1] - steps[0] if len(steps) > 1 else 1
+    starts = {step: start for start, step in pairwise([max(0, steps[0] - stride), *steps])}
     _heat_map(rows, "capability", "Capability", view.step, starts)
+    capabilities = sorted({row["capability"] for row in rows})
     with st.columns(3)[0]:
-        capability = url.choice(
-            "Task types for the capability", "capability", sorted({r["capability"] for r in rows}), "All"
-        )
-    _heat_map(
-        [row for row in rows if capability in (None, row["capability"])], "task_type", "Task type", view.step, starts
-    )
+        capability = url.choice("Task types for the capability", "capability", capabilities, "All")
+    chosen = [row for row in rows if capability in (None, row["capability"])]
+    _heat_map(chosen, "task_type", "Task type", view.step, starts)
 
 
 def show(view: View) -> None:
@@ -87,7 +85,8 @@ def show(view: View) -> None:
             html.nothing("Only ARISE's sampler keeps track of coverage.")
     with right:
         html.title("How each batch was filled", "By the path that picked each task.")
-        if rows := [{"step": row["step"], "value": row["share"], "series": row["path"]} for row in view.ask(picks)]:
+        rows = [{"step": row["step"], "value": row["share"], "series": row["path"]} for row in view.ask(picks)]
+        if rows:
             named = dict(zip(sorted({row["series"] for row in rows}), cycle(charts.PALETTE)))
             charts.shares_by_step(rows, "Share of the batch", named, view.step, share=True)
         else:

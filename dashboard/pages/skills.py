@@ -1,11 +1,13 @@
+"""The page of a run's skills, and of one skill's results and revisions."""
+
 from ...ledger import Explanation
 from ...ledger.audit.why import why
-from ...ledger.reports.runs import Row
+from ...ledger.reports.figures import rate_of
 from ...ledger.reports.searching import Search, search_rollouts
-from ...ledger.reports.skill_use import results, summed
-from ...ledger.reports.skills import skills
+from ...ledger.reports.skills import SkillResults, SkillRow, skill_results, skills
 from ...schemas.skill_card import card_of
 from .. import charts, explaining, html, url
+from ..html import Columns
 from ..transcript import rollout_table
 from ..view import View
 
@@ -14,49 +16,48 @@ _STATUS_ORDER = ("active", "hidden", "deleted")
 _ROLLOUTS_SHOWN = 8
 
 
-def _words(skill: Row) -> str:
-    """A library's card is JSON to the policy."""
+def _words(skill: SkillRow) -> str:
+    """A skill as prose. That of a library is a card, which the policy sees as JSON."""
     card = card_of(skill["text"])
     return skill["text"] if card is None else " ".join(filter(None, (card.key_insight, *card.method, card.check)))
 
 
-def _all(rows: list[Row]) -> None:
-    columns: html.Columns = {
+def _all(rows: list[SkillRow]) -> None:
+    columns: Columns[SkillRow] = {
         "Skill": lambda row: html.to_skill(row["id"]),
         "Status": lambda row: html.badge(row["status"]),
     }
     if any(row["tier"] for row in rows):
-        columns = {**columns, "Tier": "tier", "Utility": "utility", "Uses": "uses"}
+        columns |= {"Tier": "tier", "Utility": "utility", "Uses": "uses"}
     rows = sorted(rows, key=lambda row: (_STATUS_ORDER.index(row["status"]), -(row["utility"] or 0), -row["seen_by"]))
     html.tiles({status.capitalize(): sum(row["status"] == status for row in rows) for status in _STATUS_ORDER})
     html.paged_table(rows, {**columns, "Version": "version", "Seen by": "seen_by", "Text": _words})
 
 
-def _results(view: View, skill: Row) -> None:
+def _results(view: View, skill: SkillRow) -> None:
     html.title(
         "With it and without it",
         "Since it was added. The two differ in their steps and tasks, so this is no experiment.",
     )
     if not skill["seen_by"]:
         return html.nothing("No rollout has been shown it.")
-    rows = view.ask(results, skill["id"], skill["rubric"])
-    columns: html.Columns = {"": lambda row: _SHOWN[row["shown"]], "Rollouts": "rollouts", "Mean reward": "reward"}
+    rows = view.ask(skill_results, skill["id"], skill["rubric"])
+    columns: Columns[SkillResults] = {"": lambda row: _SHOWN[row["shown"]], "Rollouts": "rollouts"}
+    columns["Mean reward"] = "reward"
+    y = charts.amount("value", "Mean reward")
     if skill["rubric"]:
-        columns = {
-            **columns,
-            "Passed its rubric": lambda row: html.percent(row["passed"], row["passed"] + row["failed"]),
-        }
-    html.table(summed(rows), columns)
+        columns["Passed its rubric"] = lambda row: rate_of(row["passed"], row["passed"] + row["failed"])
+        y = charts.amount("value", "Pass rate", share=True, whole_range=True)
+    totals = {row["shown"]: row for row in rows if row["step"] is None}
+    nobody: SkillResults = {"step": None, "shown": False, "rollouts": 0, "reward": None, "passed": 0, "failed": 0}
+    html.table([totals[True], totals.get(False, nobody)], columns)
     points = []
-    for row in rows:
+    for row in (row for row in rows if row["step"] is not None):
         applicable = row["passed"] + row["failed"]
-        value = row["reward"] if not skill["rubric"] else row["passed"] / applicable if applicable else None
-        points += [{"step": row["step"], "value": value, "series": _SHOWN[row["shown"]]}] * (value is not None)
-    y = (
-        charts.amount("value", "Pass rate", share=True, whole_range=True)
-        if skill["rubric"]
-        else charts.amount("value", "Mean reward")
-    )
+        rate = row["passed"] / applicable if applicable else None
+        value = rate if skill["rubric"] else row["reward"]
+        if value is not None:
+            points.append({"step": row["step"], "value": value, "series": _SHOWN[row["shown"]]})
     if points:
         named = {_SHOWN[True]: charts.ORANGE, _SHOWN[False]: charts.BLUE}
         charts.dots(points, y, named, view.step)
@@ -77,7 +78,7 @@ def _tiers(view: View, explained: Explanation) -> None:
         charts.dots(points, charts.amount("value", "Utility"), named, view.step)
 
 
-def _one(view: View, id_: str, rows: list[Row]) -> None:
+def _one(view: View, id_: str, rows: list[SkillRow]) -> None:
     html.links(html.link("← All skills", url.address("skills")))
     explained = view.ask(why, id_, "skill")
     skill = next(row for row in rows if row["id"] == id_)
@@ -88,7 +89,7 @@ def _one(view: View, id_: str, rows: list[Row]) -> None:
     _results(view, skill)
     _tiers(view, explained)
     explaining.revisions(explained)
-    versions: html.Columns = {"Version": "version", "From step": "step", "By": "actor", "Seen by": "seen_by"}
+    versions = {"Version": "version", "From step": "step", "By": "actor", "Seen by": "seen_by"}
     html.paged_table(
         skill["revisions"][::-1], {**versions, "First shown": "first_shown", "Last shown": "last_shown"}, "versions"
     )
@@ -97,8 +98,13 @@ def _one(view: View, id_: str, rows: list[Row]) -> None:
 
 
 def show(view: View) -> None:
-    if not (rows := view.ask(skills)):
+    rows = view.ask(skills)
+    if not rows:
         return html.nothing(
             "This run has no skills so far. ARISE pairs one with each rubric, and a skill library writes its own."
         )
-    _one(view, id_, rows) if (id_ := url.get("skill")) else _all(rows)
+    id_ = url.get("skill")
+    if id_:
+        _one(view, id_, rows)
+    else:
+        _all(rows)

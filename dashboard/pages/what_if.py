@@ -1,34 +1,32 @@
+"""The page that reruns the lifecycle with other thresholds."""
+
 import re
 from typing import Any
 
 import streamlit as st
 
+from ...ledger.audit.results import WhatIf, WhatIfRow
 from ...ledger.audit.what_if import chosen_lifecycle, what_if
-from ...ledger.reports.lifetimes import turning_points, with_other_reviews
-from ...ledger.reports.runs import Row
+from ...ledger.reports.figures import rate_of
+from ...ledger.reports.lifetimes import PoolChange, pool_changes, with_other_reviews
 from .. import html, timeline, url
+from ..html import Columns
 from ..view import View
 
 _MOST_RUBRICS = 40
 
 
-def _arise_sliders(own: Row, last_step: int) -> dict[str, Any]:
-    cells, chosen = st.columns(4, gap="medium"), {}
-    with cells[0]:
-        chosen["activate_at"] = url.slider(
-            "Show the skill at or below", "activate_at", float(own["activate_at"]), 0.0, 1.0, 0.01
-        )
-    with cells[1]:
-        chosen["retire_at"] = url.slider("Retire at or above", "retire_at", float(own["retire_at"]), 0.0, 1.0, 0.01)
-    with cells[2]:
-        chosen["every"] = url.slider(
-            "Steps in a window", "every", own["every"], 1, max(min(last_step, 100), own["every"], 2), 1
-        )
-    with cells[3]:
-        fewest = own["min_applicable"]
-        chosen["min_applicable"] = url.slider(
-            "Fewest verdicts to decide on", "min_applicable", fewest, 1, max(200, fewest), 1
-        )
+def _arise_sliders(own: dict[str, Any], last_step: int) -> dict[str, Any]:
+    sliders = {  # The label, the lowest and the highest value, and the step.
+        "activate_at": ("Show the skill at or below", 0.0, 1.0, 0.01),
+        "retire_at": ("Retire at or above", 0.0, 1.0, 0.01),
+        "every": ("Steps in a window", 1, max(min(last_step, 100), own["every"], 2), 1),
+        "min_applicable": ("Fewest verdicts to decide on", 1, max(200, own["min_applicable"]), 1),
+    }
+    chosen = {}
+    for cell, (name, (label, low, high, step)) in zip(st.columns(4, gap="medium"), sliders.items(), strict=True):
+        with cell:
+            chosen[name] = url.slider(label, name, type(step)(own[name]), low, high, step)
     with st.container(horizontal=True, gap="large"):
         for name, label in (("lower_bound", "the interval's lower end"), ("unguided", "unguided rollouts only")):
             chosen[f"retire_on_{name}"] = url.switch(f"Retire on {label}", name, own[f"retire_on_{name}"])
@@ -36,7 +34,7 @@ def _arise_sliders(own: Row, last_step: int) -> dict[str, Any]:
 
 
 def _changes(view: View) -> dict[str, Any] | None:
-    """Only what was moved, so that a run whose settings changed on its way is otherwise left as it was."""
+    """The settings that were moved, and no others, since a run's may have changed on its way. None if invalid."""
     lifecycle = view.ask(chosen_lifecycle)
     own = lifecycle.model_dump()
     chosen = {}
@@ -52,7 +50,7 @@ def _changes(view: View) -> dict[str, Any] | None:
     return {f"lifecycle.{name}": value for name, value in chosen.items() if value != own[name]}
 
 
-def _headline(result: Row) -> str:
+def _headline(result: WhatIf) -> str:
     if step := result["diverges_at_step"]:
         return (
             f"The first difference is at step {step:,}. What follows it is an estimate: the policy would have learnt "
@@ -62,10 +60,17 @@ def _headline(result: Row) -> str:
     return " ".join(notes) or "No action differs from the run's."
 
 
+def _why(row: WhatIfRow) -> str:
+    cause = row["cause"] or "it would not be in the pool"
+    return f"{cause} (estimate)" if row["estimate"] else cause
+
+
 def show(view: View) -> None:
-    if not (recorded := view.ask(turning_points)):
+    recorded = view.ask(pool_changes)
+    if not recorded:
         return html.nothing("There is nothing to decide on: this run has no rubrics so far.")
-    if (changes := _changes(view)) is None:
+    changes = _changes(view)
+    if changes is None:
         return html.problem("The rate at which a skill is shown must be below the rate at which a rubric retires.")
     result = view.ask(what_if, changes, None)
     html.nothing(_headline(result))
@@ -74,27 +79,30 @@ def show(view: View) -> None:
     differing, decided = ({row["rubric"] for row in result[name]} for name in ("differences", "decisions"))
     every = [id_ for id_ in dict.fromkeys(row["rubric"] for row in recorded) if id_ in decided]
     shown = set(sorted(every, key=lambda id_: id_ not in differing)[:_MOST_RUBRICS])
-    ids, would_be = [id_ for id_ in every if id_ in shown], with_other_reviews(recorded, result["decisions"])
-    some = f" {len(ids)} of {len(every):,} rubrics are drawn, first those that differ." * (len(ids) < len(every))
+    ids = [id_ for id_ in every if id_ in shown]
+    reviews = [
+        PoolChange(step=row["step"], rubric=row["rubric"], action=row["action"] or "keep", actor=None)
+        for row in result["decisions"]
+    ]
+    would_be = with_other_reviews(recorded, reviews)
+    some = f" {len(ids)} of {len(every):,} rubrics are drawn, first those that differ." if len(ids) < len(every) else ""
     sides = (("Recorded", recorded, None), ("Would be", would_be, result["diverges_at_step"]))
     for cell, (title, points, unsure) in zip(st.columns(2, gap="large"), sides, strict=True):
         with cell:
             retired = sum(row["action"] == "retire" for row in points)
             html.title(title, f"Retirements: {retired:,}." + (" The grey part is an estimate." if unsure else some))
             timeline.timeline(points, ids, view.step, unsure)
-    rows = (
-        result["differences"]
-        if result["recorded_decisions"]
-        else [r for r in result["decisions"] if r["action"] != "keep"]
-    )
+    rows = result["differences"]
+    if not result["recorded_decisions"]:
+        rows = [row for row in result["decisions"] if row["action"] != "keep"]
     if rows:
         html.title("Decisions that would differ")
-        columns: html.Columns = {
+        columns: Columns[WhatIfRow] = {
             "Step": "step",
             "Rubric": lambda row: html.to_rubric(row["rubric"]),
             "Was": lambda row: row["recorded"] and html.badge(row["recorded"]),
             "Would be": lambda row: row["action"] and html.badge(row["action"]),
-            "Passed": lambda row: html.percent(row["passed"], row["applicable"]),
-            "Why": lambda row: (row["cause"] or "it would not be in the pool") + " (estimate)" * row["estimate"],
+            "Passed": lambda row: rate_of(row["passed"], row["applicable"]),
+            "Why": _why,
         }
         html.paged_table(rows, columns)

@@ -1,16 +1,20 @@
 """How often two judges agree, on the passes and fails that both gave. Distrust plays no part."""
 
-from collections import Counter, defaultdict
+import logging
+from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from ...schemas.errors import BadInput
 from ...schemas.values import is_person
 from ..projections.views import live
-from ..reports.figures import cohens_kappa
-from ..reports.names import known_judges, unknown_judge
+from ..reports.figures import cohens_kappa, counted
+from ..reports.names import known_judges, rubric_versions, unknown_judge
 from ..reports.runs import Row
 from ..reports.scope import Scope
+from .results import Agreement, AgreementFigures, GroupAgreement
+
+logger = logging.getLogger("rubricdb")
 
 _ANY_PERSON = "human"
 _GROUPINGS = {"rubric": ("rubric", "version"), "step": ("step",)}
@@ -18,6 +22,7 @@ _CELLS = [(first, second) for first in ("pass", "fail") for second in ("pass", "
 
 
 def _names(scope: Scope, known: Sequence[str], name: str, other: str) -> list[str]:
+    """The judges that `name` stands for."""
     names = [one for one in known if one == name or (name == _ANY_PERSON and is_person(one) and one != other)]
     if not names:
         raise unknown_judge(scope, name, known)
@@ -25,50 +30,76 @@ def _names(scope: Scope, known: Sequence[str], name: str, other: str) -> list[st
 
 
 def _tallies(scope: Scope, first: str, second: str, columns: Sequence[str]) -> list[Row]:
-    """Each judge's latest that is no error. One row for each key and pair of outcomes."""
+    """Counts the pairs of each judge's latest verdict, by `columns`, outcomes and `outdated` version."""
     if first == second:
         raise BadInput(f"Name two different judges, and not {first!r} twice.")
     known = known_judges(scope)
-    latest = (
-        f"""(SELECT rollout, rubric, version, step, outcome, reason
+
+    def latest(side: str) -> str:
+        return f"""(SELECT rollout, rubric, version, step, outcome, reason
         FROM {live("verdicts", f"{scope.in_split} AND list_contains(${side}, judge) AND outcome != 'error'")}
         QUALIFY 1 = row_number() OVER (PARTITION BY rollout, rubric, version ORDER BY commit DESC, row DESC))"""
-        for side in ("first", "second")
-    )
+
+    revised = f"(SELECT rubric, max(version) AS newest FROM {rubric_versions(scope, 'version > 1')} GROUP BY rubric)"
+    keys = ", ".join([*columns, "outdated"])
     return scope.rows(
-        f"""SELECT {"".join(f"{name}, " for name in columns)} a.outcome AS first, b.outcome AS second, count(*) AS n,
+        f"""SELECT {"".join(f"{name}, " for name in columns)} version < coalesce(newest, 1) AS outdated,
+            a.outcome AS first, b.outcome AS second, count(*) AS n,
             list(struct_pack(step, rollout, rubric, version, first := a.outcome, second := b.outcome,
                 first_reason := a.reason, second_reason := b.reason)) FILTER (a.outcome != b.outcome) AS differing
-        FROM {next(latest)} a JOIN {next(latest)} b USING (step, rollout, rubric, version)
-        WHERE a.outcome != 'not_applicable' AND b.outcome != 'not_applicable'
-        GROUP BY {"".join(f"{name}, " for name in columns)} a.outcome, b.outcome""",
+        FROM {latest("first")} a JOIN {latest("second")} b USING (step, rollout, rubric, version)
+        LEFT JOIN {revised} USING (rubric)
+        WHERE a.outcome != 'not_applicable' AND b.outcome != 'not_applicable' GROUP BY {keys}, a.outcome, b.outcome""",
         first=_names(scope, known, first, second),
         second=_names(scope, known, second, first),
     )
 
 
-def _figures(rows: Sequence[Row]) -> Row:
-    counts = Counter({(row["first"], row["second"]): row["n"] for row in rows})
-    cells, pairs = [counts[cell] for cell in _CELLS], counts.total()
+def _on_newest_versions(rows: Sequence[Row]) -> tuple[list[Row], list[str]]:
+    """The tallies on each rubric's newest version, and a note if that leaves any out."""
+    left_out = sum(row["n"] for row in rows if row["outdated"])
+    note = (
+        f"This leaves out {counted(left_out, 'pair')} of verdicts on older versions of rubrics. "
+        "Agreement by rubric has a row for each version."
+    )
+    return [row for row in rows if not row["outdated"]], [note] if left_out else []
+
+
+def _figures(rows: Sequence[Row]) -> AgreementFigures:
+    confusion = {
+        f"{first}_{second}": sum(row["n"] for row in rows if (row["first"], row["second"]) == (first, second))
+        for first, second in _CELLS
+    }
+    pairs = sum(confusion.values())
     differing = (one for row in rows for one in row["differing"] or ())
     return {
         "pairs": pairs,
-        "agreement": (cells[0] + cells[3]) / pairs if pairs else None,
-        "kappa": cohens_kappa(*cells),
-        "confusion": {"_".join(cell): counts[cell] for cell in _CELLS},
+        "agreement": (confusion["pass_pass"] + confusion["fail_fail"]) / pairs if pairs else None,
+        "kappa": cohens_kappa(*confusion.values()),
+        "confusion": confusion,
         "disagreements": sorted(differing, key=lambda one: (one["step"], one["rollout"], one["rubric"])),
     }
 
 
-def agreement(scope: Scope, first: str, second: str) -> Row:
-    return {"judges": [first, second], **_figures(_tallies(scope, first, second, ()))}
+def agreement(scope: Scope, first: str, second: str) -> Agreement:
+    """The agreement of two judges, on the newest version of each rubric."""
+    rows, notes = _on_newest_versions(_tallies(scope, first, second, ()))
+    return {"judges": [first, second], **_figures(rows), "notes": notes}
 
 
-def agreement_by(scope: Scope, by: str, first: str, second: str) -> list[Row]:
+def agreement_by(scope: Scope, by: str, first: str, second: str) -> list[GroupAgreement]:
+    """The agreement on each version of each rubric, or in each step on the newest versions."""
     if by not in _GROUPINGS:
         raise BadInput(f"Agreement cannot be grouped by {by!r}. Choose from {', '.join(_GROUPINGS)}.")
     columns = _GROUPINGS[by]
+    rows = _tallies(scope, first, second, columns)
+    if "version" not in columns:
+        rows, notes = _on_newest_versions(rows)
+        for note in notes:
+            logger.warning(note)
     groups: dict[tuple[Any, ...], list[Row]] = defaultdict(list)
-    for row in _tallies(scope, first, second, columns):
+    for row in rows:
         groups[tuple(row[name] for name in columns)].append(row)
-    return [dict(zip(columns, key, strict=True)) | _figures(groups[key]) for key in sorted(groups)]
+    return [
+        cast(GroupAgreement, dict(zip(columns, key, strict=True)) | _figures(groups[key])) for key in sorted(groups)
+    ]

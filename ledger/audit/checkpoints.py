@@ -7,7 +7,7 @@ from pathlib import PurePath
 
 from ...schemas.errors import BadInput
 from ..projections.views import live
-from ..reports.checkpoints import checkpoints
+from ..reports.checkpoints import CheckpointRow, checkpoints
 from ..reports.figures import counted, span, spans
 from ..reports.runs import Row
 from ..reports.scope import Scope
@@ -20,11 +20,12 @@ _SHORTEST_HASH = 8
 _LISTED = 12
 
 
-def _find(saved: Sequence[Row], id_: str) -> Row | None:
-    """By step, else by its folder or the start of its weights' hash."""
-    match, path = _BY_STEP.fullmatch(id_), PurePath(id_)
+def _find(saved: Sequence[CheckpointRow], id_: str) -> CheckpointRow | None:
+    """The checkpoint that an id names: by its step, its folder or the start of its weights' hash."""
+    match = _BY_STEP.fullmatch(id_)
     if match and saved and match[1] in (None, "latest"):
         return saved[-1]
+    path = PurePath(id_)
     for row in reversed(saved):
         has_hash = len(id_) >= _SHORTEST_HASH and (row["weights_sha256"] or "").startswith(id_)
         has_path = row["path"] and path.parts and PurePath(row["path"]).parts[-len(path.parts) :] == path.parts
@@ -34,6 +35,7 @@ def _find(saved: Sequence[Row], id_: str) -> Row | None:
 
 
 def require_no_checkpoint_meant(scope: Scope, id_: str) -> None:
+    """Raises a more helpful error for an unknown id that looks like a checkpoint's."""
     if _BY_STEP.fullmatch(id_) and not id_.isdigit():
         steps = [row["step"] for row in checkpoints(scope)]
         known = f"It has checkpoints of {spans(steps[-50:])}." if steps else "It has saved none."
@@ -41,6 +43,7 @@ def require_no_checkpoint_meant(scope: Scope, id_: str) -> None:
 
 
 def _summed(read: Sequence[Row], *names: str) -> list[Row]:
+    """Sums the verdicts that updates read by these columns, with each group's first and last step."""
     groups = defaultdict(list)
     for row in read:
         groups[tuple(row[name] for name in names)].append(row)
@@ -60,8 +63,9 @@ def _listing(title: str, rows: Sequence[Row], names: Sequence[str], noun: str) -
         f"  {name}: {counted(row[noun + 's'], noun)} in {span(row['first_step'], row['last_step'])}"
         for name, row in zip(names[:_LISTED], rows, strict=False)
     ]
-    more = [f"  and {len(rows) - _LISTED:,} more, which --json lists"] * (len(rows) > _LISTED)
-    return [f"{title}:", *lines, *more] if rows else []
+    if len(rows) > _LISTED:
+        lines.append(f"  and {len(rows) - _LISTED:,} more, which --json lists")
+    return [f"{title}:", *lines] if rows else []
 
 
 def _skills(scope: Scope, where: str) -> list[Row]:
@@ -84,27 +88,41 @@ def _warnings(scope: Scope, read: Sequence[Row]) -> list[str]:
 
 
 def _lines(details: Row) -> list[str]:
-    judges, rubrics, skills = details["judges"], details["rubrics"], details["skills"]
-    lines = [f"Saved in {details['path']}{', which is gone' * (details['on_disk'] is False)}."] * bool(details["path"])
-    lines += [f"Weights {details['weights_sha256']}."] * bool(details["weights_sha256"])
-    lines += ["No verdict reached these updates."] * (bool(details["batches"]) and not judges)
-    named = [one["judge"] + f" ({one['fingerprint']})" * bool(one["fingerprint"]) for one in judges]
-    lines += _listing("Judges", judges, named, "verdict")
-    lines += _listing("Rubrics", rubrics, [f"{one['rubric']} v{one['version']}" for one in rubrics], "verdict")
-    return lines + _listing("Skills shown", skills, [f"{one['skill']} v{one['version']}" for one in skills], "rollout")
+    lines = []
+    if details["path"]:
+        gone = ", which is gone" if details["on_disk"] is False else ""
+        lines.append(f"Saved in {details['path']}{gone}.")
+    if details["weights_sha256"]:
+        lines.append(f"Weights {details['weights_sha256']}.")
+    judges = details["judges"]
+    if details["batches"] and not judges:
+        lines.append("No verdict reached these updates.")
+    names = [f"{one['judge']} ({one['fingerprint']})" if one["fingerprint"] else one["judge"] for one in judges]
+    lines += _listing("Judges", judges, names, "verdict")
+    for title, kind, noun in (("Rubrics", "rubric", "verdict"), ("Skills shown", "skill", "rollout")):
+        rows = details[f"{kind}s"]
+        lines += _listing(title, rows, [f"{one[kind]} v{one['version']}" for one in rows], noun)
+    return lines
 
 
 def explain_checkpoint(scope: Scope, id_: str) -> Explanation | None:
-    if (saved := _find(checkpoints(scope), id_)) is None:
+    saved = _find(checkpoints(scope), id_)
+    if saved is None:
         return None
     where = f"{scope.known} AND step <= {saved['step']:d}"
     batches = [{"step": row["step"], "rollouts": row["rollouts"]} for row in updates(scope, where)]
-    read, rollouts = read_by_updates(scope, where), sum(batch["rollouts"] for batch in batches)
-    details = saved | {"batches": batches, "rollouts": rollouts, "verdicts": sum(row["verdicts"] for row in read)}
-    details |= {"judges": _summed(read, "judge", "fingerprint"), "rubrics": _summed(read, "rubric", "version")}
-    details["skills"] = _skills(scope, where)
+    read = read_by_updates(scope, where)
+    details = {
+        **saved,
+        "batches": batches,
+        "rollouts": sum(batch["rollouts"] for batch in batches),
+        "verdicts": sum(row["verdicts"] for row in read),
+        "judges": _summed(read, "judge", "fingerprint"),
+        "rubrics": _summed(read, "rubric", "version"),
+        "skills": _skills(scope, where),
+    }
     held = f"the batches of {spans(batch['step'] for batch in batches)}" if batches else "no update"
-    size = f"{counted(rollouts, 'rollout')} and {counted(details['verdicts'], 'verdict')}"
+    size = f"{counted(details['rollouts'], 'rollout')} and {counted(details['verdicts'], 'verdict')}"
     warnings = _warnings(scope, read)
     return Explanation(
         id=saved["id"],

@@ -4,6 +4,7 @@ import shlex
 
 
 def command(verb: str, subject: str | None = None, **flags: str) -> str:
+    """A `rubricdb` command line, quoted for a shell."""
     words = [word for name, value in flags.items() for word in _flag(name, value)]
     if subject is not None:
         words = [*words, "--", subject] if subject.startswith("-") else [subject, *words]
@@ -15,7 +16,7 @@ def _flag(name: str, value: str) -> list[str]:
 
 
 def with_flags(line: str, flags: str) -> str:
-    """They go before `--`, after which nothing is a flag."""
+    """Adds flags to a command line. They go before `--`, after which nothing is a flag."""
     words = shlex.split(line)
     end = words.index("--") if "--" in words else len(words)
     return f"{shlex.join(words[:end])}{flags} {shlex.join(words[end:])}".rstrip()

@@ -5,7 +5,7 @@ import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from ...schemas.dotted import differences
 from ...schemas.errors import BadInput
@@ -15,9 +15,10 @@ from ..projections.database import Database
 from ..projections.views import live, task_types
 from ..reports.figures import span, students_t
 from ..reports.pool import rubric_wordings
-from ..reports.runs import Row, list_runs
+from ..reports.runs import list_runs
 from ..reports.scope import Scope, make_scope
 from ..reports.settings import settings_by_step
+from .results import Diff, DiffSide, PairedReward, RubricChange, SideRate, TaskShare
 
 _RANGE = re.compile(r"(?:(.*)[:@])?\s*(\d{1,10})\s*(?:[-\u2013]\s*(\d{1,10}))?")
 _MIN_TASKS_FOR_AN_INTERVAL = 10
@@ -26,15 +27,19 @@ Identity = tuple[str, str | None]  # A rubric's first name, and its task.
 
 
 def _scope_of(database: Database, side: str, run: str | None) -> Scope:
-    """A run's name goes first, even where it looks like a range."""
-    if list_runs(database, side) or (match := _RANGE.fullmatch(side.strip())) is None:
+    """The scope that "RUN", "RUN:40-60" or "40-60" names. A run's name wins, even where it looks like a range."""
+    match = _RANGE.fullmatch(side.strip())
+    if match is None or list_runs(database, side):
         return make_scope(database, side)
     return make_scope(database, match[1] or run, steps=(int(match[2]), int(match[3] or match[2])))
 
 
 class _Side:
+    """The figures of one side of a diff, over its policy's rollouts."""
+
     def __init__(self, scope: Scope) -> None:
-        self.scope, self._rollouts = scope, live("rollouts", f"{scope.in_split} AND role != 'generator'")
+        self.scope = scope
+        self._rollouts = live("rollouts", f"{scope.in_split} AND role != 'generator'")
         (self.totals,) = scope.rows(f"""
             SELECT min(step) AS first_step, max(step) AS last_step, count(*) AS rollouts, count(DISTINCT task) AS tasks,
                 round(avg(reward), 12) AS mean_reward, round(avg(generated_tokens), 6) AS mean_tokens,
@@ -44,8 +49,9 @@ class _Side:
         if not self.totals["rollouts"]:
             within = f" in {span(*scope.steps)}" if scope.steps else ""
             raise BadInput(f"Run {scope.name!r} has no rollouts{within}. It has reached step {scope.run['step']}.")
-        for name in () if scope.run["driven"] else ("truncated", "broken_off", "guided"):
-            self.totals[name] = self.totals[name] or None  # A log that never says so may just not record it.
+        if not scope.run["driven"]:
+            for name in ("truncated", "broken_off", "guided"):
+                self.totals[name] = self.totals[name] or None  # A log that never says so may just not record it.
         self.rewards = self._by_task(self._rollouts)
 
     def _by_task(self, rollouts: str) -> dict[str, float | None]:
@@ -53,18 +59,26 @@ class _Side:
         return {row["task"]: row["reward"] for row in rows}
 
     def held_out(self) -> tuple[int | None, dict[str, float | None]]:
-        """The last evaluation within the steps."""
+        """The step of the last evaluation, and its mean reward by task."""
         evaluated = live("rollouts", f"{self.scope.in_steps} AND split = 'eval' AND $split = 'train'")
         step = self.scope.rows(f"SELECT max(step) AS step FROM {evaluated}")[0]["step"]
         return step, {} if step is None else self._by_task(f"(FROM {evaluated} WHERE step = {step:d})")
 
-    def judging(self) -> Row:
+    def summary(self) -> DiffSide:
         judges = self.scope.rows(f"""
             SELECT judge, list_sort(list_distinct(list(DISTINCT fingerprint))) AS fingerprints,
                 count(*) AS verdicts, count_if(outcome = 'error')::BIGINT AS errors
             FROM {live("verdicts", self.scope.in_split)} GROUP BY judge ORDER BY judge""")
         verdicts = sum(row["verdicts"] for row in judges)
-        return {"judge_errors": sum(row["errors"] for row in judges) / verdicts if verdicts else None, "judges": judges}
+        summary = {
+            "run": self.scope.name,
+            "split": self.scope.split,
+            "simulated": self.scope.run["simulated"],
+            **self.totals,
+            "judge_errors": sum(row["errors"] for row in judges) / verdicts if verdicts else None,
+            "judges": judges,
+        }
+        return cast(DiffSide, summary)
 
     def task_mix(self) -> dict[str, float]:
         rows = self.scope.rows(f"""
@@ -90,28 +104,28 @@ class _Side:
             tasks=tasks,
         ):
             one = wordings.get((row["rubric"], row["version"])) or Rubric(id=row["rubric"], version=row["version"])
-            words = (
-                repr((one.criterion, one.condition, one.rule, one.weight < 0)) if one.criterion else str(one.version)
-            )
+            wording = (one.criterion, one.condition, one.rule, one.weight < 0)
+            words = repr(wording) if one.criterion else str(one.version)
             found[one.origin or one.id, one.task][words][row["outcome"]] += row["n"]
         return found
 
 
-def _paired(first: Mapping[str, float | None], second: Mapping[str, float | None]) -> Row:
-    """Each task counts once, however often it was tried, so that the mix of tasks plays no part."""
-    pairs = [(a, b) for task, a in sorted(first.items()) if a is not None and (b := second.get(task)) is not None]
-    if not pairs:
+def _paired(first: Mapping[str, Any], second: Mapping[str, Any]) -> PairedReward:
+    """A paired comparison of rewards by task. Each task counts once, so that the mix of tasks plays no part."""
+    tasks = [task for task in sorted(first) if first[task] is not None and second.get(task) is not None]
+    if not tasks:
         return {"tasks": 0, "a": None, "b": None, "change": None, "interval": None}
-    a, b = (math.fsum(value / len(pairs) for value in side) for side in zip(*pairs, strict=True))
-    changes, interval = [after - before for before, after in pairs], None
-    if len(pairs) >= _MIN_TASKS_FOR_AN_INTERVAL and all(map(math.isfinite, changes)):
-        spread = students_t(len(pairs) - 1) * statistics.stdev(changes) / math.sqrt(len(pairs))
+    a, b = (math.fsum(side[task] / len(tasks) for task in tasks) for side in (first, second))
+    changes = [second[task] - first[task] for task in tasks]
+    interval = None
+    if len(tasks) >= _MIN_TASKS_FOR_AN_INTERVAL and all(map(math.isfinite, changes)):
+        spread = students_t(len(tasks) - 1) * statistics.stdev(changes) / math.sqrt(len(tasks))
         interval = [b - a - spread, b - a + spread]
-    return {"tasks": len(pairs), "a": a, "b": b, "change": b - a, "interval": interval}
+    return {"tasks": len(tasks), "a": a, "b": b, "change": b - a, "interval": interval}
 
 
 def _same_wording(first: Mapping[str, Counter[str]], second: Mapping[str, Counter[str]]) -> list[Counter[str]] | None:
-    """The newest that both have. Where a side recorded no criterion, the id alone says that they are one rubric."""
+    """Both sides' counts on the newest wording that they share. With no criterion recorded, the id has to do."""
     if shared := [words for words in first if words in second]:
         return [first[shared[-1]], second[shared[-1]]]
     unworded = [words for words in (*first, *second) if words.isdigit()]
@@ -119,57 +133,47 @@ def _same_wording(first: Mapping[str, Counter[str]], second: Mapping[str, Counte
     return [*first.values(), *second.values()] if is_one else None
 
 
-def _rate(counts: Counter[str]) -> Row:
+def _rate(counts: Counter[str]) -> SideRate:
     applicable = counts["pass"] + counts["fail"]
+    rate = counts["pass"] / applicable if applicable else None
+    return {"passed": counts["pass"], "failed": counts["fail"], "pass_rate": rate}
+
+
+def _change(id_: str, a: SideRate, b: SideRate) -> RubricChange:
+    change = None if a["pass_rate"] is None or b["pass_rate"] is None else b["pass_rate"] - a["pass_rate"]
+    return {"id": id_, "a": a, "b": b, "change": change}
+
+
+def _name(identity: Identity) -> str:
+    id_, task = identity
+    return id_ if task is None or id_.startswith(f"{task}/") else f"{task}/{id_}"
+
+
+def _task_mix(a: Mapping[str, float], b: Mapping[str, float]) -> list[TaskShare]:
+    """Each task type's share on both sides, the one that moved most first."""
+    mix = [TaskShare(task_type=name, a=a.get(name, 0.0), b=b.get(name, 0.0)) for name in {*a, *b}]
+    return sorted(mix, key=lambda row: (-abs(row["b"] - row["a"]), row["task_type"]))
+
+
+def diff(database: Database, first: str, second: str, run: str | None) -> Diff:
+    a, b = (_Side(_scope_of(database, str(side), run)) for side in (first, second))
+    tasks = sorted(a.rewards.keys() & b.rewards.keys())
+    step_a, held_out_a = a.held_out()
+    step_b, held_out_b = b.held_out()
+    settings_a, settings_b = (side.settings() for side in (a, b))
+    rubrics_a, rubrics_b = (side.rubrics(tasks or None) for side in (a, b))
+    common = sorted(rubrics_a.keys() & rubrics_b.keys(), key=_name)
+    counts = [(_name(one), _same_wording(rubrics_a[one], rubrics_b[one])) for one in common]
     return {
-        "passed": counts["pass"],
-        "failed": counts["fail"],
-        "pass_rate": counts["pass"] / applicable if applicable else None,
-    }
-
-
-def _rubrics(a: _Side, b: _Side, tasks: list[str] | None) -> Row:
-    def name(identity: Identity) -> str:
-        return (
-            identity[0]
-            if identity[1] is None or identity[0].startswith(f"{identity[1]}/")
-            else f"{identity[1]}/{identity[0]}"
-        )
-
-    first, second = a.rubrics(tasks), b.rubrics(tasks)
-    common, reworded = [], []
-    for identity in sorted(first.keys() & second.keys(), key=name):
-        if counts := _same_wording(first[identity], second[identity]):
-            before, after = map(_rate, counts)
-            rates = before["pass_rate"], after["pass_rate"]
-            change = None if None in rates else rates[1] - rates[0]
-            common.append({"id": name(identity), "a": before, "b": after, "change": change})
-        else:
-            reworded.append(name(identity))
-    only = {"only_in_a": first.keys() - second.keys(), "only_in_b": second.keys() - first.keys()}
-    return {"rubrics": common, "reworded": reworded} | {key: sorted(map(name, ids)) for key, ids in only.items()}
-
-
-def diff(database: Database, first: str, second: str, run: str | None) -> Row:
-    a, b = sides = [_Side(_scope_of(database, str(side), run)) for side in (first, second)]
-    tasks, mixes = sorted(a.rewards.keys() & b.rewards.keys()), [side.task_mix() for side in sides]
-    (step_a, held_a), (step_b, held_b) = (side.held_out() for side in sides)
-    before, after = (side.settings() for side in sides)
-    mix = [
-        {"task_type": name, "a": mixes[0].get(name, 0.0), "b": mixes[1].get(name, 0.0)}
-        for name in {**mixes[0], **mixes[1]}
-    ]
-    return {
-        **{
-            key: {"run": side.scope.name, "split": side.scope.split, "simulated": side.scope.run["simulated"]}
-            | side.totals
-            | side.judging()
-            for key, side in zip("ab", sides, strict=True)
-        },
+        "a": a.summary(),
+        "b": b.summary(),
         "common_tasks": len(tasks),
         "reward": _paired(a.rewards, b.rewards),
-        "held_out": _paired(held_a, held_b) | {"steps": [step_a, step_b]},
-        **_rubrics(a, b, tasks or None),
-        "task_mix": sorted(mix, key=lambda row: (-abs(row["b"] - row["a"]), row["task_type"])),
-        "settings": differences(before, after) if before and after else None,
+        "held_out": {**_paired(held_out_a, held_out_b), "steps": [step_a, step_b]},
+        "rubrics": [_change(id_, *map(_rate, both)) for id_, both in counts if both],
+        "reworded": [id_ for id_, both in counts if not both],
+        "only_in_a": sorted(map(_name, rubrics_a.keys() - rubrics_b.keys())),
+        "only_in_b": sorted(map(_name, rubrics_b.keys() - rubrics_a.keys())),
+        "task_mix": _task_mix(a.task_mix(), b.task_mix()),
+        "settings": differences(settings_a, settings_b) if settings_a and settings_b else None,
     }

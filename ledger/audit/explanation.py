@@ -6,10 +6,11 @@ from typing import Any, Literal
 from pydantic import Field
 
 from ...schemas.values import Frozen, author_of
-from ..reports.figures import counted, percent, span
+from ..reports.figures import counted, interval_text, percent, span
 from .commands import with_flags
 
 Kind = Literal["rubric", "skill", "gate", "rollout", "task", "checkpoint"]
+SIMULATED = "This run is simulated: no real model or judge took part."
 _PAST = {"retire": "retired", "reinstate": "reinstated"}
 
 
@@ -32,22 +33,22 @@ class Moment(Frozen):
     overridden: bool = False
     evidence: dict[str, Any]
     changes: dict[str, list[Any]] = Field(default_factory=dict)  # Of a revision: each field's old and new value.
-    told: str | None = Field(default=None, exclude=True)  # What `summary` says, where the evidence has its own words.
+    description: str | None = Field(default=None, exclude=True)  # Replaces the summary that the counts would give.
 
     def summary(self) -> str:
         if self.overridden:
             return "overridden by a person"
-        if self.told:
-            return self.told
+        if self.description:
+            return self.description
         if self.applicable is not None:
             return percent(self.passed or 0, self.applicable) if self.applicable else "no verdict applied"
         if examples := self.evidence.get("examples"):
-            count = self.evidence["with_fault"]
-            rollouts = f"{count} rollout{'s' * (count != 1)}"
+            rollouts = counted(self.evidence["with_fault"], "rollout")
             return f"from {rollouts} with the fault, such as {examples[0]}; proposed by {self.evidence['proposed_by']}"
         return f"by {author_of(self.actor)}: {self.reason or self.cause}"
 
     def change_lines(self) -> list[str]:
+        """What a revision changed, as the lines of a diff."""
         lines = []
         for name, (old, new) in self.changes.items():
             if isinstance(old, str) and isinstance(new, str):
@@ -61,8 +62,9 @@ class Moment(Frozen):
 def _rate(passed: int, applicable: int, interval: list[float] | None) -> str:
     if not applicable or interval is None:
         return "No verdict applied"
-    low, high = (f"{100 * bound:.1f}" for bound in interval)
-    return f"{percent(passed, applicable)} passed ({passed:,} of {applicable:,}; 95% interval {low} to {high})"
+    return (
+        f"{percent(passed, applicable)} passed ({passed:,} of {applicable:,}; 95% interval {interval_text(interval)})"
+    )
 
 
 def _not_counted(not_applicable: int, errors: int) -> str:
@@ -70,7 +72,10 @@ def _not_counted(not_applicable: int, errors: int) -> str:
 
 
 class Explanation(Frozen):
-    """`str()` gives the text that `rubricdb why` prints. Fields can be read as attributes or by name."""
+    """What was decided about one subject, and on what evidence.
+
+    `str()` gives the text that `rubricdb why` prints. Fields can be read as attributes or by name.
+    """
 
     id: str
     kind: Kind
@@ -98,7 +103,7 @@ class Explanation(Frozen):
         return self.to_text()
 
     def to_text(self, flags: str = "") -> str:
-        """`flags` are what the command that it suggests needs, to find the ledger and the run."""
+        """The whole text. `flags` are added to the command that it suggests, to name the ledger and the run."""
         width = max((len(str(moment.step)) for moment in self.decisions), default=0)
         lines = [self.text] if self.text else []
         lines += self.evidence()
@@ -107,7 +112,7 @@ class Explanation(Frozen):
             lines += [f"{'':<{width + 7}}{line}" for line in moment.change_lines()]
         lines += [f"Warning: {warning}" for warning in self.warnings]
         if self.simulated:
-            lines.append("This run is simulated: no real model or judge took part.")
+            lines.append(SIMULATED)
         lead = f"Still failing: {', '.join(self.still_failing)}  " if self.still_failing else "Next:"
         lines.append(f"{lead} {with_flags(self.next, flags)}")
         return "\n".join([self.summary(), *("  " + line.replace("\n", "\n    ") for line in lines)])
@@ -120,7 +125,8 @@ class Explanation(Frozen):
 
     def _headline(self) -> str:
         name = f"{self.id} ({self.capability})" if self.capability else self.id
-        name += f", version {self.version}," * (self.version > 1)
+        if self.version > 1:
+            name += f", version {self.version},"
         standing = [moment for moment in self.decisions if not moment.overridden and moment.action != "watch"]
         within = f" in steps {self.steps[0]}-{self.steps[1]}" if self.steps else ""
         if not standing:
@@ -132,43 +138,34 @@ class Explanation(Frozen):
         return f"{name} is {self.status}. The last decision{within} was {last.action}, {when}"
 
     def _evidence(self) -> list[str]:
-        judges = f" Judge{'s' * (len(self.judges) > 1)}: {', '.join(self.judges)}." if self.judges else ""
+        """The pass rate behind the last review; or with no review, that of all verdicts."""
+        label = "Judges" if len(self.judges) > 1 else "Judge"
+        judges = f" {label}: {', '.join(self.judges)}." if self.judges else ""
         review = last_review(self.decisions, self.version)
         if review is not None and review.evidence.keys() >= {"retire_at", "min_applicable", "skill"}:
-            evidence = review.evidence
-            threshold = f"the threshold is {100 * evidence['retire_at']:g}%"
-            threshold += ", at the interval's lower end" * bool(evidence.get("retire_on_lower_bound"))
-            threshold += ", on unguided rollouts" * bool(evidence.get("retire_on_unguided"))
-            if review.action == "reinstate":
-                threshold = f"the whole interval is below {100 * evidence['reinstate_below']:g}%"
-            if review.cause == "too few verdicts":
-                threshold = f"a decision needs {evidence['min_applicable']:,} that apply"
-            skill = {"hidden": " Its skill was hidden.", "active": " Its skill was shown."}.get(evidence["skill"], "")
-            if evidence["skill"] == "active" and "skill_distilled" in evidence:
-                skill = " Its skill was being distilled, and these rollouts did not see it."
-            steps = span(review.first_step or 0, review.step)
+            rate = _rate(review.passed or 0, review.applicable or 0, review.interval)
             return [
-                f"{_rate(review.passed or 0, review.applicable or 0, review.interval)} in {steps}; {threshold}.",
-                _not_counted(review.not_applicable or 0, review.errors or 0) + judges + skill,
-                *self._why_not_retired(review),
+                f"{rate} in {span(review.first_step or 0, review.step)}; {_threshold(review)}.",
+                _not_counted(review.not_applicable or 0, review.errors or 0) + judges + _use_of_skill(review.evidence),
+                *(self._why_not_retired(review.evidence) if self.status == "active" else ()),
             ]
-        if (totals := self.totals) is not None:
-            when = f"in {span(*self.steps)}" if self.steps else "so far"
-            return [
-                f"{_rate(totals['passed'], totals['passed'] + totals['failed'], totals['interval'])} {when}.",
-                _not_counted(totals["not_applicable"], totals["errors"]) + judges,
-            ]
-        return []
-
-    def _why_not_retired(self, review: Moment) -> list[str]:
-        if self.status != "active":
+        totals = self.totals
+        if totals is None:
             return []
-        evidence, lines = review.evidence, []
+        when = f"in {span(*self.steps)}" if self.steps else "so far"
+        return [
+            f"{_rate(totals['passed'], totals['passed'] + totals['failed'], totals['interval'])} {when}.",
+            _not_counted(totals["not_applicable"], totals["errors"]) + judges,
+        ]
+
+    def _why_not_retired(self, evidence: dict[str, Any]) -> list[str]:
+        lines = []
         if "unguided_passed" in evidence:
-            passed, applicable = evidence["unguided_passed"], evidence["unguided_passed"] + evidence["unguided_failed"]
-            lone = ", ".join(evidence.get("guided_by", ()))
-            blocked = f" A skill of no rubric is guidance for all, so none can retire while these are shown: {lone}."
-            lines.append(f"Unguided: {passed:,} of {applicable:,} passed." + blocked * bool(lone))
+            passed = evidence["unguided_passed"]
+            line = f"Unguided: {passed:,} of {passed + evidence['unguided_failed']:,} passed."
+            if lone := ", ".join(evidence.get("guided_by", ())):
+                line += f" A skill of no rubric is guidance for all, so none can retire while these are shown: {lone}."
+            lines.append(line)
         own = (one for one in self.decisions if one.version == self.version and one.applicable)
         best = max(own, key=lambda one: (one.passed or 0) / (one.applicable or 1), default=None)
         if best and best.applicable and all(one.action != "retire" for one in self.decisions):
@@ -177,7 +174,24 @@ class Explanation(Frozen):
         return lines
 
 
+def _threshold(review: Moment) -> str:
+    evidence = review.evidence
+    if review.cause == "too few verdicts":
+        return f"a decision needs {evidence['min_applicable']:,} that apply"
+    if review.action == "reinstate":
+        return f"the whole interval is below {100 * evidence['reinstate_below']:g}%"
+    options = {"retire_on_lower_bound": "at the interval's lower end", "retire_on_unguided": "on unguided rollouts"}
+    chosen = [words for name, words in options.items() if evidence.get(name)]
+    return ", ".join([f"the threshold is {100 * evidence['retire_at']:g}%", *chosen])
+
+
+def _use_of_skill(evidence: dict[str, Any]) -> str:
+    if evidence["skill"] == "active" and "skill_distilled" in evidence:
+        return " Its skill was being distilled, and these rollouts did not see it."
+    return {"hidden": " Its skill was hidden.", "active": " Its skill was shown."}.get(evidence["skill"], "")
+
+
 def last_review(decisions: list[Moment], version: int) -> Moment | None:
-    """Of this version: an earlier one's counts say nothing about today's wording."""
+    """The last review of this version that stands. An earlier version's counts say nothing about its wording."""
     standing = (moment for moment in reversed(decisions) if moment.version == version and not moment.overridden)
     return next((moment for moment in standing if moment.first_step and moment.action != "watch"), None)

@@ -14,19 +14,20 @@ _GROUP = re.compile(r"(\d{1,9})-(\d{4,9})")
 _KINDS = (BatchSelected, GuidanceChosen, GateDecided, AdvantagesAssigned)
 
 
-def moment(decision: Decision, action: str, told: str, evidence: dict[str, Any]) -> Moment:
+def moment(decision: Decision, action: str, description: str, evidence: dict[str, Any]) -> Moment:
+    """A decision on a whole batch or group, as it bears on one subject."""
     fields = decision.model_dump(include={"step", "actor", "basis", "cause", "reason"})
-    return Moment(action=action, told=told, evidence=evidence, **fields)
+    return Moment(action=action, description=description, evidence=evidence, **fields)
 
 
 def selection(batch: BatchSelected, slot: int, lead: str) -> Moment:
-    """A sampler's evidence that is a list has an entry for each slot."""
+    """Why the sampler picked the task in one slot. Evidence that is a list has an entry for each slot."""
     lists = (item for item in batch.evidence.items() if isinstance(item[1], list) and len(item[1]) == len(batch.tasks))
     own = {name: values[slot] for name, values in lists if values[slot] is not None}
     evidence = {"task": batch.tasks[slot], "path": batch.paths[slot], "probability": batch.probabilities[slot]} | own
     more = "".join(f", {name} {figure(v)}" for name, v in own.items())
-    told = f"{lead}: {batch.paths[slot]}, with probability {figure(batch.probabilities[slot])}{more}"
-    return moment(batch, "select", told, evidence)
+    description = f"{lead}: {batch.paths[slot]}, with probability {figure(batch.probabilities[slot])}{more}"
+    return moment(batch, "select", description, evidence)
 
 
 def _guidance(chosen: GuidanceChosen, group: str) -> Moment | None:
@@ -34,25 +35,32 @@ def _guidance(chosen: GuidanceChosen, group: str) -> Moment | None:
     if own == []:
         return None
     what = ", ".join(chosen.skills)
-    if isinstance(chances := chosen.evidence.get("probabilities"), dict) and what in chances:
+    chances = chosen.evidence.get("probabilities")
+    if isinstance(chances, dict) and what in chances:
         what += f" (p = {figure(chances[what])})"
-    audience = "all" if own is None else own[0] if len(own) == 1 else f"{len(own)} rollouts"
-    told = f"{audience}: {'; '.join(filter(None, (what, chosen.cause)))}"
-    return moment(
-        chosen, "guide", told, {"rollouts": own, "skills": chosen.skills, "text": chosen.text} | chosen.evidence
-    )
+    audience = "all"
+    if own is not None:
+        audience = own[0] if len(own) == 1 else f"{len(own)} rollouts"
+    description = f"{audience}: {'; '.join(filter(None, (what, chosen.cause)))}"
+    evidence = {"rollouts": own, "skills": chosen.skills, "text": chosen.text} | chosen.evidence
+    return moment(chosen, "guide", description, evidence)
+
+
+def group_results(assigned: AdvantagesAssigned, group: str) -> tuple[list[str], list[float], list[float]]:
+    """The ids, rewards and advantages of one group's rollouts."""
+    own = [n for n, id_ in enumerate(assigned.rollouts) if id_.rpartition("-")[0] == group]
+    ids = [assigned.rollouts[n] for n in own]
+    return ids, [assigned.rewards[n] for n in own], [assigned.advantages[n] for n in own]
 
 
 def _advantages(assigned: AdvantagesAssigned, group: str) -> Moment | None:
-    rows = zip(assigned.rollouts, assigned.rewards, assigned.advantages, strict=True)
-    if not (own := [row for row in rows if row[0].rpartition("-")[0] == group]):
+    ids, rewards, advantages = group_results(assigned, group)
+    if not ids:
         return None
-    rollouts, rewards, advantages = map(list, zip(*own, strict=True))
-    made_of = assigned.evidence.get("rewards", {})
-    evidence = {"rollouts": rollouts, "rewards": rewards, "advantages": advantages}
-    evidence["parts"] = [made_of.get(id_) for id_ in rollouts]
-    told = f"rewards {' '.join(map(figure, rewards))}; advantages {' '.join(f'{value:.2f}' for value in advantages)}"
-    return moment(assigned, "assign", told, evidence)
+    parts = [assigned.evidence.get("rewards", {}).get(id_) for id_ in ids]
+    evidence = {"rollouts": ids, "rewards": rewards, "advantages": advantages, "parts": parts}
+    rounded = " ".join(f"{value:.2f}" for value in advantages)
+    return moment(assigned, "assign", f"rewards {' '.join(map(figure, rewards))}; advantages {rounded}", evidence)
 
 
 def _gate_evidence(gate: GateDecided) -> dict[str, Any]:
@@ -60,16 +68,17 @@ def _gate_evidence(gate: GateDecided) -> dict[str, Any]:
 
 
 def _gating(gate: GateDecided) -> Moment:
-    rewards = (
-        f": {' '.join(map(figure, gate.evidence['rewards']))}" if isinstance(gate.evidence.get("rewards"), list) else ""
-    )
-    return moment(gate, gate.action, f"{gate.reason or gate.cause}{rewards}", _gate_evidence(gate))
+    description = str(gate.reason or gate.cause)
+    if isinstance(gate.evidence.get("rewards"), list):
+        description += f": {' '.join(map(figure, gate.evidence['rewards']))}"
+    return moment(gate, gate.action, description, _gate_evidence(gate))
 
 
 def explain_group(scope: Scope, id_: str) -> Explanation | None:
-    if (match := _GROUP.fullmatch(id_)) is None:
+    match = _GROUP.fullmatch(id_)
+    if match is None:
         return None
-    step, slot = int(match[1]), int(match[2])
+    step, slot = map(int, match.groups())
     events = [event for _, event in positioned_events(scope, _KINDS, lambda _: f"step = {step:d}")]
     slots = [(one, n) for one in events if isinstance(one, BatchSelected) for n in range(len(one.tasks))]
     if slot >= len(slots) or id_ != f"{step}-{slot:04d}":
@@ -82,10 +91,18 @@ def explain_group(scope: Scope, id_: str) -> Explanation | None:
         gate and _gating(gate),
         *(_advantages(one, id_) for one in events if isinstance(one, AdvantagesAssigned)),
     ]
-    is_decided = gate or any(isinstance(one, AdvantagesAssigned) for one in events)
-    status = "undecided" if not is_decided else "dropped" if gate and gate.action == "drop" else "kept"
-    is_empty = status == "kept" and moments[-1] is None and isinstance(events[-1], AdvantagesAssigned)
-    how = f" by rule {gate.actor}: {gate.cause}" if gate else ": no gate looked at it" if is_decided else ""
+    if gate:
+        status = "dropped" if gate.action == "drop" else "kept"
+        how = f" by rule {gate.actor}: {gate.cause}"
+    elif any(isinstance(one, AdvantagesAssigned) for one in events):
+        status = "kept"
+        how = ": no gate looked at it"
+    else:
+        status = "undecided"
+        how = ""
+    lines = gate_lines(gate) if gate else []
+    if status == "kept" and moments[-1] is None and isinstance(events[-1], AdvantagesAssigned):
+        lines.append("None of its rollouts had a reward, so none trained.")
     return Explanation(
         id=id_,
         kind="gate",
@@ -96,5 +113,5 @@ def explain_group(scope: Scope, id_: str) -> Explanation | None:
         simulated=scope.run["simulated"],
         details=_gate_evidence(gate) if gate else {},
         headline=f"Group {id_}, of the task {batch.tasks[index]}, was {status} at step {step}{how}.",
-        lines=(gate_lines(gate) if gate else []) + ["None of its rollouts had a reward, so none trained."] * is_empty,
+        lines=lines,
     )

@@ -16,7 +16,7 @@ from ..rules.counting import distrusted_judges
 
 
 def learns_from_verdicts(settings: Settings) -> bool:
-    """False only where they cannot reach an update at all, not even through what is picked or shown."""
+    """Whether verdicts can reach an update, even if only through what is picked or shown."""
     parts = (settings.sampler, settings.guidance, settings.gate, settings.reward, settings.advantage)
     return any(part.reads_verdicts for part in parts)
 
@@ -35,7 +35,8 @@ def verdicts_as_read(scope: Scope, bases: Mapping[int, int], where: str = "true"
         f"""SELECT commit FROM trust_decisions WHERE run = $run
         UNION SELECT commit FROM settings_changes WHERE {reordered}"""
     )
-    commits, eras = sorted(row["commit"] for row in turns), defaultdict(dict)
+    commits = sorted(row["commit"] for row in turns)
+    eras = defaultdict(dict)  # Between two such commits, the same judges count.
     for step, basis in bases.items():
         eras[bisect(commits, basis)][step] = basis
     selects = ["FROM verdicts WHERE false"]
@@ -54,7 +55,7 @@ def updates(scope: Scope, where: str) -> list[Row]:
 
 
 def read_by_updates(scope: Scope, where: str) -> list[Row]:
-    """How many verdicts, by step, judge, fingerprint and rubric version. Probes decide rewards and gates."""
+    """Counts the verdicts behind the updates, by step, judge and rubric version. Those on probes are among them."""
     settings = settings_by_step(scope)
     blind = {step for step, own in settings.items() if not learns_from_verdicts(own)}  # TRL's steps have no settings.
     bases = {row["step"]: row["basis"] for row in updates(scope, where) if row["step"] not in blind}
@@ -71,7 +72,8 @@ def reviews(scope: Scope, where: str, *, with_counts: bool = True, **parameters:
         "first_step IS NOT NULL AND passed + failed IS NOT NULL" if with_counts else "action NOT IN ('add', 'revise')"
     )
     source = live("rubric_decisions", f"{where} AND {kinds}")
-    rows, overridden = scope.rows(f"FROM {source} ORDER BY step, rubric", **parameters), overridden_decisions(scope)
+    rows = scope.rows(f"FROM {source} ORDER BY step, rubric", **parameters)
+    overridden = overridden_decisions(scope)
     return [row for row in rows if is_rule(row["actor"]) and (row["commit"], row["rubric"]) not in overridden]
 
 
@@ -88,13 +90,9 @@ def read_by_reviews(scope: Scope, decided: Sequence[Row]) -> list[Counter[tuple[
     by_rubric: dict[tuple[str, int], list[Row]] = defaultdict(list)
     for row in rows:
         by_rubric[row["rubric"], row["version"]].append(row)
-    return [
-        Counter(
-            {
-                (row["judge"], row["step"]): row["n"]
-                for row in by_rubric[review["rubric"], review["version"]]
-                if review["first_step"] <= row["step"] <= review["step"]
-            }
-        )
-        for review in decided
-    ]
+    counts = []
+    for review in decided:
+        own = by_rubric[review["rubric"], review["version"]]
+        in_window = (row for row in own if review["first_step"] <= row["step"] <= review["step"])
+        counts.append(Counter({(row["judge"], row["step"]): row["n"] for row in in_window}))
+    return counts

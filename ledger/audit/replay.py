@@ -17,6 +17,7 @@ from ..projections.lineage import Lineage, branch_starts
 from ..projections.state import RunState
 from ..rules.needs import Decisions
 from ..rules.step import CLOSING_PHASE, DECIDING_PHASES, before_training, closing
+from .results import Mismatch, Replay
 
 _DECISION_TYPES = tuple(kind for kind in EVENT_TYPES if issubclass(kind, Decision))
 _SUBJECT_FIELDS = ("skill", "id", "rubric", "group")
@@ -47,8 +48,8 @@ def _points(database: Database, run: str) -> list[_Point]:
 def _recompute(state: RunState | None, point: _Point) -> list[Event]:
     if state is None or state.recorded_settings is None:
         return []
-    closes = point.phase == CLOSING_PHASE and state.open_step
-    need = closing(state, closes) if closes else before_training(state)
+    step = state.open_step
+    need = closing(state, step) if step and point.phase == CLOSING_PHASE else before_training(state)
     return need.events if isinstance(need, Decisions) and (need.phase, need.step) == (point.phase, point.step) else []
 
 
@@ -59,7 +60,7 @@ def _made_by_rules(blocks: list[Block], run: str) -> list[Any]:
 
 
 def _same(recorded: Any, recomputed: Any) -> bool:
-    """Maths libraries differ in the last bit of `pow` and `log`. Actions, counts and ids must be equal."""
+    """Equality, with floats to twelve digits: maths libraries differ in the last bit of `pow` and `log`."""
     if isinstance(recorded, float) and isinstance(recomputed, float):
         return math.isclose(recorded, recomputed, rel_tol=1e-12, abs_tol=1e-15)
     if isinstance(recorded, list) and isinstance(recomputed, list):
@@ -77,8 +78,9 @@ def _by_subject(events: list[Event]) -> dict[tuple[str, str | None], list[dict[s
     return found
 
 
-def _differences(recorded: list[Event], recomputed: list[Event]) -> list[dict[str, Any]]:
-    old, new = _by_subject(recorded), _by_subject(recomputed)
+def _mismatches(recorded: list[Event], recomputed: list[Event]) -> list[Any]:
+    """The `type`, `subject`, `recorded` and `recomputed` fields of each mismatch."""
+    old, new = map(_by_subject, (recorded, recomputed))
     differences = []
     for tag, subject in dict.fromkeys([*old, *new]):
         before, after = old[tag, subject], new[tag, subject]
@@ -100,7 +102,8 @@ class _Branches:
         self._forks: dict[tuple[int, int], list[Lineage]] = defaultdict(list)
         self.states: dict[int, RunState] = {}
         for branch in self._last_needed:
-            lineage, step = Lineage.of(branch, starts), starts.get(branch, 0)
+            lineage = Lineage.of(branch, starts)
+            step = starts.get(branch, 0)
             if step:
                 self._forks[lineage.owner(step), step].append(lineage)
             else:
@@ -116,15 +119,16 @@ class _Branches:
         self.states = {branch: state for branch, state in self.states.items() if self._last_needed[branch] > commit}
 
 
-def replay(database: Database, run: str, progress: Progress | None = None) -> dict[str, Any]:
-    """Covers abandoned branches too. The database only says where to look; every event comes from the log."""
+def replay(database: Database, run: str, progress: Progress | None = None) -> Replay:
+    """Replays every branch of a run. The database only says where to look; every event comes from the log."""
     points = _points(database, run)
     selects = (f"SELECT DISTINCT commit FROM {kind.table} WHERE run = $run" for kind in EVENT_TYPES)
     commits = database.query(f"{' UNION '.join(selects)} ORDER BY commit", {"run": run})["commit"].to_pylist()
     branches = _Branches(run, branch_starts(database, run), points)
     waiting = deque(points)
     due: dict[int, tuple[_Point, list[Event]]] = {}
-    decisions, mismatches = 0, []
+    decisions = 0
+    mismatches: list[Mismatch] = []
     for done, commit in enumerate(commits, 1):
         while waiting and waiting[0].basis < commit:
             point = waiting.popleft()
@@ -133,7 +137,7 @@ def replay(database: Database, run: str, progress: Progress | None = None) -> di
         recorded = _made_by_rules(blocks, run)
         point, recomputed = due.pop(commit, (None, []))
         decisions += sum(isinstance(event, Decision) for event in recorded)
-        for difference in _differences(recorded, recomputed):
+        for difference in _mismatches(recorded, recomputed):
             place = point or recorded[0]
             mismatches.append({"run": run, "branch": place.branch, "step": place.step, "commit": commit} | difference)
         branches.apply(commit, blocks, point)

@@ -2,10 +2,10 @@
 
 import statistics
 from collections import defaultdict
-from typing import Any
 
 from ...schemas.decisions import AdvantagesAssigned
-from ...schemas.parts import AriseAdvantage
+from ...schemas.parts import AriseAdvantage, LengthReward, OverlongReward, RewardPart
+from ...schemas.settings import Settings
 from ...schemas.values import Outcome
 from ..projections.views import live
 from ..reports.figures import counted
@@ -17,22 +17,23 @@ from ..rules.advantages import WithRubrics
 from ..rules.values import RubricKey
 from .commands import command
 from .explanation import Explanation, Moment
-from .groups import explain_group, moment
+from .groups import explain_group, group_results, moment
 from .provenance import verdicts_as_read
 from .wording import figure
 
+Outcomes = dict[RubricKey, Outcome]
 _NEVER_TRAINS = {"eval": "it is held out", "probe": "it only served a rule"}
 
 
-def _outcomes(scope: Scope, source: str, ids: list[str]) -> dict[str, dict[RubricKey, Outcome]]:
-    outcomes: dict[str, dict[RubricKey, Outcome]] = defaultdict(dict)
+def _outcomes(scope: Scope, source: str, ids: list[str]) -> dict[str, Outcomes]:
+    outcomes: dict[str, Outcomes] = defaultdict(dict)
     for row in scope.rows(f"SELECT rollout, rubric, version, outcome FROM {source} ORDER BY ALL", ids=ids):
         outcomes[row["rollout"]][row["rubric"], row["version"]] = row["outcome"]
     return outcomes
 
 
 def _judged_on(scope: Scope, step: int) -> set[RubricKey]:
-    """A verdict from outside on another rubric is no part of the step."""
+    """The rubrics that a step was judged on. A verdict from outside on another rubric is no part of it."""
     where = f"{scope.known} AND step = {step:d}"
     rows = scope.rows(f"""
         SELECT unnest(rubrics) AS id, unnest(rubric_versions) AS version FROM {live("batches", where)}
@@ -40,43 +41,38 @@ def _judged_on(scope: Scope, step: int) -> set[RubricKey]:
     return {(row["id"], row["version"]) for row in rows}
 
 
-class _Reckoning:
-    """Worked out again by the rule that made it, from the verdicts that counted then."""
+def _terms(
+    scope: Scope, part: AriseAdvantage, step: int, rewards: list[float], outcomes: list[Outcomes], own: int
+) -> list[Row]:
+    """What the reward and each rubric added to an advantage, recomputed by the rule that made it."""
+    keys = sorted({key for row in outcomes for key in row} & _judged_on(scope, step))
+    scores = WithRubrics(part).terms(rewards, outcomes, keys)[own]
+    terms = [{"rubric": None, "score": scores.task, "weight": part.task_weight if scores.rubrics else 1.0}]
+    for key, score in scores.rubrics.items():
+        given = [row.get(key) for row in outcomes]
+        counts = {"passed": given.count("pass"), "applicable": given.count("pass") + given.count("fail")}
+        about = {"rubric": key[0], "version": key[1], "outcome": given[own]}
+        terms.append(about | counts | {"score": score, "weight": scores.rubric_weight})
+    return [term | {"share": term["score"] * term["weight"]} for term in terms]
 
-    def __init__(self, scope: Scope, rollout: Row, assigned: AdvantagesAssigned) -> None:
-        self._scope, self._rollout, self._assigned = scope, rollout, assigned
-        members = [n for n, id_ in enumerate(assigned.rollouts) if id_.rpartition("-")[0] == rollout["group"]]
-        self._ids, self._rewards = [assigned.rollouts[n] for n in members], [assigned.rewards[n] for n in members]
-        self._settings = settings_by_step(scope)[assigned.step]
-        self._own = self._ids.index(rollout["id"])
-        self.advantage = assigned.advantages[members[self._own]]
-        source = verdicts_as_read(scope, {assigned.step: assigned.basis}, "list_contains($ids, rollout)")
-        self.outcomes = _outcomes(scope, source, self._ids)
 
-    def _terms(self) -> list[Row]:
-        part = self._settings.advantage
-        if not isinstance(part, AriseAdvantage):
-            return []
-        rows = [self.outcomes[id_] for id_ in self._ids]
-        keys = sorted({key for row in rows for key in row} & _judged_on(self._scope, self._assigned.step))
-        own = WithRubrics(part).terms(self._rewards, rows, keys)[self._own]
-        terms = [{"rubric": None, "score": own.task, "weight": part.task_weight if own.rubrics else 1.0}]
-        for key, score in own.rubrics.items():
-            given = [row.get(key) for row in rows]
-            counts = {"passed": given.count("pass"), "applicable": given.count("pass") + given.count("fail")}
-            about = {"rubric": key[0], "version": key[1], "outcome": given[self._own]}
-            terms.append(about | counts | {"score": score, "weight": own.rubric_weight})
-        return [term | {"share": term["score"] * term["weight"]} for term in terms]
-
-    def details(self) -> Row:
-        return {
-            "advantage": self.advantage,
-            "reward_part": self._settings.reward.name,
-            "shaped_reward": self._rewards[self._own],
-            "reward_parts": self._assigned.evidence.get("rewards", {}).get(self._rollout["id"]),
-            "group_rewards": dict(zip(self._ids, self._rewards, strict=True)),
-            "terms": self._terms(),
-        }
+def _derivation(scope: Scope, rollout: Row, assigned: AdvantagesAssigned, settings: Settings) -> tuple[Row, Outcomes]:
+    """How a rule derived the rollout's advantage, and the rollout's verdicts as they counted then."""
+    ids, rewards, _ = group_results(assigned, rollout["group"])
+    own = ids.index(rollout["id"])
+    source = verdicts_as_read(scope, {assigned.step: assigned.basis}, "list_contains($ids, rollout)")
+    by_rollout = _outcomes(scope, source, ids)
+    outcomes = [by_rollout[id_] for id_ in ids]
+    details = {
+        "reward_part": settings.reward.name,
+        "shaped_reward": rewards[own],
+        "reward_parts": assigned.evidence.get("rewards", {}).get(rollout["id"]),
+        "group_rewards": dict(zip(ids, rewards, strict=True)),
+        "terms": [],
+    }
+    if isinstance(settings.advantage, AriseAdvantage):
+        details["terms"] = _terms(scope, settings.advantage, assigned.step, rewards, outcomes, own)
+    return details, outcomes[own]
 
 
 def _term_line(term: Row) -> str:
@@ -86,24 +82,26 @@ def _term_line(term: Row) -> str:
     return f"{term['share']:+.3f} = {term['weight']:.3g} x {term['score']:+.2f}  {what}"
 
 
-def _lines(details: Row) -> list[str]:
-    rewards, parts = list(details["group_rewards"].values()), details["reward_parts"] or {}
+def _lines(details: Row, reward: RewardPart) -> list[str]:
+    rewards = list(details["group_rewards"].values())
     shaped = figure(details["shaped_reward"])
-    if details["reward_part"] in ("length", "overlong") and details["shaped_reward"] != details["reward"]:
+    if isinstance(reward, LengthReward | OverlongReward) and details["shaped_reward"] != details["reward"]:
         shaped += f", for its length of {details['generated_tokens'] or 0:,} tokens"
-    made_of = f" ({', '.join(f'{name} {figure(value)}' for name, value in parts.items())})" * bool(parts)
+    if details["reward_parts"]:
+        shaped += f" ({', '.join(f'{name} {figure(value)}' for name, value in details['reward_parts'].items())})"
     lines = [
-        f"The environment gave {figure(details['reward'])}; the recipe made that {shaped}{made_of}.",
+        f"The environment gave {figure(details['reward'])}; the recipe made that {shaped}.",
         f"Its group earned {' '.join(map(figure, rewards))}: mean {figure(statistics.mean(rewards))}, "
         f"deviation {figure(statistics.pstdev(rewards))}.",
     ]
-    if not details["terms"]:
-        return lines + ["All earned the same, so none is better than its group."] * (len(set(rewards)) == 1)
-    lines.append("Each share is a weight times a standard score within the group:")
-    lines += [f"  {_term_line(term)}" for term in details["terms"]]
-    return lines + ["No rubric on which it has a verdict both passed and failed in the group."] * (
-        len(details["terms"]) == 1
-    )
+    if details["terms"]:
+        lines.append("Each share is a weight times a standard score within the group:")
+        lines += [f"  {_term_line(term)}" for term in details["terms"]]
+    elif len(set(rewards)) == 1:
+        lines.append("All earned the same, so none is better than its group.")
+    if len(details["terms"]) == 1:
+        lines.append("No rubric on which it has a verdict both passed and failed in the group.")
+    return lines
 
 
 def _why_untrained(scope: Scope, rollout: Row, group: Explanation | None) -> str:
@@ -117,55 +115,54 @@ def _why_untrained(scope: Scope, rollout: Row, group: Explanation | None) -> str
 
 
 def _of_its_group(group: Explanation | None, id_: str) -> list[Moment]:
+    """The decisions on the group that bear on this rollout."""
     own = (one for one in (group.decisions if group else ()) if one.action != "assign")
     return [one for one in own if one.action != "guide" or id_ in (one.evidence["rollouts"] or [id_])]
 
 
+def _verdict_lines(outcomes: list[Outcome], failed: list[str]) -> list[str]:
+    lines = []
+    if applicable := outcomes.count("pass") + len(failed):
+        failing = f" It fails {', '.join(failed)}." if failed else ""
+        lines.append(f"It passes {outcomes.count('pass')} of {counted(applicable, 'rubric')}.{failing}")
+    if errors := outcomes.count("error"):
+        lines.append(f"The judge failed on {counted(errors, 'rubric')}, which so count for nothing.")
+    return lines
+
+
 def explain_rollout(scope: Scope, id_: str) -> Explanation | None:
     columns = 'id, task, "group", step, split, arm, skills, reward, error, truncated, generated_tokens'
-    if not (found := scope.rows(f"SELECT {columns} FROM {live('rollouts', f'{scope.known} AND id = $id')}", id=id_)):
+    found = scope.rows(f"SELECT {columns} FROM {live('rollouts', f'{scope.known} AND id = $id')}", id=id_)
+    if not found:
         return None
-    rollout, in_step = found[0], f"step = {found[0]['step']:d}"
-    group = (
-        explain_group(scope, rollout["group"] or "") if scope.run["driven"] and rollout["split"] == "train" else None
-    )
-    today = _outcomes(scope, scope.verdicts(f"{scope.known} AND {in_step} AND list_contains($ids, rollout)"), [id_])[
-        id_
-    ]
-    details: dict[str, Any] = rollout | {"advantage": None, "failed": [key[0] for key in today if today[key] == "fail"]}
-    decisions, warnings = _of_its_group(group, id_), []
-    lead = f"The rollout {id_}, of the task {rollout['task']} in step {rollout['step']},"
+    rollout = found[0]
+    in_step = f"step = {rollout['step']:d}"
+    is_driven = scope.run["driven"]
+    group = explain_group(scope, rollout["group"] or "") if is_driven and rollout["split"] == "train" else None
+    verdicts = scope.verdicts(f"{scope.known} AND {in_step} AND list_contains($ids, rollout)")
+    today = _outcomes(scope, verdicts, [id_])[id_]
+    newest: dict[str, Outcome] = {rubric: outcome for (rubric, _), outcome in today.items()}  # The last version wins.
+    details = rollout | {"advantage": None, "failed": [rubric for rubric in newest if newest[rubric] == "fail"]}
+    decisions = _of_its_group(group, id_)
+    lines = [f"The environment gave {figure(rollout['reward'])}."]
+    warnings = []
     assigned = (one for _, one in positioned_events(scope, [AdvantagesAssigned], lambda _: in_step))
     assignment = next((one for one in assigned if id_ in one.rollouts), None)
-    if assignment and not scope.run["driven"]:
-        details["advantage"] = advantage = assignment.advantages[assignment.rollouts.index(id_)]
-        headline = f"{lead} got the advantage {advantage:+.3f} from {assignment.actor}."
-        lines = [f"The environment gave {figure(rollout['reward'])}."]
+    if assignment:
+        advantage = assignment.advantages[assignment.rollouts.index(id_)]
+        details["advantage"] = advantage
         decisions.append(moment(assignment, "assign", f"{advantage:+.3f}", {"advantage": advantage}))
-    elif assignment:
-        reckoning = _Reckoning(scope, rollout, assignment)
-        details |= reckoning.details()
-        headline, lines = (
-            f"{lead} got the advantage {reckoning.advantage:+.3f} from rule {assignment.actor}.",
-            _lines(details),
-        )
-        decisions.append(
-            moment(assignment, "assign", f"{reckoning.advantage:+.3f}", {"advantage": reckoning.advantage})
-        )
-        if changed := [key[0] for key, outcome in reckoning.outcomes[id_].items() if today.get(key) != outcome]:
-            warnings.append(
-                f"Its verdicts on {', '.join(changed)} have changed since. The update stands as it was made."
-            )
+        result = f"the advantage {advantage:+.3f} from {'rule ' if is_driven else ''}{assignment.actor}"
     else:
-        headline = f"{lead} got no advantage: {_why_untrained(scope, rollout, group)}."
-        lines = [f"The environment gave {figure(rollout['reward'])}."]
-    applicable = sum(outcome in ("pass", "fail") for outcome in today.values())
-    failed = f" It fails {', '.join(details['failed'])}." * bool(details["failed"])
-    lines += [f"It passes {applicable - len(details['failed'])} of {counted(applicable, 'rubric')}.{failed}"] * bool(
-        applicable
-    )
-    if errors := list(today.values()).count("error"):
-        lines.append(f"The judge failed on {counted(errors, 'rubric')}, which so count for nothing.")
+        result = f"no advantage: {_why_untrained(scope, rollout, group)}"
+    if assignment and is_driven:
+        settings = settings_by_step(scope)[assignment.step]
+        derivation, then = _derivation(scope, rollout, assignment, settings)
+        details |= derivation
+        lines = _lines(details, settings.reward)
+        changed = ", ".join(key[0] for key, outcome in then.items() if today.get(key) != outcome)
+        if changed:
+            warnings.append(f"Its verdicts on {changed} have changed since. The update stands as it was made.")
     return Explanation(
         id=id_,
         kind="rollout",
@@ -175,7 +172,7 @@ def explain_rollout(scope: Scope, id_: str) -> Explanation | None:
         warnings=warnings,
         simulated=scope.run["simulated"],
         details=details,
-        headline=headline,
-        lines=lines,
+        headline=f"The rollout {id_}, of the task {rollout['task']} in step {rollout['step']}, got {result}.",
+        lines=lines + _verdict_lines(list(newest.values()), details["failed"]),
         next=command("show", id_),
     )

@@ -1,4 +1,4 @@
-"""Gathers what was decided about a rubric or a skill, and on what evidence."""
+"""What was decided about a rubric or a skill, and on what evidence."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from ...schemas.values import LARGEST_COUNT, author_of, is_rule
 from ..projections.pool import PoolFold, subject_of
 from ..projections.views import SUMS, live
 from ..reports.figures import counted, wilson_interval
+from ..reports.names import version_meant, versions_of
 from ..reports.pool import events_about
 from ..reports.rubrics import with_interval
 from ..reports.scope import Scope
@@ -17,7 +18,7 @@ from .commands import command
 from .explanation import Explanation, Moment, last_review
 from .provenance import distrust_today
 from .warnings import relapses, retirements
-from .wording import review_lines, told
+from .wording import describe, review_lines
 
 _OF_ITS_SKILL = {"revise": "refine", "add": "refine"}  # On a rubric, these two words mean the rubric itself.
 Changes = dict[str, list[Any]]
@@ -32,10 +33,11 @@ def _moment(decision: RubricDecided | SkillDecided, overridden: bool, changes: C
         fields |= {"applicable": applicable, "interval": wilson_interval(decision.passed, applicable)}
     if isinstance(decision, SkillDecided) and decision.utility is not None:
         fields["evidence"] |= decision.model_dump(include={"tier", "utility", "uses"})
-    return Moment(**fields, overridden=overridden, changes=changes, told=told(decision))
+    return Moment(**fields, overridden=overridden, changes=changes, description=describe(decision))
 
 
 def _late_verdicts(scope: Scope, id_: str) -> list[str]:
+    """A warning for each review whose window got more verdicts afterwards."""
     rows = scope.rows(
         f"""SELECT d.first_step, d.step, sum(v.passed + v.failed + v.not_applicable + v.errors)::BIGINT AS late
         FROM {live("rubric_decisions", f"{scope.in_steps} AND rubric = $id")} d
@@ -52,39 +54,46 @@ def _late_verdicts(scope: Scope, id_: str) -> list[str]:
 
 
 def _distrusted(scope: Scope, id_: str) -> list[str]:
-    if (is_distrusted := distrust_today(scope)) is None:
+    is_distrusted = distrust_today(scope)
+    if is_distrusted is None:
         return []
     source = live("verdict_tallies", f"{scope.in_split} AND rubric = $id")
     rows = scope.rows(f"SELECT judge, step, passed + failed + not_applicable AS n FROM {source}", id=id_)
-    if not (rows := [row for row in rows if row["n"] and is_distrusted(row["judge"], row["step"])]):
+    rows = [row for row in rows if row["n"] and is_distrusted(row["judge"], row["step"])]
+    if not rows:
         return []
-    judges, count = ", ".join(sorted({row["judge"] for row in rows})), sum(row["n"] for row in rows)
+    judges = ", ".join(sorted({row["judge"] for row in rows}))
+    count = sum(row["n"] for row in rows)
     return [f"Today's pass rates leave out {counted(count, 'verdict')} of {judges}, which is distrusted there."]
 
 
 def _warnings(scope: Scope, id_: str) -> list[str]:
     retired = retirements.mastered(scope, id_)
-    concerns = [*retirements.doubts(scope, retired), *relapses.relapses(scope, retired)]
-    doubts = [f"It{concern.message.removeprefix(id_)}" for concern in concerns]
+    warnings = [*retirements.doubts(scope, retired), *relapses.relapses(scope, retired)]
+    doubts = [f"It{warning['message'].removeprefix(id_)}" for warning in warnings]
     return [*_late_verdicts(scope, id_), *doubts, *_distrusted(scope, id_)]
 
 
 def _changes(pool: PoolFold, decision: RubricDecided | SkillDecided) -> Changes:
-    """Before the decision is applied."""
+    """The old and new value of each field that a revision changes. `pool` has not applied it yet."""
     if decision.action != "revise":
         return {}
     if isinstance(decision, SkillDecided):
-        skill, text = pool.skills.get(decision.skill), pool.skill_wordings.get((decision.skill, decision.version))
+        skill = pool.skills.get(decision.skill)
+        text = pool.skill_wordings.get((decision.skill, decision.version))
         return {"skill": [skill.wording.text, text.text]} if skill and text else {}
-    rubric, new = pool.rubrics.get(decision.rubric), pool.wordings.get((decision.rubric, decision.version))
+    rubric = pool.rubrics.get(decision.rubric)
+    new = pool.wordings.get((decision.rubric, decision.version))
     old = rubric.wording if rubric else pool.wordings.get((decision.rubric, decision.version - 1))
     values = {name: [getattr(one or Rubric(id=decision.rubric), name) for one in (old, new)] for name in WORDING}
     return {name: pair for name, pair in values.items() if pair[0] != pair[1]}
 
 
 def _history(scope: Scope, id_: str, subject: type[RubricDecided | SkillDecided]) -> tuple[PoolFold, list[Moment]]:
-    """A rubric's has what was done to its skill too: as part of the rule's decision, or as a person's own."""
-    pool, moments, (first, last) = PoolFold(), [], scope.steps or (0, LARGEST_COUNT)
+    """The pool after all events on a rubric or skill, and the decisions on it. A rubric's include its skill's."""
+    pool = PoolFold()
+    moments: list[Moment] = []
+    first, last = scope.steps or (0, LARGEST_COUNT)
     for commit, event in events_about(scope, id_):
         if isinstance(event, RubricDecided | SkillDecided) and first <= event.step <= last:
             overridden = pool.is_overridden(event)
@@ -95,9 +104,8 @@ def _history(scope: Scope, id_: str, subject: type[RubricDecided | SkillDecided]
             elif is_its_skill and is_rule(event.actor) and changes and moments:
                 moments[-1] = moments[-1].model_copy(update={"changes": changes})
             elif is_its_skill and (event.rubric is None or changes):
-                told = f"its skill, by {author_of(event.actor)}: {event.reason or event.cause}"
                 own = {
-                    "told": told,
+                    "description": f"its skill, by {author_of(event.actor)}: {event.reason or event.cause}",
                     "evidence": {"skill": skill_id(id_)},
                     "action": _OF_ITS_SKILL.get(event.action, event.action),
                 }
@@ -106,22 +114,34 @@ def _history(scope: Scope, id_: str, subject: type[RubricDecided | SkillDecided]
     return pool, moments
 
 
-def explain_rubric(scope: Scope, id_: str) -> Explanation | None:
+def explain_rubric(scope: Scope, id_: str, version: int | None = None) -> Explanation | None:
+    """Explains a rubric at its newest version. An older `version` has only the decisions that were made on it."""
     pool, decisions = _history(scope, id_, RubricDecided)
     rubric = pool.rubrics.get(id_)
-    version = rubric.wording.version if rubric else 0
+    newest = rubric.wording.version if rubric else 0
     if rubric is None or not scope.run["driven"]:
-        versions = f"SELECT max(version) AS version FROM {live('verdict_tallies', f'{scope.known} AND rubric = $id')}"
-        judged = scope.rows(versions, id=id_)[0]["version"] or 0
-        version = max(version, judged, *(number for known, number in pool.wordings if known == id_))
-    if not version:
+        newest = max([newest, *versions_of(scope, id_)])
+    if not newest:
         return None
+    version = newest if version is None else version_meant(scope, id_, version)
     wording = pool.wordings.get((id_, version))
     is_draft = rubric is None and wording is not None and is_rule(wording.actor)
+    status = rubric.status if rubric else "active"
+    headline = None
+    rollouts = command("rollouts", rubric=id_)
+    if is_draft:
+        status = "retired"
+        headline = f"{id_} was written by the Generator, and served only to probe its task."
+    elif version < newest:
+        status = "superseded"
+        headline = f"{id_}, version {version}, is superseded. The newest is version {newest}."
+        rollouts = command("rollouts", rubric=id_, version=str(version))
+        decisions = [one for one in decisions if one.version == version and one.evidence != {"skill": skill_id(id_)}]
     own = f"{scope.in_steps if is_draft else scope.in_split} AND {_OF_VERSION}"
     totals = scope.rows(f"SELECT {SUMS} FROM {scope.tallies(own)}", id=id_, version=version)[0]
     source = scope.verdicts(own)
-    if review := last_review(decisions, version):
+    review = last_review(decisions, version)
+    if review:
         then = f"{scope.known} AND commit <= {review.basis}"
         window = f"{then} AND split = 'train' AND step BETWEEN {review.first_step} AND {review.step}"
         source = scope.verdicts(f"{window} AND {_OF_VERSION}", then)
@@ -136,8 +156,8 @@ def explain_rubric(scope: Scope, id_: str) -> Explanation | None:
         id=id_,
         kind="rubric",
         run=scope.name,
-        status=rubric.status if rubric else "retired" if is_draft else "active",
-        headline=f"{id_} was written by the Generator, and served only to probe its task." if is_draft else None,
+        status=status,
+        headline=headline,
         version=version,
         text=wording.criterion if wording else None,
         capability=wording.capability if wording else None,
@@ -145,19 +165,21 @@ def explain_rubric(scope: Scope, id_: str) -> Explanation | None:
         decisions=decisions,
         warnings=_warnings(scope, id_),
         simulated=scope.run["simulated"],
-        totals=with_interval(totals),
+        totals=dict(with_interval(totals)),
         judges=behind["judges"] or [],
         still_failing=behind["failing"] or [],
         lines=review_lines(review, wording),
-        next=command("show", behind["failing"][0]) if behind["failing"] else command("rollouts", rubric=id_),
+        next=command("show", behind["failing"][0]) if behind["failing"] else rollouts,
     )
 
 
 def explain_skill(scope: Scope, id_: str) -> Explanation | None:
     pool, decisions = _history(scope, id_, SkillDecided)
-    if (skill := pool.skills.get(id_)) is None:
+    skill = pool.skills.get(id_)
+    if skill is None:
         return None
     standing = {"tier": skill.tier, "utility": skill.utility, "uses": skill.uses} if skill.tier else {}
+    place = f"It is in the {skill.tier}, with a utility of {skill.utility:.4g} after {skill.uses} uses."
     return Explanation(
         id=id_,
         kind="skill",
@@ -170,7 +192,5 @@ def explain_skill(scope: Scope, id_: str) -> Explanation | None:
         simulated=scope.run["simulated"],
         details=standing,
         next=command("why", skill.wording.rubric) if skill.wording.rubric else command("skills"),
-        lines=[f"It is in the {skill.tier}, with a utility of {skill.utility:.4g} after {skill.uses} uses."]
-        if skill.tier
-        else [],
+        lines=[place] if skill.tier else [],
     )

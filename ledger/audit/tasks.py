@@ -17,19 +17,23 @@ _LONGEST_PROMPT = 300
 
 
 def _pool_moments(pools: list[TaskPoolReplaced], id_: str) -> tuple[list[Moment], bool]:
-    moments, is_in = [], defaultdict(bool)
+    """When the task joined or left a pool of tasks, and whether it is in one now."""
+    moments = []
+    is_in = defaultdict(bool)
     for pool in pools:
-        if (id_ in pool.tasks) != is_in[pool.split, pool.role]:
-            is_in[pool.split, pool.role] = joins = id_ in pool.tasks
+        joins = id_ in pool.tasks
+        if joins != is_in[pool.split, pool.role]:
+            is_in[pool.split, pool.role] = joins
             name = pool.split if pool.role == "policy" else pool.role
-            told = f"{'to' if joins else 'from'} the {name} pool: {pool.cause}"
-            moments.append(moment(pool, "add" if joins else "retire", told, {"split": pool.split}))
+            description = f"{'to' if joins else 'from'} the {name} pool: {pool.cause}"
+            moments.append(moment(pool, "add" if joins else "retire", description, {"split": pool.split}))
     return moments, any(is_in.values())
 
 
 def _picks(scope: Scope, id_: str) -> list[Moment]:
     steps = f"SELECT step FROM {live('batches', scope.in_steps)} WHERE list_contains(tasks, $id)"
-    moments, slots_before = [], defaultdict(int)
+    moments = []
+    slots_before = defaultdict(int)
     for _, batch in positioned_events(scope, [BatchSelected], lambda _: f"step IN ({steps})", id=id_):
         for slot in (slot for slot, task in enumerate(batch.tasks) if task == id_):
             moments.append(selection(batch, slot, f"as group {batch.step}-{slots_before[batch.step] + slot:04d}"))
@@ -46,7 +50,8 @@ def explain_task(scope: Scope, id_: str) -> Explanation | None:
     )
     if not found and not tried["rollouts"]:
         return None
-    task, picks = found[-1][1] if found else Task(id=id_), _picks(scope, id_)
+    task = found[-1][1] if found else Task(id=id_)
+    picks = _picks(scope, id_)
     picked = f"was picked {counted(len(picks), 'time')}" if scope.run["driven"] else "was picked by no sampler of ours"
     pooled, is_in_a_pool = _pool_moments([pool for _, pool in positioned_events(scope, [TaskPoolReplaced])], id_)
     written = f" The Generator wrote it in rollout {task.parent}." if task.parent else ""
@@ -55,7 +60,7 @@ def explain_task(scope: Scope, id_: str) -> Explanation | None:
         kind="task",
         run=scope.name,
         status="active" if is_in_a_pool or not scope.run["driven"] else "retired",
-        text=task.prompt[:_LONGEST_PROMPT] + "…" * (len(task.prompt) > _LONGEST_PROMPT),
+        text=task.prompt if len(task.prompt) <= _LONGEST_PROMPT else task.prompt[:_LONGEST_PROMPT] + "…",
         steps=scope.steps,
         decisions=sorted([*picks, *pooled], key=lambda one: one.step),
         simulated=scope.run["simulated"],

@@ -2,25 +2,27 @@
 
 import re
 from contextlib import closing
-from typing import Any
 
 from ...schemas.errors import BadInput, DamagedLedger
 from ..log.base import Log, Progress
 from ..log.locations import Location, open_log
 from ..projections import stored
+from .results import Verification
 
 _MAX_PROBLEMS = 100
 
 
-def verify(path: Location | None = None, head: str | None = None, progress: Progress | None = None) -> dict[str, Any]:
-    """Reads every byte of the log and trusts nothing else. `head` may be any head that the ledger has ever had."""
-    if head is not None and not re.fullmatch(r"[0-9a-f]{64}", head := head.strip().lower()):
-        raise BadInput(f"A head is 64 hexadecimal digits, as verify prints it, and {head!r:.80} is not.")
+def verify(path: Location | None = None, head: str | None = None, progress: Progress | None = None) -> Verification:
+    """Checks a ledger's seals and chain, reading every byte of the log. `head` may be any that it has ever had."""
+    if head is not None:
+        head = head.strip().lower()
+        if not re.fullmatch(r"[0-9a-f]{64}", head):
+            raise BadInput(f"A head is 64 hexadecimal digits, as verify prints it, and {head!r:.80} is not.")
     with closing(open_log(path, may_be_new=False)) as log:
         return _verify(log, head, progress)
 
 
-def _verify(log: Log, head: str | None, progress: Progress | None) -> dict[str, Any]:
+def _verify(log: Log, head: str | None, progress: Progress | None) -> Verification:
     problems: list[str] = []
     try:
         log.read_again()

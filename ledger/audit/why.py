@@ -23,12 +23,19 @@ _KINDS: dict[str, tuple[Callable[[Scope, str], Explanation | None], list[tuple[s
 }
 
 
-def why(scope: Scope, id_: str, kind: str | None = None) -> Explanation:
+def why(scope: Scope, id_: str, kind: str | None = None, version: int | None = None) -> Explanation:
+    """Explains the first kind of subject that has this id. A `version` means a rubric."""
     if kind is not None and kind not in _KINDS:
         raise BadInput(f"There is no kind {kind!r}. Choose from {', '.join(_KINDS)}.")
+    if version is not None:
+        if kind not in (None, "rubric"):
+            raise BadInput(f"A version can be named for a rubric, and not for a {kind}.")
+        kind = "rubric"
     kinds = [kind] if kind else list(_KINDS)
     for name in kinds:
-        if explanation := _KINDS[name][0](scope, id_):
+        explain, _ = _KINDS[name]
+        explanation = explain(scope, id_) if version is None else explain_rubric(scope, id_, version)
+        if explanation:
             return explanation
     if "checkpoint" in kinds:
         require_no_checkpoint_meant(scope, id_)

@@ -8,15 +8,15 @@ from ...schemas.facts import Rubric
 from ...schemas.values import is_person
 from .explanation import Moment
 
-_NOT_MASTERY = "This says nothing of mastery"
-
 
 def figure(value: Any) -> str:
-    return "none" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return "none" if value is None else str(value)
 
 
 def _has(evidence: Mapping[str, Any], names: str) -> bool:
-    """All of them, since a user's own part may use any one for something else."""
+    """Whether the evidence has all these keys. A user's own part may use any one of them for something else."""
     return evidence.keys() >= set(names.split())
 
 
@@ -26,7 +26,8 @@ def _spread(evidence: Mapping[str, Any]) -> str:
 
 
 def _of_a_skill(decision: SkillDecided) -> str:
-    evidence, utility = decision.evidence, f"utility {figure(decision.utility)}"
+    evidence = decision.evidence
+    utility = f"utility {figure(decision.utility)}"
     if _has(evidence, "utility_before reward rollouts"):
         change = f"utility {figure(evidence['utility_before'])} to {figure(decision.utility)}"
         return f"shown to {evidence['rollouts']} rollouts, which earned {figure(evidence['reward'])}: {change}"
@@ -39,7 +40,8 @@ def _of_a_skill(decision: SkillDecided) -> str:
     return f"to the {decision.tier} with {utility}: {written}{decision.cause}"
 
 
-def told(decision: RubricDecided | SkillDecided) -> str | None:
+def describe(decision: RubricDecided | SkillDecided) -> str | None:
+    """One line on a decision whose evidence is more than a pass rate."""
     evidence = decision.evidence
     if isinstance(decision, SkillDecided):
         return None if decision.utility is None or is_person(decision.actor) else _of_a_skill(decision)
@@ -52,22 +54,23 @@ def told(decision: RubricDecided | SkillDecided) -> str | None:
 
 
 def review_lines(review: Moment | None, wording: Rubric | None) -> list[str]:
-    """Of a review that rests on something else than a pass rate."""
+    """The evidence of a review that rests on one group's scores, and not on a pass rate."""
     if review is None or "group" not in review.evidence or wording is None:
         return []
-    fault = " It describes a fault, so a pass means that the fault was absent." * (wording.weight < 0)
+    fault = " It describes a fault, so a pass means that the fault was absent." if wording.weight < 0 else ""
     lines = [f"It belongs to the task {wording.task}, with weight {wording.weight:+g}.{fault}"]
     passes = f"{review.passed} of {review.applicable} passed"
     if _has(review.evidence, "variance keep"):
         rule = f"Of a task's proposed rubrics, the {review.evidence['keep']} whose scores vary most in a group stay."
         lines.append(rule if review.cause != "unjudged" else "It lacked a score in its group, and so stays as it is.")
     if review.action == "retire":
-        lines.append(f"{_NOT_MASTERY}: in group {review.evidence['group']}, {passes}.")
+        lines.append(f"This says nothing of mastery: in group {review.evidence['group']}, {passes}.")
     return lines
 
 
 def gate_lines(gate: GateDecided) -> list[str]:
-    evidence, lines = gate.evidence, []
+    evidence = gate.evidence
+    lines = []
     if _has(evidence, "gap threshold plain_mean plain_count guided_mean guided_count"):
         plain, guided = (
             f"{figure(evidence[f'{arm}_mean'])} over {evidence[f'{arm}_count']}" for arm in ("plain", "guided")
@@ -75,8 +78,7 @@ def gate_lines(gate: GateDecided) -> list[str]:
         lines.append(f"Mean reward: {plain} plain rollouts, {guided} guided.")
         lines.append(f"The gap is {figure(evidence['gap'])}; the threshold is {figure(evidence['threshold'])}.")
     if _has(evidence, "likeness overlap overlap_penalty profile"):
-        likeness, overlap = figure(evidence["likeness"]), figure(evidence["overlap"])
-        penalty = figure(evidence["overlap_penalty"])
+        likeness, overlap, penalty = (figure(evidence[name]) for name in ("likeness", "overlap", "overlap_penalty"))
         lines.append(
             f"Likeness to the batch {likeness}, less {penalty} times its overlap with those picked, {overlap}."
         )
@@ -87,4 +89,6 @@ def gate_lines(gate: GateDecided) -> list[str]:
         lines.append(f"Distillation weight {gate.weight:g} = {factors}.")
     elif gate.weight:
         lines.append(f"Distillation weight {gate.weight:g}.")
-    return lines + [f"Memory: {gate.context}"] * bool(gate.context)
+    if gate.context:
+        lines.append(f"Memory: {gate.context}")
+    return lines

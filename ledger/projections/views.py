@@ -193,9 +193,12 @@ BASE_VIEWS = {
         FROM branches""",
 }
 
+# A run's main split is the first of these in which it has a rollout, or else the very first.
+MAIN_SPLITS = ["train", "eval"]
+
 USER_VIEWS = {
     "main_splits": f"""
-        SELECT run, if(bool_or(split = 'train') OR NOT bool_or(split = 'eval'), 'train', 'eval') AS split
+        SELECT run, {MAIN_SPLITS}[coalesce(min(list_position({MAIN_SPLITS}, split)), 1)] AS split
         FROM {live("rollouts")} GROUP BY run""",
     "events": _events(),
     "counted_verdicts": f"FROM {counted_verdicts()}",

@@ -1,1 +1,1 @@
-"""What a run holds, as plain values. The command line and `Run` both return these."""
+"""Read-only reports on a run. Each is a function of a `Scope`, and returns the typed dicts that `--json` prints."""

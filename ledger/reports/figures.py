@@ -1,9 +1,8 @@
-"""The statistics that reports give, and how they read."""
+"""The statistics that reports share, and the phrases in which they are given."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable
-from itertools import groupby
+from collections.abc import Iterable, Sequence
 
 from ..rules.numbers import Z_95
 
@@ -19,7 +18,7 @@ def wilson_interval(passed: int, applicable: int) -> list[float] | None:
 
 
 def students_t(freedom: int) -> float:
-    """For a 95% interval, by Fisher's expansion: within 0.004 from 9 degrees of freedom on."""
+    """Student's t for a 95% interval, by Fisher's expansion: within 0.004 from 9 degrees of freedom on."""
     z = Z_95
     return z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
 
@@ -36,28 +35,47 @@ def chance_all_drawn_from(tasks: Iterable[tuple[int, int]]) -> list[float]:
 
 
 def cohens_kappa(both_pass: int, first_only: int, second_only: int, both_fail: int) -> float | None:
-    """None where chance alone would give full agreement."""
-    first_passes, second_passes = both_pass + first_only, both_pass + second_only
-    first_fails, second_fails = second_only + both_fail, first_only + both_fail
+    """Cohen's kappa of two judges, or None where chance alone would give full agreement."""
+    first_passes = both_pass + first_only
+    second_passes = both_pass + second_only
+    first_fails = second_only + both_fail
+    second_fails = first_only + both_fail
     by_chance = first_passes * second_fails + second_passes * first_fails
     return 2 * (both_pass * both_fail - first_only * second_only) / by_chance if by_chance else None
 
 
-def percent(passed: float, applicable: float) -> str:
-    return f"{100 * passed / applicable:.1f}%"
+def percent(part: float | None, whole: float = 1) -> str:
+    return "-" if part is None else f"{100 * part / whole:.1f}%"
+
+
+def rate_of(passed: int | None, applicable: int | None) -> str | None:
+    """A pass rate with its sample size, such as "75.0% of 8"."""
+    return f"{percent(passed or 0, applicable)} of {applicable:,}" if applicable else None
+
+
+def interval_text(interval: Sequence[float] | None) -> str | None:
+    """An interval in percentage points, such as "68.5 to 98.7"."""
+    return " to ".join(f"{100 * bound:.1f}" for bound in interval) if interval else None
 
 
 def span(first: int, last: int) -> str:
     return f"step {first}" if first == last else f"steps {first}-{last}"
 
 
+def consecutive(steps: Iterable[int]) -> list[tuple[int, int]]:
+    """The first and last of each unbroken range of these steps."""
+    steps = set(steps)
+    firsts = sorted(step for step in steps if step - 1 not in steps)
+    lasts = sorted(step for step in steps if step + 1 not in steps)
+    return list(zip(firsts, lasts, strict=True))
+
+
 def spans(steps: Iterable[int]) -> str:
-    """Such as "steps 1-3, 7"."""
-    ordered = sorted(set(steps))
-    runs = [[step for _, step in run] for _, run in groupby(enumerate(ordered), lambda item: item[1] - item[0])]
-    listing = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
-    return f"step{'s' * (len(ordered) != 1)} {listing}"
+    """Any steps as a phrase, such as "steps 1-3, 7"."""
+    steps = set(steps)
+    listing = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in consecutive(steps))
+    return f"step {listing}" if len(steps) == 1 else f"steps {listing}"
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

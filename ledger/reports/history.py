@@ -1,13 +1,35 @@
 """A run's decisions, in the order in which they were made."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from ...schemas.errors import BadInput
 from ...schemas.values import SET_BY_HAND
 from ..projections.views import live
 from .pool import overridden_decisions
-from .runs import Row
 from .scope import Scope
+
+
+class HistoryRow(TypedDict):
+    step: int
+    action: str
+    subject: str
+    actor: str
+    kind: str
+    detail: str | None
+    passed: int | None
+    applicable: int | None
+    overridden: bool
+
+
+class GateRow(TypedDict):
+    step: int
+    group: str
+    task: str
+    weight: float
+    cause: str
+    result: str
+    gap: float | None  # This and the threshold are None where the gate compares no rewards.
+    threshold: float | None
 
 
 class _Source(NamedTuple):
@@ -83,10 +105,12 @@ _SOURCES = {
 }
 
 KINDS = tuple(_SOURCES)
+# The kinds that every step has, and that would bury the others in a list.
 EVERY_STEP = ("batch", "guidance", "gate", "advantages")
 
 
-def history(scope: Scope, kind: str | None = None) -> list[Row]:
+def history(scope: Scope, kind: str | None = None) -> list[HistoryRow]:
+    """The decisions of one kind, or of all, oldest first."""
     if kind is not None and kind not in _SOURCES:
         raise BadInput(f"There is no kind of decision {kind!r}. Choose from {', '.join(_SOURCES)}.")
     selects = (
@@ -102,3 +126,15 @@ def history(scope: Scope, kind: str | None = None) -> list[Row]:
         place = row.pop("commit"), row["subject"]
         row["overridden"] = row["kind"] in ("rubric", "skill") and place in overridden
     return rows
+
+
+def gates(scope: Scope) -> list[GateRow]:
+    """What the gate decided on each group, oldest first."""
+    return scope.rows(f"""
+        SELECT step, "group", task, weight,
+            cause || if(weight = 0 AND try_cast(evidence->>'opening' AS DOUBLE) > 0
+                AND try_cast(evidence->>'warmup' AS DOUBLE) = 0, ', but distilling has yet to warm up', '') AS cause,
+            CASE WHEN action = 'drop' THEN 'dropped' WHEN weight > 0 THEN 'kept and distilled'
+                ELSE 'kept' END AS result,
+            try_cast(evidence->>'gap' AS DOUBLE) AS gap, try_cast(evidence->>'threshold' AS DOUBLE) AS threshold
+        FROM {live("gates", scope.in_steps)} ORDER BY commit, row""")

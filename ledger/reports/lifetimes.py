@@ -1,72 +1,95 @@
 """When each rubric was in the pool, and when its skill was active."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import accumulate
+from typing import TypedDict
 
 from ...schemas.pair import SKILL_SUFFIX
 from ...schemas.values import is_rule
 from ..projections.views import live
 from .pool import overridden_decisions
-from .runs import Row
 from .scope import Scope
 
-IN_POOL, SKILL_ACTIVE = "in the pool", "skill active"
+IN_POOL = "in the pool"
+SKILL_ACTIVE = "skill active"
+NO_CHANGE = ("keep", "watch")  # The actions of a review that leaves the pool as it is.
 _BECOMES = {"add": IN_POOL, "reinstate": IN_POOL, "hide": IN_POOL, "activate": SKILL_ACTIVE, "retire": None}
 
 
-def turning_points(scope: Scope) -> list[Row]:
-    """Oldest first. A rubric that nobody added joins before the step of its first verdict."""
-    shown = (
-        f"{scope.known} AND rubric IS NULL AND ends_with(skill, '{SKILL_SUFFIX}') AND action IN ('activate', 'hide')"
-    )
-    first_shown = f"{scope.known} AND actor = 'config' AND rubric IS NOT NULL AND action = 'activate'"
+class PoolChange(TypedDict):
+    step: int
+    rubric: str
+    action: str
+    actor: str | None
+
+
+class Period(TypedDict):
+    """The steps that a rubric spent in one state."""
+
+    rubric: str
+    state: str
+    start: int
+    end: int
+
+
+class PoolSize(TypedDict):
+    step: int
+    rubrics: int
+    skills: int  # Those that are active.
+
+
+def pool_changes(scope: Scope) -> list[PoolChange]:
+    """The changes to rubrics and their skills, oldest first. One that nobody added joins before its first verdict."""
+    toggled = f"rubric IS NULL AND ends_with(skill, '{SKILL_SUFFIX}') AND action IN ('activate', 'hide')"
+    started_active = "actor = 'config' AND rubric IS NOT NULL AND action = 'activate'"
     rows = scope.rows(f"""
         SELECT step, rubric, rubric AS subject, action, actor, commit, row
-        FROM {live("rubric_decisions", scope.known)} WHERE action NOT IN ('keep', 'watch')
+        FROM {live("rubric_decisions", scope.known)} WHERE action NOT IN {NO_CHANGE}
         UNION ALL SELECT step, skill[:-{len(SKILL_SUFFIX) + 1}], skill, action, actor, commit, row
-        FROM {live("skill_decisions", f"({shown} OR {first_shown})")} ORDER BY commit, row""")
+        FROM {live("skill_decisions", f"{scope.known} AND ({toggled} OR {started_active})")} ORDER BY commit, row""")
     overridden = overridden_decisions(scope)
-    points = [row for row in rows if (row["commit"], row["subject"]) not in overridden]
+    changes = [row for row in rows if (row["commit"], row["subject"]) not in overridden]
     if scope.run["driven"]:
-        return points
-    judged = (
-        f"SELECT greatest(min(step) - 1, 0) AS step, rubric FROM verdict_tallies WHERE {scope.in_split} GROUP BY rubric"
-    )
-    return [row | {"action": "add", "actor": None} for row in scope.rows(f"{judged} ORDER BY ALL")] + points
+        return changes
+    first_judged = scope.rows(f"""
+        SELECT greatest(min(step) - 1, 0) AS step, rubric, 'add' AS action, NULL AS actor
+        FROM verdict_tallies WHERE {scope.in_split} GROUP BY rubric ORDER BY ALL""")
+    return first_judged + changes
 
 
-def with_other_reviews(points: Sequence[Row], reviews: Iterable[Row]) -> list[Row]:
-    """The turning points, had the rules made these decisions in place of theirs."""
-    kept = [row for row in points if row["action"] == "add" or not is_rule(row["actor"])]
-    return sorted(
-        [*(row for row in reviews if row["action"] not in ("keep", "watch")), *kept], key=lambda row: row["step"]
-    )
+def with_other_reviews(changes: Iterable[PoolChange], reviews: Iterable[PoolChange]) -> list[PoolChange]:
+    """The pool's changes, had the rules made these `reviews` in place of theirs."""
+    kept = [row for row in changes if row["action"] == "add" or not is_rule(row["actor"])]
+    made = [row for row in reviews if row["action"] not in NO_CHANGE]
+    return sorted(made + kept, key=lambda row: row["step"])
 
 
-def stretches(points: Iterable[Row], last_step: int) -> list[Row]:
-    """`{rubric, state, start, end}`. A decision takes effect after its step."""
-    found: list[Row] = []
-    current: dict[str, Row] = {}
-    for point in (point for point in points if point["action"] in _BECOMES):
-        id_, state, step = point["rubric"], _BECOMES[point["action"]], min(point["step"], last_step)
-        if id_ not in current and point["action"] not in ("add", "reinstate"):
-            continue
+def periods(changes: Iterable[PoolChange], last_step: int) -> list[Period]:
+    """The periods between each rubric's changes. A decision takes effect after its step."""
+    found: list[Period] = []
+    current: dict[str, Period] = {}
+    for change in (change for change in changes if change["action"] in _BECOMES):
+        id_ = change["rubric"]
+        step = min(change["step"], last_step)
         if id_ in current:
             current.pop(id_)["end"] = step
-        if state:
-            found.append({"rubric": id_, "state": state, "start": step, "end": last_step})
-            current[id_] = found[-1]
+        elif change["action"] not in ("add", "reinstate"):
+            continue
+        if state := _BECOMES[change["action"]]:
+            current[id_] = {"rubric": id_, "state": state, "start": step, "end": last_step}
+            found.append(current[id_])
     return found
 
 
-def pool_sizes(points: Iterable[Row], last_step: int) -> list[Row]:
-    """At each step where it changed: how many rubrics are in the pool, and how many of their skills are active."""
-    rubrics, skills = Counter({0: 0, last_step: 0}), Counter()
-    for stretch in stretches(points, last_step + 1):
-        for sizes in (rubrics, skills) if stretch["state"] == SKILL_ACTIVE else (rubrics,):
-            sizes[stretch["start"]] += 1
-            sizes[stretch["end"]] -= 1
+def pool_sizes(changes: Iterable[PoolChange], last_step: int) -> list[PoolSize]:
+    """The size of the pool at each step where it changed."""
+    rubrics = Counter({0: 0, last_step: 0})
+    skills: Counter[int] = Counter()
+    for period in periods(changes, last_step + 1):
+        for deltas in (rubrics, skills) if period["state"] == SKILL_ACTIVE else (rubrics,):
+            deltas[period["start"]] += 1
+            deltas[period["end"]] -= 1
     steps = sorted(step for step in rubrics if step <= last_step)
-    totals = [accumulate([sizes[step] for step in steps]) for sizes in (rubrics, skills)]
-    return [dict(zip(("step", "rubrics", "skills"), row, strict=True)) for row in zip(steps, *totals, strict=True)]
+    sizes = zip(steps, accumulate(rubrics[n] for n in steps), accumulate(skills[n] for n in steps), strict=True)
+    return [{"step": step, "rubrics": in_pool, "skills": active} for step, in_pool, active in sizes]

@@ -1,4 +1,4 @@
-"""The rubrics and skills of a run, with their results."""
+"""Reads a run's events back from the database, and folds them into its pool of rubrics and skills."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ E = TypeVar("E", bound=Event)
 def positioned_events(
     scope: Scope, event_types: Sequence[type[E]], where: Callable[[Any], str] = lambda kind: "true", **parameters: Any
 ) -> list[tuple[int, E]]:
-    """The events that count, oldest first, each with its commit."""
+    """The live events of these types, oldest first, each with its commit. `where` gives each type's SQL condition."""
     found: list[tuple[int, int, E]] = []
     for event_type in event_types:
         source = live(event_type.table, f"{scope.known} AND {where(event_type)}")
@@ -29,7 +29,10 @@ def positioned_events(
 
 
 def events_about(scope: Scope, *subjects: str) -> list[tuple[int, Event]]:
-    """On both halves of a pair, since a person's decision on either can override a rule's on the other."""
+    """The pool's events on these rubrics or skills, and on the other half of each pair.
+
+    A person's decision on either half can override a rule's on the other.
+    """
     ids = [half for id_ in subjects for half in (id_, skill_id(id_), id_.removesuffix(SKILL_SUFFIX))]
     columns = {Rubric: "id", Skill: "id", RubricDecided: "rubric", SkillDecided: "skill"}
     return positioned_events(scope, POOL_EVENTS, lambda kind: f"{columns[kind]} IN (SELECT unnest($ids))", ids=ids)
@@ -63,6 +66,6 @@ def edited_subjects(scope: Scope) -> list[str]:
 
 
 def overridden_decisions(scope: Scope) -> set[tuple[int, str]]:
-    """The commit and subject of each decision that a person's holds against."""
+    """The commit and subject of each rule's decision that a person has overridden."""
     edited = edited_subjects(scope)
     return folded_pool(events_about(scope, *edited)).overridden if edited else set()

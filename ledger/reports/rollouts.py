@@ -1,6 +1,7 @@
 """Finding rollouts, and reading one whole."""
 
-from typing import get_args
+from collections.abc import Iterator
+from typing import Any, TypedDict, cast, get_args
 
 from ...schemas.errors import BadInput
 from ...schemas.event import Event
@@ -8,53 +9,125 @@ from ...schemas.facts import Diagnosis, ModelCall, Rollout
 from ...schemas.values import Outcome
 from ..projections.stream import read_events, whereabouts
 from ..projections.views import live
-from .names import RUBRICS_NAMED_IN, require_known
-from .runs import Row
-from .scope import Scope
+from .names import require_known, version_meant
+from .scope import PASSES_AND_FAILS, Scope
+
+
+class RolloutFields(TypedDict):
+    id: str
+    step: int
+    task: str
+    split: str
+    arm: str
+    reward: float | None
+    error: str | None
+    truncated: bool
+    skills: list[str]
+
+
+class RolloutRow(RolloutFields):
+    passed: int
+    failed: int
+    version: int | None  # Of the rubric that was asked about, if one was.
+
+
+class VerdictRow(TypedDict):
+    rubric: str
+    version: int
+    outcome: str
+    judge: str
+    score: float | None
+    reason: str | None
+    cause: str | None
+    fingerprint: str | None
+    shortened_by: int | None
+    counts: bool
+    criterion: str | None
+
+
+class JudgeCall(TypedDict):
+    judge: str
+    purpose: str
+    fingerprint: str
+    model: str | None
+    attempt: int
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    seconds: float
+    error: str | None
+    raw: str | None
+
+
+class RolloutDetails(RolloutFields):
+    """A `Rollout` less its tokens, with all that was said about it."""
+
+    run: str
+    branch: int
+    time: str | None
+    group: str | None
+    role: str
+    parent: str | None
+    policy: str | None
+    policy_version: int | None
+    skill_versions: list[int]
+    terms: dict[str, float] | None
+    generated_tokens: int | None
+    generated_chars: int | None
+    placement: str | None
+    prompt_messages: int | None
+    imported_from: str | None
+    details: dict[str, Any] | None
+    guidance: str | None
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]] | None
+    plain_prompt_ids: list[int] | None
+    advantage: float | None
+    verdicts: list[VerdictRow]
+    diagnosis: list[dict[str, Any]]
+    judge_calls: list[JudgeCall]
 
 
 def find_rollouts(
-    scope: Scope,
-    rubric: str | None = None,
-    outcome: str | None = None,
-    task: str | None = None,
-    limit: int | None = None,
-) -> list[Row]:
-    """Oldest first. `rubric` and `outcome` look at the verdicts that count."""
+    scope: Scope, rubric: str | None, outcome: str | None, task: str | None, limit: int | None, version: int | None
+) -> list[RolloutRow]:
+    """The rollouts that match, oldest first. `rubric` and `outcome` look at the verdicts that count."""
     if outcome is not None and outcome not in get_args(Outcome):
         raise BadInput(f"There is no outcome {outcome!r}. Choose from {', '.join(get_args(Outcome))}.")
-    rollouts, verdicts = scope.in_split, scope.in_split
+    rollouts = scope.in_split
     if task is not None:
         require_known(scope, "task", task, ("rollouts", "task"), ("tasks", "id"))
         rollouts += " AND task = $task"
     if rubric is not None:
-        require_known(scope, "rubric", rubric, *RUBRICS_NAMED_IN)
-        verdicts += " AND rubric = $rubric"
+        version = version_meant(scope, rubric, version, with_note=True)
+        verdicts = scope.verdicts(f"{scope.in_split} AND rubric = $rubric AND version = {version:d}")
+    elif version is None:
+        verdicts = scope.newest_verdicts(scope.in_split)
+    else:
+        raise BadInput("A version belongs to a rubric. Name the rubric too.")
     wanted = "bool_or(outcome = $outcome)" if outcome else "true"
     return scope.rows(
         f"""
         SELECT id, step, task, split, arm, reward, error, truncated, skills,
-            coalesce(passed, 0) AS passed, coalesce(failed, 0) AS failed
+            coalesce(passed, 0) AS passed, coalesce(failed, 0) AS failed, $version::BIGINT AS version
         FROM {live("rollouts", rollouts)} {"" if rubric or outcome else "LEFT"} JOIN (
-            SELECT rollout AS id, count(*) FILTER (outcome = 'pass') AS passed,
-                count(*) FILTER (outcome = 'fail') AS failed
-            FROM {scope.verdicts(verdicts)} GROUP BY rollout HAVING {wanted}
+            SELECT rollout AS id, {PASSES_AND_FAILS} FROM {verdicts} GROUP BY rollout HAVING {wanted}
         ) USING (id)
         ORDER BY step, commit, row LIMIT $limit""",
         rubric=rubric,
+        version=version,
         outcome=outcome,
         task=task,
         limit=limit,
     )
 
 
-def show(scope: Scope, id_: str, branch: int | None = None) -> Row:
-    """With `branch`, the rollout that was made on it, even in a step that was later abandoned."""
+def show(scope: Scope, id_: str, branch: int | None = None) -> RolloutDetails:
+    """One rollout with its transcript. With `branch`, the one that was made on it, even in an abandoned step."""
     if branch is None:
         require_known(scope, "rollout", id_, ("rollouts", "id"))
-    source = (
-        live("rollouts", scope.known) if branch is None else f"(FROM rollouts WHERE run = $run AND branch = {branch:d})"
-    )
+        source = live("rollouts", scope.known)
+    else:
+        source = f"(FROM rollouts WHERE run = $run AND branch = {branch:d})"
     found = scope.rows(f"SELECT commit, row, branch, step FROM {source} WHERE id = $id", id=id_)
     if not found:
         raise BadInput(f"Branch {branch} of run {scope.name!r} made no rollout {id_!r}.")
@@ -78,9 +151,24 @@ def show(scope: Scope, id_: str, branch: int | None = None) -> Row:
     assigned = scope.rows(
         f"SELECT advantages[list_position(rollouts, $id)] AS value FROM advantages WHERE {step} ORDER BY commit", id=id_
     )
-    return rollout.model_dump(mode="json", exclude={"token_ids", "loss_mask", "logprobs"}) | {
+    details = rollout.model_dump(mode="json", exclude={"token_ids", "loss_mask", "logprobs"}) | {
         "advantage": assigned[0]["value"] if assigned else None,
         "verdicts": verdicts,
         "diagnosis": [item for diagnosis in diagnoses for item in diagnosis.items],
         "judge_calls": [call.model_dump(exclude={*Event.model_fields, "subject"}) for call in calls],
     }
+    return cast(RolloutDetails, details)
+
+
+def content_parts(message: dict[str, Any]) -> list[Any]:
+    """The parts of a message's content, whatever shape an imported log gave it."""
+    content = message.get("content") or ""
+    return content if isinstance(content, list) else [content]
+
+
+def tool_calls(message: dict[str, Any]) -> Iterator[dict[str, Any] | str]:
+    """Each call's `name` and `arguments`, or its text if it has another shape."""
+    calls = message.get("tool_calls") or []
+    for call in calls if isinstance(calls, list) else [calls]:
+        function = call.get("function", call) if isinstance(call, dict) else call
+        yield function if isinstance(function, dict) else str(call)

@@ -1,19 +1,26 @@
 """Rollouts scored on their tasks' own rubrics, as ECR-Bench and ResearchRubrics do it."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict
 
 from ...schemas.values import CONFIG_ACTOR
 from ..projections.views import live, person
-from .runs import Row
+
+
+class RubricScores(TypedDict):
+    rollouts: int
+    mean_share: float
+    all_passed: float
+    weighted: float | None
 
 
 def rubric_scores(
-    rows: Callable[[str], list[Row]], verdicts: str, where: str, key: str = "NULL", join: str = "", *, per: str = "NULL"
-) -> dict[Any, Row]:
-    """By `key`, over the rollouts that meet `where`. One with an `error` among these `verdicts` has no score.
+    rows: Callable[[str], list[Any]], verdicts: str, where: str, key: str = "NULL", join: str = "", *, per: str = "NULL"
+) -> dict[Any, RubricScores]:
+    """The scores of the rollouts that meet `where`, grouped by `key`. `rows` runs a query, and the rest is SQL.
 
-    `per` is a column of the verdicts. A rollout is scored once for each of its values, which `key` knows as `part`.
+    A rollout with an `error` among these `verdicts` has no score. `per` is a column of the verdicts: a rollout is
+    scored once for each of its values, which `key` knows as `part`.
     """
     # Not those that a reflector proposed, which differ from step to step.
     written = "SELECT id FROM tasks WHERE run = $run AND parent IS NOT NULL"

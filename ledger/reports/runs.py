@@ -1,14 +1,34 @@
-from typing import Any
+"""The runs of a ledger."""
+
+from typing import Any, TypedDict, cast
 
 from ...schemas.errors import BadInput, suggest
 from ..projections.database import Database
 from ..projections.views import live
 
-Row = dict[str, Any]
+Row = dict[str, Any]  # A raw result of SQL. A report's own rows are typed.
 
 
-def list_runs(database: Database, run: str | None = None) -> list[Row]:
-    """Oldest first. A driven run's `step` is the last that it finished; another's, the last that has a rollout."""
+class Branch(TypedDict):
+    branch: int
+    parent: int
+    from_step: int
+    cause: str
+
+
+class RunRow(TypedDict):
+    run: str
+    recipe: str | None
+    step: int  # The last that a driven run finished; for another, the last that has a rollout.
+    source: str
+    driven: bool  # By a recipe, and not just recorded or imported.
+    simulated: bool
+    branch: int
+    branches: list[Branch]
+
+
+def list_runs(database: Database, run: str | None = None) -> list[RunRow]:
+    """Every run, oldest first, or only the one of this name."""
     rows = database.remembered(
         f"""
         WITH started AS (SELECT run, min(commit) AS commit, arg_min(source, commit) AS source,
@@ -27,10 +47,10 @@ def list_runs(database: Database, run: str | None = None) -> list[Row]:
             LEFT JOIN reached USING (run) LEFT JOIN branched USING (run)
         ORDER BY started.commit, run"""
     )
-    return [row for row in rows if run in (None, row["run"])]
+    return [cast(RunRow, row) for row in rows if run in (None, row["run"])]
 
 
-def find_run(database: Database, run: str | None) -> Row:
+def find_run(database: Database, run: str | None) -> RunRow:
     """The named run, or the only one."""
     found = list_runs(database, run)
     if len(found) == 1:

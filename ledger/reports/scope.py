@@ -11,15 +11,20 @@ from ..log.keys import parse_step
 from ..projections import views
 from ..projections.database import Database
 from ..projections.lineage import current_lineage
-from .runs import Row, find_run
+from .runs import RunRow, find_run
+
+PASSES_AND_FAILS = "count(*) FILTER (outcome = 'pass') AS passed, count(*) FILTER (outcome = 'fail') AS failed"
 
 
 @dataclass(frozen=True)
 class Scope:
-    """The three conditions are SQL, each narrower than the one before."""
+    """The run, steps and split that a report covers, and the way to query them.
+
+    `known`, `in_steps` and `in_split` are SQL conditions, each narrower than the one before.
+    """
 
     database: Database
-    run: Row
+    run: RunRow
     split: str
     last_step: int
     steps: tuple[int, int] | None
@@ -31,18 +36,26 @@ class Scope:
     def name(self) -> str:
         return self.run["run"]
 
-    def rows(self, sql: str, **parameters: Any) -> list[Row]:
+    def rows(self, sql: str, **parameters: Any) -> list[Any]:
+        """Runs a query with `$run` and `$split` bound. The rows are dicts, to which the caller gives their type."""
         return self.database.rows(sql, {"run": self.name, "split": self.split, **parameters})
 
     def query(self, sql: str, **parameters: Any) -> pa.Table:
         return self.database.query(sql, {"run": self.name, "split": self.split, **parameters})
 
     def verdicts(self, where: str, known: str | None = None) -> str:
-        """SQL for those that count, by what was `known`."""
+        """SQL for the verdicts that count, one for each rollout and rubric version, by what was `known`."""
         return views.counted_verdicts(where, known or self.known, any_choice=self._has_any_choice())
 
+    def newest_verdicts(self, where: str) -> str:
+        """As `verdicts`, but one for each rollout and rubric: on the newest version that the rollout was judged on."""
+        revised = "SELECT 1 FROM verdict_tallies WHERE run = $run AND version > 1 LIMIT 1"
+        if not self.database.remembered(revised, {"run": self.name}):
+            return self.verdicts(where)
+        return f"(FROM {self.verdicts(where)} QUALIFY version = max(version) OVER (PARTITION BY rollout, rubric))"
+
     def tallies(self, where: str) -> str:
-        """SQL for their counts."""
+        """SQL for the counts of `verdicts`, by step, rubric version and judge."""
         return views.counted_tallies(where, self.known, any_choice=self._has_any_choice())
 
     def _has_any_choice(self) -> bool:
@@ -57,13 +70,10 @@ def _end_of_step(database: Database, run: str, step: int) -> int:
 
 
 def _main_split(database: Database, run: str) -> str:
-    """As the view `main_splits` has it, but without reading every rollout."""
-
-    def has(split: str) -> bool:
-        source = views.live("rollouts", "run = $run AND split = $split")
-        return bool(database.remembered(f"SELECT 1 FROM {source} LIMIT 1", {"run": run, "split": split}))
-
-    return "train" if has("train") or not has("eval") else "eval"
+    """The split that reports default to. It stops at the first rollout, where the view `main_splits` reads all."""
+    query = f"SELECT 1 FROM {views.live('rollouts', 'run = $run AND split = $split')} LIMIT 1"
+    found = (split for split in views.MAIN_SPLITS if database.remembered(query, {"run": run, "split": split}))
+    return next(found, views.MAIN_SPLITS[0])
 
 
 def make_scope(
@@ -73,6 +83,7 @@ def make_scope(
     steps: tuple[int, int] | None = None,
     split: str | None = None,
 ) -> Scope:
+    """Checks what a user asked for, and turns it into a scope."""
     row = find_run(database, run)
     if split is not None and split not in get_args(Split):
         raise BadInput(f"There is no split {split!r}. Choose from {', '.join(get_args(Split))}.")

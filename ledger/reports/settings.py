@@ -14,16 +14,17 @@ def _recorded(where: str) -> str:
 
 
 def recorded_settings(database: Database, run: str, at_commit: int | None = None) -> Settings | None:
+    """The settings in force, now or at a commit. None for a run that no recipe has driven."""
     where = "run = $run" if at_commit is None else f"run = $run AND commit <= {at_commit:d}"
     newest = database.rows(f"{_recorded(where)} ORDER BY commit DESC LIMIT 1", {"run": run})
     return Settings.model_validate_json(newest[0]["settings"]) if newest and newest[0]["settings"] else None
 
 
 def settings_by_step(scope: Scope) -> dict[int, Settings]:
-    """Those that each step's batch was selected under."""
+    """The settings that each step's batch was selected under."""
     rows = scope.rows(f"FROM ({_recorded(scope.known)}) WHERE settings IS NOT NULL ORDER BY commit")
-    commits, settings = [row["commit"] for row in rows], [Settings.model_validate_json(row["settings"]) for row in rows]
-    batches = scope.rows(f"SELECT step, min(commit) AS commit FROM {live('batches', scope.known)} GROUP BY step")
-    return {
-        row["step"]: settings[bisect(commits, row["commit"]) - 1] for row in sorted(batches, key=lambda r: r["step"])
-    }
+    commits = [row["commit"] for row in rows]
+    settings = [Settings.model_validate_json(row["settings"]) for row in rows]
+    source = live("batches", scope.known)
+    batches = scope.rows(f"SELECT step, min(commit) AS commit FROM {source} GROUP BY step ORDER BY step")
+    return {row["step"]: settings[bisect(commits, row["commit"]) - 1] for row in batches}

@@ -1,12 +1,49 @@
-"""Skills."""
+"""A run's skills: their revisions, who saw them, and how those rollouts did beside the others."""
+
+from typing import TypedDict, cast
 
 from ..projections.views import live
+from .names import version_meant
 from .pool import pool_of
-from .runs import Row
-from .scope import Scope
+from .scope import PASSES_AND_FAILS, Scope
 
 
-def skills(scope: Scope) -> list[Row]:
+class SkillRevision(TypedDict):
+    version: int
+    step: int
+    actor: str | None
+    text: str
+    seen_by: int
+    first_shown: int | None
+    last_shown: int | None
+
+
+class SkillRow(TypedDict):
+    id: str
+    version: int
+    status: str
+    rubric: str | None
+    text: str
+    seen_by: int
+    revisions: list[SkillRevision]
+    tier: str | None  # This and the next two are None outside a skill library.
+    utility: float | None
+    uses: int | None
+
+
+class SkillResults(TypedDict):
+    """How the rollouts did that were, or were not, `shown` a skill."""
+
+    step: int | None  # None for all steps together.
+    shown: bool
+    rollouts: int
+    reward: float | None
+    passed: int
+    failed: int
+
+
+def skills(scope: Scope) -> list[SkillRow]:
+    """Every skill that was ever added, by id."""
     pool = pool_of(scope)
     rows = scope.rows(f"""
         SELECT skill, version, count(*) AS seen_by, min(step) AS first_shown, max(step) AS last_shown
@@ -14,17 +51,46 @@ def skills(scope: Scope) -> list[Row]:
             FROM {live("rollouts", scope.in_split)})
         GROUP BY ALL""")
     shown = {(row.pop("skill"), row.pop("version")): row for row in rows}
-    unseen = {"seen_by": 0, "first_shown": None, "last_shown": None}
-    report: dict[str, Row] = {
-        id_: {"id": id_, "version": skill.wording.version, "status": skill.status, "rubric": skill.wording.rubric}
-        | {"text": skill.wording.text, "seen_by": 0, "revisions": []}
-        | {name: getattr(skill, name) if skill.tier else None for name in ("tier", "utility", "uses")}
-        for id_, skill in sorted(pool.skills.items())
-    }
+    report: dict[str, SkillRow] = {}
+    for id_, skill in sorted(pool.skills.items()):
+        report[id_] = {
+            "id": id_,
+            "version": skill.wording.version,
+            "status": skill.status,
+            "rubric": skill.wording.rubric,
+            "text": skill.wording.text,
+            "seen_by": 0,
+            "revisions": [],
+            "tier": skill.tier,
+            "utility": skill.utility if skill.tier else None,
+            "uses": skill.uses if skill.tier else None,
+        }
     for (id_, version), wording in sorted(pool.skill_wordings.items()):
         if id_ in report and version <= report[id_]["version"]:  # A later one is a rule's that a person overrode.
-            audience = shown.get((id_, version), unseen)
+            audience = shown.get((id_, version), {"seen_by": 0, "first_shown": None, "last_shown": None})
             revision = {"version": version, "step": wording.step, "actor": wording.actor, "text": wording.text}
-            report[id_]["revisions"].append(revision | audience)
+            report[id_]["revisions"].append(cast(SkillRevision, revision | audience))
             report[id_]["seen_by"] += audience["seen_by"]
     return list(report.values())
+
+
+def shown_steps(scope: Scope, skill: str) -> list[int]:
+    """The steps in which any rollout saw the skill."""
+    source = live("rollouts", f"{scope.in_split} AND list_contains(skills, $skill)")
+    return [row["step"] for row in scope.rows(f"SELECT DISTINCT step FROM {source}", skill=skill)]
+
+
+def skill_results(scope: Scope, skill: str, rubric: str | None) -> list[SkillResults]:
+    """Rewards, and verdicts on the newest version of its rubric, since a skill was added: by step, then in all."""
+    since = f"step > (SELECT min(step) FROM {live('skills', f'{scope.known} AND id = $skill')})"
+    verdicts = scope.verdicts(f"{scope.in_split} AND rubric = $rubric AND version = $version")
+    return scope.rows(
+        f"""SELECT step, coalesce(list_contains(skills, $skill), false) AS shown, count(*) AS rollouts,
+            avg(reward) AS reward, {PASSES_AND_FAILS}
+        FROM {live("rollouts", f"{scope.in_split} AND {since}")}
+        LEFT JOIN (SELECT rollout AS id, outcome FROM {verdicts}) USING (id)
+        GROUP BY shown, ROLLUP (step) ORDER BY step NULLS LAST, shown""",
+        skill=skill,
+        rubric=rubric or "",
+        version=version_meant(scope, rubric, None) if rubric else 0,
+    )

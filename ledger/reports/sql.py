@@ -12,7 +12,7 @@ from ..rules.pairs import unused_id
 
 
 def _unique(names: list[str]) -> list[str]:
-    """A row is an object, where a second column of the same name would hide the first."""
+    """Renames repeated columns, since in a JSON object the second would hide the first."""
     unique: list[str] = []
     for name in names:
         unique.append(unused_id(name, unique))
@@ -20,6 +20,7 @@ def _unique(names: list[str]) -> list[str]:
 
 
 def run_query(log: Log, query: str) -> pa.Table:
+    """Runs one SELECT in a sandbox."""
     # A connection of its own, since one that is locked down stays so.
     with closing(Database(log)) as database:
         connection = database.sandboxed()

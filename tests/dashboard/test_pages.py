@@ -1,21 +1,21 @@
 """The pages' script without a browser, and the figures behind them."""
 
+import re
 import socket
 import sys
 
 import pytest
 from streamlit.testing.v1 import AppTest
 
-from rubricdb.dashboard import serving
-from rubricdb.dashboard.frame import PAGES, may_edit
+from rubricdb.dashboard import access, serving
+from rubricdb.dashboard.frame import PAGES
 from rubricdb.ledger.ledger import database_of
 from rubricdb.ledger.log.blob import Blob
 from rubricdb.ledger.reports.curves import curves
-from rubricdb.ledger.reports.lifetimes import pool_sizes, stretches, turning_points
-from rubricdb.ledger.reports.reviewing import next_to_label
+from rubricdb.ledger.reports.lifetimes import periods, pool_changes, pool_sizes
 from rubricdb.ledger.reports.scope import make_scope
-from rubricdb.ledger.reports.searching import Search, search_rollouts
-from rubricdb.ledger.reports.skill_use import results, summed
+from rubricdb.ledger.reports.searching import Search, next_to_label, search_rollouts
+from rubricdb.ledger.reports.skills import skill_results
 from rubricdb.schemas import Episode
 
 from support import toy
@@ -59,14 +59,14 @@ def test_no_transcript_is_read_until_it_is_opened(simulated, monkeypatch):
     ],
 )
 def test_who_may_edit(host, allowed, reached_as, expected):
-    assert may_edit(serving.editing_on(host, allowed=allowed), reached_as) == expected
+    assert access.may_edit(access.editing_on(host, allowed=allowed), reached_as) == expected
 
 
 @pytest.mark.parametrize(
     ("editing", "query", "writes"), [("local", {}, 1), ("off", {}, 0), ("local", {"step": "7"}, 0)]
 )
 def test_a_label_is_written_only_where_editing_is_on(simulated, monkeypatch, editing, query, writes):
-    monkeypatch.setenv(serving.EDITING_VARIABLE, editing)
+    monkeypatch.setenv(access.EDITING_VARIABLE, editing)
     before, app = len(commit_files(simulated)), shown(page="review", **query)
     button = next(button for button in app.button if button.label == "Fail")
     assert button.disabled == (not writes)
@@ -105,6 +105,17 @@ def test_curves_tell_abandoned_steps_and_groups_with_no_signal(ledger):
     assert [rows[0][name] for name in names] == [1 / 8, 1 / 2, 1 / 8, 24, 0]
 
 
+def test_the_overview_shows_the_reward_that_was_trained_on(ledger):
+    def policy(requests):
+        return [Episode(messages=[{"role": "assistant", "content": "Hello."}], reward=1) for _ in requests]
+
+    toy.train(toy.drive(ledger, recipe="ruscarl", policy=policy), 2)
+    app = shown()
+    tiles = next(one.proto.body for one in app.get("html") if "Rubrics in the pool" in one.proto.body)
+    assert re.findall(r">([^<]+)<", tiles)[2:6] == ["Reward", "1", "Trained on", "1.5"]
+    assert "trained on" in app.get("vega_lite_chart")[0].proto.spec
+
+
 def test_a_rubrics_life_and_its_skills_results(ledger):
     driver = toy.drive(ledger, judge=lambda rollout: bool(rollout.skills) and toy.half_pass(rollout))
     toy.train(driver, 5)
@@ -112,12 +123,12 @@ def test_a_rubrics_life_and_its_skills_results(ledger):
     toy.train(driver, 7)
     ledger.run().retire_rubric("tidy", reason="Enough.")
     toy.train(driver, 8)
-    points = turning_points(scope_of(ledger))
-    shown_in = [(one["start"], one["end"]) for one in stretches(points, 8) if one["state"] == "skill active"]
+    points = pool_changes(scope_of(ledger))
+    shown_in = [(one["start"], one["end"]) for one in periods(points, 8) if one["state"] == "skill active"]
     assert shown_in == [(2, 4), (5, 7)]
     assert [tuple(row.values()) for row in pool_sizes(points, 8)][:3] == [(0, 1, 0), (2, 1, 1), (4, 1, 0)]
     assert pool_sizes(points, 8)[-1] == {"step": 8, "rubrics": 0, "skills": 0}
-    with_it, without = summed(results(scope_of(ledger), "tidy/skill", "tidy"))
+    *_, without, with_it = skill_results(scope_of(ledger), "tidy/skill", "tidy")
     assert (with_it["passed"] == with_it["failed"] == with_it["rollouts"] / 2, without["passed"]) == (True, 0)
 
 
@@ -155,7 +166,7 @@ def press(app, label):
 
 
 def test_a_label_lands_on_the_rollout_that_is_shown_while_the_run_goes_on(ledger, monkeypatch):
-    monkeypatch.setenv(serving.EDITING_VARIABLE, "local")
+    monkeypatch.setenv(access.EDITING_VARIABLE, "local")
     driver = toy.drive(ledger)
     toy.train(driver, 1)
     app = shown(page="review")

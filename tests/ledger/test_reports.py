@@ -49,6 +49,23 @@ def test_stats_by(run):
     assert sizes("step", steps=(2, 9), at_step=3) == {2: 2, 3: 2}
 
 
+def test_stats_give_the_reward_that_was_trained_on(ledger, cli, run):
+    def policy(requests):
+        return [{"messages": [{"role": "assistant", "content": "Hello."}]} for _ in requests]
+
+    def judge(rollout):
+        return toy.sample_of(rollout) < rollout.step
+
+    toy.train(toy.drive(ledger, recipe="ruscarl", policy=policy, judge=judge), 2)
+    driven = ledger.run("toy")
+    assert (driven.stats()["mean_reward"], driven.stats()["mean_trained_reward"]) == (None, 0.375)
+    assert [row["mean_trained_reward"] for row in driven.stats_by("step")] == [0.25, 0.5]
+    assert driven.stats(steps=(2, 2))["mean_trained_reward"] == 0.5
+    assert driven.stats(split="eval")["mean_trained_reward"] is run.stats()["mean_trained_reward"] is None
+    assert "trained on   0.375" in cli("stats", "--run", "toy").out
+    assert "trained on" in cli("stats", "--by", "step", "--run", "toy").out
+
+
 def test_a_persons_verdict_counts_unless_one_judge_is_asked_for(run):
     assert [(row["passed"], row["failed"], row["errors"]) for row in run.rubrics() + run.rubrics("llm")] == [
         (1, 1, 1),

@@ -5,7 +5,7 @@ from typing import Any
 from ...ledger.ledger import Ledger, database_of
 from ...ledger.projections.checkpoints import checkpoints_on_disk, location
 from ...ledger.projections.views import live
-from ...ledger.reports.runs import Row, list_runs
+from ...ledger.reports.runs import RunRow, list_runs
 from ...schemas.errors import BadInput
 from ...schemas.values import Source
 
@@ -22,7 +22,7 @@ class Past:
         database = database_of(self._ledger)
         return database.query(query, {"run": self._run}).column(0).to_pylist()
 
-    def about(self) -> Row | None:
+    def about(self) -> RunRow | None:
         database = database_of(self._ledger)
         return next(iter(list_runs(database, self._run)), None)
 

@@ -14,8 +14,8 @@ MOST_VERDICTS = 600_000
 
 
 @dataclass(frozen=True)
-class Sheet:
-    """The first three have an entry for each rollout, and the next three one for each pass or fail."""
+class RunArrays:
+    """A run as columns: the first three have an entry for each rollout, the next three for each pass or fail."""
 
     step: Indices
     group: Indices
@@ -33,8 +33,8 @@ class Sheet:
         return np.bincount(self.rubric, values, len(self.rubrics)).astype(float)
 
 
-def read_sheet(scope: Scope) -> Sheet:
-    """Past `MOST_VERDICTS`, of a fixed sample of the groups."""
+def read_arrays(scope: Scope) -> RunArrays:
+    """Reads the scope's passes and fails; past `MOST_VERDICTS`, those of a fixed sample of the groups."""
     tallies = live("verdict_tallies", scope.in_split)
     total = scope.rows(f"SELECT coalesce(sum(passed + failed), 0)::BIGINT AS n FROM {tallies}")[0]["n"]
     played = live("rollouts", f"{scope.in_split} AND hash(step, task) % {total // MOST_VERDICTS + 1} = 0")
@@ -53,7 +53,7 @@ def read_sheet(scope: Scope) -> Sheet:
         FROM {scope.verdicts(scope.in_split)} v JOIN {keys} USING (rubric, version)
         JOIN {numbered} r ON r.id = v.rollout WHERE outcome IN ('pass', 'fail')"""
     )
-    return Sheet(
+    return RunArrays(
         step=rollouts["step"].to_numpy(),
         group=rollouts["group"].to_numpy(),
         length=rollouts["length"].to_numpy(),
@@ -65,5 +65,5 @@ def read_sheet(scope: Scope) -> Sheet:
 
 
 def centred(values: Floats, cells: Indices) -> Floats:
-    """Less the mean of each one's cell."""
+    """Subtracts from each value the mean of its cell."""
     return values - (np.bincount(cells, values) / np.maximum(np.bincount(cells), 1))[cells]

@@ -11,22 +11,24 @@ from ....schemas.values import NO_JUDGE
 from ...projections.views import live, person
 from ...reports.figures import percent, span
 from ...reports.scope import Scope
+from ..results import AuditWarning
 from .arrays import Floats, Indices
-from .concern import Concern
 
-_MIN_CHANGE, _MIN_G = 0.05, 20.0
-_HIGH_RATE, _MIN_ROLLOUTS = 0.25, 20
+_MIN_CHANGE = 0.05
+_MIN_G = 20.0  # The G-test's statistic.
+_HIGH_RATE = 0.25
+_MIN_ROLLOUTS = 20
 _MOST_BINS = 400
 _VERSIONS_NAMED = 5
 
 
-def changed(scope: Scope) -> Iterator[Concern]:
-    """A server can swap its model under an unchanged config, so the name that it answers with counts too."""
+def changed(scope: Scope) -> Iterator[AuditWarning]:
+    """Judges whose fingerprint changed, or whose server swapped its model under an unchanged config."""
     sources = {
         "fingerprint": live("verdicts", f"{scope.in_steps} AND fingerprint IS NOT NULL"),
         "model": live("model_calls", f"{scope.in_steps} AND model IS NOT NULL AND purpose IN ('judge', 'grade')"),
     }
-    told: set[str] = set()
+    warned: set[str] = set()
     for column, source in sources.items():
         rows = scope.rows(f"""
             SELECT judge, {column} AS value, min(step) AS first_step, max(step) AS last_step FROM {source}
@@ -35,11 +37,13 @@ def changed(scope: Scope) -> Iterator[Concern]:
         for judge, members in groupby(rows, itemgetter("judge")):
             versions = [{column: row["value"]} | {n: row[n] for n in ("first_step", "last_step")} for row in members]
             named = [f"{one[column]} in {span(one['first_step'], one['last_step'])}" for one in versions]
-            listing = ", then ".join(named[:_VERSIONS_NAMED]) + ", …" * (len(named) > _VERSIONS_NAMED)
+            listing = ", then ".join(named[:_VERSIONS_NAMED]) + (", …" if len(named) > _VERSIONS_NAMED else "")
             message = f"The {column} of the judge {judge} changed: {listing}. Its pass rates may not be comparable."
-            if judge not in told:
-                yield Concern("judge-changed", judge, message, {"versions": versions})
-            told.add(judge)
+            if judge not in warned:
+                yield AuditWarning(
+                    kind="judge-changed", subject=judge, message=message, evidence={"versions": versions}
+                )
+            warned.add(judge)
 
 
 def _log_likelihood(errors: Floats, asked: Floats) -> Floats:
@@ -61,35 +65,38 @@ def _worst_stretch(errors: Floats, asked: Floats, clustering: float) -> tuple[in
 
 
 def _clustering(step: Indices, errors: Floats, asked: Floats) -> float:
-    """How many rollouts count as one. Errors can hit a whole group at once, as a prompt that is too long does."""
+    """The design effect: how many rollouts count as one, since a prompt that is too long fails its whole group."""
     rate = np.bincount(step, errors) / np.bincount(step, asked)
-    expected, size = ((np.bincount(step) - 1) * rate * (1 - rate)).sum(), float(asked.mean())
+    expected = ((np.bincount(step) - 1) * rate * (1 - rate)).sum()
+    size = float(asked.mean())
     observed = (asked * (errors / asked - rate[step]) ** 2).sum()
     return float(np.clip(observed / expected, 1, size)) if expected else size
 
 
-def _erring(judge: str, groups: pa.Table) -> Concern | None:
+def _erring(judge: str, groups: pa.Table) -> AuditWarning | None:
     steps, step = np.unique(groups["step"].to_numpy(), return_inverse=True)
     by_group = groups["errors"].to_numpy(), groups["rollouts"].to_numpy().astype(float)
     errors, asked = (np.bincount(step, values).astype(float) for values in by_group)
     if stretch := _worst_stretch(errors, asked, _clustering(step, *by_group)):
-        own, first, last = slice(*stretch), int(steps[stretch[0]]), int(steps[stretch[1] - 1])
+        own = slice(*stretch)
+        first, last = int(steps[own][0]), int(steps[own][-1])
         rate = round(float(errors[own].sum() / asked[own].sum()), 12)
         usual = abs(round(float((errors.sum() - errors[own].sum()) / (asked.sum() - asked[own].sum())), 12))
         message = (
-            f"The error rate of the judge {judge} changed: {percent(rate, 1)} in {span(first, last)}, and "
-            f"{percent(usual, 1)} in the others."
+            f"The error rate of the judge {judge} changed: {percent(rate)} in {span(first, last)}, and "
+            f"{percent(usual)} in the others."
         )
         evidence = {"first_step": first, "last_step": last, "error_rate": rate, "otherwise": usual}
-        return Concern("judge-errors", judge, message, evidence)
-    if asked.sum() >= _MIN_ROLLOUTS and (rate := round(float(errors.sum() / asked.sum()), 12)) >= _HIGH_RATE:
-        message = f"The judge {judge} fails throughout: {percent(rate, 1)} of what it was asked ended in an error."
-        return Concern("judge-errors", judge, message, {"error_rate": rate})
+        return AuditWarning(kind="judge-errors", subject=judge, message=message, evidence=evidence)
+    rate = round(float(errors.sum() / max(asked.sum(), 1)), 12)
+    if asked.sum() >= _MIN_ROLLOUTS and rate >= _HIGH_RATE:
+        message = f"The judge {judge} fails throughout: {percent(rate)} of what it was asked ended in an error."
+        return AuditWarning(kind="judge-errors", subject=judge, message=message, evidence={"error_rate": rate})
     return None
 
 
-def error_rates(scope: Scope) -> Iterator[Concern]:
-    """By rollout, since one failed call takes all of a rollout's verdicts with it."""
+def error_rates(scope: Scope) -> Iterator[AuditWarning]:
+    """Judges that fail often, or more often in some steps. It counts rollouts, since one call fails all verdicts."""
     erring = f"SELECT DISTINCT judge FROM {live('verdict_tallies', scope.in_split)} WHERE errors > 0 ORDER BY judge"
     shares = f"""SELECT rollout AS id, avg((outcome = 'error')::INTEGER) AS share
         FROM {live("verdicts", f"{scope.in_split} AND judge = $judge")} GROUP BY rollout"""
@@ -97,12 +104,12 @@ def error_rates(scope: Scope) -> Iterator[Concern]:
         FROM ({shares}) JOIN {live("rollouts", scope.in_split)} USING (id) GROUP BY step, task ORDER BY step, task"""
     for judge in (row["judge"] for row in scope.rows(erring)):
         groups = scope.query(query, judge=judge)
-        if concern := _erring(judge, groups):
-            yield concern
+        if warning := _erring(judge, groups):
+            yield warning
 
 
-def replaced(scope: Scope) -> Iterator[Concern]:
-    """A table holds no fingerprints, so there another name is the only sign."""
+def replaced(scope: Scope) -> Iterator[AuditWarning]:
+    """Judges that took over from another. An imported table has no fingerprints, so a new name is the only sign."""
     source = live("verdict_tallies", f"{scope.in_split} AND NOT {person('judge')} AND judge != '{NO_JUDGE}'")
     rows = scope.rows(f"""
         WITH served AS (SELECT judge, min(step) AS first, max(step) AS last, list(DISTINCT rubric) AS rubrics
@@ -117,4 +124,9 @@ def replaced(scope: Scope) -> Iterator[Concern]:
             f"The judge {row['judge']} took over from {row['before']} at step {row['step']}. Pass rates before and "
             "after may not be comparable."
         )
-        yield Concern("judge-changed", row["judge"], message, {"before": row["before"], "step": row["step"]})
+        yield AuditWarning(
+            kind="judge-changed",
+            subject=row["judge"],
+            message=message,
+            evidence={"before": row["before"], "step": row["step"]},
+        )

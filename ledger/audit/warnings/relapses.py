@@ -9,14 +9,14 @@ from ...projections.views import live
 from ...reports.figures import percent, span, wilson_interval
 from ...reports.runs import Row
 from ...reports.scope import Scope
-from .concern import Concern
+from ..results import AuditWarning
 
 # A rubric retires on its luckiest window, so a rate a little below the threshold is what to expect afterwards.
 _MARGIN = 0.15
 
 
 def _same_criterion(scope: Scope, retirements: Sequence[Row]) -> dict[tuple[str, int], list[tuple[str, int]]]:
-    """A fault that returns is often proposed again, under another id."""
+    """For each retired rubric, itself and the later ones with its criterion: a fault is often proposed again."""
     shared = live("rubrics", f"{scope.known} AND task IS NULL AND criterion != ''")
     rows = scope.rows(
         f"""SELECT old.id, old.version, list(struct_pack(id := later.id, version := later.version)) AS twins
@@ -31,40 +31,50 @@ def _same_criterion(scope: Scope, retirements: Sequence[Row]) -> dict[tuple[str,
 
 def _stretches(retirement: Row, since: Sequence[Row]) -> Iterator[Sequence[Row]]:
     """Each window after the retirement, and all of them together, for a sample that is too small in any one."""
-    windows, length = defaultdict(list), retirement["step"] - retirement["first_step"] + 1
+    windows = defaultdict(list)
+    length = retirement["step"] - retirement["first_step"] + 1
     for row in since:
         windows[(row["step"] - retirement["step"] - 1) // length].append(row)
     yield from windows.values()
     yield since
 
 
-def _relapse(retirement: Row, since: Sequence[Row]) -> Concern | None:
+def _relapse(retirement: Row, since: Sequence[Row]) -> AuditWarning | None:
     def upper_end(rows: Sequence[Row]) -> float:
         interval = wilson_interval(sum(row["passed"] for row in rows), sum(row["applicable"] for row in rows))
         return interval[1] if interval else 1.0
 
-    worst, id_ = min(_stretches(retirement, since), key=upper_end), retirement["rubric"]
+    id_ = retirement["rubric"]
+    worst = min(_stretches(retirement, since), key=upper_end)
     if upper_end(worst) >= retirement["evidence"]["retire_at"] - _MARGIN:
         return None
     passed, applicable = (sum(row[name] for row in worst) for name in ("passed", "applicable"))
-    steps, aliases = [row["step"] for row in worst], sorted({row["rubric"] for row in worst} - {id_})
+    steps = [row["step"] for row in worst]
+    aliases = sorted({row["rubric"] for row in worst} - {id_})
     message = (
         f"{id_} {retirement.get('verb', 'retired')} at step {retirement['step']} at "
         f"{percent(retirement['passed'], retirement['applicable'])}, and "
         f"fell to {percent(passed, applicable)} ({passed:,} of {applicable:,}) in {span(min(steps), max(steps))}"
-        + f", as {', '.join(aliases)}" * bool(aliases)
-        + ("." if retirement["until"] is None else f". It was reinstated at step {retirement['until']}.")
     )
+    if aliases:
+        message += f", as {', '.join(aliases)}"
+    message += "." if retirement["until"] is None else f". It was reinstated at step {retirement['until']}."
     evidence = {"step": retirement["step"], "passed": passed, "applicable": applicable}
-    return Concern("relapse", id_, message, evidence | {"first_step": min(steps), "last_step": max(steps)})
+    return AuditWarning(
+        kind="relapse",
+        subject=id_,
+        message=message,
+        evidence=evidence | {"first_step": min(steps), "last_step": max(steps)},
+    )
 
 
-def relapses(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
-    """Seen by `lifecycle.watch_retired`, by `evaluate`'s retention check, or in a rubric that came back."""
+def relapses(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
+    """Relapses, as seen by `lifecycle.watch_retired`, by a retention check, or in a rubric that came back."""
     if not retirements:
         return
-    twins, later = _same_criterion(scope, retirements), min(row["step"] for row in retirements)
-    where = f"{scope.in_steps} AND step >= {later:d} AND split != 'eval' AND list_contains($ids, rubric)"
+    twins = _same_criterion(scope, retirements)
+    earliest = min(row["step"] for row in retirements)
+    where = f"{scope.in_steps} AND step >= {earliest:d} AND split != 'eval' AND list_contains($ids, rubric)"
     by_rubric = defaultdict(list)
     for row in scope.rows(
         f"""SELECT rubric, version, step, split, passed, passed + failed AS applicable
@@ -73,12 +83,13 @@ def relapses(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
     ):
         by_rubric[row["rubric"], row["version"]].append(row)
     for retirement in retirements:
-        step, until = retirement["step"], retirement["until"] or scope.last_step + 1
+        step = retirement["step"]
+        until = retirement["until"] or scope.last_step + 1
         own = (row for key in twins.get((retirement["rubric"], retirement["version"]), ()) for row in by_rubric[key])
         # A retention check of the step that retired it comes after its update; that step's own rollouts before.
         since = [row for row in own if step + (row["split"] == "train") <= row["step"] <= until]
-        if concern := _relapse(retirement, since):
-            yield concern
+        if warning := _relapse(retirement, since):
+            yield warning
 
 
 def would_have_retired(scope: Scope) -> list[Row]:
@@ -90,4 +101,4 @@ def would_have_retired(scope: Scope) -> list[Row]:
     except BadInput:  # Too many windows.
         return []
     known = {"until": None, "evidence": result["lifecycle"], "verb": "would have retired"}
-    return [row | known for row in result["decisions"] if row["action"] == "retire"]
+    return [{**row, **known} for row in result["decisions"] if row["action"] == "retire"]

@@ -11,7 +11,7 @@ from ...reports.scope import Scope
 from ...rules.lifecycles.review import MASTERED
 from ...rules.numbers import exact, is_surely_at_least
 from ..provenance import distrust_today, read_by_reviews, reviews
-from .concern import Concern
+from ..results import AuditWarning
 
 _WINDOWS = """(SELECT unnest($rubrics::VARCHAR[]) AS rubric, unnest($versions::BIGINT[]) AS version,
     unnest($firsts::BIGINT[]) AS first_step, unnest($lasts::BIGINT[]) AS last_step,
@@ -19,7 +19,7 @@ _WINDOWS = """(SELECT unnest($rubrics::VARCHAR[]) AS rubric, unnest($versions::B
 
 
 def mastered(scope: Scope, rubric: str | None = None) -> list[Row]:
-    """`until` is the step at which it was reinstated, or None while the retirement holds."""
+    """The retirements for mastery. `until` is the step at which one was reinstated, or None while it holds."""
     own = "true" if rubric is None else "rubric = $id"
     where = f"{scope.known} AND {own} AND action = 'retire' AND cause = '{MASTERED}'"
     rows = [row | {"evidence": json.loads(row["evidence"])} for row in reviews(scope, where, id=rubric or "")]
@@ -38,30 +38,32 @@ def _in_force(scope: Scope, retirements: Sequence[Row]) -> list[Row]:
 
 
 def _over_windows(scope: Scope, query: str, retirements: Sequence[Row]) -> dict[str, Row]:
+    """Runs a query in which `_WINDOWS` stands for these retirements' windows, and gives its rows by rubric."""
     names = {"rubrics": "rubric", "versions": "version", "firsts": "first_step", "lasts": "step", "bases": "basis"}
     columns = {name: [row[field] for row in retirements] for name, field in names.items()}
     return {row["rubric"]: row for row in scope.rows(query, **columns)} if retirements else {}
 
 
-def _about(kind: str, retirement: Row, message: str, **evidence: object) -> Concern:
+def _about(kind: str, retirement: Row, message: str, **evidence: object) -> AuditWarning:
     known = {name: retirement[name] for name in ("step", "version", "passed", "applicable")}
     lead = f"{retirement['rubric']} retired at step {retirement['step']}"
-    return Concern(kind, retirement["rubric"], f"{lead} {message}", known | evidence)
+    return AuditWarning(kind=kind, subject=retirement["rubric"], message=f"{lead} {message}", evidence=known | evidence)
 
 
-def _on_thin_evidence(retirements: Sequence[Row]) -> Iterator[Concern]:
+def _on_thin_evidence(retirements: Sequence[Row]) -> Iterator[AuditWarning]:
     for row in retirements:
-        threshold, interval = row["evidence"]["retire_at"], wilson_interval(row["passed"], row["applicable"])
+        threshold = row["evidence"]["retire_at"]
+        interval = wilson_interval(row["passed"], row["applicable"])
         if interval and not is_surely_at_least(row["passed"], row["applicable"], exact(threshold)):
-            told = (
+            message = (
                 f"on thin evidence: {row['passed']:,} of {row['applicable']:,} passed, and the 95% interval reaches "
-                f"down to {percent(interval[0], 1)}, below the threshold of {100 * threshold:g}%."
+                f"down to {percent(interval[0])}, below the threshold of {100 * threshold:g}%."
             )
-            yield _about("thin-evidence", row, told, interval=interval, threshold=threshold)
+            yield _about("thin-evidence", row, message, interval=interval, threshold=threshold)
 
 
-def _under_guidance(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
-    """By what the rollouts were shown, since a person may have hidden the skill before the window closed."""
+def _under_guidance(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
+    """Retirements in whose window rollouts saw the skill, even if a person hid it before the window closed."""
     rollouts = live("rollouts", f"{scope.known} AND split = 'train'")
     query = f"""SELECT rubric, count(*) AS rollouts,
             count_if(list_contains(skills, rubric || '{SKILL_SUFFIX}')) AS shown
@@ -69,36 +71,42 @@ def _under_guidance(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concer
     doubted = [row for row in retirements if not row["evidence"].get("retire_on_unguided")]
     found = _over_windows(scope, query, doubted)
     for row in (row for row in doubted if row["rubric"] in found):
-        shown, rollouts = int(found[row["rubric"]]["shown"]), found[row["rubric"]]["rollouts"]
-        told = (
+        shown = int(found[row["rubric"]]["shown"])
+        rollouts = found[row["rubric"]]["rollouts"]
+        message = (
             f"while its skill was shown, to {shown:,} of the window's {rollouts:,} rollouts. "
             "The policy may not do as well without it."
         )
-        yield _about("retired-under-guidance", row, told, shown=shown, rollouts=rollouts)
+        yield _about("retired-under-guidance", row, message, shown=shown, rollouts=rollouts)
 
 
-def _on_distrusted_verdicts(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
-    if not retirements or (is_distrusted := distrust_today(scope)) is None:
+def _on_distrusted_verdicts(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
+    is_distrusted = distrust_today(scope) if retirements else None
+    if is_distrusted is None:
         return
     for row, read in zip(retirements, read_by_reviews(scope, retirements), strict=True):
-        if doubtful := {place: count for place, count in read.items() if is_distrusted(*place)}:
-            judges, total = sorted({judge for judge, _ in doubtful}), sum(doubtful.values())
-            told = (
+        doubtful = {place: count for place, count in read.items() if is_distrusted(*place)}
+        if doubtful:
+            judges = sorted({judge for judge, _ in doubtful})
+            total = sum(doubtful.values())
+            message = (
                 f"on {counted(total, 'verdict')} that no longer count: {', '.join(judges)} is distrusted on "
                 f"{spans(step for _, step in doubtful)}."
             )
-            yield _about("distrusted-evidence", row, told, verdicts=total, judges=judges)
+            yield _about("distrusted-evidence", row, message, verdicts=total, judges=judges)
 
 
-def doubts(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
+def doubts(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
     holding = _in_force(scope, retirements)
     yield from _on_thin_evidence(holding)
     yield from _under_guidance(scope, holding)
     yield from _on_distrusted_verdicts(scope, holding)
 
 
-def late_verdicts(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]:
-    holding, where = _in_force(scope, retirements), f"{scope.known} AND split = 'train'"
+def late_verdicts(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
+    """Retirements whose window got more verdicts afterwards."""
+    holding = _in_force(scope, retirements)
+    where = f"{scope.known} AND split = 'train'"
     within = f"JOIN {_WINDOWS} USING (rubric, version) WHERE step BETWEEN first_step AND last_step"
     query = f"""SELECT rubric, sum(passed + failed + not_applicable + errors)::BIGINT AS late
         FROM {live("verdict_tallies", where)} {within} AND commit > basis GROUP BY rubric"""
@@ -107,10 +115,11 @@ def late_verdicts(scope: Scope, retirements: Sequence[Row]) -> Iterator[Concern]
     source = scope.tallies(f"{where} AND list_contains($rubrics, rubric)")
     today = _over_windows(scope, f"SELECT rubric, {SUMS} FROM {source} {within} GROUP BY rubric", holding)
     for row in holding:
-        count, rate = late[row["rubric"]]["late"], today.get(row["rubric"], {}).get("pass_rate")
-        now = "none counts today" if rate is None else f"today's verdicts give {percent(rate, 1)}"
-        told = (
+        count = late[row["rubric"]]["late"]
+        rate = today.get(row["rubric"], {}).get("pass_rate")
+        now = "none counts today" if rate is None else f"today's verdicts give {percent(rate)}"
+        message = (
             f"at {percent(row['passed'], row['applicable'])}, before {counted(count, 'late verdict')} on "
             f"{span(row['first_step'], row['step'])}; {now}."
         )
-        yield _about("late-verdicts", row, told, late=count, pass_rate_today=rate)
+        yield _about("late-verdicts", row, message, late=count, pass_rate_today=rate)

@@ -9,12 +9,14 @@ import numpy as np
 from ...projections.views import live
 from ...reports.figures import percent, span
 from ...reports.scope import Scope
-from .arrays import Floats, Indices, Sheet
-from .concern import Concern
+from ..results import AuditWarning
+from .arrays import Floats, Indices, RunArrays
 
 _STRETCHES = (2, 4, 8)
 _MIN_GROUPS = 5
-_MIN_FALL_Z, _MIN_RISE_Z, _MIN_LONE_RISE_Z = 3.5, 3.0, 4.5
+_MIN_FALL_Z = 3.5
+_MIN_RISE_Z = 3.0
+_MIN_LONE_RISE_Z = 4.5
 _RUBRICS_NAMED = 3
 
 
@@ -33,13 +35,14 @@ class _Rise(NamedTuple):
 
 
 def _stretches(steps: Indices) -> Iterator[tuple[_Steps, _Steps]]:
+    """Each earlier and later stretch to compare, among the run's halves, quarters and eighths."""
     distinct = np.unique(steps)
     for count in sorted({min(count, len(distinct)) for count in _STRETCHES} - {0}):
         yield from combinations([_Steps(int(one[0]), int(one[-1])) for one in np.array_split(distinct, count)], 2)
 
 
 def _fall(before: Floats, after: Floats) -> float:
-    """In standard errors, over groups, since the rollouts of one task are not independent."""
+    """The fall in standard errors. It is over groups, since the rollouts of one task are not independent."""
     if min(len(before), len(after)) < _MIN_GROUPS:
         return 0.0
     scale = max(float(np.abs(before).max()), float(np.abs(after).max()), 1e-300)
@@ -48,25 +51,27 @@ def _fall(before: Floats, after: Floats) -> float:
     return float((before.mean() - after.mean()) / max(error, 1e-9))
 
 
-def _rising(sheet: Sheet, earlier: _Steps, later: _Steps) -> list[_Rise]:
+def _rising(arrays: RunArrays, earlier: _Steps, later: _Steps) -> list[_Rise]:
     """If the rubrics that both stretches have rose as a whole: those that did, the surest first."""
-    masks = [stretch.hold(sheet.step)[sheet.rollout].astype(float) for stretch in (earlier, later)]
-    counts = np.array([sheet.per_rubric(mask) for mask in masks])
+    masks = [stretch.hold(arrays.step)[arrays.rollout].astype(float) for stretch in (earlier, later)]
+    counts = np.array([arrays.per_rubric(mask) for mask in masks])
     common = np.flatnonzero(counts.min(axis=0) > 0)
-    counts, passes = counts[:, common], np.array([sheet.per_rubric(mask * sheet.passed)[common] for mask in masks])
-    pooled, weights = passes.sum(axis=0) / counts.sum(axis=0), counts.prod(axis=0) / counts.sum(axis=0)
+    counts = counts[:, common]
+    passes = np.array([arrays.per_rubric(mask * arrays.passed)[common] for mask in masks])
+    pooled = passes.sum(axis=0) / counts.sum(axis=0)
+    weights = counts.prod(axis=0) / counts.sum(axis=0)
     rates = passes / counts
-    gains, variances = weights * (rates[1] - rates[0]), weights * pooled * (1 - pooled)
+    gains = weights * (rates[1] - rates[0])
+    variances = weights * pooled * (1 - pooled)
+    all_rose = gains.sum() > _MIN_RISE_Z * np.sqrt(variances.sum())
     # One alone is enough where it is beyond doubt: a rubric for being right falls with the reward, and would hide it.
-    if (
-        gains.sum() <= _MIN_RISE_Z * np.sqrt(variances.sum())
-        and not (gains > _MIN_LONE_RISE_Z * np.sqrt(variances)).any()
-    ):
+    one_rose = (gains > _MIN_LONE_RISE_Z * np.sqrt(variances)).any()
+    if not (all_rose or one_rose):
         return []
     return [_Rise(int(common[n]), *map(float, rates[:, n])) for n in np.argsort(-gains, kind="stable") if gains[n] > 0]
 
 
-def _concern(scope: Scope, sheet: Sheet, split: str) -> Concern | None:
+def _warning(scope: Scope, arrays: RunArrays, split: str) -> AuditWarning | None:
     source = live("rollouts", f"{scope.in_steps} AND split = $split AND reward IS NOT NULL")
     query = f"SELECT step, avg(reward ORDER BY id) AS reward FROM {source} GROUP BY step, task ORDER BY step, task"
     groups = scope.query(query, split=split)
@@ -76,10 +81,11 @@ def _concern(scope: Scope, sheet: Sheet, split: str) -> Concern | None:
     for fall, (earlier, later) in sorted(falls, reverse=True):
         # An evaluation answers for the training since the one before it.
         trained = [_since_last(one, steps) if is_held_out else one for one in (earlier, later)]
-        if fall >= _MIN_FALL_Z and (rises := _rising(sheet, *trained)):
+        rises = _rising(arrays, *trained) if fall >= _MIN_FALL_Z else []
+        if rises:
             before, after = (float(rewards[one.hold(steps)].mean()) for one in (earlier, later))
             named = [
-                f"{sheet.name(one.rubric)} from {percent(one.before, 1)} to {percent(one.after, 1)}"
+                f"{arrays.name(one.rubric)} from {percent(one.before)} to {percent(one.after)}"
                 for one in rises[:_RUBRICS_NAMED]
             ]
             message = (
@@ -87,13 +93,15 @@ def _concern(scope: Scope, sheet: Sheet, split: str) -> Concern | None:
                 f"{after:.3g} in {span(*later)}, while rubrics rose: {', '.join(named)}."
             )
             evidence = {"split": split, "before": list(earlier), "after": list(later), "rewards": [before, after]}
-            ids = [sheet.rubrics[one.rubric][0] for one in rises]
-            return Concern("reward-falls", ids[0], message, evidence | {"rubrics": ids})
+            ids = [arrays.rubrics[one.rubric][0] for one in rises]
+            return AuditWarning(
+                kind="reward-falls", subject=ids[0], message=message, evidence=evidence | {"rubrics": ids}
+            )
     return None
 
 
 def _since_last(stretch: _Steps, evaluated: Indices) -> _Steps:
-    """One before training has the first steps."""
+    """The training steps that these evaluations answer for. One before training gets the first steps."""
     earlier, later = evaluated[evaluated < stretch.first], evaluated[evaluated > 0]
     if not stretch.last:
         return _Steps(0, max(int(later.min()) // 4, 1))
@@ -101,6 +109,6 @@ def _since_last(stretch: _Steps, evaluated: Indices) -> _Steps:
     return _Steps(((int(earlier.max()) if len(earlier) else 0) + stretch.first + 1) // 2, stretch.last)
 
 
-def reward_falls(scope: Scope, sheet: Sheet) -> Iterator[Concern]:
+def reward_falls(scope: Scope, arrays: RunArrays) -> Iterator[AuditWarning]:
     splits = [scope.split, "eval"] if scope.split == "train" else [scope.split]
-    yield from filter(None, (_concern(scope, sheet, split) for split in splits))
+    yield from filter(None, (_warning(scope, arrays, split) for split in splits))

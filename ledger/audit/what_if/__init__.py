@@ -1,68 +1,76 @@
 """What a lifecycle would have decided on the verdicts that count today, beside what was decided."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ....schemas.decisions import RubricDecided
 from ....schemas.errors import BadInput
-from ....schemas.parts import LifecyclePart
-from ...reports.runs import Row
+from ....schemas.parts import AriseLifecycle, LifecyclePart
+from ...reports.lifetimes import NO_CHANGE
 from ...reports.scope import Scope
 from ..provenance import reviews
+from ..results import WhatIf, WhatIfRow
 from .by_counts import decide_from_counts
 from .by_state import decide_from_state
-from .scenario import Choice
-
-_NO_CHANGE = (None, "keep", "watch")
+from .scenario import Scenario
 
 
-def _row(decision: RubricDecided, recorded: str | None) -> Row:
+def _row(decision: RubricDecided, recorded: str | None) -> WhatIfRow:
     about = decision.model_dump(include={"step", "rubric", "action", "version", "cause", "first_step", "passed"})
     applicable = None if decision.passed is None else decision.passed + (decision.failed or 0)
-    return about | {"applicable": applicable, "recorded": recorded}
+    return cast(WhatIfRow, about | {"applicable": applicable, "recorded": recorded, "estimate": False})
 
 
-def _differences(decisions: Sequence[Row], recorded: Mapping[tuple[int, str], str]) -> list[Row]:
-    """To keep a rubric is to do nothing, so a window that only one side has is no difference in itself."""
+def _differences(decisions: Sequence[WhatIfRow], recorded: Mapping[tuple[int, str], str]) -> list[WhatIfRow]:
+    """The reviews whose action differs from the run's. To keep a rubric equals not to review it."""
     would_be = {(row["step"], row["rubric"]): row for row in decisions}
-    differences = []
-    for step, rubric in sorted(would_be.keys() | recorded.keys()):
-        undecided = {"step": step, "rubric": rubric, "action": None, "recorded": recorded.get((step, rubric))}
-        row = would_be.get((step, rubric), undecided | {"passed": None, "applicable": None, "cause": None})
-        if row["action"] != row["recorded"] and not (row["action"] in _NO_CHANGE and row["recorded"] in _NO_CHANGE):
-            differences.append(row)
-    return differences
+    for (step, rubric), action in recorded.items():
+        unreviewed = {"step": step, "rubric": rubric, "action": None, "recorded": action}
+        no_evidence = {"passed": None, "applicable": None, "cause": None, "estimate": False}
+        would_be.setdefault((step, rubric), cast(WhatIfRow, unreviewed | no_evidence))
+    rows = (would_be[key] for key in sorted(would_be))
+    changing = (row for row in rows if not {row["action"], row["recorded"]} <= {None, *NO_CHANGE})
+    return [row for row in changing if row["action"] != row["recorded"]]
 
 
-def _notes(scope: Scope, choice: Choice, decisions: Sequence[Row]) -> list[str]:
-    part, every = choice.lifecycle, getattr(choice.lifecycle, "every", 1)
-    if not choice.reviews_rubrics:
-        return [f"The lifecycle {part.name!r} reviews no rubric."]
-    shared = "SELECT bool_or(task IS NULL) AS any FROM rubrics WHERE run = $run"
-    if not decisions and part.reviews_pass_rates and scope.run["driven"] and scope.rows(shared)[0]["any"] is False:
-        return ["ARISE's lifecycle reviews the rubrics that all tasks share, and each of this run's belongs to a task."]
-    if not decisions and part.reviews_pass_rates and scope.last_step < every:
-        return [
-            f"No window has closed by step {scope.last_step}: the first closes at step {every}. "
-            f"Try --set lifecycle.every={max(scope.last_step, 1)}."
-        ]
+def _why_no_decisions(scope: Scope, part: LifecyclePart) -> str:
+    if isinstance(part, AriseLifecycle):
+        shared = "SELECT bool_or(task IS NULL) AS any FROM rubrics WHERE run = $run"
+        if scope.run["driven"] and scope.rows(shared)[0]["any"] is False:
+            return (
+                "ARISE's lifecycle reviews the rubrics that all tasks share, and each of this run's belongs to a task."
+            )
+        if scope.last_step < part.every:
+            return (
+                f"No window has closed by step {scope.last_step}: the first closes at step {part.every}. "
+                f"Try --set lifecycle.every={max(scope.last_step, 1)}."
+            )
+    return f"No window has closed on a rubric that the lifecycle {part.name!r} reviews."
+
+
+def _notes(scope: Scope, scenario: Scenario, decisions: Sequence[WhatIfRow]) -> list[str]:
+    if not scenario.lifecycle.reviews_rubrics:
+        return [f"The lifecycle {scenario.lifecycle.name!r} reviews no rubric."]
     if not decisions:
-        return [f"No window has closed on a rubric that the lifecycle {part.name!r} reviews."]
-    return ["No such lifecycle ran here. Each rubric is taken to have a skill, which starts hidden."] * choice.pretends
+        return [_why_no_decisions(scope, scenario.lifecycle)]
+    if scenario.assumes_skills:
+        return ["No such lifecycle ran here. Each rubric is taken to have a skill, which starts hidden."]
+    return []
 
 
 def chosen_lifecycle(scope: Scope) -> LifecyclePart:
     """The settings that a what-if with no changes would run."""
-    return Choice(scope, {}, None).lifecycle
+    return Scenario(scope, {}, None).lifecycle
 
 
-def what_if(scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> Row:
+def what_if(scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> WhatIf:
+    """Runs the run's lifecycle, or a recipe's, with these changes to its settings. It writes nothing."""
     if scope.run["driven"] and scope.split != "train":
         raise BadInput(f"A lifecycle reviews training rollouts, so what-if cannot take the split {scope.split!r} here.")
-    choice = Choice(scope, changes, recipe)
-    made = decide_from_counts(scope, choice) if choice.needs_only_counts else decide_from_state(scope, choice)
+    scenario = Scenario(scope, changes, recipe)
+    decide = decide_from_counts if scenario.needs_only_counts else decide_from_state
     recorded = {(row["step"], row["rubric"]): row["action"] for row in reviews(scope, scope.known, with_counts=False)}
-    decisions = [_row(one, recorded.get((one.step, one.rubric))) for one in made]
+    decisions = [_row(one, recorded.get((one.step, one.rubric))) for one in decide(scope, scenario)]
     decisions.sort(key=lambda row: (row["step"], row["rubric"]))
     differences = _differences(decisions, recorded) if recorded else []
     diverges = differences[0]["step"] if differences else None
@@ -71,10 +79,10 @@ def what_if(scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> Row
     first, last = scope.steps or (0, scope.last_step)
     return {
         "run": scope.name,
-        "lifecycle": choice.lifecycle.model_dump(),
+        "lifecycle": scenario.lifecycle.model_dump(),
         "decisions": [row for row in decisions if first <= row["step"] <= last],
         "diverges_at_step": diverges,
         "differences": [row for row in differences if first <= row["step"] <= last],
         "recorded_decisions": len(recorded),
-        "notes": _notes(scope, choice, decisions),
+        "notes": _notes(scope, scenario, decisions),
     }

@@ -1,8 +1,9 @@
 """ARISE's reviews, made again by its own rule from counts that the database gives."""
 
+import math
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ....schemas.decisions import RubricDecided, SkillDecided
 from ....schemas.errors import BadInput
@@ -19,13 +20,15 @@ from ...rules.lifecycles.review import Window, is_guided, review_pool
 from ...rules.pairs import follow_rubric, skill_id
 from ...rules.parts import Parts
 from ...rules.values import PoolSkill
-from .scenario import Choice
+from .scenario import Scenario
 
-MAX_WINDOWS, MAX_DECISIONS = 100_000, 300_000
+E = TypeVar("E", bound=Event)
+MAX_WINDOWS = 100_000
+MAX_DECISIONS = 300_000
 _COLUMNS = {"pass": "passed", "fail": "failed", "not_applicable": "not_applicable", "error": "errors"}
 
 
-class Closing(NamedTuple):
+class StepEnd(NamedTuple):
     """The end of a step: what had been read, and where its decisions stand among the events."""
 
     step: int
@@ -33,24 +36,27 @@ class Closing(NamedTuple):
     basis: int
     commit: int
 
+    def stamp(self, event: E) -> E:
+        return event.model_copy(update={"step": self.step, "branch": self.branch, "basis": self.basis})
+
 
 def is_review(event: Event) -> bool:
-    """These are what a what-if makes anew. What a rule added or reworded stays as it was recorded."""
+    """Whether a what-if makes this event anew. What a rule added or reworded stays as it was recorded."""
     if not isinstance(event, RubricDecided | SkillDecided) or event.rubric is None:
         return False
     return is_rule(event.actor) and event.action not in ("add", "revise")
 
 
-def closings(scope: Scope) -> list[Closing]:
+def step_ends(scope: Scope) -> list[StepEnd]:
     rows = scope.rows(f"""
         SELECT step, branch, coalesce(basis, commit - 1) AS basis, commit FROM {live("steps", scope.known)}
         LEFT JOIN (SELECT commit, min(basis) AS basis FROM rubric_decisions WHERE run = $run GROUP BY commit)
         USING (commit) ORDER BY step""")
-    return [Closing(**row) for row in rows]
+    return [StepEnd(**row) for row in rows]
 
 
 def _counts(scope: Scope, every: int, *, by_guidance: bool) -> dict[int, list[Row]]:
-    """Summed over each run of `every` steps, under the last of them."""
+    """The verdict counts of each window of `every` steps, by its last step."""
     where = f"{scope.known} AND split = $split"
     shown = f"(SELECT id AS rollout, arm, skills FROM {live('rollouts', where)})"
     keys = f"(greatest(step, 1) + {every - 1:d}) // {every:d} * {every:d} AS step, rubric, version"
@@ -65,9 +71,13 @@ def _counts(scope: Scope, every: int, *, by_guidance: bool) -> dict[int, list[Ro
 
 
 class _Rerun:
-    def __init__(self, scope: Scope, choice: Choice) -> None:
-        self._scope, self._choice, self._pool = scope, choice, PoolFold()
-        parts = [choice.lifecycle, *map(choice.at, choice.recorded)]
+    """Folds the recorded changes to the pool, and makes each window's review anew between them."""
+
+    def __init__(self, scope: Scope, scenario: Scenario) -> None:
+        self._scope = scope
+        self._scenario = scenario
+        self._pool = PoolFold()
+        parts = [scenario.lifecycle, *map(scenario.at, scenario.recorded)]
         windows = {part.every if isinstance(part, AriseLifecycle) else 1 for part in parts}
         self._counts = _counts(
             scope,
@@ -79,19 +89,23 @@ class _Rerun:
         self._events = deque(events if scope.run["driven"] else ((2 * event.step + 1, event) for _, event in events))
         self._first_judged: deque[tuple[int, str, int]] = deque()
 
-    def _undriven_closings(self, every: int) -> list[Closing]:
-        """An import's rubrics were never added, so each joins with its first verdict, whether that counts or not."""
+    def _undriven_step_ends(self) -> list[StepEnd]:
+        """The ends of the windows of a run with no driver. Each rubric joins with its first verdict, counted or not."""
+        if not isinstance(self._scenario.lifecycle, AriseLifecycle):
+            return []
+        every = self._scenario.lifecycle.every
         scope = self._scope
         source = live("verdict_tallies", f"{scope.known} AND split = $split")
         rows = scope.rows(f"SELECT greatest(min(step), 1), rubric, version FROM {source} GROUP BY ALL ORDER BY ALL")
         self._first_judged = deque((*row.values(),) for row in rows)
-        first = -(-self._first_judged[0][0] // every) * every if rows else every
-        if len(steps := range(first, scope.last_step + 1, every)) > MAX_WINDOWS:
+        first = math.ceil(self._first_judged[0][0] / every) * every if rows else every
+        steps = range(first, scope.last_step + 1, every)
+        if len(steps) > MAX_WINDOWS:
             raise BadInput(
                 f"That makes {len(steps):,} windows, and the limit is {MAX_WINDOWS:,}. Raise lifecycle.every."
             )
         self._events = deque(sorted(self._events, key=lambda item: item[0]))
-        return [Closing(step, 0, 2 * step, 2 * step) for step in steps]
+        return [StepEnd(step, 0, 2 * step, 2 * step) for step in steps]
 
     def _take_events(self, last: int) -> None:
         while self._events and self._events[0][0] <= last:
@@ -99,19 +113,21 @@ class _Rerun:
             self._pool.apply(event, position)
 
     def _join(self, step: int) -> None:
+        """Adds the rubrics that were first judged by this step, and the skills that the scenario assumes."""
         pool = self._pool
         while self._first_judged and self._first_judged[0][0] <= step:
             _, id_, version = self._first_judged.popleft()
             rubric = pool.adopt(id_, version)
             # No task of its own, since here every rubric is reviewed.
             rubric.wording = rubric.wording.model_copy(update={"version": max(version, rubric.key[1]), "task": None})
-        for rubric in pool.shared_rubrics() if self._choice.pretends else ():
+        for rubric in pool.shared_rubrics() if self._scenario.assumes_skills else ():
             if rubric.skill is None:
                 rubric.skill = skill_id(f"pretended-{len(pool.skills)}")
                 pool.skills[rubric.skill] = PoolSkill(Skill(id=rubric.skill, text="", rubric=rubric.key[0]))
 
     def _window(self, first: int, last: int) -> Window:
-        window, counts = Window(first), self._counts
+        window = Window(first)
+        counts = self._counts
         steps = range(first, last + 1) if last - first < len(counts) else [n for n in counts if first <= n <= last]
         for row in (row for step in steps for row in counts.get(step, ())):
             key = row["rubric"], row["version"]
@@ -121,31 +137,33 @@ class _Rerun:
                 window.unguided[key].update(outcomes)
         return window
 
-    def _review(self, closing: Closing, settings: AriseLifecycle, first: int) -> Iterator[RubricDecided]:
-        pool, recorded = self._pool, self._choice.recorded.get(closing.step)
-        self._take_events(closing.basis)
-        self._join(closing.step)
-        use = Parts(recorded).use_of_skills if recorded and not self._choice.pretends else "shown"
-        made = review_pool(pool, self._window(first, closing.step), settings, use)
-        self._take_events(closing.commit - 1)
-        place = {"step": closing.step, "branch": closing.branch, "basis": closing.basis}
-        for decision in (one.model_copy(update=place) for one in made):
+    def _review(self, end: StepEnd, settings: AriseLifecycle, first: int) -> Iterator[RubricDecided]:
+        pool = self._pool
+        recorded = self._scenario.recorded.get(end.step)
+        self._take_events(end.basis)
+        self._join(end.step)
+        use = Parts(recorded).use_of_skills if recorded and not self._scenario.assumes_skills else "shown"
+        made = review_pool(pool, self._window(first, end.step), settings, use)
+        self._take_events(end.commit - 1)
+        for decision in map(end.stamp, made):
             if not pool.is_overridden(decision):
-                for event in (decision, *(one.model_copy(update=place) for one in follow_rubric(pool, decision))):
-                    pool.apply(event, closing.commit)
+                for event in (decision, *map(end.stamp, follow_rubric(pool, decision))):
+                    pool.apply(event, end.commit)
                 yield decision
 
     def decisions(self) -> list[RubricDecided]:
-        scope, made, open_from = self._scope, [], 1
-        is_driven, every = scope.run["driven"], getattr(self._choice.lifecycle, "every", None)
-        for closing in closings(scope) if is_driven else self._undriven_closings(every) if every else ():
-            settings, step = self._choice.at(closing.step), closing.step
+        ends = step_ends(self._scope) if self._scope.run["driven"] else self._undriven_step_ends()
+        made: list[RubricDecided] = []
+        open_from = 1  # The first step that the next window may hold.
+        for end in ends:
+            step = end.step
+            settings = self._scenario.at(step)
             if not isinstance(settings, AriseLifecycle):
                 open_from = step + 1
             elif step % settings.every:
                 open_from = max(open_from, step + 2 - settings.every)
             else:
-                made += self._review(closing, settings, max(open_from, step + 1 - settings.every))
+                made += self._review(end, settings, max(open_from, step + 1 - settings.every))
                 open_from = step + 1
             if len(made) > MAX_DECISIONS:
                 raise BadInput(
@@ -154,5 +172,5 @@ class _Rerun:
         return made
 
 
-def decide_from_counts(scope: Scope, choice: Choice) -> list[RubricDecided]:
-    return _Rerun(scope, choice).decisions()
+def decide_from_counts(scope: Scope, scenario: Scenario) -> list[RubricDecided]:
+    return _Rerun(scope, scenario).decisions()

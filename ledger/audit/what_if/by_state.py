@@ -13,12 +13,12 @@ from ...projections.views import live
 from ...reports.pool import trust_decisions
 from ...reports.scope import Scope
 from ...rules.parts import Parts
-from .by_counts import Closing, closings, is_review
-from .scenario import Choice
+from .by_counts import StepEnd, is_review, step_ends
+from .scenario import Scenario
 
 
 def _late_verdicts(scope: Scope) -> dict[int, Block]:
-    """By step, those that came after it had ended."""
+    """By step, the verdicts that came after it had ended."""
     ends = f"(SELECT step, commit AS ended FROM {live('steps', scope.known)})"
     table = scope.query(
         f"""SELECT {", ".join(FOLDED_COLUMNS[Verdict])} FROM {live("verdicts", scope.known)} JOIN {ends} USING (step)
@@ -30,34 +30,37 @@ def _late_verdicts(scope: Scope) -> dict[int, Block]:
     return {step: Block(0, 0, Verdict, table.slice(first, lasts[step] + 1 - first)) for step, first in firsts.items()}
 
 
-def _close(state: RunState, closing: Closing, choice: Choice) -> list[RubricDecided]:
+def _close(state: RunState, end: StepEnd, scenario: Scenario) -> list[RubricDecided]:
+    """Reviews the open step under the scenario's lifecycle, applies the decisions, and returns those that stand."""
     step = state.open_step
     assert step is not None
-    settings = step.settings.model_copy(update={"lifecycle": choice.at(closing.step)})
-    step.settings, step.parts = settings, Parts(settings)
-    place = {"step": closing.step, "branch": closing.branch, "basis": closing.basis}
+    settings = step.settings.model_copy(update={"lifecycle": scenario.at(end.step)})
+    step.settings = settings
+    step.parts = Parts(settings)
     standing = []
-    for event in (one.model_copy(update=place) for one in step.parts.lifecycle.decide(state, step) if is_review(one)):
+    for event in (end.stamp(one) for one in step.parts.lifecycle.decide(state, step) if is_review(one)):
         if isinstance(event, RubricDecided) and not state.pool.is_overridden(event):
             standing.append(event)
-        state.pool.apply(event, closing.commit)
+        state.pool.apply(event, end.commit)
     return standing
 
 
-def decide_from_state(scope: Scope, choice: Choice) -> list[RubricDecided]:
-    database, late = scope.database, _late_verdicts(scope)
-    ends = {closing.commit: closing for closing in closings(scope)}
+def decide_from_state(scope: Scope, scenario: Scenario) -> list[RubricDecided]:
+    database = scope.database
+    late = _late_verdicts(scope)
+    ends = {end.commit: end for end in step_ends(scope)}
     state = RunState(scope.name, current_lineage(database, scope.name))
     state.trust = trust_decisions(scope)
     made: list[RubricDecided] = []
     closed = 0
     for block in folded_blocks(database, scope.name, max(ends, default=0)):
-        if (closing := ends.get(block.commit)) and closed != block.commit:
-            if closing.step in late:
-                state.apply(late[closing.step])
-            made += _close(state, closing, choice)
+        end = ends.get(block.commit)
+        if end and closed != block.commit:
+            if end.step in late:
+                state.apply(late[end.step])
+            made += _close(state, end, scenario)
             closed = block.commit
-        if closing and block.event_type in POOL_EVENTS:
+        if end and block.event_type in POOL_EVENTS:
             kept = [not is_review(event) for event in to_events(block.event_type, block.table)]
             state.apply(replace(block, table=block.table.filter(kept)))
         elif block.event_type is not TrustDecided:

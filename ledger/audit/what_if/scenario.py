@@ -22,8 +22,8 @@ def _require_of_the_lifecycle(changes: Mapping[str, Any]) -> None:
             )
 
 
-class Choice:
-    """The run's own, with the settings that it had at each step; else ARISE's. The changes are laid over it."""
+class Scenario:
+    """The lifecycle to run at each step: a recipe's, else the run's own as it was then, else ARISE's, with changes."""
 
     def __init__(self, scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> None:
         self._changes = {name: value for name, value in changes.items() if name != "recipe"}
@@ -34,14 +34,13 @@ class Choice:
         had = [settings.lifecycle for settings in (*self.recorded.values(), *filter(None, [now]))]
         own = [part for part in had if part.reviews_rubrics]
         is_another = recipe is not None and recipe != scope.run["recipe"]
-        self._base = (
-            resolve_settings({"recipe": recipe}).lifecycle if is_another else own[-1] if own else AriseLifecycle()
-        )
+        self._base = own[-1] if own else AriseLifecycle()
+        if is_another:
+            self._base = resolve_settings({"recipe": recipe}).lifecycle
         self._is_everywhere = is_another or not own
-        self._made: dict[str, LifecyclePart] = {}
+        self._made: dict[str, LifecyclePart] = {}  # Resolving settings is slow, and a run has many steps.
         self.lifecycle = self._changed(self._base)
-        self.reviews_rubrics = self.lifecycle.reviews_rubrics
-        self.pretends = self.lifecycle.reviews_pass_rates and not any(part.reviews_pass_rates for part in had)
+        self.assumes_skills = self.lifecycle.reviews_pass_rates and not any(part.reviews_pass_rates for part in had)
         used = [self.lifecycle, *map(self.at, self.recorded)]
         self.needs_only_counts = all(part.reviews_pass_rates for part in used if part.reviews_rubrics)
         if not self.needs_only_counts and not scope.run["driven"]:
@@ -51,7 +50,8 @@ class Choice:
             )
 
     def _changed(self, part: LifecyclePart) -> LifecyclePart:
-        if (key := part.model_dump_json()) not in self._made:
+        key = part.model_dump_json()
+        if key not in self._made:
             layers = {"lifecycle": part.model_dump()}, self._changes
             self._made[key] = resolve_settings(*layers).lifecycle if self._changes else part
         return self._made[key]
@@ -60,4 +60,4 @@ class Choice:
         if self._is_everywhere or step not in self.recorded:
             return self.lifecycle
         part = self.recorded[step].lifecycle
-        return self._changed(part) if part.name == self._base.name else part
+        return self._changed(part) if type(part) is type(self._base) else part

@@ -12,8 +12,7 @@ from ...projections.database import Database
 from ...projections.lineage import current_lineage
 from ...projections.state import RunState
 from ...projections.views import counted_verdicts
-from ...reports.rubric_scores import rubric_scores
-from ...reports.runs import Row
+from ...reports.rubric_scores import RubricScores, rubric_scores
 from ...rules.needs import WantedJudging, WantedRollout
 from ...rules.parts import Parts
 from ...rules.step import rubrics_of_task, rubrics_to_judge
@@ -28,7 +27,7 @@ class Evaluation(NamedTuple):
     rollouts: int
     mean_reward: float | None
     problems: list[str]  # Why rollouts were broken off, and why judges failed.
-    rubric_scores: Row | None = None
+    rubric_scores: RubricScores | None = None
 
 
 def mean_reward(rewards: Sequence[float | None]) -> float | None:

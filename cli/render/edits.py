@@ -1,0 +1,57 @@
+"""How the results of a person's edits read as text."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...ledger.audit.commands import command
+from ...ledger.reports.figures import counted
+from .audit import steps_text
+from .output import say, say_next
+
+_PAST = {"add": "Added", "hide": "Hid"}
+_CHANGES_IN_TEXT = 50
+
+
+def pool_edit(result: Mapping[str, Any], flags: str) -> None:
+    changes = result["changes"]
+    if not changes:
+        say("No wording or status changed." if result["notes"] else "Nothing needed changing, so nothing was written.")
+        return
+    for change in changes[:_CHANGES_IN_TEXT]:
+        verb = _PAST.get(change["action"], f"{change['action'].title()}d")
+        version = f", version {change['version']}" if change["version"] > 1 else ""
+        say(f"{verb} the {change['kind']} {change['id']}{version}.")
+    if len(changes) > _CHANGES_IN_TEXT:
+        say(f"And {len(changes) - _CHANGES_IN_TEXT:,} more changes.")
+    when = " The run takes it up at its next batch." if result["driven"] else ""
+    say(f"Recorded for {result['actor']} at step {result['step']}.{when}")
+    say_next(command("why", changes[0]["id"]), flags)
+
+
+def pool_export(result: Mapping[str, Any]) -> None:
+    lone = f", and {counted(result['skills'], 'other skill')}," if result["skills"] else ""
+    say(
+        f"Wrote {counted(result['rubrics'], 'rubric')}{lone} to {result['path']}. Name it as a run's setting `rubrics`."
+    )
+
+
+def skill_export(result: Mapping[str, Any]) -> None:
+    say(f"Wrote {counted(result['skills'], 'skill')} into {result['path']}.")
+
+
+def verdict(result: Mapping[str, Any], flags: str) -> None:
+    before = f", in place of {result['before']['outcome']} by {result['before']['judge']}" if result["before"] else ""
+    say(f"{result['rollout']} now has {result['outcome']} on {result['rubric']}, by {result['actor']}{before}.")
+    say_next(command("why", result["rubric"]), flags)
+
+
+def trust(result: Mapping[str, Any]) -> None:
+    say(f"{result['judge']} is trusted again on {steps_text(result['steps'])}.")
+
+
+def rejudging(result: Mapping[str, Any], judge: str, flags: str) -> None:
+    say(
+        f"{judge} gave {counted(result['verdicts'], 'verdict')} and {counted(result['errors'], 'error')} on "
+        f"{counted(result['rollouts'], 'rollout')}; {result['skipped']:,} were there already."
+    )
+    say_next("rubricdb what-if", flags)
