@@ -19,6 +19,8 @@ class Terms(NamedTuple):
 
 
 class OutcomeOnly(Advantage[OutcomeAdvantage]):
+    """GRPO's advantage: the reward's standard score in its group."""
+
     actor = "outcome-advantage v1"
 
     def assign(
@@ -36,12 +38,12 @@ class WithRubrics(Advantage[AriseAdvantage]):
     def assign(
         self, rewards: Sequence[float], outcomes: Sequence[Outcomes], rubrics: Sequence[RubricKey]
     ) -> list[float]:
-        return [
-            self.settings.task_weight * own.task + own.rubric_weight * math.fsum(own.rubrics.values())
-            if own.rubrics
-            else own.task
-            for own in self.terms(rewards, outcomes, rubrics)
-        ]
+        return [self._blended(terms) for terms in self.terms(rewards, outcomes, rubrics)]
+
+    def _blended(self, terms: Terms) -> float:
+        if not terms.rubrics:
+            return terms.task
+        return self.settings.task_weight * terms.task + terms.rubric_weight * math.fsum(terms.rubrics.values())
 
     def terms(
         self, rewards: Sequence[float], outcomes: Sequence[Outcomes], rubrics: Sequence[RubricKey]
@@ -54,9 +56,8 @@ class WithRubrics(Advantage[AriseAdvantage]):
             passes = [float(outcomes[index][key] == "pass") for index in applicable]
             if 0 < sum(passes) < len(passes):
                 informative += 1
-                for index, score in zip(
-                    applicable, standardise(passes, settings.epsilon, settings.sample_std), strict=True
-                ):
+                standardised = standardise(passes, settings.epsilon, settings.sample_std)
+                for index, score in zip(applicable, standardised, strict=True):
                     scores[index][key] = score
         tasks = standardise(rewards, settings.epsilon, settings.sample_std)
         share = settings.rubric_weight / max(informative, 1)

@@ -8,6 +8,8 @@ from ...schemas.values import Outcome, is_person
 
 
 class Opinion(NamedTuple):
+    """One judge's verdict on a rollout and a rubric, without its reason."""
+
     judge: str
     outcome: Outcome
     score: float | None = None
@@ -15,6 +17,7 @@ class Opinion(NamedTuple):
 
 
 def distrusted_judges(decisions: Sequence[TrustDecided], step: int) -> set[str]:
+    """The judges whose latest trust decision on this step is to distrust them."""
     latest = {
         decision.judge: decision.action
         for decision in decisions
@@ -24,10 +27,11 @@ def distrusted_judges(decisions: Sequence[TrustDecided], step: int) -> set[str]:
 
 
 def counting_opinion(opinions: Sequence[Opinion], order: Sequence[str], distrusted: set[str]) -> Opinion | None:
-    """`opinions` are oldest first. `projections/views.py` holds the same rule in SQL."""
+    """The verdict that counts, of `opinions` that are oldest first. `projections/views.py` has the same rule in SQL."""
 
     def precedence(opinion: Opinion) -> tuple[bool, bool, int, str]:
-        judge, standing = opinion.judge, (opinion.outcome == "error", bool(opinion.second_opinion))
+        judge = opinion.judge
+        standing = (opinion.outcome == "error", bool(opinion.second_opinion))
         if is_person(judge):
             return *standing, -1, ""
         return *standing, order.index(judge) if judge in order else len(order), judge

@@ -18,8 +18,10 @@ def _ratio(log_ratio: Floats) -> Floats:
 
 
 def arise_terms(ratio: Floats, advantage: float | Floats, settings: AriseLoss) -> tuple[Floats, Floats]:
+    """Each token's loss and gradient. Both are 0 where the importance ratio is outside the trusted range."""
     trusted = (settings.min_ratio < ratio) & (ratio < settings.max_ratio)
-    uncapped, cap = -ratio * advantage, settings.cap * abs(advantage)
+    uncapped = -ratio * advantage
+    cap = settings.cap * abs(advantage)
     return np.where(trusted, np.minimum(uncapped, cap), 0.0), np.where(trusted & (uncapped < cap), uncapped, 0.0)
 
 
@@ -47,10 +49,12 @@ class ClippedRatio(Loss[GrpoLoss]):
         ratio = _ratio(now - sampled)
         free = -ratio * advantage
         clipped = -np.clip(ratio, 1 - self.settings.clip_low, 1 + self.settings.clip_high) * advantage
-        terms, gradient = np.maximum(free, clipped), np.where(free >= clipped, free, 0.0)
+        terms = np.maximum(free, clipped)
+        gradient = np.where(free >= clipped, free, 0.0)
         if self.settings.cap is not None:
             cap = self.settings.cap * abs(advantage)
-            terms, gradient = np.minimum(terms, cap), np.where(terms < cap, gradient, 0.0)
+            gradient = np.where(terms < cap, gradient, 0.0)
+            terms = np.minimum(terms, cap)
         if self.needs_reference and reference is not None:
             drift = _ratio(reference - now)
             terms = terms + self.settings.kl * (drift - np.log(drift) - 1)

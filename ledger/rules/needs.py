@@ -1,4 +1,4 @@
-"""What a step can lack. The driver gets it, records it, and asks again."""
+"""Requests from the rules to the driver, for what a step still lacks. The driver records the answer and asks again."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class WantedJudging(NamedTuple):
 
 
 class WantedProposal(NamedTuple):
-    """`rollouts` are those to be read, or whose diagnoses are. `details` are what else its purpose takes."""
+    """A request to the reflector, which reads `rollouts` or their diagnoses. `details` depend on the purpose."""
 
     purpose: Purpose
     subject: str | None
@@ -58,6 +58,8 @@ class Proposals:
 
 @dataclass(frozen=True)
 class Scores:
+    """A request for the policy's likelihood of each skill after each task."""
+
     tasks: list[str]
     skills: list[Skill]
     max_tokens: int
@@ -65,7 +67,7 @@ class Scores:
 
 @dataclass(frozen=True)
 class Decisions:
-    """The rules have decided, and the events wait to be recorded under this phase."""
+    """Events that the rules have decided on, to be committed under this phase of the step."""
 
     phase: Phase
     step: int

@@ -21,6 +21,7 @@ def sigmoid(value: float) -> float:
 
 
 def standardise(values: Sequence[float], epsilon: float, sample_std: bool = False) -> list[float]:
+    """Each value's z-score. All are 0 if the values are equal."""
     if len(set(values)) < 2:
         return [0.0] * len(values)
     scale = max(1.0, *map(abs, values))  # So that the squares of huge rewards stay finite.
@@ -31,7 +32,7 @@ def standardise(values: Sequence[float], epsilon: float, sample_std: bool = Fals
 
 
 def _is_outside_interval(passed: int, applicable: int, rate: Fraction) -> bool:
-    """Wilson's 95% interval holds the rates that this score test accepts, which needs no square root."""
+    """Whether `rate` is outside Wilson's 95% interval, by the score test, which needs no square root."""
     return (passed - applicable * rate) ** 2 >= exact(Z_95) ** 2 * applicable * rate * (1 - rate)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from pydantic import ValidationError
@@ -20,6 +20,7 @@ _SKILL_ACTIONS = {"activate": "activate", "hide": "hide", "retire": "delete", "r
 
 
 def plain(text: str) -> str:
+    """The text without differences of case and spacing, for deduplicating criteria."""
     return " ".join(text.casefold().split())
 
 
@@ -37,7 +38,9 @@ def proposed_pair(item: Mapping[str, Any]) -> Pair | None:
 
 
 def unused_id(wanted: str, taken: Collection[str]) -> str:
-    return wanted if wanted not in taken else next(id_ for n in count(2) if (id_ := f"{wanted}-{n}") not in taken)
+    """`wanted`, with the first number after it that makes it free if it is taken."""
+    candidates = chain([wanted], (f"{wanted}-{number}" for number in count(2)))
+    return next(id_ for id_ in candidates if id_ not in taken)
 
 
 def skill_id(rubric: str) -> str:
@@ -45,7 +48,9 @@ def skill_id(rubric: str) -> str:
 
 
 def write_skill(rubric: str, version: int, text: str, actor: str, cause: str | None) -> list[Event]:
-    skill, action = skill_id(rubric), "add" if version == 1 else "revise"
+    """The events that give a rubric its skill, or a new version of it."""
+    skill = skill_id(rubric)
+    action = "add" if version == 1 else "revise"
     return [
         Skill(id=skill, version=version, text=text, rubric=rubric, actor=actor),
         SkillDecided(actor=actor, skill=skill, version=version, action=action, rubric=rubric, cause=cause),
@@ -55,6 +60,7 @@ def write_skill(rubric: str, version: int, text: str, actor: str, cause: str | N
 def add_pair(
     pair: Pair, id_: str, actor: str, cause: str | None, evidence: dict[str, Any], version: int = 1
 ) -> list[Event]:
+    """The events that add a rubric, with its skill if it has one."""
     return [
         pair.as_rubric(id=id_, version=version, actor=actor),
         RubricDecided(actor=actor, rubric=id_, version=version, action="add", cause=cause, evidence=evidence),
@@ -63,15 +69,15 @@ def add_pair(
 
 
 def first_showing(pair: Pair, actor: str, cause: str | None) -> list[Event]:
-    """For a new pair whose file says that its skill is shown from the start."""
-    fields = {"skill": skill_id(pair.full_id), "version": 1, "rubric": pair.full_id}
-    return [SkillDecided(actor=actor, action="activate", cause=cause, **fields)] * bool(
-        pair.skill and pair.skill_active
-    )
+    """Activates a new pair's skill, if its file says that it is shown from the start."""
+    if not (pair.skill and pair.skill_active):
+        return []
+    id_ = pair.full_id
+    return [SkillDecided(actor=actor, action="activate", cause=cause, skill=skill_id(id_), version=1, rubric=id_)]
 
 
 def turn_pair(pool: Pool, id_: str, action: str, actor: str, cause: str | None) -> list[Event]:
-    """`action` is "retire" or "reinstate"."""
+    """The events that "retire" or "reinstate" a rubric, as `action` says, and its skill with it."""
     rubric = pool.rubrics[id_]
     decision = RubricDecided(actor=actor, rubric=id_, version=rubric.key[1], action=action, cause=cause)
     return [decision, *follow_rubric(pool, decision)]
@@ -79,20 +85,31 @@ def turn_pair(pool: Pool, id_: str, action: str, actor: str, cause: str | None) 
 
 def follow_rubric(pool: Pool, decision: RubricDecided) -> list[SkillDecided]:
     """What a decision on a rubric means for the status of its skill."""
-    skill, action = pool.skills.get(pool.rubrics[decision.rubric].skill or ""), _SKILL_ACTIONS.get(decision.action)
+    skill = pool.skills.get(pool.rubrics[decision.rubric].skill or "")
+    action = _SKILL_ACTIONS.get(decision.action)
     if skill is None or action is None:
         return []
-    fields = {"skill": skill.wording.id, "version": skill.wording.version, "rubric": decision.rubric}
-    return [SkillDecided(actor=decision.actor, action=action, cause=decision.cause, **fields)]
+    followed = SkillDecided(
+        actor=decision.actor,
+        action=action,
+        cause=decision.cause,
+        skill=skill.wording.id,
+        version=skill.wording.version,
+        rubric=decision.rubric,
+    )
+    return [followed]
 
 
 def add_skill(skill: LoneSkill, version: int, actor: str, cause: str | None, *, has_library: bool) -> list[Event]:
+    """The events that add a skill which has no rubric."""
     wording = Skill(id=skill.id, version=version, text=skill.text, actor=actor)
     added = SkillDecided(actor=actor, skill=skill.id, version=version, action="add", cause=cause)
     if has_library or skill.in_library:
         standing = {"tier": "cache" if skill.active else "reservoir", "utility": 0.0, "uses": 0}
         return [wording, added.model_copy(update=standing)]
-    return [wording, added, *[added.model_copy(update={"action": "activate"})] * skill.active]
+    if skill.active:
+        return [wording, added, added.model_copy(update={"action": "activate"})]
+    return [wording, added]
 
 
 def reword_skill(skill: PoolSkill, text: str, actor: str, cause: str | None) -> list[Event]:

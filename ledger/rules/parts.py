@@ -1,6 +1,6 @@
 """The table of parts: from a kind, name and version to its rule. A changed rule gets a new version beside the old."""
 
-from typing import Any
+from typing import Any, TypeGuard
 
 from ...schemas.errors import BadInput
 from ...schemas.parts import OwnPart
@@ -48,7 +48,11 @@ RULES: dict[tuple[str, str, int], type[kinds.Rule[Any]]] = {
     ("loss", "grpo", 1): losses.ClippedRatio,
 }
 # Users' classes by `module:object`. Only what a config or a command line names is put here, never what a ledger does.
-ALLOWED: dict[str, Any] = {}
+ALLOWED: dict[str, object] = {}
+
+
+def _is_subclass(found: object, base: type[kinds.Rule[Any]]) -> TypeGuard[type[kinds.Rule[OwnPart]]]:
+    return isinstance(found, type) and issubclass(found, base)
 
 
 def _own_rule(kind: str, part: OwnPart) -> kinds.Rule[Any]:
@@ -59,7 +63,7 @@ def _own_rule(kind: str, part: OwnPart) -> kinds.Rule[Any]:
         )
     found = ALLOWED[part.source]
     base: type[kinds.Rule[Any]] = getattr(kinds, kind.title())
-    if not (isinstance(found, type) and issubclass(found, base)):
+    if not _is_subclass(found, base):
         raise BadInput(f"{kind}: {part.source} should be a subclass of rubricdb.ledger.rules.{base.__name__}.")
     rule = found(part)
     rule.actor = f"{part.source} v{part.version}"

@@ -16,11 +16,12 @@ def _digest(parts: tuple[int | str, ...]) -> bytes:
 
 
 def stream(seed: int, step: int, purpose: str) -> RandomState:
+    """The random stream of one purpose in one step."""
     return RandomState(np.frombuffer(_digest((seed, step, purpose)), dtype="<u4"))
 
 
 def derived_seed(seed: int, name: str) -> int:
-    """31 bits, which every library takes as a seed."""
+    """A seed for one named use. It has 31 bits, which every library takes."""
     return int.from_bytes(_digest((seed, name))[:4], "little") >> 1
 
 
@@ -29,10 +30,12 @@ def draw(random: RandomState, weights: NDArray[np.float64]) -> tuple[int, float]
     totals = np.cumsum(weights)  # In order, where `sum` adds in pairs.
     if totals[-1] <= 0:
         return draw(random, np.ones(len(weights)))
-    index = int(np.searchsorted(totals, random.random_sample() * totals[-1], side="right"))
+    point = random.random_sample() * float(totals[-1])
+    index = int(totals.searchsorted(point, side="right"))
     return index, float(weights[index] / totals[-1])
 
 
 def sample(random: RandomState, items: Sequence[T], limit: int) -> list[T]:
     """Up to `limit` of the items, in their own order."""
-    return [items[index] for index in sorted(map(int, random.permutation(len(items))[:limit]))]
+    indices: list[int] = random.permutation(len(items))[:limit].tolist()
+    return [items[index] for index in sorted(indices)]

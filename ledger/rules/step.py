@@ -1,10 +1,10 @@
-"""The one loop that every recipe shares: from the record alone, what does the step still lack?"""
+"""The step loop that every recipe shares: from a run's state alone, it says what the step lacks next."""
 
 import math
 from collections.abc import Iterable, Sized
 from dataclasses import dataclass
 from itertools import cycle, islice
-from typing import Any, get_args
+from typing import get_args
 
 from ...schemas.decisions import AdvantagesAssigned, BatchSelected, RubricDecided
 from ...schemas.errors import BadInput
@@ -60,37 +60,42 @@ class StepState(OpenStep):
 
 
 def before_training(view: RunView) -> Need | None:
-    """None once the open step's batch is ready for the trainer."""
+    """What the open step lacks next, or None once its batch is ready for the trainer."""
     step = view.open_step
     if step is None:
         return _selection(view, None)
-    parts, groups = step.parts, step.groups
+    parts = step.parts
+    groups = step.groups
     if step.advantages is not None:
         return parts.lifecycle.before_update(view, step)
     if not step.gates:
         reflects = step.settings.reflector is not None and parts.lifecycle.reads_diagnoses
         shown = step.guidance_by_rollout()
-        if need := (
+        need = (
             parts.guidance.needs(view, step)
             or unplayed(view, step, groups, lambda _, rollout: shown.get(rollout))
             or parts.lifecycle.before_judging(view, step)
             or unjudged(view, step, groups, diagnose=reflects)
             or parts.reward.needs(view, step, groups)
             or parts.gate.needs(view, step)
-        ):
+        )
+        if need:
             return need
         if parts.gate.wants_more(view, step):
             return _selection(view, step)
-        if gates := parts.gate.decide(view, step):
+        gates = parts.gate.decide(view, step)
+        if gates:
             return Decisions("gate", step.number, list(gates))
     return Decisions("advantages", step.number, [_advantages(view, step)])
 
 
 def after_training(view: RunView, step: OpenStep) -> Need:
+    """What a trained step lacks next. The last is the decisions that finish it."""
     return step.parts.lifecycle.after_update(view, step) or closing(view, step)
 
 
 def closing(view: RunView, step: OpenStep) -> Decisions:
+    """The lifecycle's and the sampler's decisions at the end of a step."""
     events = step.parts.lifecycle.decide(view, step)
     retired = {event.rubric for event in events if isinstance(event, RubricDecided) and event.action == "retire"}
     events += step.parts.sampler.close(view, step, retired, policy_version_after(step))
@@ -98,10 +103,13 @@ def closing(view: RunView, step: OpenStep) -> Decisions:
 
 
 def policy_version_after(step: OpenStep) -> int:
-    return step.batch.policy_version + bool(step.advantages and step.advantages.rollouts)
+    """The policy's version once the step is trained. A step with nothing to learn from makes no update."""
+    updates = 1 if step.advantages and step.advantages.rollouts else 0
+    return step.batch.policy_version + updates
 
 
 def rubrics_to_judge(pool: Pool, settings: Settings, tasks: Iterable[str]) -> list[RubricKey]:
+    """The active rubrics that apply to these tasks. A run with no judge has none."""
     owners = {None, *tasks}
     return [rubric.key for rubric in pool.active_rubrics() if rubric.wording.task in owners and settings.judges]
 
@@ -113,13 +121,15 @@ def rubrics_of_task(pool: Pool, rubrics: Iterable[RubricKey], task: str) -> list
 def _selection(view: RunView, begun: OpenStep | None) -> Decisions:
     """A step's first tasks, or one more round of them."""
     settings = begun.settings if begun else view.settings
-    parts, number = Parts(settings), view.finished_steps + 1
+    step = StepState(settings)
+    parts = step.parts
+    earlier = begun.batches if begun else []
+    number = view.finished_steps + 1
     turn = parts.lifecycle.turn(number)
     pool = view.task_pools["train" if turn.role == "policy" else turn.role]
-    draw = Draw(pool, (turn.batch or settings.rollout.batch) * parts.gate.oversample, turn.role)
-    picks, evidence = parts.sampler.select(
-        view, draw._replace(refill=len(begun.batches), taken=begun.tasks) if begun else draw
-    )
+    size = (turn.batch or settings.rollout.batch) * parts.gate.oversample
+    draw = Draw(pool, size, turn.role, refill=len(earlier), taken=begun.tasks if begun else ())
+    picks, evidence = parts.sampler.select(view, draw)
     if not picks or not {pick.task for pick in picks} <= set(pool):
         raise BadInput(f"The sampler {parts.sampler.actor} should pick at least one task, and only from draw.tasks.")
     if turn.role == "generator":  # A brief is no one task, so it can fill several places.
@@ -138,17 +148,17 @@ def _selection(view: RunView, begun: OpenStep | None) -> Decisions:
         rubric_versions=[version for _, version in rubrics],
         role=turn.role,
         steps_in_role=turn.steps_in_role,
-        refill=len(begun.batches) if begun else 0,
+        refill=draw.refill,
         evidence=evidence,
     )
-    step = StepState(settings)
-    for selected in (*(begun.batches if begun else ()), batch):
+    for selected in (*earlier, batch):
         step.take_batch(selected, view.pool)
-    return Decisions("select", number, [batch, *parts.guidance.choose(view, step, step.groups[-len(tasks) :])])
+    guidance = parts.guidance.choose(view, step, step.groups[-len(tasks) :])
+    return Decisions("select", number, [batch, *guidance])
 
 
 def _one_each(rollouts: Sized, given: Iterable[float], kind: str) -> list[float]:
-    """A user's part is checked before its answer is recorded, since that cannot be taken back."""
+    """Checks that a part gave a finite number for each rollout, before that is recorded for good."""
     values = list(map(float, given))
     if len(values) != len(rollouts) or not all(map(math.isfinite, values)):
         raise BadInput(
@@ -158,23 +168,28 @@ def _one_each(rollouts: Sized, given: Iterable[float], kind: str) -> list[float]
 
 
 def _advantages(view: RunView, step: OpenStep) -> AdvantagesAssigned:
-    parts, attempts, outcomes = step.parts, view.attempts(step.number), view.outcomes(step.number)
+    parts = step.parts
+    attempts = view.attempts(step.number)
+    outcomes = view.outcomes(step.number)
     dropped = {gate.group for gate in step.gates if gate.action == "drop"}
     kept = [group for group in step.groups if group.id not in dropped]
     earned = parts.reward.earned(view, step, kept)
-    fields: dict[str, list[Any]] = {"rollouts": [], "rewards": [], "advantages": []}
+    rollouts: list[str] = []
+    rewards: list[float] = []
+    advantages: list[float] = []
     for group in kept:
-        if scored := [id_ for id_ in group.rollouts if id_ in earned]:
-            lengths = [attempts[id_].generated_tokens for id_ in scored]
-            shaped = _one_each(
-                scored, parts.reward.shape([float(earned[id_].value) for id_ in scored], lengths), "reward"
-            )
-            fields["rollouts"] += scored
-            fields["rewards"] += shaped
-            verdicts = [outcomes.get(id_, {}) for id_ in scored]
-            fields["advantages"] += _one_each(
-                scored, parts.advantage.assign(shaped, verdicts, step.keys_of(group)), "advantage"
-            )
+        scored = [id_ for id_ in group.rollouts if id_ in earned]
+        if not scored:
+            continue
+        lengths = [attempts[id_].generated_tokens for id_ in scored]
+        unshaped = [float(earned[id_].value) for id_ in scored]
+        shaped = _one_each(scored, parts.reward.shape(unshaped, lengths), "reward")
+        verdicts = [outcomes.get(id_, {}) for id_ in scored]
+        rollouts += scored
+        rewards += shaped
+        advantages += _one_each(scored, parts.advantage.assign(shaped, verdicts, step.keys_of(group)), "advantage")
     made_of = {id_: earning.parts for id_, earning in earned.items() if earning.parts}
     evidence = {"rewards": made_of} if made_of else {}
-    return AdvantagesAssigned.model_validate(fields | {"actor": parts.advantage.actor, "evidence": evidence})
+    return AdvantagesAssigned(
+        actor=parts.advantage.actor, rollouts=rollouts, rewards=rewards, advantages=advantages, evidence=evidence
+    )

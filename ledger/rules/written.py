@@ -11,7 +11,7 @@ from .needs import WantedProposal
 
 
 class Written(NamedTuple):
-    """`is_grounded`: it saw a tool's result, and itself made each call that it expects."""
+    """A task that the Generator wrote. It is grounded if its writer saw a tool's result and made its calls."""
 
     query: str = ""
     rubrics: tuple[str, ...] = ()
@@ -24,12 +24,13 @@ class Written(NamedTuple):
 
     @property
     def fault(self) -> str | None:
+        """Why it cannot be played, or None if it can."""
         if not self.is_well_formed:
             return "it has no query or no rubrics"
         return None if self.is_grounded else "it is not grounded in tool calls"
 
     def as_task(self, id_: str, brief: Task, rollout: str, actor: str) -> tuple[Task, list[Pair]]:
-        """It is played where its brief was, with the same data."""
+        """The task and its rubrics. It has the types, environment and data of the Generator's `brief`."""
         inherited = brief.model_dump(include={"types", "environment", "data"})
         task = Task(id=id_, prompt=self.query, answer="", parent=rollout, actor=actor, **inherited)
         pairs = [Pair(id=str(number), task=id_, criterion=text) for number, text in enumerate(self.rubrics, 1)]
@@ -38,13 +39,16 @@ class Written(NamedTuple):
 
 
 def readings(rollouts: Iterable[str]) -> list[WantedProposal]:
+    """Requests to parse the task out of each of these rollouts."""
     return [WantedProposal("task", id_, [id_]) for id_ in rollouts]
 
 
 def written_by(step: OpenStep, rollout: str) -> Written:
-    item = next(iter(step.items("task", rollout)), None)
-    if item is None:
+    """The task that a Generator's rollout wrote. It is empty if none could be read from it."""
+    items = step.items("task", rollout)
+    if not items:
         return Written()
+    item = items[0]
     settings = step.settings.reward if isinstance(step.settings.reward, RolesReward) else RolesReward()
     is_grounded = not settings.grounding or (item["saw_a_result"] and item["made_its_calls"])
     rubrics = tuple(item["rubrics"][: settings.max_rubrics])

@@ -1,4 +1,4 @@
-"""Gates that drop no group, and weigh what each learns from a teacher that reads a memory."""
+"""Gates that drop no group, and weigh what each distils from a teacher that is shown a memory: advice or skills."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -18,7 +18,7 @@ S = TypeVar("S", bound=RewardGapGate | TeacherGate)
 
 
 def schedule(steps_before: int, settings: ScheduledDistilling) -> tuple[float, float]:
-    """The warm-up's factor and the decay's."""
+    """The factors of the cosine warm-up and of the cosine decay."""
     warmed = min(steps_before / settings.warmup_steps, 1) if settings.warmup_steps else 1
     decayed = min(steps_before / settings.decay_steps, 1)
     left = (1 + math.cos(math.pi * decayed)) / 2
@@ -30,6 +30,7 @@ def distilling_weight(opening: float, steps_before: int, settings: ScheduledDist
 
 
 def opening_at(gap: Fraction, settings: RewardGapGate) -> float:
+    """How far the gate opens, from 0 to 1, at this gap between guided and plain rewards."""
     above = gap - exact(settings.threshold)
     if settings.shape == "sigmoid":
         return sigmoid(float(above) / settings.softness)
@@ -41,6 +42,7 @@ def _rewards(group: Group, earned: Mapping[str, Earning]) -> list[Fraction]:
 
 
 def _is_scored(group: Group, earned: Mapping[str, Earning]) -> bool:
+    """Whether at least half of the group's rollouts have a reward."""
     return 2 * len(_rewards(group, earned)) >= len(group.rollouts)
 
 
@@ -54,24 +56,26 @@ class _Distilling(Gate[S]):
         return ("coach",) if self.settings.memory == "coach" and self.settings.weight else ()
 
     def _coaching(self, view: RunView, step: OpenStep) -> Need | None:
+        """The requests to the coach for each scored group's memory."""
         if self.settings.memory != "coach" or not self.settings.weight:
             return None
-        earned, outcomes = step.parts.reward.earned(view, step, step.groups), view.outcomes(step.number)
+        earned = step.parts.reward.earned(view, step, step.groups)
+        outcomes = view.outcomes(step.number)
         scored = (group for group in step.groups if _is_scored(group, earned))
         return unanswered(step, (self._to_coach(step, group, earned, outcomes) for group in scored))
 
     def _to_coach(
         self, step: OpenStep, group: Group, earned: Mapping[str, Earning], outcomes: Mapping[str, Outcomes]
     ) -> WantedProposal:
-        rollouts, attempts = [id_ for id_ in group.rollouts if id_ in earned], []
+        rollouts = [id_ for id_ in group.rollouts if id_ in earned]
+        attempts: list[dict[str, Any]] = []
         for id_ in rollouts:
-            attempt = {"reward": round(float(earned[id_].value), 4), **(earned[id_].parts or {})}
+            attempt: dict[str, Any] = {"reward": round(float(earned[id_].value), 4), **(earned[id_].parts or {})}
             for rubric in step.rubrics_of(group):
                 outcome = outcomes.get(id_, {}).get((rubric.id, rubric.version))
                 if rubric.call:
-                    attempt.setdefault("expected_calls" if outcome == "pass" else "missing_calls", []).append(
-                        rubric.call
-                    )
+                    heading = "expected_calls" if outcome == "pass" else "missing_calls"
+                    attempt.setdefault(heading, []).append(rubric.call)
                 else:
                     attempt.setdefault("verdicts", {})[rubric.criterion] = outcome
             attempts.append(attempt)
@@ -82,7 +86,8 @@ class _Distilling(Gate[S]):
     def _memory(self, step: OpenStep, group: Group) -> GuidanceChosen | None:
         if self.settings.memory == "skills":
             return active_skills(step.skills, self.actor) if self.settings.weight else None
-        text = next(iter(step.items("coach", group.id)), {}).get("memory")
+        items = step.items("coach", group.id)
+        text = items[0].get("memory") if items else None
         return GuidanceChosen(actor=self.actor, text=text.strip()) if isinstance(text, str) and text.strip() else None
 
     def _decision(
@@ -124,7 +129,7 @@ class FromTeacher(_Distilling[TeacherGate]):
         return self._coaching(view, step)
 
     def decide(self, view: RunView, step: OpenStep) -> list[GateDecided]:
-        decisions = []
+        decisions: list[GateDecided] = []
         for group in step.groups:
             memory = self._memory(step, group)
             is_open = memory is not None or self.settings.memory == "none"
@@ -139,28 +144,36 @@ class RewardGap(_Distilling[RewardGapGate]):
     actor = "reward-gap-gate v1"
 
     def _guided_arms(self, step: OpenStep) -> dict[str, Group]:
+        """For each group that has a memory, as many rollouts again, which are shown it."""
         remembered = (group for group in step.groups if self._memory(step, group))
         return {group.id: group.beside("g", len(group.rollouts)) for group in remembered}
 
     def needs(self, view: RunView, step: OpenStep) -> Need | None:
-        return self._coaching(view, step) or unrewarded(
-            view, step, list(self._guided_arms(step).values()), lambda arm, _: self._memory(step, arm)
-        )
+        arms = list(self._guided_arms(step).values())
+        return self._coaching(view, step) or unrewarded(view, step, arms, lambda arm, _: self._memory(step, arm))
 
     def decide(self, view: RunView, step: OpenStep) -> list[GateDecided]:
-        arms, reward, decisions = self._guided_arms(step), step.parts.reward, []
+        arms = self._guided_arms(step)
+        reward = step.parts.reward
         earned = reward.earned(view, step, step.groups) | reward.earned(view, step, list(arms.values()))
-        for group in step.groups:
-            arm = arms.get(group.id)
-            plain, guided = _rewards(group, earned), _rewards(arm, earned) if arm else []
-            found = {"threshold": self.settings.threshold, "gap": None}
-            for name, rewards in (("plain", plain), ("guided", guided)):
-                found |= {f"{name}_mean": float(mean(rewards)) if rewards else None, f"{name}_count": len(rewards)}
-            opening, cause = 0.0, "too few rollouts have a reward" if arm else self._why_no_memory(step, group)
-            if arm and _is_scored(group, earned) and _is_scored(arm, earned):
-                gap = mean(guided) - mean(plain)
-                opening, found["gap"] = opening_at(gap, self.settings), float(gap)
-                cause = f"the gap is {'' if gap > exact(self.settings.threshold) else 'not '}above the threshold"
-                cause = "always open" if self.settings.shape == "open" else cause
-            decisions.append(self._decision(step, group, self._memory(step, group), opening, cause, **found))
-        return decisions
+        return [self._compared(step, group, arms.get(group.id), earned) for group in step.groups]
+
+    def _compared(self, step: OpenStep, group: Group, arm: Group | None, earned: Mapping[str, Earning]) -> GateDecided:
+        plain = _rewards(group, earned)
+        guided = _rewards(arm, earned) if arm else []
+        found: dict[str, Any] = {"threshold": self.settings.threshold, "gap": None}
+        for name, rewards in (("plain", plain), ("guided", guided)):
+            found[f"{name}_mean"] = float(mean(rewards)) if rewards else None
+            found[f"{name}_count"] = len(rewards)
+        opening = 0.0
+        if arm is None:
+            cause = self._why_no_memory(step, group)
+        elif not (_is_scored(group, earned) and _is_scored(arm, earned)):
+            cause = "too few rollouts have a reward"
+        else:
+            gap = mean(guided) - mean(plain)
+            found["gap"] = float(gap)
+            opening = opening_at(gap, self.settings)
+            relation = "above" if gap > exact(self.settings.threshold) else "not above"
+            cause = "always open" if self.settings.shape == "open" else f"the gap is {relation} the threshold"
+        return self._decision(step, group, self._memory(step, group), opening, cause, **found)

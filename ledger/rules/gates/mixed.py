@@ -1,14 +1,14 @@
 """Gates that keep the groups whose rewards, before any length term, tell one rollout from another."""
 
-from typing import Any
-
 from ....schemas.decisions import GateDecided
 from ....schemas.parts import EqualRewardsGate, RefillGate
 from ..kinds import Gate, OpenStep, RunView
 
 
 def _by_spread(view: RunView, step: OpenStep, actor: str) -> list[GateDecided]:
-    earned, decisions = step.parts.reward.earned(view, step, step.groups), []
+    """Keeps each group that has two different rewards."""
+    earned = step.parts.reward.earned(view, step, step.groups)
+    decisions: list[GateDecided] = []
     for group in step.groups:
         rewards = [earned[id_].value if id_ in earned else None for id_ in group.rollouts]
         distinct = len(set(rewards) - {None})
@@ -26,6 +26,8 @@ def _by_spread(view: RunView, step: OpenStep, actor: str) -> list[GateDecided]:
 
 
 class EqualRewards(Gate[EqualRewardsGate]):
+    """Drops the groups whose rewards are all equal, since they have no advantage."""
+
     actor = "equal-rewards-gate v1"
 
     def decide(self, view: RunView, step: OpenStep) -> list[GateDecided]:
@@ -33,7 +35,7 @@ class EqualRewards(Gate[EqualRewardsGate]):
 
 
 class Refill(Gate[RefillGate]):
-    """DAPO's: plays round after round of tasks until a whole batch is kept."""
+    """DAPO's dynamic sampling: plays round after round of tasks until a whole batch is kept."""
 
     actor = "refill-gate v1"
 
@@ -48,5 +50,5 @@ class Refill(Gate[RefillGate]):
     def decide(self, view: RunView, step: OpenStep) -> list[GateDecided]:
         decisions = _by_spread(view, step, self.actor)
         surplus = [decision.group for decision in decisions if decision.action == "keep"][step.wanted_groups :]
-        dropped: dict[str, Any] = {"action": "drop", "cause": "the batch was full"}
+        dropped = {"action": "drop", "cause": "the batch was full"}
         return [one.model_copy(update=dropped) if one.group in surplus else one for one in decisions]

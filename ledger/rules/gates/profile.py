@@ -16,7 +16,9 @@ Profile = Mapping[str, Fraction]  # For each rubric, the share of rollouts that 
 
 
 class Choice(NamedTuple):
-    """`rank` counts from 1, and is None for a group that was not picked. `overlap` is with those picked before."""
+    """A group's `rank` among those picked (from 1, or None), its likeness to the batch and its overlap with earlier
+    picks.
+    """
 
     rank: int | None
     likeness: Fraction
@@ -24,10 +26,11 @@ class Choice(NamedTuple):
 
 
 def profile_of(verdicts: Sequence[Outcomes], rubrics: Sequence[Rubric]) -> Profile:
-    shares = {}
+    shares: dict[str, Fraction] = {}
     for rubric in rubrics:
         outcomes = [row.get((rubric.id, rubric.version), "error") for row in verdicts]
-        if known := len(outcomes) - outcomes.count("error"):
+        known = len(outcomes) - outcomes.count("error")
+        if known:
             shares[rubric.id] = Fraction(outcomes.count("fail" if rubric.weight < 0 else "pass"), known)
     return shares
 
@@ -38,11 +41,13 @@ def mean_profile(profiles: Sequence[Profile]) -> Profile:
 
 
 def _similarity(a: Mapping[str, int], b: Mapping[str, int]) -> Fraction:
+    """The weighted Jaccard index, over the rubrics that both profiles have."""
     shared = [(a[id_], b[id_]) for id_ in a if id_ in b]
     return Fraction(sum(map(min, shared)), sum(map(max, shared)) or 1)
 
 
 def choices(profiles: Sequence[Profile], whole: Profile, size: int, penalty: Fraction) -> list[Choice]:
+    """Greedily picks `size` profiles, each time the one most like `whole` less a penalty for its overlap."""
     # Over a common denominator the shares are whole numbers, which add many times faster.
     scale = math.lcm(*(share.denominator for profile in (*profiles, whole) for share in profile.values()))
     *scaled, batch = ({id_: int(share * scale) for id_, share in one.items()} for one in (*profiles, whole))
@@ -76,11 +81,14 @@ class ByProfile(Gate[ProfileGate]):
         return self.settings.oversample
 
     def decide(self, view: RunView, step: OpenStep) -> list[GateDecided]:
-        groups, outcomes, rubrics = step.groups, view.outcomes(step.number), step.shared_rubrics
+        groups = step.groups
+        rubrics = step.shared_rubrics
+        outcomes = view.outcomes(step.number)
         earned = step.parts.reward.earned(view, step, groups)
         profiles = {g.id: profile_of([outcomes.get(id_, {}) for id_ in g.rollouts], rubrics) for g in groups}
         eligible = [group.id for group in groups if any(id_ in earned for id_ in group.rollouts)]
-        whole, penalty = mean_profile(list(profiles.values())), exact(self.settings.overlap_penalty)
+        whole = mean_profile(list(profiles.values()))
+        penalty = exact(self.settings.overlap_penalty)
         found = choices([profiles[id_] for id_ in eligible], whole, step.wanted_groups, penalty)
         chosen = dict(zip(eligible, found, strict=True))
         return [
@@ -102,8 +110,10 @@ class ByProfile(Gate[ProfileGate]):
             "profile": {id_: float(share) for id_, share in profile.items()},
             "teacher_rubrics": [rubric.id for rubric in taught],
         }
+        if choice.rank is None:
+            return {"action": "drop", "cause": "not picked", "evidence": evidence}
         fields = {"action": "keep", "cause": f"picked as number {choice.rank}", "evidence": evidence}
         if not taught:
-            return fields if choice.rank else fields | {"action": "drop", "cause": "not picked"}
+            return fields
         context = "\n".join(["Show these behaviours:", *(f"- {rubric.criterion}" for rubric in taught)])
         return fields | {"weight": self.settings.weight, "context": context}

@@ -1,4 +1,4 @@
-"""One skill from a library's cache: that which the policy finds likeliest after the question."""
+"""Shows one skill from a library's cache: that which the policy finds likeliest after the question."""
 
 import math
 from collections import defaultdict
@@ -43,9 +43,9 @@ class Likeliest(Guidance[LikelihoodGuidance]):
     def needs(self, view: RunView, step: OpenStep) -> Need | None:
         settled = step.guidance_by_rollout().keys() | view.attempts(step.number).keys()
         waiting = [group for group in step.groups if group.rollouts[0] not in settled]
-        if scores := self._scores(
-            step.skills, step.number, [one.task for one in waiting if one.task not in step.scores]
-        ):
+        unscored = [group.task for group in waiting if group.task not in step.scores]
+        scores = self._scores(step.skills, step.number, unscored)
+        if scores:
             return scores
         scored = (group for group in waiting if group.task in step.scores)
         events: list[Event] = [chosen for group in scored for chosen in self._for_group(view, step, group)]
@@ -59,7 +59,7 @@ class Likeliest(Guidance[LikelihoodGuidance]):
         return None if best is None else shown_skill(view.pool.skills[best].wording, self.actor)
 
     def _likeliest(self, view: RunView, scored: SkillsScored) -> tuple[str | None, dict[str, float]]:
-        """None if no skill is likely enough. The skills are oldest first."""
+        """The likeliest skill, or None if it is too unlikely, and each skill's probability. The older wins a tie."""
         divisors = (max(tokens, 1) if self.settings.per_token else 1 for tokens in scored.tokens)
         scores = [logprob / divisor for logprob, divisor in zip(scored.logprobs, divisors, strict=True)]
         chances = dict(zip(scored.skills, softmax(scores, self.settings.temperature), strict=True))
@@ -74,9 +74,10 @@ class Likeliest(Guidance[LikelihoodGuidance]):
         if best is None:
             cause = f"no skill is likely enough: the best has {max(chances.values()):.2f}"
             return [GuidanceChosen(actor=self.actor, rollouts=group.rollouts, text="", cause=cause, evidence=evidence)]
-        size, random = len(group.rollouts), stream(step.settings.seed, step.number, f"explore/{group.id}")
+        random = stream(step.settings.seed, step.number, f"explore/{group.id}")
+        plain = math.ceil(exact(self.settings.plain_share) * len(group.rollouts))
         audiences: dict[tuple[str, str], list[str]] = defaultdict(list)
-        for rollout in group.rollouts[: max(1, size - math.ceil(exact(self.settings.plain_share) * size))]:
+        for rollout in group.rollouts[: max(1, len(group.rollouts) - plain)]:
             explores = random.random_sample() < self.settings.explore
             choice = (scored.skills[random.randint(len(chances))], "explored") if explores else (best, "likeliest")
             audiences[choice].append(rollout)

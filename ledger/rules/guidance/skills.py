@@ -1,3 +1,5 @@
+"""ARISE's guidance: the pool's active skills, in the system prompt."""
+
 from collections.abc import Sequence
 
 from ....schemas.decisions import GuidanceChosen
@@ -8,7 +10,8 @@ from ..values import Group
 
 
 def active_skills(skills: Sequence[Skill], actor: str) -> GuidanceChosen | None:
-    ids, versions = [skill.id for skill in skills], [skill.version for skill in skills]
+    ids = [skill.id for skill in skills]
+    versions = [skill.version for skill in skills]
     text = "\n\n".join(skill.text for skill in skills)
     return GuidanceChosen(actor=actor, skills=ids, skill_versions=versions, text=text) if skills else None
 

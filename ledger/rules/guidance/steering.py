@@ -15,7 +15,7 @@ Tally = Counter[tuple[str, RubricKey, str]]  # By environment, rubric and outcom
 
 
 def recurring(counts: Mapping[str, tuple[int, int]], settings: SteeringGuidance) -> list[str]:
-    """From each fault's fails and passes, the worst first."""
+    """The faults that fail often enough, the worst first, from each one's counts of fails and passes."""
     rates = {
         id_: Fraction(failed, failed + passed)
         for id_, (failed, passed) in counts.items()
@@ -47,26 +47,26 @@ class Steering(Guidance[SteeringGuidance]):
         return self._recent(view, step.number + 1) | {step.number: tally}
 
     def choose(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> list[GuidanceChosen]:
-        tally: Tally = sum(self._recent(view, step.number).values(), Counter())
+        tally = sum(self._recent(view, step.number).values(), Tally())
         faults = {rubric.id: rubric for rubric in step.shared_rubrics if rubric.weight < 0}
         plain = step.batch.group_size - math.floor(exact(self.settings.guided_share) * step.batch.group_size)
         guided: dict[str, list[str]] = defaultdict(list)
         for group in groups:
             guided[view.tasks[group.task].environment or ""] += group.rollouts[plain:]
-        chosen = []
+        chosen: list[GuidanceChosen] = []
         for name, rollouts in guided.items():
             counts = {
                 id_: (tally[name, (id_, rubric.version), "fail"], tally[name, (id_, rubric.version), "pass"])
                 for id_, rubric in faults.items()
             }
-            if rollouts and (worst := recurring(counts, self.settings)):
-                text = "\n".join(["Avoid these mistakes:", *(f"- {faults[id_].criterion}" for id_ in worst)])
-                cause = ", ".join(f"{id_} in {counts[id_][0]} of {sum(counts[id_])}" for id_ in worst)
-                avoid = [{"rubric": id_, "failed": counts[id_][0], "passed": counts[id_][1]} for id_ in worst]
-                evidence = {"environment": name, "avoid": avoid}
-                chosen.append(
-                    GuidanceChosen(
-                        actor=self.actor, rollouts=rollouts, text=text, cause=f"recurring: {cause}", evidence=evidence
-                    )
-                )
+            worst = recurring(counts, self.settings)
+            if not rollouts or not worst:
+                continue
+            text = "\n".join(["Avoid these mistakes:", *(f"- {faults[id_].criterion}" for id_ in worst)])
+            cause = "recurring: " + ", ".join(f"{id_} in {counts[id_][0]} of {sum(counts[id_])}" for id_ in worst)
+            avoid = [{"rubric": id_, "failed": counts[id_][0], "passed": counts[id_][1]} for id_ in worst]
+            evidence = {"environment": name, "avoid": avoid}
+            chosen.append(
+                GuidanceChosen(actor=self.actor, rollouts=rollouts, text=text, cause=cause, evidence=evidence)
+            )
         return chosen

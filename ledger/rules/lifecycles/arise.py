@@ -18,17 +18,20 @@ from ..needs import Judging, Need, WantedJudging, WantedProposal
 from ..numbers import exact
 from ..pairs import add_pair, follow_rubric, plain, unused_id, write_skill
 from ..randomness import sample, stream
+from ..values import RubricKey
 from .review import ACTOR, Window, is_guided, review_pool, staying, watched
 
 _EXAMPLES_KEPT = 5
 
 
 def _grounded_pair(item: dict[str, Any], shown: set[str]) -> ProposedPair | None:
+    """The proposed pair, if it is valid and cites only rollouts that the reflector was shown."""
     try:
         pair = ProposedPair.model_validate(item)
     except ValidationError:
         return None
-    faulty, clean = set(pair.evidence), set(pair.counterexamples)
+    faulty = set(pair.evidence)
+    clean = set(pair.counterexamples)
     contrasted = bool(clean) or faulty == shown  # If all that were shown have the fault, none can lack it.
     grounded = faulty and contrasted and faulty | clean <= shown and not faulty & clean
     return pair if grounded and pair.task is None and pair.call is None else None
@@ -46,16 +49,19 @@ class Arise(Lifecycle[AriseLifecycle]):
         return step % self.settings.every == 0
 
     def after_update(self, view: RunView, step: OpenStep) -> Need | None:
-        if unwatched := self._watching(view, step):
+        unwatched = self._watching(view, step)
+        if unwatched:
             return unwatched
         if not self.closes_window(step.number) or step.settings.reflector is None:
             return None
         reviews = self._reviews(view, step)
         wanted = [self._refinement(view, step, decision) for decision in reviews if decision.action == "refine"]
         diagnosed = (view.diagnosed(number).items() for number in self._steps(view, step))
-        telling = [rollout for items in diagnosed for rollout, diagnosis in items if diagnosis.findings]
-        if telling and (room := self._room(reviews)):
-            read = sample(stream(step.settings.seed, step.number, "diagnoses"), telling, self.settings.max_diagnoses)
+        with_findings = [rollout for items in diagnosed for rollout, diagnosis in items if diagnosis.findings]
+        room = self._room(reviews)
+        if with_findings and room:
+            random = stream(step.settings.seed, step.number, "diagnoses")
+            read = sample(random, with_findings, self.settings.max_diagnoses)
             wanted.append(WantedProposal("add", None, read, room, details={"pool": self._not_to_add(view)}))
         return unanswered(step, wanted)
 
@@ -67,7 +73,8 @@ class Arise(Lifecycle[AriseLifecycle]):
         for decision in reviews:
             events += follow_rubric(view.pool, decision)
             events += self._refined(view, decision, step.proposals.get(("refine", decision.rubric)))
-        if proposal := step.proposals.get(("add", None)):
+        proposal = step.proposals.get(("add", None))
+        if proposal:
             events += self._additions(view, proposal, self._room(reviews))
         return events
 
@@ -75,38 +82,44 @@ class Arise(Lifecycle[AriseLifecycle]):
         return range(max(view.window_start, step.number - self.window + 1), step.number + 1)
 
     def _watching(self, view: RunView, step: OpenStep) -> Judging | None:
-        """After the update, so that these verdicts cannot reach it."""
+        """The missing verdicts on retired rubrics, for a sample of rollouts. They come too late to reach the update."""
         keys = [rubric.key for rubric in watched(view.pool, self.settings)]
         if not keys or not step.settings.judges:
             return None
         played = [id_ for group in step.groups for id_ in unbroken(view, step, group)]
-        size, judged = math.ceil(exact(self.settings.watch_retired) * len(played)), view.opinions(step.number)
-        wanted = [
-            WantedJudging(id_, missing, diagnose=False)
-            for id_ in sample(stream(step.settings.seed, step.number, "watch"), played, size)
-            if (missing := [key for key in keys if key not in judged.get(id_, ())])
-        ]
+        size = math.ceil(exact(self.settings.watch_retired) * len(played))
+        judged = view.opinions(step.number)
+        wanted: list[WantedJudging] = []
+        for id_ in sample(stream(step.settings.seed, step.number, "watch"), played, size):
+            missing = [key for key in keys if key not in judged.get(id_, ())]
+            if missing:
+                wanted.append(WantedJudging(id_, missing, diagnose=False))
         return Judging(wanted) if wanted else None
 
     def _not_to_add(self, view: RunView) -> list[Rubric]:
-        """What a person retired stays out. Where the rule can reinstate a rubric, that is how it comes back."""
+        """The rubrics that a proposal must not repeat: active, waiting to be reinstated, or retired by a person."""
         waiting = watched(view.pool, self.settings) if self.settings.reinstate_below is not None else []
         retired = (rubric for rubric in view.pool.rubrics.values() if rubric.status == "retired")
         unwanted = (rubric for rubric in retired if is_person(rubric.status_by) and rubric.wording.task is None)
         return [rubric.wording for rubric in (*view.pool.shared_rubrics(), *waiting, *unwanted)]
 
     def _room(self, reviews: list[RubricDecided]) -> int:
+        """How many pairs may be added after these reviews."""
         return max(0, min(self.settings.max_added, self.settings.max_pairs - staying(reviews)))
 
     def _window(self, view: RunView, step: OpenStep) -> Window:
         steps = self._steps(view, step)
-        window, tally = Window(steps.start), Counter()
+        window = Window(steps.start)
+        tally: Counter[tuple[RubricKey, str]] = Counter()
         for number in steps:
             attempts = view.attempts(number)
             for id_, row in view.outcomes(number).items():
                 tally.update(row.items())
-                for key, outcome in row.items() if self.settings.retire_on_unguided else ():
-                    window.unguided[key][outcome] += not is_guided(key[0], attempts[id_].arm, attempts[id_].skills)
+                if not self.settings.retire_on_unguided:
+                    continue
+                for key, outcome in row.items():
+                    if not is_guided(key[0], attempts[id_].arm, attempts[id_].skills):
+                        window.unguided[key][outcome] += 1
         for (key, outcome), number in tally.items():
             window.outcomes[key][outcome] = number
         return window
@@ -115,14 +128,15 @@ class Arise(Lifecycle[AriseLifecycle]):
         return review_pool(view.pool, self._window(view, step), self.settings, step.parts.use_of_skills)
 
     def _refinement(self, view: RunView, step: OpenStep, decision: RubricDecided) -> WantedProposal:
-        skill, key = view.pool.rubrics[decision.rubric].skill, (decision.rubric, decision.version)
-        is_distilled, failures = "skill_distilled" in decision.evidence, []  # Then no training rollout sees it.
+        """The request for a better skill, from a sample of the rollouts that failed despite it."""
+        skill = view.pool.rubrics[decision.rubric].skill
+        key = (decision.rubric, decision.version)
+        is_distilled = "skill_distilled" in decision.evidence  # Then no training rollout is shown it.
+        failures: list[str] = []
         for number in self._steps(view, step):
             outcomes = view.outcomes(number)
-            guided = (
-                attempt.id for attempt in view.attempts(number).values() if skill in attempt.skills or is_distilled
-            )
-            failures += [rollout for rollout in guided if outcomes.get(rollout, {}).get(key) == "fail"]
+            guided = [id_ for id_, one in view.attempts(number).items() if skill in one.skills or is_distilled]
+            failures += [id_ for id_ in guided if outcomes.get(id_, {}).get(key) == "fail"]
         random = stream(step.settings.seed, step.number, f"failures/{decision.rubric}")
         return WantedProposal("refine", decision.rubric, sample(random, failures, self.settings.max_failures))
 
@@ -131,12 +145,12 @@ class Arise(Lifecycle[AriseLifecycle]):
         text = refinement.items[0].get("skill") if refinement and refinement.items else None
         if decision.action != "refine" or skill is None or not isinstance(text, str):
             return []
-        is_new = text.strip() and text != skill.wording.text
-        return (
-            write_skill(decision.rubric, skill.wording.version + 1, text, self.actor, decision.cause) if is_new else []
-        )
+        if not text.strip() or text == skill.wording.text:
+            return []
+        return write_skill(decision.rubric, skill.wording.version + 1, text, self.actor, decision.cause)
 
     def _additions(self, view: RunView, proposal: Proposal, room: int) -> list[Event]:
+        """The events that add up to `room` of the proposed pairs, without duplicates."""
         before = self._not_to_add(view)
         names = {rubric.origin or rubric.id for rubric in before}
         criteria = {plain(rubric.criterion) for rubric in before}

@@ -29,6 +29,7 @@ class Elicited(Lifecycle[ElicitedLifecycle]):
         return "judge", "task rubrics", "elicit", "merge"
 
     def _controls(self, group: Group) -> Group:
+        """The rollouts of the initial weights that a group is compared with."""
         return group.beside("c", min(self.settings.pairs, len(group.rollouts)))._replace(role="initial")
 
     def before_judging(self, view: RunView, step: OpenStep) -> Need | None:
@@ -41,7 +42,8 @@ class Elicited(Lifecycle[ElicitedLifecycle]):
         )
 
     def _comparisons(self, view: RunView, step: OpenStep, group: Group) -> Iterator[WantedProposal]:
-        controls, random = self._controls(group), stream(step.settings.seed, step.number, f"order/{group.id}")
+        controls = self._controls(group)
+        random = stream(step.settings.seed, step.number, f"order/{group.id}")
         whole = {*unbroken(view, step, group), *unbroken(view, step, controls)}
         for own, control in zip(group.rollouts, controls.rollouts, strict=False):
             # In either order, or the extractor could tell which is the policy's.
@@ -54,21 +56,23 @@ class Elicited(Lifecycle[ElicitedLifecycle]):
         return [(id_, item) for id_ in group.rollouts for item in step.items("elicit", id_) if _usable(item)]
 
     def _merging(self, step: OpenStep, group: Group) -> Iterator[WantedProposal]:
-        if len(criteria := [item for _, item in self._elicited(step, group)]) > 1:
+        criteria = [item for _, item in self._elicited(step, group)]
+        if len(criteria) > 1:
             details = {"rubrics": step.rubrics_of(group), "criteria": criteria}
-            yield WantedProposal(
-                "merge", group.id, [], min(len(criteria), self.settings.max_added), group.task, details
-            )
+            limit = min(len(criteria), self.settings.max_added)
+            yield WantedProposal("merge", group.id, [], limit, group.task, details)
 
     def _offers(self, step: OpenStep) -> Iterator[tuple[Group, Proposal, Pair]]:
         for group in step.groups:
-            if elicited := self._elicited(step, group):
+            elicited = self._elicited(step, group)
+            if elicited:
                 source = step.proposals[("merge", group.id) if len(elicited) > 1 else ("elicit", elicited[0][0])]
-                pairs = [pair for item in source.items if (pair := _usable(item))]
+                pairs = [pair for pair in map(_usable, source.items) if pair]
                 yield from ((group, source, pair) for pair in pairs[: min(len(elicited), self.settings.max_added)])
 
     def decide(self, view: RunView, step: OpenStep) -> list[Event]:
-        outcomes, fields = view.outcomes(step.number), {"action": "retire", "cause": "it held for one step only"}
+        outcomes = view.outcomes(step.number)
+        fields = {"action": "retire", "cause": "it held for one step only"}
         return [
             counted(step, group, rubric, outcomes, actor=self.actor, evidence={"group": group.id}, **fields)
             for group in merged_by_task(step)

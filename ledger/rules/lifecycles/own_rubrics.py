@@ -25,27 +25,31 @@ def additions(
     *,
     retired_may_return: bool,
 ) -> Decisions | None:
-    """What a task has already is skipped, so asking again after the additions finds none."""
-    tasks, had = set(step.tasks), defaultdict(set)
+    """Adds the offered pairs to their tasks. It is idempotent: a criterion that a task has already is skipped."""
+    tasks = set(step.tasks)
+    criteria: dict[str | None, set[str]] = defaultdict(set)
     ever = () if retired_may_return else (rubric.wording for rubric in view.pool.rubrics.values())
     for rubric in (*ever, *step.wordings.values()):
         if rubric.task is None or rubric.task in tasks:
-            had[rubric.task].add(plain(rubric.criterion))
+            criteria[rubric.task].add(plain(rubric.criterion))
     events: list[Event] = []
     taken: set[str] | None = None
     for group, proposal, pair in offers:
-        if (text := plain(pair.criterion)) not in had[group.task] | had[None]:
-            had[group.task].add(text)
-            taken = taken or {id_ for id_, _ in view.pool.wordings}
-            own = pair.model_copy(update={"task": group.task, "id": id_from(pair.title) or pair.id})
-            taken.add(id_ := unused_id(f"{group.task[:_LONGEST_PREFIX]}/{own.id}", taken))
-            evidence = {"proposed_by": proposal.author, "group": group.id, "weight": pair.weight}
-            events += add_pair(own, id_, actor, cause, evidence)
+        text = plain(pair.criterion)
+        if text in criteria[group.task] or text in criteria[None]:
+            continue
+        criteria[group.task].add(text)
+        taken = taken or {id_ for id_, _ in view.pool.wordings}
+        own = pair.model_copy(update={"task": group.task, "id": id_from(pair.title) or pair.id})
+        id_ = unused_id(f"{group.task[:_LONGEST_PREFIX]}/{own.id}", taken)
+        taken.add(id_)
+        evidence = {"proposed_by": proposal.author, "group": group.id, "weight": pair.weight}
+        events += add_pair(own, id_, actor, cause, evidence)
     return Decisions("propose", step.number, events) if events else None
 
 
 def merged_by_task(step: OpenStep) -> list[Group]:
-    """A task that a refill brought again is one group, under the id of its first."""
+    """The step's groups, with those of one task merged under the id of the first."""
     merged: dict[str, Group] = {}
     for group in step.groups:
         first = merged.get(group.task)
@@ -63,6 +67,7 @@ def added_by(actor: str, view: RunView, step: OpenStep, group: Group) -> list[Ru
 def counted(
     step: OpenStep, group: Group, rubric: Rubric, outcomes: Mapping[str, Outcomes], **fields: Any
 ) -> RubricDecided:
+    """A decision on a rubric, with the counts of its outcomes in this group."""
     counts = Counter(outcomes.get(id_, {}).get((rubric.id, rubric.version)) for id_ in group.rollouts)
     return RubricDecided(
         rubric=rubric.id,

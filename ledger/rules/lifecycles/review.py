@@ -1,4 +1,7 @@
-"""ARISE's verdict on one rubric after a window: its pass rate against two thresholds."""
+"""ARISE's reviews: each rubric's pass rate over a window of steps, against two thresholds.
+
+They need only counts, which a run takes from its state and what-if from SQL.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -26,7 +29,7 @@ class Review(NamedTuple):
 
 
 def is_guided(rubric: str, arm: str, skills: Sequence[str]) -> bool:
-    """Other rubrics' skills are no help with this one, or none could retire while any skill is shown."""
+    """Whether a rollout had help with this rubric. Other rubrics' skills do not count, or none could ever retire."""
     if not skills:
         return arm == "guided"
     return any(skill == skill_id(rubric) or not skill.endswith(SKILL_SUFFIX) for skill in skills)
@@ -40,14 +43,16 @@ def _reaches(outcomes: Counter[str], settings: AriseLifecycle) -> bool:
 def review(
     outcomes: Counter[str], skill: str | None, settings: AriseLifecycle, unguided: Counter[str] | None = None
 ) -> Review:
-    """`skill` is "hidden" or "active", or None where there is no skill that could be shown.
+    """What to do with an active rubric, whose `skill` is "hidden", "active", or None if none could be shown.
 
     If `unguided` is given, retirement rests on those outcomes alone.
     """
-    applicable, held_back = outcomes["pass"] + outcomes["fail"], "hide" if skill == "active" else "keep"
+    applicable = outcomes["pass"] + outcomes["fail"]
+    held_back = "hide" if skill == "active" else "keep"
     if applicable < settings.min_applicable:
         return Review("keep", "too few verdicts")
-    if _reaches(proof := outcomes if unguided is None else unguided, settings):
+    proof = outcomes if unguided is None else unguided
+    if _reaches(proof, settings):
         is_sure = is_surely_at_least(proof["pass"], proof["pass"] + proof["fail"], exact(settings.retire_at))
         if settings.retire_on_lower_bound and not is_sure:
             return Review(held_back, "its interval reaches below the threshold")
@@ -62,8 +67,9 @@ def review(
 
 
 def review_retired(outcomes: Counter[str], settings: AriseLifecycle, *, has_room: bool) -> Review:
-    """By the upper end of the interval, since the sample is small and a rubric should not come and go by chance."""
-    applicable, below = outcomes["pass"] + outcomes["fail"], settings.reinstate_below
+    """Whether to reinstate a retired rubric. It takes the interval's upper end, so that luck cannot do it."""
+    applicable = outcomes["pass"] + outcomes["fail"]
+    below = settings.reinstate_below
     if applicable < settings.min_applicable:
         return Review("watch", "too few verdicts")
     if below is None or not is_surely_below(outcomes["pass"], applicable, exact(below)):
@@ -73,13 +79,15 @@ def review_retired(outcomes: Counter[str], settings: AriseLifecycle, *, has_room
 
 @dataclass
 class Window:
+    """The counts of each rubric's outcomes since `first_step`, over all rollouts and over the unguided ones."""
+
     first_step: int
-    outcomes: dict[RubricKey, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
-    unguided: dict[RubricKey, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))
+    outcomes: dict[RubricKey, Counter[str]] = field(default_factory=lambda: defaultdict(Counter[str]))
+    unguided: dict[RubricKey, Counter[str]] = field(default_factory=lambda: defaultdict(Counter[str]))
 
 
 def watched(pool: Pool, settings: AriseLifecycle) -> list[PoolRubric]:
-    """Those that this rule retired, unless the same criterion has joined the pool again since."""
+    """The retired rubrics that are still judged: those that this rule retired, unless the criterion came back."""
     if not settings.watch_retired:
         return []
     shared = [rubric for rubric in pool.rubrics.values() if rubric.wording.task is None]
@@ -111,9 +119,12 @@ def _thresholds(settings: AriseLifecycle) -> dict[str, Any]:
 def _review_active(
     rubric: PoolRubric, skill: str | None, window: Window, settings: AriseLifecycle, use: SkillUse | None
 ) -> RubricDecided:
-    counts, unguided = window.outcomes[rubric.key], window.unguided[rubric.key] if settings.retire_on_unguided else None
+    counts = window.outcomes[rubric.key]
+    unguided = window.unguided[rubric.key] if settings.retire_on_unguided else None
     made = review(counts, skill, settings, unguided)
-    evidence = _thresholds(settings) | {"skill": skill} | ({"skill_distilled": True} if use == "distilled" else {})
+    evidence = _thresholds(settings) | {"skill": skill}
+    if use == "distilled":
+        evidence["skill_distilled"] = True
     if unguided is not None:
         evidence |= {"unguided_passed": unguided["pass"], "unguided_failed": unguided["fail"]}
         counts = unguided if made.action == "retire" else counts
@@ -121,15 +132,18 @@ def _review_active(
 
 
 def staying(reviews: list[RubricDecided]) -> int:
+    """How many rubrics are active after these reviews."""
     return sum(decision.action not in ("retire", "watch") for decision in reviews)
 
 
 def review_pool(pool: Pool, window: Window, settings: AriseLifecycle, use: SkillUse | None) -> list[RubricDecided]:
-    decisions = []
+    """A decision for each active shared rubric, and then for each watched one."""
+    decisions: list[RubricDecided] = []
     for rubric in pool.shared_rubrics():
         skill = pool.skill_of(rubric)
         decisions.append(_review_active(rubric, skill.status if skill and use else None, window, settings, use))
-    if settings.retire_on_unguided and (lone := [skill.id for skill in pool.active_skills() if skill.rubric is None]):
+    lone = [skill.id for skill in pool.active_skills() if skill.rubric is None]
+    if settings.retire_on_unguided and lone:
         decisions = [one.model_copy(update={"evidence": one.evidence | {"guided_by": lone}}) for one in decisions]
     for rubric in watched(pool, settings):
         counts = window.outcomes[rubric.key]

@@ -26,7 +26,7 @@ class Pruning(NamedTuple):
 
 
 def prune(scores: Mapping[str, Sequence[Fraction] | None], keep: int) -> dict[str, Pruning]:
-    """The rubrics are oldest first. One with no scores, or a single one, stays and takes no place."""
+    """Keeps the rubrics whose scores vary most, the older on a tie. One with under two scores stays, unranked."""
     judged = {id_: own for id_, own in scores.items() if own and len(own) > 1}
     variances = {id_: mean([score**2 for score in own]) - mean(own) ** 2 for id_, own in judged.items()}
     decided = dict.fromkeys(scores, Pruning("keep", "unjudged"))
@@ -48,11 +48,12 @@ class Spread(Lifecycle[SpreadLifecycle]):
         return ("judge", "contrast") if self.settings.max_added else ("judge", "task rubrics")
 
     def before_judging(self, view: RunView, step: OpenStep) -> Need | None:
-        wanted = []
-        for group in step.groups if self.settings.max_added else ():
-            rollouts, details = unbroken(view, step, group), {"rubrics": step.rubrics_of(group)}
+        limit = self.settings.max_added
+        wanted: list[WantedProposal] = []
+        for group in step.groups if limit else ():
+            rollouts = unbroken(view, step, group)
             if len(rollouts) > 1 and len(added_by(self.actor, view, step, group)) < self.settings.ask_below:
-                limit = self.settings.max_added
+                details = {"rubrics": step.rubrics_of(group)}
                 wanted.append(WantedProposal("contrast", group.id, rollouts, limit, group.task, details))
         return unanswered(step, wanted) or additions(
             view, step, self._offers(step), self.actor, "proposed from a group's rollouts", retired_may_return=False
@@ -62,12 +63,13 @@ class Spread(Lifecycle[SpreadLifecycle]):
         for group in step.groups:
             pairs = (proposed_pair(item) for item in step.items("contrast", group.id))
             signed = sorted((pair for pair in pairs if pair and abs(pair.weight) == 1), key=lambda pair: -pair.weight)
-            yield from (
-                (group, step.proposals["contrast", group.id], pair) for pair in signed[: self.settings.max_added]
-            )
+            for pair in signed[: self.settings.max_added]:
+                yield group, step.proposals["contrast", group.id], pair
 
     def decide(self, view: RunView, step: OpenStep) -> list[Event]:
-        scores, outcomes, events = view.scores(step.number), view.outcomes(step.number), []
+        scores = view.scores(step.number)
+        outcomes = view.outcomes(step.number)
+        events: list[Event] = []
         for group in merged_by_task(step):
             rubrics = added_by(self.actor, view, step, group)
             columns = whole_columns(scores, unbroken(view, step, group), step.keys_of(group))
@@ -75,8 +77,9 @@ class Spread(Lifecycle[SpreadLifecycle]):
             pruned = prune(own, self.settings.keep)
             for rubric in rubrics:
                 action, cause, variance, rank = pruned[rubric.id]
-                evidence = {"group": group.id, "scores": [float(score) for score in own[rubric.id] or ()]}
-                evidence |= {
+                evidence = {
+                    "group": group.id,
+                    "scores": [float(score) for score in own[rubric.id] or ()],
                     "variance": None if variance is None else float(variance),
                     "rank": rank,
                     "keep": self.settings.keep,

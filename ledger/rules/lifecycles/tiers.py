@@ -23,6 +23,8 @@ Tier = Literal["cache", "reservoir"]
 
 @dataclass
 class Entry:
+    """A skill's standing in the library."""
+
     id: str
     tier: Tier | None  # None once it is deleted.
     utility: float
@@ -47,9 +49,9 @@ def _utility(entry: Entry) -> float:
 def _move(entry: Entry, to: Tier, cause: str, rival: Entry | None = None) -> Change:
     evidence: dict[str, Any] = {"from": entry.tier, "to": to}
     entry.tier = to
-    return Change(
-        entry, "move", cause, evidence | ({"rival": rival.id, "rival_utility": rival.utility} if rival else {})
-    )
+    if rival:
+        evidence |= {"rival": rival.id, "rival_utility": rival.utility}
+    return Change(entry, "move", cause, evidence)
 
 
 def _delete(entry: Entry, cause: str, **evidence: Any) -> Change:
@@ -58,18 +60,22 @@ def _delete(entry: Entry, cause: str, **evidence: Any) -> Change:
 
 
 def upkeep(entries: list[Entry], settings: TiersLifecycle) -> Iterator[Change]:
-    """The entries are oldest first. Each change is made as it is yielded."""
+    """Moves skills between the cache and the reservoir, and deletes the worst. Each change is made as it is yielded.
+
+    The entries are oldest first, and among equal utilities the older is taken.
+    """
 
     def held(tier: Tier) -> list[Entry]:
         return [entry for entry in entries if entry.tier == tier]
 
-    while len(cache := held("cache")) > settings.cache:
-        worst, next_worst = sorted(cache, key=_utility)[:2]
+    while len(held("cache")) > settings.cache:
+        worst, next_worst = sorted(held("cache"), key=_utility)[:2]
         yield _move(worst, "reservoir", "the cache was full", next_worst)
-    if not (reservoir := held("reservoir")):
+    if not held("reservoir"):
         return
-    best = max(reservoir, key=_utility)
-    if cache and best.utility > (worst := min(cache, key=_utility)).utility:
+    best = max(held("reservoir"), key=_utility)
+    worst = min(held("cache"), key=_utility, default=None)
+    if worst and best.utility > worst.utility:
         yield _move(best, "cache", "better than the cache's worst", worst)
         yield _move(worst, "reservoir", "worse than the reservoir's best", best)
     ascending = sorted(held("reservoir"), key=_utility)
@@ -83,6 +89,8 @@ def upkeep(entries: list[Entry], settings: TiersLifecycle) -> Iterator[Change]:
 
 
 class _Newcomer(NamedTuple):
+    """A skill that the policy has just written, and the one rollout that tries it."""
+
     skill: Skill
     trial: Group
 
@@ -91,13 +99,14 @@ class Tiers(Lifecycle[TiersLifecycle]):
     actor = "skill-tiers v1"
 
     def _to_distil(self, step: OpenStep) -> WantedProposal | None:
+        """The request to write a skill, from the first group that has rollouts with a positive advantage."""
         assert step.advantages is not None
-        ahead = {
-            id_ for id_, value in zip(step.advantages.rollouts, step.advantages.advantages, strict=True) if value > 0
-        }
+        advantages = zip(step.advantages.rollouts, step.advantages.advantages, strict=True)
+        ahead = {id_ for id_, advantage in advantages if advantage > 0}
         details = self.settings.model_dump(include={"solution_chars", "temperature", "max_tokens"})
         for group in step.groups:
-            if solutions := [id_ for id_ in group.rollouts if id_ in ahead][: self.settings.solutions]:
+            solutions = [id_ for id_ in group.rollouts if id_ in ahead][: self.settings.solutions]
+            if solutions:
                 return WantedProposal("skill", group.id, solutions, task=group.task, details=details)
         return None
 
@@ -112,10 +121,14 @@ class Tiers(Lifecycle[TiersLifecycle]):
         return None
 
     def before_update(self, view: RunView, step: OpenStep) -> Need | None:
-        if unwritten := unanswered(step, filter(None, [self._to_distil(step)])):
+        wanted = self._to_distil(step)
+        unwritten = unanswered(step, [wanted] if wanted else [])
+        if unwritten:
             return unwritten
         new = self._newcomer(view, step)
-        return new and unrewarded(view, step, [new.trial], lambda *_: shown_skill(new.skill, self.actor))
+        if new is None:
+            return None
+        return unrewarded(view, step, [new.trial], lambda _group, _rollout: shown_skill(new.skill, self.actor))
 
     def decide(self, view: RunView, step: OpenStep) -> list[Event]:
         kept = (skill for skill in view.pool.skills.values() if skill.tier and skill.status != "deleted")
@@ -129,15 +142,17 @@ class Tiers(Lifecycle[TiersLifecycle]):
         return events + [self._recorded(view, change) for change in upkeep(entries, self.settings)]
 
     def _uses(self, view: RunView, step: OpenStep, entries: list[Entry]) -> list[Change]:
-        """Dropped groups count too."""
-        earned, attempts, changes = step.parts.reward.earned(view, step, step.groups), view.attempts(step.number), []
+        """Updates the utility of each skill that was shown, in dropped groups too."""
+        earned = step.parts.reward.earned(view, step, step.groups)
+        attempts = view.attempts(step.number)
+        changes: list[Change] = []
         for entry in entries:
-            if rewards := [earning.value for id_, earning in earned.items() if entry.id in attempts[id_].skills]:
-                evidence = {"utility_before": entry.utility, "reward": float(mean(rewards)), "rollouts": len(rewards)}
-                entry.utility, entry.uses = (
-                    updated_utility(entry.utility, evidence["reward"], self.settings),
-                    entry.uses + 1,
-                )
+            rewards = [earning.value for id_, earning in earned.items() if entry.id in attempts[id_].skills]
+            if rewards:
+                reward = float(mean(rewards))
+                evidence = {"utility_before": entry.utility, "reward": reward, "rollouts": len(rewards)}
+                entry.utility = updated_utility(entry.utility, reward, self.settings)
+                entry.uses += 1
                 changes.append(Change(entry, "keep", "it was shown", evidence))
         return changes
 
@@ -149,7 +164,8 @@ class Tiers(Lifecycle[TiersLifecycle]):
         return Change(Entry(new.skill.id, "cache", utility), "add", f"its trial was {result}", evidence)
 
     def _recorded(self, view: RunView, change: Change) -> SkillDecided:
-        entry, known = change.entry, view.pool.skills.get(change.entry.id)
+        entry = change.entry
+        known = view.pool.skills.get(entry.id)
         return SkillDecided(
             actor=self.actor,
             skill=entry.id,

@@ -10,6 +10,7 @@ from ....schemas.errors import BadInput, suggest
 from ....schemas.parts import PART_KINDS, OwnPart
 from ....schemas.settings import DEFAULT_RECIPE, MAX_ROLLOUTS_PER_STEP, Settings
 from ....schemas.validation import validated
+from ....schemas.values import is_mapping
 from ..parts import Parts
 
 
@@ -21,26 +22,25 @@ def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
     for name, value in over.items():
         below = merged.get(name)
-        merged[name] = _merged(below, value) if isinstance(below, Mapping) and isinstance(value, Mapping) else value
+        merged[name] = _merged(below, value) if is_mapping(below) and is_mapping(value) else value
     return merged
 
 
-def _chosen_part(chosen: Any) -> Any:
-    name = chosen.get("name") if isinstance(chosen, Mapping) else None
-    return {**chosen, "name": "own", "source": name} if isinstance(name, str) and ":" in name else chosen
-
-
 def _laid_over(values: dict[str, Any], name: str, value: Any) -> dict[str, Any]:
+    """The settings with one more, under its dotted name."""
     if name in (*PART_KINDS, "env", "model", "teacher") and isinstance(value, str):
         value = {"name": value}
     layer = nest(name, value)
     for kind in layer.keys() & PART_KINDS:
-        chosen, current = _chosen_part(layer[kind]), values.get(kind)
-        layer[kind] = chosen
+        chosen = layer[kind]
+        if not is_mapping(chosen) or "name" not in chosen:
+            continue
+        if isinstance(chosen["name"], str) and ":" in chosen["name"]:
+            layer[kind] = {**chosen, "name": "own", "source": chosen["name"]}
+        current = values.get(kind)
         # Another part has other settings, so those of the part that it replaces go.
-        if isinstance(chosen, Mapping) and "name" in chosen and isinstance(current, Mapping):
-            is_same = all(current.get(key) == chosen.get(key) for key in ("name", "source"))
-            values = values | {kind: current if is_same else {}}
+        if is_mapping(current) and any(current.get(key) != layer[kind].get(key) for key in ("name", "source")):
+            values = {**values, kind: {}}
     return _merged(values, layer)
 
 
@@ -51,10 +51,14 @@ def _preset(recipe: str, *, simulated: bool) -> list[dict[str, Any]]:
 
 
 def resolve_settings(*layers: Mapping[str, Any], where: str = "", simulated: bool = False) -> Settings:
-    """Later layers win. A layer's names may be dotted, and a part may be given by its name alone."""
+    """A recipe's settings with these layers over them, of which later ones win.
+
+    A layer's names may be dotted, and a part may be given by its name alone.
+    """
     recipe = next((layer["recipe"] for layer in reversed(layers) if "recipe" in layer), DEFAULT_RECIPE)
     place = f"{where}: " if where else ""
-    if recipe not in (names := recipe_names()):
+    names = recipe_names()
+    if recipe not in names:
         hint = suggest(str(recipe), names) or f" Choose from {', '.join(names)}."
         raise BadInput(f"{place}there is no recipe {recipe!r}.{hint}")
     values: dict[str, Any] = {"recipe": recipe}
@@ -62,9 +66,11 @@ def resolve_settings(*layers: Mapping[str, Any], where: str = "", simulated: boo
         for name, value in layer.items():
             values = _laid_over(values, name, value)
     settings = validated(Settings, values, where, noun="setting")
-    for kind in (kind for kind in PART_KINDS if not isinstance(getattr(settings, kind), OwnPart)):
-        getattr(Parts(settings), kind)
-    if misfit := _misfit(settings):
+    for kind in PART_KINDS:
+        if not isinstance(getattr(settings, kind), OwnPart):
+            getattr(Parts(settings), kind)  # Refuses a version that this release does not have.
+    misfit = _misfit(settings)
+    if misfit:
         raise BadInput(f"{place}{misfit}.")
     return settings
 

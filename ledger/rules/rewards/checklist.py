@@ -14,11 +14,15 @@ S = TypeVar("S", bound=Checked)
 
 
 def checked(outcomes: Sequence[str], settings: Checked) -> Earning | None:
-    passed, applicable = outcomes.count("pass"), outcomes.count("pass") + outcomes.count("fail")
+    """The reward for these outcomes, or None if one is an error or none applies."""
+    passed = outcomes.count("pass")
+    applicable = passed + outcomes.count("fail")
     if "error" in outcomes or not applicable:
         return None
     bonus = exact(settings.all_passed_weight)
-    value = (1 - bonus) * Fraction(passed, applicable) + bonus * (passed == applicable)
+    value = (1 - bonus) * Fraction(passed, applicable)
+    if passed == applicable:
+        value += bonus
     return Earning(value, {"passed": passed, "applicable": applicable})
 
 
@@ -30,12 +34,17 @@ class Checklist(Reward[S]):
         return ("rubrics or task reward",) if self.settings.else_task_reward else ("judge", "task rubrics")
 
     def earned(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> dict[str, Earning]:
-        outcomes, earned = view.outcomes(step.number, groups[0].split) if groups else {}, {}
+        if not groups:
+            return {}
+        outcomes = view.outcomes(step.number, groups[0].split)
+        earned: dict[str, Earning] = {}
         for group in groups:
             keys = step.keys_of(group)
             if not keys and self.settings.else_task_reward:
                 earned |= super().earned(view, step, [group])
             for id_ in unbroken(view, step, group):
-                if earning := checked([outcomes.get(id_, {}).get(key, "error") for key in keys], self.settings):
+                row = outcomes.get(id_, {})
+                earning = checked([row.get(key, "error") for key in keys], self.settings)
+                if earning:
                     earned[id_] = earning
         return earned

@@ -15,6 +15,7 @@ from .checklist import Checklist
 
 
 def difficulty(successes: int, probes: int) -> Fraction:
+    """2 where half of the probes succeed, falling to 0 where none or all do."""
     half = Fraction(probes, 2)
     return 2 * max(Fraction(0), 1 - abs(successes - half) / half)
 
@@ -23,6 +24,7 @@ class ByRole(Checklist[RolesReward]):
     actor = "generator-reward v1"
 
     def _probes(self, rollout: str) -> Group:
+        """The Solver's rollouts on the task that this rollout of the Generator wrote."""
         ids = [f"{rollout}-p{number}" for number in range(self.settings.probes)]
         return Group(f"{rollout}-p", f"draft-{rollout}", ids, "probe", "policy", rollout)
 
@@ -33,22 +35,25 @@ class ByRole(Checklist[RolesReward]):
     def needs(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> Need | None:
         if not groups or groups[0].role != "generator":
             return None
-        if unread := unanswered(step, readings(id_ for group in groups for id_ in unbroken(view, step, group))):
+        unread = unanswered(step, readings(id_ for group in groups for id_ in unbroken(view, step, group)))
+        if unread:
             return unread
-        probes, briefs = self._to_probe(view, step, groups), {id_: g.task for g in groups for id_ in g.rollouts}
+        probes = self._to_probe(view, step, groups)
+        briefs = {id_: view.tasks[group.task] for group in groups for id_ in group.rollouts}
         drafts: list[Event] = []
-        for group in (group for group in probes if group.task not in step.drafts):
-            rollout = group.parent or ""
-            task, pairs = written_by(step, rollout).as_task(
-                group.task, view.tasks[briefs[rollout]], rollout, self.actor
-            )
+        for probe in probes:
+            if probe.task in step.drafts:
+                continue
+            rollout = probe.parent or ""
+            task, pairs = written_by(step, rollout).as_task(probe.task, briefs[rollout], rollout, self.actor)
             drafts += [task, *(pair.as_rubric(actor=self.actor) for pair in pairs)]
         return Decisions("draft", step.number, drafts) if drafts else unrewarded(view, step, probes)
 
     def earned(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> dict[str, Earning]:
         if not groups or groups[0].role != "generator":
             return super().earned(view, step, groups)
-        solved, earned = super().earned(view, step, self._to_probe(view, step, groups)), {}
+        solved = super().earned(view, step, self._to_probe(view, step, groups))
+        earned: dict[str, Earning] = {}
         for id_ in (id_ for group in groups for id_ in unbroken(view, step, group)):
             written = written_by(step, id_)
             parts = {"well_formed": written.is_well_formed, "grounded": written.is_grounded}

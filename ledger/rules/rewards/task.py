@@ -14,7 +14,8 @@ class LengthTerm(Reward[LengthReward]):
     """In a group with long rollouts and mixed results, a shorter success earns more."""
 
     def shape(self, rewards: Sequence[float], lengths: Sequence[int]) -> list[float]:
-        shortest, longest = min(lengths), max(lengths)
+        shortest = min(lengths)
+        longest = max(lengths)
         mixed = max(rewards) > 0 >= min(rewards)
         if not mixed or longest <= max(self.settings.above_tokens, shortest):
             return list(rewards)
@@ -27,10 +28,11 @@ class LengthTerm(Reward[LengthReward]):
 
 
 class Overlong(Reward[OverlongReward]):
-    """DAPO's: a penalty that grows to 1 over the last tokens before the limit."""
+    """DAPO's overlong penalty, which grows to 1 over the last tokens before the limit."""
 
     def shape(self, rewards: Sequence[float], lengths: Sequence[int]) -> list[float]:
-        free, buffer = self.settings.max_tokens - self.settings.buffer_tokens, self.settings.buffer_tokens
+        buffer = self.settings.buffer_tokens
+        free = self.settings.max_tokens - buffer
         return [reward + min(0, (free - length) / buffer) for reward, length in zip(rewards, lengths, strict=True)]
 
 
@@ -44,16 +46,18 @@ class SkillBonus(Reward[SkillBonusReward]):
     def earned(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> dict[str, Earning]:
         if not groups:
             return {}
-        attempts, bonus = view.attempts(step.number, groups[0].split), exact(self.settings.bonus)
-        return {
-            id_: Earning(Fraction(right) * (1 + bonus * bool(attempts[id_].skills)))
-            for id_, right in self._are_right(view, step, groups).items()
-        }
+        attempts = view.attempts(step.number, groups[0].split)
+        earned: dict[str, Earning] = {}
+        for id_, is_right in self._are_right(view, step, groups).items():
+            bonus = exact(self.settings.bonus) if attempts[id_].skills else Fraction(0)
+            earned[id_] = Earning(1 + bonus if is_right else Fraction(0))
+        return earned
 
     def _are_right(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> dict[str, bool]:
         if self.settings.verifier is None:
             return {id_: earning.value > 0 for id_, earning in super().earned(view, step, groups).items()}
-        outcomes, right = view.outcomes(step.number, groups[0].split), {}
+        outcomes = view.outcomes(step.number, groups[0].split)
+        right: dict[str, bool] = {}
         for group in groups:
             for rubric in (one for one in step.rubrics_of(group) if self.settings.verifier in (one.id, one.origin)):
                 found = {id_: outcomes.get(id_, {}).get((rubric.id, rubric.version)) for id_ in group.rollouts}

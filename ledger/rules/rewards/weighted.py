@@ -13,14 +13,9 @@ Rated = Sequence[tuple[Fraction, Fraction]]  # For each rubric, its weight and a
 
 
 def points(rated: Rated) -> tuple[Fraction, Fraction]:
-    """Those of what was met, and all that are positive."""
+    """The points of the criteria that were met, and the sum of the positive weights."""
     met = sum((weight * (score if weight >= 0 else 1 - score) for weight, score in rated), Fraction(0))
     return met, sum((weight for weight, _ in rated if weight > 0), Fraction(0))
-
-
-def weighted_score(rated: Rated) -> Fraction:
-    met, positive = points(rated)
-    return met / max(positive, 1)
 
 
 def whole_columns(
@@ -41,7 +36,10 @@ class Points(Reward[PointsReward]):
         return "judge", "task rubrics"
 
     def earned(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> dict[str, Earning]:
-        outcomes, earned = view.outcomes(step.number, groups[0].split) if groups else {}, {}
+        if not groups:
+            return {}
+        outcomes = view.outcomes(step.number, groups[0].split)
+        earned: dict[str, Earning] = {}
         for group in groups:
             weights = {(rubric.id, rubric.version): exact(rubric.weight) for rubric in step.rubrics_of(group)}
             for id_ in unbroken(view, step, group):
@@ -55,7 +53,7 @@ class Points(Reward[PointsReward]):
 
 
 class Weighted(Reward[WeightedReward]):
-    """RLER's. A rubric that lacks a score anywhere in a group counts for none of it, so all are held alike."""
+    """RLER's weighted score. A rubric that lacks a score anywhere in a group counts for none of its rollouts."""
 
     counts_rubrics = "by weight"
 
@@ -64,13 +62,17 @@ class Weighted(Reward[WeightedReward]):
         return "judge", "some rubrics"
 
     def earned(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> dict[str, Earning]:
-        scores, earned = view.scores(step.number, groups[0].split) if groups else {}, {}
+        if not groups:
+            return {}
+        scores = view.scores(step.number, groups[0].split)
+        earned: dict[str, Earning] = {}
         for group in groups:
             rollouts = unbroken(view, step, group)
             columns = whole_columns(scores, rollouts, step.keys_of(group))
             weights = [exact(view.pool.wordings[key].weight) for key in columns]
             for id_, row in zip(rollouts, zip(*columns.values(), strict=True), strict=False):
-                score = weighted_score(list(zip(weights, row, strict=True)))
+                met, positive = points(list(zip(weights, row, strict=True)))
+                score = met / max(positive, 1)
                 given = view.attempts(step.number, group.split)[id_].terms
                 terms = {name: given.get(name, 0.0) for name in self.settings.terms}
                 others = sum(exact(weight) * exact(terms[name]) for name, weight in self.settings.terms.items())

@@ -1,4 +1,7 @@
-"""ARISE's sampler: discovery of tasks that a rubric has not met, else the cells where the policy has most to learn."""
+"""ARISE's sampler: it discovers tasks that a rubric has not met, or else draws a cell by Thompson sampling.
+
+A cell is a task type and a capability. Those where the policy has most to learn are drawn most often.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -23,12 +26,15 @@ _APPLICABLE = ("pass", "fail")
 
 
 class Tally(NamedTuple):
+    """Decayed counts, as of a version of the policy."""
+
     successes: float
     failures: float
     policy_version: int
 
 
 def updated(tally: Tally | None, gained: Tally, settings: AdaptiveSampler) -> Tally:
+    """The old counts, decayed, plus the new ones."""
     if tally is None:
         return gained
     age = gained.policy_version - tally.policy_version
@@ -41,7 +47,7 @@ def updated(tally: Tally | None, gained: Tally, settings: AdaptiveSampler) -> Ta
 
 
 def gains(group: Sequence[Outcomes], capabilities: Capabilities, policy_version: int) -> dict[RubricKey, Tally]:
-    """Each rollout gives each capability one unit, shared among its rubrics that apply."""
+    """A group's counts by rubric. Each rollout gives each capability one unit, shared among its rubrics that apply."""
     shares: dict[RubricKey, dict[str, list[float]]] = defaultdict(lambda: {"pass": [], "fail": []})
     for outcomes in group:
         applicable = [key for key in capabilities if outcomes.get(key) in _APPLICABLE]
@@ -53,16 +59,18 @@ def gains(group: Sequence[Outcomes], capabilities: Capabilities, policy_version:
 
 @dataclass
 class RubricEvidence:
-    tallies: dict[str, Tally] = field(default_factory=dict)  # By task type.
-    covered: set[str] = field(default_factory=set)
-    applied: set[str] = field(default_factory=set)
+    tallies: dict[str, Tally] = field(default_factory=dict[str, Tally])  # By task type.
+    covered: set[str] = field(default_factory=set[str])  # Tasks that it was judged on.
+    applied: set[str] = field(default_factory=set[str])  # Tasks on which it gave a pass or a fail.
 
 
 @dataclass
 class Evidence:
-    rubrics: dict[RubricKey, RubricEvidence] = field(default_factory=dict)
-    attempts: Counter[str] = field(default_factory=Counter)
-    broken: Counter[str] = field(default_factory=Counter)  # Incomplete groups since the task's last complete one.
+    """What the sampler remembers between steps."""
+
+    rubrics: dict[RubricKey, RubricEvidence] = field(default_factory=dict[RubricKey, RubricEvidence])
+    attempts: Counter[str] = field(default_factory=Counter[str])  # Complete groups, by task.
+    broken: Counter[str] = field(default_factory=Counter[str])  # Incomplete groups since the last complete one.
 
     def of(self, key: RubricKey) -> RubricEvidence:
         return self.rubrics.get(key) or RubricEvidence()
@@ -105,18 +113,19 @@ class Evidence:
         return dict(sorted(cells.items()))
 
     def coverage(self, capabilities: Capabilities, tasks: set[str]) -> float:
+        """The share of the tasks that the rubrics were judged on, with each capability counting alike."""
         sizes = Counter(capabilities.values())
         shares = (len(self.of(key).covered & tasks) / sizes[capability] for key, capability in capabilities.items())
         return math.fsum(shares) / (len(tasks) * len(sizes)) if capabilities else 0.0
 
 
 def promise(pass_rates: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Highest where a third of the attempts pass."""
+    """How much there is to learn at each pass rate. It is highest where a third of the attempts pass."""
     return pass_rates * (1 - pass_rates) ** 2
 
 
 class BatchDraw:
-    """Fills one batch, a place at a time."""
+    """Draws one batch, a task at a time and without replacement."""
 
     def __init__(
         self,
@@ -178,7 +187,8 @@ class BatchDraw:
             return index, Pick(self._tasks[index], "fallback", (1 - rate) * probability), None
         cells = list(self._members)
         counts = np.array([self._tallies.get(cell, (0.0, 0.0)) for cell in cells]) + self._settings.prior
-        chosen, probability = draw(random, promise(np.asarray(random.beta(counts[:, 0], counts[:, 1]))))
+        pass_rates = np.asarray(random.beta(counts[:, 0], counts[:, 1]))
+        chosen, probability = draw(random, promise(pass_rates))
         members = self._members[cells[chosen]]
         index = members[draw(random, np.ones(len(members)))[0]]
         return index, Pick(self._tasks[index], "adaptive", (1 - rate) * probability / len(members)), cells[chosen]
@@ -206,7 +216,8 @@ class Adaptive(Sampler[AdaptiveSampler]):
         capabilities = {(rubric.id, rubric.version): rubric.capability for rubric in step.shared_rubrics}
         evidence = self._evidence(view)
         evidence.keep_only(capabilities)
-        attempts, outcomes = view.attempts(step.number), view.outcomes(step.number)
+        attempts = view.attempts(step.number)
+        outcomes = view.outcomes(step.number)
         for group in step.groups:
             if all(rollout in attempts and attempts[rollout].error is None for rollout in group.rollouts):
                 verdicts = [outcomes.get(rollout, {}) for rollout in group.rollouts]

@@ -11,30 +11,37 @@ from ..randomness import stream
 
 
 class Epoch(NamedTuple):
+    """One pass over the tasks, and those that it has taken so far."""
+
     number: int = 0
     seen: frozenset[str] = frozenset()
 
     def after(self, tasks: Iterable[str]) -> "Epoch":
-        number, seen = self.number, set(self.seen)
+        """The epoch once these tasks are taken. A task that comes again starts the next."""
+        number = self.number
+        seen = set(self.seen)
         for task in tasks:
             if task in seen:
-                number, seen = number + 1, set()
+                number += 1
+                seen.clear()
             seen.add(task)
         return Epoch(number, frozenset(seen))
 
     def next_picks(self, pool: Sequence[str], size: int, seed: int, purpose: str) -> list[Pick]:
-        """None twice, though the next epoch may have to begin."""
-        tasks, picks = sorted(pool), []
+        """The next tasks in this epoch's order, and then in the next epoch's. None comes twice."""
+        tasks = sorted(pool)
+        picks: list[Pick] = []
         for number in (self.number, self.number + 1):
             taken = self.seen if number == self.number else {pick.task for pick in picks}
-            shuffled = (tasks[index] for index in stream(seed, number, purpose).permutation(len(tasks)))
-            left = [task for task in shuffled if task not in taken]
+            order: list[int] = stream(seed, number, purpose).permutation(len(tasks)).tolist()
+            left = [tasks[index] for index in order if tasks[index] not in taken]
             picks += [Pick(task, "uniform", 1 / (len(left) - n)) for n, task in enumerate(left[: size - len(picks)])]
         return picks
 
 
 def _epochs(view: RunView, sampler: Sampler[Any]) -> dict[str, Epoch]:
-    return defaultdict(Epoch, view.memories.get(sampler.actor) or {})
+    held: dict[str, Epoch] = view.memories.get(sampler.actor) or {}
+    return defaultdict(Epoch, held)
 
 
 class Uniform(Sampler[UniformSampler]):
@@ -52,7 +59,7 @@ class Uniform(Sampler[UniformSampler]):
 
 
 def _by_environment(view: RunView, tasks: Iterable[str]) -> dict[str, list[str]]:
-    found = defaultdict(list)
+    found: dict[str, list[str]] = defaultdict(list)
     for task in tasks:
         found[view.tasks[task].environment or ""].append(task)
     return found
@@ -64,7 +71,9 @@ class EnvironmentsInTurn(Sampler[EnvironmentSampler]):
     actor = "environment-sampler v1"
 
     def select(self, view: RunView, draw: Draw) -> Selection:
-        pools, taken, epochs = _by_environment(view, draw.tasks), _by_environment(view, draw.taken), _epochs(view, self)
+        pools = _by_environment(view, draw.tasks)
+        taken = _by_environment(view, draw.taken)
+        epochs = _epochs(view, self)
         waiting = {
             name: epochs[name].after(taken[name]).next_picks(pool, draw.size, view.settings.seed, f"epoch/{name}")
             for name, pool in sorted(pools.items())

@@ -1,4 +1,4 @@
-"""VADE's sampler: the tasks whose drawn success rate promises most."""
+"""VADE's sampler: Thompson sampling of each task's success rate, taking the tasks with most to learn."""
 
 from collections.abc import Mapping
 
@@ -14,11 +14,12 @@ _NONE: Counts = (0.0, 0.0)
 
 
 def decayed(held: Mapping[str, Counts], gained: Mapping[str, Counts], settings: VadeSampler) -> dict[str, Counts]:
-    """A task that was played forgets most of what it held, and every other a little."""
-    counts = {}
+    """The counts after a step. A task that was played forgets most of what it held, and every other a little."""
+    counts: dict[str, Counts] = {}
     for task in (*held, *gained):
         kept = settings.update_decay if task in gained else settings.idle_decay
-        old, new = held.get(task, _NONE), gained.get(task, _NONE)
+        old = held.get(task, _NONE)
+        new = gained.get(task, _NONE)
         counts[task] = kept * old[0] + new[0], kept * old[1] + new[1]
     return counts
 
@@ -27,11 +28,13 @@ class Vade(Sampler[VadeSampler]):
     actor = "vade-sampler v1"
 
     def select(self, view: RunView, draw: Draw) -> Selection:
-        held, tasks = view.memories.get(self.actor) or {}, sorted(draw.untaken)
+        held: dict[str, Counts] = view.memories.get(self.actor) or {}
+        tasks = sorted(draw.untaken)
         counts = np.array([held.get(task, _NONE) for task in tasks])
         random = stream(view.settings.seed, view.finished_steps + 1, draw.purpose)
-        drawn = np.asarray(random.beta(*(counts + self.settings.prior).T))
-        best = np.argsort(-promise(drawn), kind="stable")[: draw.size]
+        posterior = counts + self.settings.prior
+        drawn = np.asarray(random.beta(posterior[:, 0], posterior[:, 1]))
+        best: list[int] = np.argsort(-promise(drawn), kind="stable")[: draw.size].tolist()
         evidence = {"drawn": drawn[best], "successes": counts[best, 0], "failures": counts[best, 1]}
         return Selection([Pick(tasks[index], "largest draw", 1.0) for index in best], evidence)
 
@@ -39,7 +42,8 @@ class Vade(Sampler[VadeSampler]):
         earned = step.parts.reward.earned(view, step, step.groups)
         gained: dict[str, Counts] = {}
         for group in step.groups:
-            if results := [earned[id_].value > 0 for id_ in group.rollouts if id_ in earned]:
+            results = [earned[id_].value > 0 for id_ in group.rollouts if id_ in earned]
+            if results:
                 successes, failures = gained.get(group.task, _NONE)
                 gained[group.task] = successes + results.count(True), failures + results.count(False)
         return decayed(view.memories.get(self.actor) or {}, gained, self.settings)
