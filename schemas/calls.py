@@ -24,6 +24,7 @@ from .values import (
     Split,
     Text,
     TokenIds,
+    is_dict,
 )
 
 MAX_FINDINGS = 5  # Of each kind, in one diagnosis.
@@ -32,7 +33,7 @@ PLAIN_PROMPT = "plain_prompt"  # The key, in an episode's details, of its openin
 
 @dataclass(frozen=True)
 class RolloutRequest:
-    """`seed` is this rollout's own. `group_seed` is shared by its group, so that all meet the same task."""
+    """Asks the policy for one rollout. `seed` is its own, and `group_seed` its group's (for the same task)."""
 
     id: str
     task: Task
@@ -62,7 +63,7 @@ Scorer = Callable[[Sequence[ScoreRequest]], TokenLogprobs | Awaitable[TokenLogpr
 class Episode(Frozen):
     """A policy's answer to one request. The three token lists cover the whole sequence, the prompt too."""
 
-    messages: JsonObjects = Field(default_factory=list)
+    messages: JsonObjects = Field(default_factory=lambda: [])
     reward: float | None = None
     error: Text | None = None
     truncated: bool = False
@@ -79,7 +80,7 @@ class Episode(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _no_reward_from_a_failure(cls, values: Any) -> Any:
-        if not isinstance(values, dict):
+        if not is_dict(values):
             return values
         values = values | {"error": values.get("error") or None}
         reward = values.get("reward")
@@ -100,7 +101,7 @@ Policy = Callable[[Sequence[RolloutRequest]], Episodes | Awaitable[Episodes]]
 
 
 class Judgement(NamedTuple):
-    """For an `error`, `reason` is the cause."""
+    """A judge's answer on one rubric. For an `error`, `reason` is the cause."""
 
     outcome: Outcome
     reason: str | None = None
@@ -133,9 +134,9 @@ class Case:
 
 @dataclass(frozen=True)
 class Assessment:
-    """Judgements by rubric id. A rubric that is left out goes to the next judge."""
+    """A judge's answer to one case: its judgements by rubric id. A rubric that is left out goes to the next judge."""
 
-    judgements: Mapping[str, Judgement] = field(default_factory=dict)
+    judgements: Mapping[str, Judgement] = field(default_factory=dict[str, Judgement])
     findings: Sequence[Finding] = ()
     diagnosis_error: str | None = None
     calls: Sequence[ModelCall] = ()
@@ -144,6 +145,8 @@ class Assessment:
 
 @runtime_checkable
 class Judge(Protocol):
+    """Assesses rollouts, a batch at a time. Its `fingerprint` changes whenever its answers might."""
+
     @property
     def fingerprint(self) -> str: ...
 
@@ -162,16 +165,18 @@ class Summary(NamedTuple):
 
 
 class Failure(NamedTuple):
+    """A rollout that failed a rubric despite its skill."""
+
     reward: float | None
     reason: str | None  # The judge's, for failing the rubric.
 
 
 @dataclass
 class Notes:
-    """A reflector fills this in, and it is recorded even if the reflector then raises."""
+    """A reflector's model calls and omissions. They are recorded even if it then raises."""
 
-    calls: list[ModelCall] = field(default_factory=list)
-    unread: set[str] = field(default_factory=set)  # Rollouts whose diagnoses it had no room for.
+    calls: list[ModelCall] = field(default_factory=list[ModelCall])
+    unread: set[str] = field(default_factory=set[str])  # Rollouts whose diagnoses it had no room for.
 
 
 @dataclass(frozen=True)
@@ -181,7 +186,7 @@ class PairRequest:
     diagnoses: Mapping[str, Sequence[Finding]]
     pool: Sequence[Rubric]
     limit: int
-    summaries: Mapping[str, Summary] = field(default_factory=dict)
+    summaries: Mapping[str, Summary] = field(default_factory=dict[str, Summary])
     notes: Notes = field(default_factory=Notes)
 
 
@@ -192,7 +197,7 @@ class RefineRequest:
     rubric: Rubric
     skill: Skill
     failures: Mapping[str, Sequence[Finding]]
-    outcomes: Mapping[str, Failure] = field(default_factory=dict)
+    outcomes: Mapping[str, Failure] = field(default_factory=dict[str, Failure])
     notes: Notes = field(default_factory=Notes)
 
 
@@ -226,9 +231,10 @@ Proposed = Sequence[ProposedPair | Mapping[str, Any]]
 
 @runtime_checkable
 class Reflector(Protocol):
-    """Where its methods are async, the calls of one step run side by side.
+    """Proposes rubrics with their skills from diagnoses, and refines skills.
 
-    Some parts need more methods, as `LlmReflector` has them: `contrast`, `elicit`, `merge` and `coach`.
+    Where its methods are async, the calls of one step run concurrently. Some parts need more methods, as `LlmReflector`
+    has them: `contrast`, `elicit`, `merge` and `coach`.
     """
 
     @property
@@ -250,12 +256,16 @@ class TaskType(Frozen):
 
 
 class Typing(NamedTuple):
+    """The types that a typer gave one task, or why it gave none."""
+
     types: Sequence[str]
     error: str | None
     calls: Sequence[ModelCall]
 
 
 class Typer(Protocol):
+    """Classifies tasks into types, which the adaptive sampler draws by."""
+
     @property
     def label(self) -> str:
         """Changes whenever its answers might."""

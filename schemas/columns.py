@@ -71,6 +71,7 @@ TALLY_COLUMNS = (
 
 
 def _bare(annotation: Any) -> Any:
+    """A field's type without its constraints and its None."""
     origin = get_origin(annotation)
     if origin is Annotated:
         return _bare(get_args(annotation)[0])
@@ -82,13 +83,15 @@ def _bare(annotation: Any) -> Any:
 
 def _column(name: str, annotation: Any, bulk: bool) -> Column:
     bare = _bare(annotation)
-    if get_origin(bare) is list and (item := _bare(get_args(bare)[0])) in _KINDS:
+    item = _bare(get_args(bare)[0]) if get_origin(bare) is list else None
+    if item in _KINDS:
         return Column(name, _KINDS[item], True, bulk)
     return Column(name, _KINDS.get(bare, "json"), False, bulk)
 
 
 @cache
 def columns_of(event_type: type[Event], *, bulk: bool) -> tuple[Column, ...]:
+    """An event type's columns, with or without the bulk ones."""
     columns = (
         _column(name, field.annotation, Bulk in field.metadata) for name, field in event_type.model_fields.items()
     )

@@ -9,7 +9,10 @@ from .values import Count, JsonObject, Name, Placement, Role, Split, Text, Versi
 
 
 class Decision(Event):
-    """`actor` is a rule with its version, `config`, or a person. `basis` is the last commit that it had read."""
+    """The base of all decisions.
+
+    `actor` is a rule with its version, `config`, or a person. `basis` is the last commit that it had read.
+    """
 
     actor: Name
     basis: Count = 0
@@ -19,7 +22,7 @@ class Decision(Event):
 
 
 class BranchStarted(Decision):
-    """`branch` goes on from `step` of the branch before it, whose later steps are abandoned."""
+    """A new `branch` goes on from `step` of its parent, whose later steps are abandoned."""
 
     tag = "branch_started"
     table = "branches"
@@ -28,6 +31,8 @@ class BranchStarted(Decision):
 
 
 class TaskPoolReplaced(Decision):
+    """The tasks that a split and role draw from, from now on."""
+
     tag = "task_pool_replaced"
     table = "task_pools"
 
@@ -55,14 +60,14 @@ class BatchSelected(Decision):
 
 
 class GuidanceChosen(Decision):
-    """With no `text`, it records why these rollouts were shown nothing."""
+    """The text that rollouts are shown besides their task. With no `text`, it records why they were shown none."""
 
     tag = "guidance_chosen"
     table = "guidance"
 
     rollouts: list[Name] | None = None  # None: every rollout of the step.
     skills: list[Name] = Field(default_factory=list)
-    skill_versions: list[Version] = Field(default_factory=list)
+    skill_versions: list[Version] = Field(default_factory=lambda: [])
     text: Text
     placement: Placement = "system"
 

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from .errors import BadInput
+from .values import is_mapping
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in values.items():
-        if isinstance(value, Mapping):
+        if is_mapping(value):
             flat |= flatten(value, f"{prefix}{name}.")
         else:
             flat[f"{prefix}{name}"] = value
@@ -24,6 +25,7 @@ def nest(name: str, value: Any) -> dict[str, Any]:
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The old and the new value of each dotted name that differs."""
     before, after = flatten(old), flatten(new)
     names = sorted(before.keys() | after.keys())
     return {name: [before.get(name), after.get(name)] for name in names if before.get(name) != after.get(name)}

@@ -1,3 +1,5 @@
+"""The base class of everything that a ledger records."""
+
 from datetime import datetime
 from typing import ClassVar
 

@@ -28,6 +28,8 @@ from .values import (
 
 
 class DriverClaimed(Event):
+    """A process took the lease to drive the run. `number` is its fencing token."""
+
     tag = "driver_claimed"
     table = "driver_claims"
 
@@ -36,6 +38,8 @@ class DriverClaimed(Event):
 
 
 class RunStarted(Event):
+    """A run's first event. One that was recorded or imported has no settings."""
+
     tag = "run_started"
     table = "runs"
 
@@ -48,6 +52,8 @@ class RunStarted(Event):
 
 
 class SettingsChanged(Event):
+    """The settings that hold from the next batch on."""
+
     tag = "settings_changed"
     table = "settings_changes"
 
@@ -70,7 +76,9 @@ class PathImported(Event):
 
 
 class LedgerRedacted(Event):
-    """The commits before this one are those of another ledger, with text masked. The pattern may be the secret."""
+    """Says that the commits before it are another ledger's, with text masked. It omits the pattern, which may be
+    secret.
+    """
 
     tag = "ledger_redacted"
     table = "redactions"
@@ -172,7 +180,7 @@ class Rollout(Event):
     policy: Name | None = None
     policy_version: Count | None = None
     skills: list[Name] = Field(default_factory=list)
-    skill_versions: list[Version] = Field(default_factory=list)
+    skill_versions: list[Version] = Field(default_factory=lambda: [])
     reward: float | None = None
     terms: dict[str, float] | None = None  # Further measures from the environment, for a reward to weigh.
     error: Text | None = None
@@ -184,7 +192,7 @@ class Rollout(Event):
     imported_from: Text | None = None  # The file, and the place in it.
     details: Annotated[JsonObject | None, Bulk] = None  # What another tool noted, and no other field holds.
     guidance: Annotated[Text | None, Bulk] = None
-    messages: Annotated[JsonObjects, Bulk] = Field(default_factory=list)
+    messages: Annotated[JsonObjects, Bulk] = Field(default_factory=lambda: [])
     tools: Annotated[JsonObjects | None, Bulk] = None
     plain_prompt_ids: Annotated[TokenIds | None, Bulk] = None  # The prompt without its scaffold.
     token_ids: Annotated[TokenIds | None, Bulk] = None
@@ -198,9 +206,12 @@ class Rollout(Event):
         check_tokens(self.token_ids, self.loss_mask, self.logprobs)
         if self.generated_tokens is None and self.loss_mask is not None:
             self._derive("generated_tokens", sum(self.loss_mask))
-        if self.generated_chars is None and (replies := [m for m in self.played if m.get("role") == "assistant"]):
+        if self.generated_chars is None:
+            replies = [message for message in self.played if message.get("role") == "assistant"]
             parts = [part for reply in replies for part in (reply.get("content"), reply.get("tool_calls")) if part]
-            self._derive("generated_chars", sum([len(one if isinstance(one, str) else to_json(one)) for one in parts]))
+            if replies:
+                lengths = [len(part if isinstance(part, str) else to_json(part)) for part in parts]
+                self._derive("generated_chars", sum(lengths))
         return self
 
     @property
@@ -217,7 +228,9 @@ class Rollout(Event):
 
 
 def _outcome_of_bool(value: Any) -> Any:
-    return "pass" if value is True else "fail" if value is False else value
+    if isinstance(value, bool):
+        return "pass" if value else "fail"
+    return value
 
 
 class Verdict(Event):
@@ -255,7 +268,7 @@ class Diagnosis(Event):
     faults: Count = 0
     strategies: Count = 0
     error: Text | None = None
-    items: Annotated[JsonObjects, Bulk] = Field(default_factory=list)
+    items: Annotated[JsonObjects, Bulk] = Field(default_factory=lambda: [])
 
 
 class Proposal(Event):
@@ -268,7 +281,7 @@ class Proposal(Event):
     subject: Name | None = None
     author: Text
     rollouts: list[Name] = Field(default_factory=list)
-    items: JsonObjects = Field(default_factory=list)
+    items: JsonObjects = Field(default_factory=lambda: [])
     error: Text | None = None
 
 
@@ -306,6 +319,8 @@ class ModelCall(Event):
 
 
 class StepTrained(Event):
+    """A step finished, with or without an optimizer update."""
+
     tag = "step_trained"
     table = "steps"
 
@@ -316,6 +331,8 @@ class StepTrained(Event):
 
 
 class CheckpointSaved(Event):
+    """The weights and the trainer's state were saved. `head` is the log's chain hash at that moment."""
+
     tag = "checkpoint_saved"
     table = "checkpoints"
 

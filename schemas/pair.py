@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from .errors import BadInput
 from .facts import Rubric
 from .validation import validated
-from .values import GENERAL, LONGEST_NAME, Frozen, JsonObject, Name, Text, clean_text, to_json
+from .values import GENERAL, LONGEST_NAME, Frozen, JsonObject, Name, Text, clean_text, is_dict, is_mapping, to_json
 
 ARGUMENT_KEYS = ("arguments", "args", "parameters", "params", "input", "kwargs")
 WORDING = ("criterion", "condition", "rule", "capability", "weight", "title", "call")
@@ -29,7 +29,10 @@ def _parsed(call: Any) -> Any:
 
 
 class Pair(Frozen):
-    """With no `id`, it gets one from its criterion. `refinements` are later wordings of the skill, in order."""
+    """A rubric with its skill. With no `id`, it gets one from its criterion.
+
+    `refinements` are later wordings of the skill, in order.
+    """
 
     id: Annotated[str, Field(max_length=900)] = ""
     title: Text = ""
@@ -48,7 +51,7 @@ class Pair(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _by_other_names(cls, values: Any) -> Any:
-        if not isinstance(values, Mapping):
+        if not is_mapping(values):
             return values
         renamed = {other: name for other, name in _OTHER_NAMES.items() if name not in values}
         return {renamed.get(name, name): value for name, value in values.items()}
@@ -64,23 +67,26 @@ class Pair(Frozen):
 
     @property
     def full_id(self) -> str:
-        """Unique in a run, where tasks may each have a rubric of the same name."""
+        """Its id in a run, where tasks may each have a rubric of the same name."""
         return self.id if self.task is None else f"{self.task}/{self.id}"
 
     def as_rubric(self, **fields: Any) -> Rubric:
+        """The event that records its wording, with these fields changed."""
         id_ = fields.get("id", self.full_id)
         origin = None if id_ == self.id else self.id
-        return Rubric(**self.model_dump(include=set(Rubric.model_fields)) | {"id": id_, "origin": origin} | fields)
+        wording = self.model_dump(include=set(Rubric.model_fields))
+        return Rubric.model_validate({**wording, "id": id_, "origin": origin, **fields})
 
 
 class ProposedPair(Pair):
-    """`evidence` names the rollouts that have the fault, `counterexamples` some that do not."""
+    """A pair from a reflector. `evidence` names rollouts that have the fault, `counterexamples` some that do not."""
 
     evidence: list[Name] = Field(default_factory=list)
     counterexamples: list[Name] = Field(default_factory=list)
 
 
 def expected_call(task: str, number: int, name: str, arguments: Mapping[str, Any]) -> Pair:
+    """The rubric that a tool is called with these arguments."""
     call = {"name": name, "arguments": dict(arguments)}
     criterion = f"Calls {name}" + (f" with {to_json(call['arguments'])}." if arguments else ".")
     return Pair(id=f"call-{number}", task=task, criterion=criterion, call=call)
@@ -89,19 +95,23 @@ def expected_call(task: str, number: int, name: str, arguments: Mapping[str, Any
 def read_call(given: Any) -> tuple[str, dict[str, Any]] | None:
     """The name and arguments of `{name, arguments}`, of OpenAI's shape, or of a name alone. Else None."""
     call = {"name": given} if isinstance(given, str) else given
-    if isinstance(call, Mapping) and isinstance(call.get("function"), Mapping):
+    if is_mapping(call) and is_mapping(call.get("function")):
         call = call["function"]
-    if not isinstance(call, Mapping) or not isinstance(name := call.get("name"), str) or not name.strip():
+    if not is_mapping(call):
         return None
-    arguments = next((call[key] for key in ARGUMENT_KEYS if call.get(key)), {})
+    name = call.get("name")
+    if not isinstance(name, str) or not name.strip():
+        return None
+    arguments = next((call[key] for key in ARGUMENT_KEYS if call.get(key)), "{}")
     try:
         arguments = json.loads(to_json(json.loads(arguments) if isinstance(arguments, str) else arguments))
     except (ValueError, RecursionError):
         return None
-    return (name.strip(), arguments) if isinstance(arguments, dict) else None
+    return (name.strip(), arguments) if is_dict(arguments) else None
 
 
 def pair_list(rows: Iterable[Pair | Mapping[str, Any]], where: str) -> list[Pair]:
+    """Validates rows as pairs with distinct ids. `where` names their source in messages."""
     pairs: dict[str, Pair] = {}
     for number, row in enumerate(rows, 1):
         pair = validated(Pair, row, f"{where}, rubric {number}")

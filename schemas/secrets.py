@@ -1,4 +1,4 @@
-"""The log is for ever, so settings name an environment variable and never hold a secret."""
+"""Finds and masks secrets. The log is immutable, so settings name an environment variable and never hold one."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .dotted import flatten
+from .values import is_dict, is_list_or_tuple, is_mapping
 
 _SECRET_NAME = re.compile(r"(key|token|secret|password|passwd|pwd|authorization|credentials?)$", re.IGNORECASE)
 _HARMLESS_NAME = re.compile(
@@ -35,10 +36,11 @@ def _looks_secret(name: str, value: str) -> bool:
 
 
 def refuse_secrets(values: Any, name: str = "") -> None:
-    if isinstance(values, Mapping):
+    """Raises ValueError if any of these nested settings looks like a secret."""
+    if is_mapping(values):
         for key, value in values.items():
             refuse_secrets(value, f"{name}.{key}" if name else str(key))
-    elif isinstance(values, list | tuple):
+    elif is_list_or_tuple(values):
         for value in values:
             refuse_secrets(value, name)
     elif isinstance(values, str | int) and _looks_secret(name, str(values)):
@@ -50,9 +52,9 @@ def refuse_secrets(values: Any, name: str = "") -> None:
 
 def secrets_in(values: Any, name: str = "") -> set[str]:
     """The keys and passwords in another tool's settings. A dummy such as "ollama" is too common a word to mask."""
-    if isinstance(values, Mapping):
+    if is_mapping(values):
         return {secret for key, value in values.items() for secret in secrets_in(value, str(key))}
-    if isinstance(values, list | tuple):
+    if is_list_or_tuple(values):
         return {secret for value in values for secret in secrets_in(value, name)}
     if not isinstance(values, str):
         return set()
@@ -66,13 +68,14 @@ def secrets_in(values: Any, name: str = "") -> set[str]:
 
 
 def api_keys_in(values: Any) -> set[str]:
-    """For a task's own data, where a "secret" may be the word to guess."""
-    given = values.items() if isinstance(values, Mapping) else ()
-    return secrets_in({name: value for name, value in given if re.search("api.?key", str(name), re.IGNORECASE)})
+    """The API keys in a task's own data, where a "secret" may only be the word to guess."""
+    if not is_mapping(values):
+        return set()
+    return secrets_in({name: values[name] for name in values if re.search("api.?key", str(name), re.IGNORECASE)})
 
 
 def without_keys(message: str) -> str:
-    """A server that refuses a key often quotes it."""
+    """Masks what has the shape of a key. A server that refuses a key often quotes it."""
     return re.sub(_KEY_SHAPE, MASK, message)
 
 
@@ -84,11 +87,12 @@ def named_secrets(settings: Mapping[str, Any], environment: Mapping[str, str]) -
 
 
 def spellings(secret: str) -> list[str]:
-    """As it stands in plain text, in JSON and in a URL."""
+    """A secret as it stands in plain text, in JSON and in a URL."""
     return list(dict.fromkeys((secret, secret.replace("/", "\\/"), json.dumps(secret)[1:-1], quote(secret, safe=""))))
 
 
 def masked(value: Any, secrets: list[str]) -> Any:
+    """The value with these secrets masked, at any depth."""
     if not secrets:
         return value
     if isinstance(value, str):
@@ -96,6 +100,6 @@ def masked(value: Any, secrets: list[str]) -> Any:
             for spelling in spellings(secret):
                 value = value.replace(spelling, MASK)
         return value
-    if isinstance(value, dict):
+    if is_dict(value):
         return {key: masked(item, secrets) for key, item in value.items()}
-    return [masked(item, secrets) for item in value] if isinstance(value, list | tuple) else value
+    return [masked(item, secrets) for item in value] if is_list_or_tuple(value) else value

@@ -9,14 +9,14 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from . import parts
 from .parts import AboveZero, Amount, Positive, Share, Whole
 from .secrets import refuse_secrets
-from .values import BUILT_IN_JUDGE, Frozen, JsonObject, Name, is_person
+from .values import BUILT_IN_JUDGE, Frozen, JsonObject, Name, is_dict, is_person
 
 DEFAULT_RECIPE = "arise"
 MAX_ROLLOUTS_PER_STEP = 1_000_000
 
 
 def _server_address(url: str) -> str:
-    """No message repeats the address, which may hold a key."""
+    """Validates a server's URL. No message repeats it, since it may hold a key."""
     try:
         split = urlsplit(url.strip())
         usable = split.scheme in ("http", "https") and split.hostname and split.port != 0 and url.strip().isprintable()
@@ -31,7 +31,7 @@ def _server_address(url: str) -> str:
 
 
 def _judge_address(url: str) -> str:
-    """Azure's api-version is the one query that is known to hold no key."""
+    """Validates a judge's URL, which may have Azure's api-version: the one query that is known to hold no key."""
     address, has_query, query = url.strip().partition("?")
     if has_query and not re.fullmatch(r"api-version=[A-Za-z0-9.-]{1,30}", query):
         raise ValueError(
@@ -41,7 +41,7 @@ def _judge_address(url: str) -> str:
 
 
 def _unset_if_none(value: Any) -> Any:
-    """TOML has no null, so the word stands for it."""
+    """Reads "none" as None, since TOML has no null."""
     return None if isinstance(value, str) and value.lower() == "none" else value
 
 
@@ -58,6 +58,8 @@ Seconds = Annotated[AboveZero, Field(le=1e6)]
 
 
 class RolloutSettings(Frozen):
+    """How rollouts are generated. A step has `batch` tasks, and a `group` of rollouts for each."""
+
     engine: Literal["transformers", "vllm"] = "transformers"
     batch: Positive = 32
     group: Positive = 8
@@ -75,7 +77,7 @@ class RolloutSettings(Frozen):
     weights_dir: Name | None = None
 
     def plays_like(self, other: "RolloutSettings") -> bool:
-        """Where the engine runs, and how long it is waited for, does not shape a rollout."""
+        """Whether both give the same rollouts. Where the engine runs, and its timeouts, make no difference."""
         shaping = {"engine", "batch", "group", "max_tokens", "max_turn_tokens", "temperature", "top_p", "concurrency"}
         return self.model_dump(include=shaping) == other.model_dump(include=shaping)
 
@@ -99,6 +101,8 @@ class RolloutSettings(Frozen):
 
 
 class TrainSettings(Frozen):
+    """The optimizer, the ranks and the checkpoints."""
+
     ranks: Annotated[Positive, Field(le=4096)] = 1
     zero: Annotated[Whole, Field(le=3)] = 2
     lr: Amount = 1e-6
@@ -169,7 +173,7 @@ class TaskFiles(Frozen):
 
 
 class JudgeSettings(Frozen):
-    """A judge in code has a `function`. All that follows `max_error_rate` is for a model behind a URL."""
+    """A judge: either a `function`, or a model behind a URL, to which the fields from `base_url` on apply."""
 
     function: Name | None = None
     timeout_s: Seconds | None = None
@@ -191,7 +195,10 @@ class JudgeSettings(Frozen):
 
     @property
     def error_limit(self) -> float:
-        return self.max_error_rate if self.max_error_rate is not None else 0.5 if self.base_url else 1.0
+        """The share of a step's verdicts that may be errors before the run stops."""
+        if self.max_error_rate is not None:
+            return self.max_error_rate
+        return 0.5 if self.base_url else 1.0
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
@@ -235,10 +242,12 @@ class SimulatorSettings(Frozen):
     lr: Amount = 1.5
     judge_noise: Share = 0.02
     judge_errors: Share = 0.005
-    faults: list[Fault] = Field(default_factory=list)
+    faults: list[Fault] = Field(default_factory=lambda: [])
 
 
 class Settings(Frozen):
+    """All the settings of a run. docs/training.md and docs/recipes.md describe each."""
+
     recipe: Name
     steps: Positive = 150
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -277,14 +286,16 @@ class Settings(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _fill_in_envs(cls, values: Any) -> Any:
-        """Each is named by its key, and has the limits of `env`, unless it says otherwise."""
-        if not (isinstance(values, dict) and isinstance(envs := values.get("envs"), dict)):
+        """Gives each of `envs` its key as its name, and the limits of `env`, unless it has its own."""
+        if not is_dict(values) or not is_dict(values.get("envs")):
             return values
-        shared = env if isinstance(env := values.get("env"), dict) else {}
-        limits = {name: shared[name] for name in ("max_turns", "timeout_s") if name in shared}
-        tables = {key: {"name": own} if isinstance(own, str) else own for key, own in envs.items()}
-        filled = {key: {"name": key} | limits | own if isinstance(own, dict) else own for key, own in tables.items()}
-        return values | {"envs": filled}
+        shared = values.get("env")
+        limits = {name: shared[name] for name in ("max_turns", "timeout_s") if is_dict(shared) and name in shared}
+        filled: dict[str, object] = {}
+        for key, given in values["envs"].items():
+            table = {"name": given} if isinstance(given, str) else given
+            filled[key] = {"name": key, **limits, **table} if is_dict(table) else table
+        return {**values, "envs": filled}
 
     @field_validator("judges")
     @classmethod

@@ -9,10 +9,13 @@ from pydantic import AfterValidator, Field, ValidationError
 from .errors import BadInput
 from .pair import SKILL_SUFFIX
 from .validation import validated
-from .values import Frozen, Name, Text, to_json
+from .values import Frozen, Name, Text, is_list, is_mapping, to_json
 
 _LONGEST = {"skill_name": 40, "problem_type": None, "key_insight": 160, "check": 100}
-_LONGEST_STEP, _FEWEST_STEPS, _MOST_STEPS, _MOST_IN_ALL = 100, 2, 3, 350
+_LONGEST_STEP = 100
+_FEWEST_STEPS = 2
+_MOST_STEPS = 3
+_LONGEST_CARD = 350
 
 
 def _unpaired(id_: str) -> str:
@@ -28,6 +31,8 @@ def _not_blank(text: str) -> str:
 
 
 class SkillCard(Frozen):
+    """A skill in the structured form that a library keeps."""
+
     skill_name: Annotated[str, Field(pattern=r"^\w+$", max_length=200)]
     problem_type: Text = ""
     key_insight: Annotated[Text, Field(min_length=1)]
@@ -40,21 +45,28 @@ class SkillCard(Frozen):
 
 
 class LoneSkill(Frozen):
+    """A skill that belongs to no rubric, as a file or a person gives it."""
+
     id: Annotated[Name, AfterValidator(_unpaired)]
     text: Annotated[Text, AfterValidator(_not_blank)]
     active: bool = True
     in_library: bool = Field(default=False, exclude=True)  # A card is, whatever the run's lifecycle.
 
 
+def _stripped(value: object) -> str:
+    return value.strip() if isinstance(value, str) else ""
+
+
 def trimmed_card(item: Mapping[str, Any]) -> SkillCard | None:
     """What a model wrote, with long fields and extra steps cut. None if it still will not do."""
-    texts = {name: value.strip() if isinstance(value := item.get(name), str) else "" for name in _LONGEST}
+    texts = {name: _stripped(item.get(name)) for name in _LONGEST}
     texts["skill_name"] = "_".join(re.findall(r"[a-z0-9]+", texts["skill_name"].lower()))
     texts = {name: text[: _LONGEST[name]] for name, text in texts.items()}
-    listed = method if isinstance(method := item.get("method"), list) else []
-    steps = [step.strip()[:_LONGEST_STEP] for step in listed if isinstance(step, str) and step.strip()][:_MOST_STEPS]
+    method = item.get("method")
+    listed = [_stripped(step) for step in method] if is_list(method) else []
+    steps = [step[:_LONGEST_STEP] for step in listed if step][:_MOST_STEPS]
     is_whole = texts["skill_name"] and texts["key_insight"] and len(steps) >= _FEWEST_STEPS
-    fits = sum(map(len, [*texts.values(), *steps])) <= _MOST_IN_ALL
+    fits = sum(map(len, [*texts.values(), *steps])) <= _LONGEST_CARD
     return SkillCard(method=steps, **texts) if is_whole and fits else None
 
 
@@ -67,7 +79,7 @@ def card_of(text: str) -> SkillCard | None:
 
 
 def _lone_skill(row: LoneSkill | SkillCard | Mapping[str, Any], where: str) -> LoneSkill:
-    if isinstance(row, LoneSkill) or (isinstance(row, Mapping) and row.keys() & {"id", "text"}):
+    if isinstance(row, LoneSkill) or (is_mapping(row) and row.keys() & {"id", "text"}):
         return validated(LoneSkill, row, where)
     card = validated(SkillCard, row, where)
     return LoneSkill(id=card.skill_name, text=card.text, in_library=True)

@@ -1,20 +1,21 @@
 """The values of a data set's row, as JSON can hold them."""
 
 import math
-from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
+from .values import is_list, is_list_or_tuple, is_mapping
+
 
 def storable(value: Any) -> Any:
-    """As JSON can hold it. An image becomes a digest, so that tasks that differ only in theirs stay apart."""
+    """The value as JSON can hold it. An image becomes a digest, so that tasks that differ only in theirs stay apart."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
-    if isinstance(value, Mapping):
+    if is_mapping(value):
         return {str(name): storable(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
+    if is_list_or_tuple(value):
         return [storable(item) for item in value]
     if hasattr(value, "tolist"):
         return storable(value.tolist())
@@ -27,7 +28,7 @@ def storable(value: Any) -> Any:
 
 
 def without_nulls(value: Any) -> Any:
-    """A table gives each row every field that any row has. This takes out those that are null, at any depth."""
-    if isinstance(value, Mapping):
+    """Removes null fields at any depth, since a table gives each row every field that any row has."""
+    if is_mapping(value):
         return {name: without_nulls(item) for name, item in value.items() if item is not None}
-    return [without_nulls(item) for item in value] if isinstance(value, list) else value
+    return [without_nulls(item) for item in value] if is_list(value) else value

@@ -4,6 +4,7 @@ from types import new_class
 from typing import Any
 
 import sqlalchemy
+from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 from .columns import TALLY_KEYS, TALLY_TABLE, Column, database_tables
@@ -25,7 +26,7 @@ _IDENTITIES = {"commits": ["number"], TALLY_TABLE: list(TALLY_KEYS)}
 METADATA = sqlalchemy.MetaData()
 
 
-class _Row(SQLModel, registry=sqlalchemy.orm.registry(metadata=METADATA)):  # pyright: ignore[reportAttributeAccessIssue]
+class _Row(SQLModel, registry=registry(metadata=METADATA)):
     """Has its own registry, so these tables stay out of a user's `SQLModel.metadata`."""
 
 

@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from .values import is_list, is_mapping
+
 _SEPARATOR = re.compile(r"[\s_-]+")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _ITEM_NUMBER = re.compile(r"\.\d+(?=\.|$)")
@@ -74,22 +76,22 @@ def value_at(value: Any, path: str) -> Any:
     """The value under a dotted path, or None. A number picks an item of a list, and a name is taken from each item."""
     value = parsed(value)
     first, _, rest = path.partition(".")
-    if isinstance(value, Mapping):
+    if is_mapping(value):
         whole = key_named(value, path)  # A flattened table has the dots in its columns' names.
         if whole is not None:
             return value[whole]
         key = key_named(value, first) if rest else None
         return None if key is None else value_at(value[key], rest)
-    if not isinstance(value, list):
+    if not is_list(value):
         return None
     if first.isdecimal():
         item = value[int(first)] if int(first) < len(value) else None
         return value_at(item, rest) if rest else item
-    gathered = []
+    gathered: list[Any] = []
     for item in value:
         inner = value_at(item, path)
         if inner is not None:
-            gathered += inner if isinstance(inner, list) else [inner]
+            gathered += inner if is_list(inner) else [inner]
     return gathered or None
 
 
@@ -108,8 +110,8 @@ def field_of(path: str) -> str:
 
 def _members(value: Any) -> Iterator[tuple[str, Any]]:
     value = parsed(value)
-    for item in value if isinstance(value, list) else [value]:
-        if isinstance(item, Mapping):
+    for item in value if is_list(value) else [value]:
+        if is_mapping(item):
             yield from item.items()
 
 

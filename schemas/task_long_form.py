@@ -8,7 +8,7 @@ from .errors import BadInput
 from .task_fields import is_blank, key_named, plain_name, value_at
 from .task_row import TASK_FIELDS
 from .task_rubrics import RUBRIC_FIELDS, find_rubrics
-from .values import to_json
+from .values import is_mapping, to_json
 
 PlacedRow = tuple[str, Any]  # Where a row stands, for messages, and the row.
 
@@ -19,9 +19,9 @@ _NAMING_A_TASK = {
 
 
 def _has_a_criterion(row: Any, columns: Mapping[str, str], *, is_text: bool) -> bool:
-    """Only a spreadsheet's `criterion` needs no map. In other rows it is the task's data, on which its id rests."""
+    """Whether the row holds one rubric. Outside a spreadsheet, an unmapped `criterion` is the task's data."""
     column = columns.get("criterion", "criterion" if is_text else None)
-    if column is None or "rubrics" in columns or not isinstance(row, Mapping):
+    if column is None or "rubrics" in columns or not is_mapping(row):
         return False
     key = key_named(row, column)
     if key is None or not isinstance(row[key], str):
@@ -45,7 +45,7 @@ def _by_task(rows: list[PlacedRow], columns: Mapping[str, str]) -> list[list[Pla
     tasks: dict[str | None, list[PlacedRow]] = {}
     task_key = None
     for place, row in rows:
-        if not isinstance(row, Mapping):
+        if not is_mapping(row):
             raise BadInput(f"{place}: a row is an object with a prompt and a criterion, not a {type(row).__name__}.")
         task_key = _task_key(row, columns) or task_key  # Merged cells name a task only in its first row.
         filled = {key: value for key, value in row.items() if not is_blank(value)}
@@ -56,7 +56,7 @@ def _by_task(rows: list[PlacedRow], columns: Mapping[str, str]) -> list[list[Pla
 def _rubric_columns(tasks: list[list[PlacedRow]], columns: Mapping[str, str]) -> set[str]:
     """The plain names of the columns that hold a rubric's field, or that differ between the rows of a task."""
     own_names = {**RUBRIC_FIELDS, "criterion": ("criterion",)}  # Here a `question` is the prompt.
-    found = set()
+    found: set[str] = set()
     for field, names in own_names.items():
         found.update([plain_name(columns[field])] if field in columns else names)
     of_the_task = {*TASK_FIELDS, *chain(*_NAMING_A_TASK.values()), *map(plain_name, columns.values())} - found
@@ -96,8 +96,8 @@ def one_row_per_task(rows: Iterable[PlacedRow], columns: Mapping[str, str], *, i
     tasks = _by_task(rows, columns)
     rubric_columns = _rubric_columns(tasks, columns)
     for own_rows in tasks:
-        task = {}
-        rubrics = []
+        task: dict[str, Any] = {}
+        rubrics: list[dict[str, Any]] = []
         for _, row in own_rows:
             rubric = {key: value for key, value in row.items() if plain_name(key) in rubric_columns}
             task |= {key: value for key, value in row.items() if key not in rubric}

@@ -21,7 +21,7 @@ from .task_fields import (
 )
 from .task_rubrics import RUBRIC_FIELDS, GivenRubrics, call_pair, find_rubrics, listed, own_pair, rubrics_in
 from .validation import validated
-from .values import LONGEST_NAME, Message, to_json
+from .values import LONGEST_NAME, Message, is_dict, is_list, is_mapping, to_json
 
 TASK_FIELDS = ("id", "prompt", "messages", "answer", "types", "rubrics", "expected_tools", "environment", "data")
 _ALIASES = {"question": "prompt", "type": "types", "task_type": "types", "env": "environment"}
@@ -58,8 +58,8 @@ class TaskRow:
 def last_question(messages: list[Message]) -> str:
     """The text of the user's last message."""
     content = next((one.get("content") for one in reversed(messages) if one.get("role") == "user"), None)
-    parts = content if isinstance(content, list) else [{"text": content}]
-    return "".join(str(part.get("text") or "") for part in parts if isinstance(part, dict))
+    parts = content if is_list(content) else [{"text": content}]
+    return "".join(str(part.get("text") or "") for part in parts if is_dict(part))
 
 
 def _name_of(key: Any) -> str:
@@ -72,16 +72,16 @@ def _is_empty(key: Any, value: Any) -> bool:
 
 
 def _flattened(row: Mapping[str, Any], *, has_prompt: bool) -> dict[str, Any]:
-    """ECR-Bench's rows have a `query`, and the rest under `metadata`. A row's own fields come first."""
+    """The row with ECR-Bench's `query` as its prompt, and fields lifted out of `metadata`. Its own fields win."""
     row = {key: parsed_json(value) if _name_of(key) == "metadata" else value for key, value in row.items()}
     names = {_name_of(key) for key, value in row.items() if not _is_empty(key, value)}
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in row.items():
         if _name_of(key) in TASK_FIELDS and _is_empty(key, value):
             continue
         if _name_of(key) == "query" and not has_prompt and not names & {"prompt", "messages"}:
             key = "prompt"
-        elif _name_of(key) == "metadata" and isinstance(value, Mapping):
+        elif _name_of(key) == "metadata" and is_mapping(value):
             lifted = [name for name in value if str(name).strip().casefold() in _IN_METADATA]
             flat |= {name: value[name] for name in lifted if _name_of(name) not in names}
             value = {name: item for name, item in value.items() if name not in lifted or _name_of(name) in names}
@@ -127,7 +127,7 @@ def _no_prompt(row: Mapping[str, Any], columns: Mapping[str, str], where: str) -
 
 
 def _is_for_a_simulated_user(data: Mapping[str, Any]) -> bool:
-    """VitaBench's agent gets no prompt: `instructions` are for the model that plays the user."""
+    """Whether the row is VitaBench's, which has no prompt: `instructions` are for the model that plays the user."""
     return {"instructions", "user_scenario", "evaluation_criteria"} <= data.keys()
 
 
@@ -141,7 +141,7 @@ def _bare_task(fields: dict[str, Any], data: dict[str, Any], where: str) -> Task
     if isinstance(fields["types"], str | int):
         fields["types"] = [fields["types"]]
     own_data = parsed(fields.get("data", {}))
-    fields["data"] = {**data, **own_data} if isinstance(own_data, Mapping) else own_data
+    fields["data"] = {**data, **own_data} if is_mapping(own_data) else own_data
     task = validated(Task, fields, where)
     if not all("role" in message for message in task.messages or ()):
         raise BadInput(f"{where}: each of the task's messages needs a 'role'.")
@@ -173,9 +173,9 @@ def _source_id(data: Mapping[str, Any]) -> Found | None:
 
 
 def _from_cells(fields: dict[str, Any], data: dict[str, Any], where: str) -> None:
-    """A spreadsheet holds messages and objects as text."""
+    """Parses, in place, the messages and objects that a spreadsheet holds as text."""
     messages = parsed(fields.get("prompt"))
-    if isinstance(messages, list) and messages and all(isinstance(one, dict) and "role" in one for one in messages):
+    if is_list(messages) and messages and all(is_dict(one) and "role" in one for one in messages):
         fields["prompt"] = messages
     elif isinstance(messages, str) and _LIKE_MESSAGES.match(messages):
         cause = "It may be cut off, or printed by NumPy, with no commas. Write it as JSON."
@@ -187,8 +187,8 @@ def _from_cells(fields: dict[str, Any], data: dict[str, Any], where: str) -> Non
 
 
 def read_row(row: Any, where: str, columns: Mapping[str, str], *, is_text: bool = False) -> TaskRow:
-    """`columns` is a map from fields to dotted paths. `is_text` says that the row is a spreadsheet's."""
-    if not isinstance(row, Mapping):
+    """Reads one row. `columns` maps fields to dotted paths, and `is_text` says that the row is a spreadsheet's."""
+    if not is_mapping(row):
         raise BadInput(f"{where}: a task is an object with a 'prompt' (or 'question'), not a {type(row).__name__}.")
     fields, data = _fields_and_data(row, columns)
     if is_text:
@@ -209,8 +209,8 @@ def read_row(row: Any, where: str, columns: Mapping[str, str], *, is_text: bool 
     task = _bare_task(fields, data, where)
     task = _completed(task, data, columns, read, where)
 
-    pairs = []
-    unread_in_rubrics = []
+    pairs: list[Pair] = []
+    unread_in_rubrics: list[Found] = []
     source = rubrics.paths[0] if rubrics.paths else columns.get("rubrics", "rubrics")
     mapped_in_rubrics = {field_of(f"{source}.{columns[name]}") for name in columns.keys() & RUBRIC_FIELDS}
     for number, rubric in enumerate(rubrics.items, 1):

@@ -15,6 +15,7 @@ from .task_fields import Found, is_blank, plain_name, suspects_in, value_at
 from .task_long_form import PlacedRow, one_row_per_task
 from .task_row import TASK_FIELDS, TaskRow, read_row
 from .task_rubrics import RUBRIC_FIELDS, find_rubrics, own_pair
+from .values import is_mapping
 
 logger = logging.getLogger("rubricdb")
 
@@ -41,12 +42,14 @@ class TaskSet:
     those of them that look like "rubrics", an "answer", or a rubric's "weight" or "criterion".
     """
 
-    tasks: dict[str, Task] = field(default_factory=dict)
-    places: dict[str, str] = field(default_factory=dict)
-    _pairs_by_task: dict[str, list[Pair]] = field(default_factory=dict)
-    unread: list[str] = field(default_factory=list)
-    suspects: dict[str, str] = field(default_factory=dict)
-    _content_ids: dict[str, str] = field(default_factory=dict)  # By the id that a field such as `task_id` gave.
+    tasks: dict[str, Task] = field(default_factory=dict[str, Task])
+    places: dict[str, str] = field(default_factory=dict[str, str])
+    _pairs_by_task: dict[str, list[Pair]] = field(default_factory=dict[str, list[Pair]])
+    unread: list[str] = field(default_factory=list[str])
+    suspects: dict[str, str] = field(default_factory=dict[str, str])
+    _content_ids: dict[str, str] = field(
+        default_factory=dict[str, str]
+    )  # By the id that a field such as `task_id` gave.
 
     @property
     def pairs(self) -> list[Pair]:
@@ -76,7 +79,9 @@ class TaskSet:
         return replace(self._renamed(source_ids), _content_ids=content_ids)
 
     def named_as_in(self, ids: Container[str | None]) -> "TaskSet":
-        """Older releases did not read `task_id` and its like. If `ids` has an id that they made, those are kept."""
+        """The tasks under the ids that a run already has. Older releases did not read `task_id`, and made ids from
+        content.
+        """
         is_named_by_content = any(id_ in ids for id_ in self._content_ids.values())
         return self._renamed(self._content_ids) if is_named_by_content else self
 
@@ -96,7 +101,7 @@ class TaskSet:
         return self._renamed(self._content_ids)
 
 
-def checked_map(columns: Mapping[str, str]) -> dict[str, str]:
+def checked_map(columns: Mapping[str, object]) -> dict[str, str]:
     """A map from fields to dotted paths, with each field under its own name."""
     known = [*TASK_FIELDS, *RUBRIC_FIELDS]
     checked: dict[str, str] = {}
@@ -128,7 +133,7 @@ class TaskReader:
         self._repeats: list[tuple[str, bool]] = []  # Each one's place, and whether it was kept.
 
     def read(self, rows: Iterable[PlacedRow], *, is_text: bool = False) -> None:
-        """`is_text` says that the rows are a spreadsheet's."""
+        """Adds these rows. `is_text` says that they are a spreadsheet's."""
         for where, row in one_row_per_task(rows, self.columns, is_text=is_text):
             self._add(row, where, is_text=is_text)
 
@@ -156,7 +161,7 @@ class TaskReader:
                 self._never_found.remove(name)
 
     def finish(self, *, may_lack_columns: bool = False) -> TaskSet:
-        """A held-out file shares the training file's map, and so may lack some of its columns."""
+        """Warns of what was left unread, and returns the tasks. A held-out file may lack columns of the shared map."""
         for name in sorted(self._never_found) if self._tasks.tasks else ():
             if not may_lack_columns:
                 raise BadInput(self._no_such_column(name))
@@ -221,8 +226,10 @@ class TaskReader:
 
 
 def _without_null_arguments(value: Any) -> Any:
-    """A dataset gives each expected call the arguments of all. Other nulls stay, since a made-up id rests on them."""
-    if not isinstance(value, Mapping):
+    """Removes the null arguments that a dataset gives expected calls. Other nulls stay, since a made-up id rests on
+    them.
+    """
+    if not is_mapping(value):
         return value
     return {
         key: without_nulls(item) if plain_name(key) == "expected_tools" else _without_null_arguments(item)
@@ -239,12 +246,17 @@ def _rows_of(tasks: Any) -> Iterable[Any]:
     return tasks
 
 
+def _is_list_of_rows(rows: object) -> bool:
+    """False for one row, and for a pandas frame, which would give its columns' names."""
+    return not hasattr(rows, "columns") and not isinstance(rows, str | Mapping) and isinstance(rows, Iterable)
+
+
 def task_set(rows: Any, name: str, columns: Mapping[str, str] | None = None) -> TaskSet:
     """Reads `Task`s, dicts or prompts, a Polars frame or a `datasets.Dataset`. `name` stands for them in messages."""
     if isinstance(rows, TaskSet):
         return rows
     rows = _rows_of(rows)
-    if isinstance(rows, str | Mapping) or not isinstance(rows, Iterable) or hasattr(rows, "columns"):
+    if not _is_list_of_rows(rows):
         raise BadInput(
             f"{name} should be a list of tasks, a Polars frame or one split of a dataset, and not a "
             f"{type(rows).__name__}. To read a file, use rubricdb.importers.read_tasks."

@@ -9,7 +9,7 @@ from .errors import BadInput, suggest
 from .pair import ARGUMENT_KEYS, Pair, expected_call, read_call
 from .task_fields import Found, first_found, is_blank, key_named, parsed, plain_name, value_at
 from .validation import validated
-from .values import LONGEST_NAME, to_json
+from .values import LONGEST_NAME, is_list, is_mapping, to_json
 
 # The names that a rubric's fields go by, the first preferred. A map may name others.
 RUBRIC_FIELDS = {
@@ -48,17 +48,17 @@ class _BrokenList(str):
 
 def listed(value: Any) -> list[Any]:
     value = parsed(value)
-    return value if isinstance(value, list) else [value]
+    return value if is_list(value) else [value]
 
 
 def _is_rubric(item: Any, columns: Mapping[str, str]) -> bool:
-    if isinstance(item, Mapping):
+    if is_mapping(item):
         return first_found(item, _names_of("criterion", columns)) is not None
     return isinstance(item, str)
 
 
 def _is_grouped(value: Any, columns: Mapping[str, str]) -> bool:
-    is_table_of_lists = isinstance(value, Mapping) and all(isinstance(group, list) for group in value.values())
+    is_table_of_lists = is_mapping(value) and all(is_list(group) for group in value.values())
     return is_table_of_lists and not _is_rubric(value, columns)
 
 
@@ -67,11 +67,13 @@ def _names_of(field: str, columns: Mapping[str, str]) -> tuple[str, ...]:
 
 
 def _by_dimension(groups: Mapping[str, list[Any]], shares: Any, columns: Mapping[str, str]) -> Iterator[Any]:
-    """DeepResearch Bench: a `criterion` is only a title, and its weight is a part of its dimension's."""
+    """Flattens DeepResearch Bench's rubrics, where a `criterion` is only a title, and a weight is part of its
+    dimension's.
+    """
     for dimension, group in groups.items():
-        share = shares.get(dimension, 1) if isinstance(shares, Mapping) else 1
+        share = shares.get(dimension, 1) if is_mapping(shares) else 1
         for item in group:
-            rubric = dict(item) if isinstance(item, Mapping) else {_names_of("criterion", columns)[0]: item}
+            rubric = dict(item) if is_mapping(item) else {_names_of("criterion", columns)[0]: item}
             rubric["tags"] = [dimension, *_tags(rubric.get("tags"))]
             if rubric.get("criterion") and rubric.get("explanation"):
                 rubric["title"] = rubric["criterion"]
@@ -92,7 +94,7 @@ def rubrics_in(value: Any, row: Mapping[str, Any], columns: Mapping[str, str]) -
         return [_BrokenList(value)]
     items = listed(value)
     kinds = parsed(value_at(row, "ground_truth.rubrics_types") or value_at(row, "rubrics_types"))  # DR Tulu's.
-    if isinstance(kinds, list) and len(kinds) == len(items) and all(isinstance(item, Mapping) for item in items):
+    if is_list(kinds) and len(kinds) == len(items) and all(is_mapping(item) for item in items):
         return [{"tags": [kind], **item} for item, kind in zip(items, kinds, strict=True)]
     return items
 
@@ -114,7 +116,7 @@ def find_rubrics(row: Mapping[str, Any], columns: Mapping[str, str]) -> GivenRub
 
 def _tags(given: Any) -> list[str]:
     given = parsed(given)
-    if isinstance(given, Mapping):
+    if is_mapping(given):
         given = [f"{name}:{value}" for name, value in given.items() if not is_blank(value)]
     texts = (tag if isinstance(tag, str) else to_json(tag) for tag in listed(given) if _is_tag(tag))
     return list(dict.fromkeys(text.strip()[:LONGEST_NAME] for text in texts if text.strip()))
@@ -125,7 +127,7 @@ def _is_tag(value: Any) -> bool:
 
 
 def _is_a_grade(found: Found, columns: Mapping[str, str]) -> bool:
-    """A `score` that is no number, such as "n/a" or true, is what some reply got, and no weight."""
+    """Whether this is a `score` that is no number, such as "n/a": what some reply got, and not a weight."""
     is_a_number = re.fullmatch(r"[-+\d.,eE]+", str(found.value).strip()) is not None
     return found.path == "score" and "weight" not in columns and not is_a_number
 
@@ -137,7 +139,7 @@ def own_pair(
     where = f"{where}, rubric {number}"
     if isinstance(rubric, _BrokenList):
         raise BadInput(f"{where}: this starts as JSON does, and is not valid JSON: {rubric!r:.80}")
-    if not isinstance(rubric, Mapping):
+    if not is_mapping(rubric):
         return validated(Pair, {"id": str(number), "task": task, "criterion": rubric}, where), {}
     rest = {key: value for key, value in rubric.items() if value is not None}
     values: dict[str, Any] = {}
@@ -166,7 +168,7 @@ def own_pair(
 
 def call_pair(task: str, number: int, given: Any, where: str) -> Pair:
     """One of a task's expected tool calls, as a rubric."""
-    others = given.keys() - _OF_A_CALL if isinstance(given, Mapping) else ()
+    others = given.keys() - _OF_A_CALL if is_mapping(given) else ()
     call = read_call(given)
     if call is None or any(isinstance(given[key], Mapping) for key in others):
         raise BadInput(f"{where}, expected tool {number}: it should have a 'name', and an object of 'arguments'.")

@@ -2,6 +2,8 @@
 
 import re
 
+from .values import is_dict
+
 THINKING_KEYS = ("reasoning_content", "reasoning", "thinking")  # Of a message that keeps it apart from its content.
 _THINKING_BLOCKS = ("thinking", "redacted_thinking", "reasoning", "reasoning_text", "thought")
 _TAGS = ("think", "thinking", "thought", "thoughts", "reasoning")
@@ -28,7 +30,7 @@ _WITHIN_A_SENTENCE = re.compile(r"(?<=[a-z] )<\w[^<>]*+>[ .,]")
 
 def is_thinking_block(block: object) -> bool:
     """Whether an item of a message's content is thinking. Gemini marks a text block as that."""
-    return isinstance(block, dict) and (block.get("type") in _THINKING_BLOCKS or block.get("thought") is True)
+    return is_dict(block) and (block.get("type") in _THINKING_BLOCKS or block.get("thought") is True)
 
 
 def without_thinking(text: str) -> str:

@@ -11,6 +11,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def validated(model: type[M], values: Any, where: str = "", noun: str = "field") -> M:
+    """The values as a model. Raises BadInput, which names `where` and the first field or setting at fault."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -29,7 +30,9 @@ def _models_in(annotation: Any) -> list[type[BaseModel]]:
 def _follow(model: type[BaseModel], location: tuple[int | str, ...]) -> tuple[list[str], type[BaseModel]]:
     """The path as a user writes it, without the tags that Pydantic adds for unions, and the model that owns its end."""
     path: list[str] = []
-    choices, owner, keyed = [model], model, False
+    choices = [model]
+    owner = model
+    keyed = False  # Whether the next item is a dict's key or a list's index.
     for item in map(str, location):
         if len(choices) > 1:
             choices = [choice for choice in choices if choice.model_fields["name"].default == item]
@@ -40,20 +43,24 @@ def _follow(model: type[BaseModel], location: tuple[int | str, ...]) -> tuple[li
             continue
         owner = choices[0]
         annotation = owner.model_fields[item].annotation if item in owner.model_fields else None
-        choices, keyed = _models_in(annotation), get_origin(annotation) in (dict, list)
+        choices = _models_in(annotation)
+        keyed = get_origin(annotation) in (dict, list)
     return path, owner
 
 
 def _sentence(model: type[BaseModel], problem: ErrorDetails, noun: str) -> str:
     path, owner = _follow(model, problem["loc"])
-    name, kind, context = ".".join(path), problem["type"], problem.get("ctx", {})
+    name = ".".join(path)
+    kind = problem["type"]
+    context = problem.get("ctx", {})
     if kind == "extra_forbidden":
         prefix = name.removesuffix(path[-1])
         known = list(owner.model_fields)
         hint = suggest(path[-1], known).replace(" '", f" '{prefix}")
         part = owner.model_fields["name"].default if "version" in known and "name" in known else None
         scope = f"With {prefix}name = {part!r}, the" if isinstance(part, str) else "The"
-        return f"unknown {noun} {name!r}.{hint or f' {scope} known ones are: ' + ', '.join(known) + '.'}"
+        listing = f" {scope} known ones are: {', '.join(known)}."
+        return f"unknown {noun} {name!r}.{hint or listing}"
     if kind == "missing":
         return f"the {noun} {name!r} is missing."
     if kind == "union_tag_invalid":

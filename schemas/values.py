@@ -2,8 +2,9 @@
 
 import json
 import re
+from collections.abc import Mapping
 from itertools import chain
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeGuard
 
 import pydantic_core
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
@@ -12,16 +13,19 @@ LARGEST_COUNT = 2**31 - 1
 LONGEST_NAME = 1000
 DEEPEST_JSON = 250  # Pydantic cannot dump a model that nests a little deeper.
 FROM_THE_LOG = "from the log"  # As a validation's context: the values were parsed from JSON just now.
+_DICT_VALUES = dict[str, object].values
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Frozen(BaseModel):
+    """The base of every model: immutable, with no unknown fields, NaN or infinity."""
+
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True, defer_build=True
     )
 
     def _derive(self, name: str, value: Any) -> None:
-        """For a validator that fills in a field from the others."""
+        """Sets a field of the frozen model, for a validator that fills it in from the others."""
         object.__setattr__(self, name, value)
 
 
@@ -29,8 +33,25 @@ class Bulk:
     """Marks a field that stays in the log: the database and the rules never read it."""
 
 
+# These narrow users' data to containers of anything, where `isinstance` would leave the items' type unknown.
+def is_mapping(value: object) -> TypeGuard[Mapping[Any, Any]]:
+    return isinstance(value, Mapping)
+
+
+def is_dict(value: object) -> TypeGuard[dict[Any, Any]]:
+    return isinstance(value, dict)
+
+
+def is_list(value: object) -> TypeGuard[list[Any]]:
+    return isinstance(value, list)
+
+
+def is_list_or_tuple(value: object) -> TypeGuard[list[Any] | tuple[Any, ...]]:
+    return isinstance(value, list | tuple)
+
+
 def clean_text(value: Any) -> Any:
-    """Models do write lone surrogates, which UTF-8 cannot hold."""
+    """Replaces lone surrogates, which models do write and UTF-8 cannot hold."""
     if isinstance(value, str) and not value.isascii():
         return _SURROGATE.sub("\ufffd", value)
     return value
@@ -59,7 +80,7 @@ def to_json(value: Any) -> str:
 def stored_json(value: Any) -> str | bytes:
     """The text of `to_json`. Pydantic's encoder is faster, and agrees on a transcript of texts but not on floats."""
     try:
-        if type(value) is list and set(map(type, chain.from_iterable(map(dict.values, value)))) <= {str}:
+        if is_list(value) and set(map(type, chain.from_iterable(map(_DICT_VALUES, value)))) <= {str}:
             return pydantic_core.to_json(value)
     except (TypeError, ValueError):  # Not a list of objects, or a lone surrogate.
         pass
@@ -67,11 +88,12 @@ def stored_json(value: Any) -> str | bytes:
 
 
 def _json_copy(value: Any, info: ValidationInfo) -> Any:
+    """A deep copy that JSON can hold, so that a caller who goes on changing a list cannot change a buffered event."""
     if info.context == FROM_THE_LOG:
         return value
-    # A copy, so that a caller who goes on changing a list cannot change a buffered event.
     try:  # Pydantic's encoder is five times as fast, but takes more than JSON holds. What comes back equal was JSON.
-        if (copy := pydantic_core.from_json(pydantic_core.to_json(value), allow_inf_nan=False)) == value:
+        copy = pydantic_core.from_json(pydantic_core.to_json(value), allow_inf_nan=False)
+        if copy == value:
             return copy
     except ValueError:
         pass
@@ -137,4 +159,7 @@ def is_rule(actor: str | None) -> bool:
 
 
 def author_of(actor: str | None) -> str:
-    return f"rule {actor}" if is_rule(actor) else "the config" if actor == CONFIG_ACTOR else actor or "nobody"
+    """An actor, as a message names it."""
+    if is_rule(actor):
+        return f"rule {actor}"
+    return "the config" if actor == CONFIG_ACTOR else actor or "nobody"
