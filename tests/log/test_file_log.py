@@ -104,6 +104,7 @@ def test_a_gap_is_an_error(log, three_commits):
         Ledger.open(log.folder)
 
 
+@pytest.mark.real_database
 def test_a_log_shorter_than_the_database_is_an_error(log, three_commits):
     Ledger.open(log.folder).close()
     three_commits[2].unlink()

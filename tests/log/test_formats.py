@@ -20,6 +20,7 @@ def started(folder):
     return folder
 
 
+@pytest.mark.real_database
 def test_a_made_up_older_event_is_upcast_on_reading_and_its_file_is_left_alone(started, monkeypatch):
     def from_version_0(table):
         return table.append_column("outcome", pc.if_else(table["passed"], "pass", "fail")).drop_columns("passed")
