@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..ledger.ingest.importing.commit import land
+from ..ledger.ingest.importing.commit import commit_stage
 from ..ledger.ingest.importing.stage import Stage, staging
 from ..ledger.ledger import Ledger, database_of
 from ..ledger.log.base import Progress
@@ -181,20 +181,20 @@ def import_files(
             database = database_of(ledger)
             with database.snapshot():
                 shared = _shared_names(database, imported) if run is None else []
-                landed = land(stage, database, imported, dry_run=dry_run, share=meter.landing)
-            warnings += shared if landed.added else []
+                result = commit_stage(stage, database, imported, dry_run=dry_run, share=meter.landing)
+            warnings += shared if result.added else []
     except BadInput as error:
         message = _masked(str(error), readings)
         raise (
             Conflict(f"{message} Nothing was imported.") if isinstance(error, Conflict) else type(error)(message)
         ) from None
-    if landed.is_large:  # Its readers would otherwise hold it in memory.
+    if result.is_large:  # Its readers would otherwise hold it in memory.
         database.publish(frugally=True)
     meter.finished()
     if second_opinion and not work.has_people:
         warnings.append("--second-opinion changed nothing: no judge is named human or human:NAME.")
-    for warning in (warnings := warnings + landed.warnings)[:_MOST_WARNINGS]:
+    for warning in (warnings := warnings + result.warnings)[:_MOST_WARNINGS]:
         logger.warning("%s", _masked(warning, readings))
     if len(warnings) > _MOST_WARNINGS:
         logger.warning("There are %d more notes.", len(warnings) - _MOST_WARNINGS)
-    return {"added": landed.added, "skipped": landed.skipped, "runs": list(stage.runs), "read": work.read}
+    return {"added": result.added, "skipped": result.skipped, "runs": list(stage.runs), "read": work.read}

@@ -2,7 +2,8 @@
 
 import atexit
 import concurrent.futures.thread  # noqa: F401 (PyArrow may first load pandas at exit, when this cannot be imported)
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, Union
@@ -14,7 +15,7 @@ from ..schemas.settings import DEFAULT_RECIPE, Settings
 from ..schemas.skill_card import LoneSkill, SkillCard, skill_list
 from ..schemas.task_rows import TaskSet, task_set
 from .audit.results import Diff
-from .ingest.recording.recorder import Recorder, require_run_name
+from .ingest.recording.recorder import Recorder
 from .log.files import FileLog
 from .log.locations import Location, open_log
 from .projections.database import Database
@@ -22,6 +23,7 @@ from .reports.runs import RunRow, find_run, list_runs
 from .reports.settings import recorded_settings
 from .reports.sql import run_query
 from .run import Run
+from .writer import checked_name
 
 if TYPE_CHECKING:
     import polars as pl
@@ -34,12 +36,12 @@ Pairs = Iterable[Pair | Mapping[str, Any]]
 
 
 class Ledger:
-    """Threads may share one, and any number of processes may open the same folder or topic."""
+    """An open ledger. Threads may share one; each process opens its own, and any number may write at once."""
 
     def __init__(self, path: Location | None, *, create: bool) -> None:
         self._database = Database(open_log(path, may_be_new=create))
         self._recorder = Recorder(self._database)
-        atexit.register(self.flush)
+        atexit.register(self._flush_at_exit)
 
     @classmethod
     def open(cls, path: Location | None = None, *, create: bool = True) -> Self:
@@ -71,39 +73,39 @@ class Ledger:
 
     def flush(self) -> None:
         """When this returns, all that was recorded survives a kill or a power cut."""
-        with self._database.exclusive():
-            self._recorder.flush()
+        self._recorder.flush()
+
+    def _flush_at_exit(self) -> None:
+        if not self._database.is_inherited:  # A fork's copy of the buffer is its parent's to commit.
+            self.flush()
 
     def close(self) -> None:
-        with self._database.exclusive():
-            if self._database.closed:
-                return
-            self._recorder.flush()
-            atexit.unregister(self.flush)
-            self._database.close(publish=True)
+        """Flushes, and brings the database file up to date."""
+        self._recorder.close()
+        atexit.unregister(self._flush_at_exit)
 
     def run(self, name: str | None = None) -> Run:
         """The run of this name, which its first record starts; with no name, the ledger's only run."""
         if name is None:
-            with self._database.exclusive():
-                name = str(find_run(self._current(), None)["run"])
-        return Run(require_run_name(name), self._database, self._recorder)
+            with self._snapshot() as database:
+                name = str(find_run(database, None)["run"])
+        return Run(checked_name(name), self._database, self._recorder)
 
     def runs(self) -> list[RunRow]:
-        with self._database.exclusive():
-            return list_runs(self._current())
+        with self._snapshot() as database:
+            return list_runs(database)
 
     def settings(self, run: str) -> Settings | None:
         """The settings in force, or None for a run that no recipe has driven."""
-        with self._database.exclusive():
-            return recorded_settings(self._current(), run)
+        with self._snapshot() as database:
+            return recorded_settings(database, run)
 
     def diff(self, first: str, second: str, *, run: str | None = None) -> Diff:
         """Compares two runs or ranges of steps. Each side is "RUN", "RUN:40-60", or "40-60" of `run`."""
         from .audit.diff import diff
 
-        with self._database.exclusive():
-            return diff(self._current(), first, second, run)
+        with self._snapshot() as database:
+            return diff(database, first, second, run)
 
     def sql(self, query: str) -> "pl.DataFrame":
         import polars as pl  # A trainer can do without Polars.
@@ -158,10 +160,12 @@ class Ledger:
         self.flush()
         return Driver(self._database, plan)
 
-    def _current(self) -> Database:
-        self._recorder.flush()
-        self._database.refresh()
-        return self._database
+    @contextmanager
+    def _snapshot(self) -> Iterator[Database]:
+        """The database with all that was recorded so far, held still for the length of the block."""
+        self.flush()
+        with self._database.snapshot():
+            yield self._database
 
 
 def drive_plan(ledger: Ledger, plan: "Plan") -> "Driver":
@@ -171,5 +175,5 @@ def drive_plan(ledger: Ledger, plan: "Plan") -> "Driver":
 
 def database_of(ledger: Ledger) -> Database:
     """For this package's own trainers, up to date."""
-    with ledger._database.exclusive():
-        return ledger._current()
+    with ledger._snapshot() as database:
+        return database

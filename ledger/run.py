@@ -21,7 +21,7 @@ from .audit.why import why
 from .edits import loading, trust, verdicts
 from .edits import rubrics as rubric_edits
 from .edits import skills as skill_edits
-from .edits.transaction import Desk
+from .edits.transaction import EditTransaction
 from .export import pool as pool_export
 from .ingest.recording.facts import Facts
 from .ingest.recording.recorder import Recorder
@@ -64,14 +64,13 @@ class Run:
         self._recorder = recorder
 
     def flush(self) -> None:
-        with self._database.exclusive():
-            self._recorder.flush()
+        """When this returns, all that was recorded in the ledger survives a kill or a power cut."""
+        self._recorder.flush()
 
     @contextmanager
     def _scope(self, within: Within) -> Iterator[Scope]:
-        with self._database.exclusive():
-            self._recorder.flush()
-            self._database.refresh()
+        self.flush()
+        with self._database.snapshot():
             yield make_scope(self._database, self.name, **within)
 
     def record(self, rollouts: Any = (), verdicts: Any = (), *, tasks: Any = (), rubrics: Any = ()) -> None:
@@ -80,8 +79,7 @@ class Run:
         for given, kind in ((tasks, Task), (rubrics, Rubric), (rollouts, Rollout), (verdicts, Verdict)):
             if given is not None:
                 facts.take(given, kind)
-        with self._database.exclusive():
-            self._recorder.add(self.name, facts)
+        self._recorder.add(self.name, facts)
 
     def stats(self, **within: Unpack[Within]) -> Stats:
         """The totals: rollouts, verdicts, mean rewards, pass@k and pass^k."""
@@ -191,42 +189,45 @@ class Run:
             return agreement_by(scope, by, first, second)
 
     def _decide(
-        self, make: Callable[[Desk], Sequence[Event]], about: Sequence[str] | None, reason: str | None, by: str | None
+        self,
+        make: Callable[[EditTransaction], Sequence[Event]],
+        about: Sequence[str] | None,
+        reason: str | None,
+        by: str | None,
     ) -> Row:
-        with self._database.exclusive():
-            self._recorder.flush()
-            return Desk(self._database, self.name, reason, by, about).decide(make)
+        self.flush()
+        return EditTransaction(self._database, self.name, reason, by, about).commit(make)
 
     def add_rubric(self, id: str, criterion: str, *, reason: str, by: str | None = None, **fields: Any) -> Row:
         """`fields` are those of a rubric file, such as `capability`, `weight`, `task` and `skill`."""
         pair = rubric_edits.new_pair(id, criterion, fields)
-        return self._decide(lambda desk: rubric_edits.add(desk, pair), [pair.full_id], reason, by)
+        return self._decide(lambda edit: rubric_edits.add(edit, pair), [pair.full_id], reason, by)
 
     def revise_rubric(
         self, id: str, criterion: str | None = None, *, reason: str, by: str | None = None, **fields: Any
     ) -> Row:
         """Starts a new version, whose verdicts are never mixed with the old one's."""
         given = {name: value for name, value in (fields | {"criterion": criterion}).items() if value is not None}
-        return self._decide(lambda desk: rubric_edits.revise(desk, id, given), [id], reason, by)
+        return self._decide(lambda edit: rubric_edits.revise(edit, id, given), [id], reason, by)
 
     def retire_rubric(self, id: str, *, reason: str, by: str | None = None) -> Row:
-        return self._decide(lambda desk: rubric_edits.retire(desk, id), [id], reason, by)
+        return self._decide(lambda edit: rubric_edits.retire(edit, id), [id], reason, by)
 
     def reinstate_rubric(self, id: str, *, reason: str, by: str | None = None) -> Row:
-        return self._decide(lambda desk: rubric_edits.reinstate(desk, id), [id], reason, by)
+        return self._decide(lambda edit: rubric_edits.reinstate(edit, id), [id], reason, by)
 
     def add_skill(self, id: str, text: str, *, reason: str, by: str | None = None, active: bool = False) -> Row:
         """With a rubric's id, it is that rubric's skill."""
-        return self._decide(lambda desk: skill_edits.add(desk, id, text, active=active), [id], reason, by)
+        return self._decide(lambda edit: skill_edits.add(edit, id, text, active=active), [id], reason, by)
 
     def revise_skill(self, id: str, text: str, *, reason: str, by: str | None = None) -> Row:
-        return self._decide(lambda desk: skill_edits.revise(desk, id, text), [id], reason, by)
+        return self._decide(lambda edit: skill_edits.revise(edit, id, text), [id], reason, by)
 
     def activate_skill(self, id: str, *, reason: str, by: str | None = None) -> Row:
-        return self._decide(lambda desk: skill_edits.set_shown(desk, id, shown=True), [id], reason, by)
+        return self._decide(lambda edit: skill_edits.set_shown(edit, id, shown=True), [id], reason, by)
 
     def hide_skill(self, id: str, *, reason: str, by: str | None = None) -> Row:
-        return self._decide(lambda desk: skill_edits.set_shown(desk, id, shown=False), [id], reason, by)
+        return self._decide(lambda edit: skill_edits.set_shown(edit, id, shown=False), [id], reason, by)
 
     def load_pool(
         self,
@@ -238,7 +239,7 @@ class Run:
     ) -> Row:
         """Adds what is new and revises what reads otherwise, as in `load_pool(*read_pool(path), reason=…)`."""
         pairs, lone = pair_list(rubrics, "rubrics"), skill_list(skills, "skills")
-        return self._decide(lambda desk: loading.load(desk, pairs, lone), None, reason, by)
+        return self._decide(lambda edit: loading.load(edit, pairs, lone), None, reason, by)
 
     def export_pool(
         self, path: Location, *, retired: bool = False, force: bool = False, at_step: int | None = None
@@ -273,7 +274,7 @@ class Run:
             rested: Distrust = {**impact(scope, judge), "dry_run": dry_run, "notes": []}
         if dry_run:
             return rested
-        decided = self._decide(lambda desk: trust.set_trust(desk, judge, steps, "distrust"), (), reason, by)
+        decided = self._decide(lambda edit: trust.set_trust(edit, judge, steps, "distrust"), (), reason, by)
         return cast(Distrust, rested | decided)
 
     def trust_judge(
@@ -281,7 +282,7 @@ class Run:
     ) -> Row:
         with self._scope({"steps": steps}) as scope:
             trust.require_judge(scope, judge)
-        decided = self._decide(lambda desk: trust.set_trust(desk, judge, steps, "trust"), (), reason, by)
+        decided = self._decide(lambda edit: trust.set_trust(edit, judge, steps, "trust"), (), reason, by)
         return decided | {"judge": judge, "steps": steps}
 
     def rejudge(
@@ -293,12 +294,16 @@ class Run:
         split: str | None = None,
         style: JudgingSettings | None = None,
         progress: Progress | None = None,
+        old_wordings: bool = False,
     ) -> Row:
-        """Judge each rollout again on the rubrics that it has verdicts for. A second call does only what is left."""
+        """Judges each rollout again on the rubrics that it has verdicts for. A second call does only what is left.
+
+        A rubric that has been revised since is asked as it is worded now, unless `old_wordings` is set.
+        """
         from .orchestrator.adapters import as_judges
         from .orchestrator.rejudge import Rejudging
 
         with self._scope({"steps": steps, "split": split}) as scope:
             where = scope.in_steps if split is None else scope.in_split
-            rejudging = Rejudging(scope, where, as_judges({name: judge})[name], name, style)
+            rejudging = Rejudging(scope, where, as_judges({name: judge})[name], name, style, old_wordings=old_wordings)
         return rejudging.run(progress)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from ..ledger.ledger import Ledger, database_of
-from ..ledger.orchestrator.evaluation.checkpoint import Checkup
+from ..ledger.orchestrator.evaluation.checkpoint import CheckpointEvaluation
 from ..ledger.projections.checkpoints import checkpoints_on_disk, location
 from ..schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput
@@ -47,7 +47,7 @@ class CheckpointEvaluation:
         self._plan = plan_of(config, self._roll_out, _no_scores)
         self._plan.warn()
         place = (checkpoint.step, checkpoint.policy_version) if checkpoint else (0, 0)
-        self._checkup = Checkup(database, self._plan, *place)
+        self._evaluation = CheckpointEvaluation(database, self._plan, *place)
         require_extras(config.settings)
         self._cleanups = ExitStack()
 
@@ -55,7 +55,7 @@ class CheckpointEvaluation:
         self._observer.phase("reaching the servers")
         require_servers(self._plan)
         with self._cleanups:
-            return self._checkup.run(self._observer.phase)
+            return self._evaluation.run(self._observer.phase)
 
     def _roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
         return self._agent(requests)

@@ -21,6 +21,7 @@ from ..log.blocks import to_events, to_tables
 from ..log.compute import pc
 from ..log.keys import run_key
 from ..projections.database import Database
+from ..projections.lookups import distinct_texts, redacted_texts, run_names
 from .commits import append_with_parts, set_aside
 from .masking import Mask
 
@@ -36,15 +37,15 @@ _TOKEN_FIELDS = ("token_ids", "plain_prompt_ids", "loss_mask", "logprobs")
 class Redaction:
     def __init__(self, source: Database, mask: Mask) -> None:
         self._log, self._mask = source.log, mask
-        self._runs = {row["run"] for row in source.rows("SELECT run FROM runs")}
-        mask.first_number += source.rows("SELECT coalesce(sum(texts), 0)::BIGINT AS n FROM redactions")[0]["n"]
+        self._runs = run_names(source)
+        mask.first_number += redacted_texts(source)
         self._rollouts = 0
         self._fields: set[str] = set()
         self._tasks = self._matching(source, Task, "prompt", "messages", "data")
         self._skills = self._matching(source, Skill, "text")
 
     def _matching(self, source: Database, event_type: type[Task | Skill], *fields: str) -> set[tuple[str, str]]:
-        table = source.query(f"SELECT DISTINCT run, id, {', '.join(fields)} FROM {event_type.table} ORDER BY ALL")
+        table = distinct_texts(source, event_type, fields)
         keys = list(zip(table["run"].to_pylist(), table["id"].to_pylist(), strict=True))
         found: set[tuple[str, str]] = set()
         for column in (column for column in columns_of(event_type, bulk=False) if column.name in fields):

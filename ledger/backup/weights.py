@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 from ..log.disk import make_folder, private_folder, sync, sync_tree
+from ..projections.checkpoints import checkpoints_in_ledger
 from ..projections.database import Database
 
 logger = logging.getLogger("rubricdb")
@@ -31,10 +32,11 @@ def _copy_whole(source: Path, target: Path, scratch: Path) -> None:
 
 
 def copy_checkpoints(copied: Database, origin: Path) -> list[str]:
-    """Returns the paths of those that the copy now has. The newest go first, while they are still there."""
-    rows = copied.rows("SELECT path FROM checkpoints WHERE in_ledger GROUP BY path ORDER BY max(commit) DESC")
-    folder, held = copied.log.folder, []
-    for path in (Path(row["path"]) for row in rows):
+    """Copies them newest first, while they are still there, and returns the paths of those that the copy now has."""
+    saved = checkpoints_in_ledger(copied)
+    folder = copied.log.folder
+    held = []
+    for path in dict.fromkeys(Path(path) for _, path in saved):
         if not path.parts or path.is_absolute() or ".." in path.parts:  # A ledger's text names no file outside it.
             continue
         if not (folder / path).exists() and (origin / path).exists():
@@ -42,15 +44,11 @@ def copy_checkpoints(copied: Database, origin: Path) -> list[str]:
                 _copy_whole(origin / path, folder / path, scratch)
         if (folder / path).exists():
             held.append(str(path))
-    _warn_of_lacking_weights(copied, held)
-    return held[::-1]
-
-
-def _warn_of_lacking_weights(copied: Database, held: list[str]) -> None:
-    newest = "SELECT run, arg_max(path, commit) AS path FROM checkpoints WHERE in_ledger GROUP BY run ORDER BY run"
-    for row in copied.rows(newest):
-        if str(Path(row["path"])) not in held:
+    newest_of_runs = dict(reversed(saved))
+    for run, newest in sorted(newest_of_runs.items()):
+        if str(Path(newest)) not in held:
             logger.warning(
                 "The copy lacks %s, the newest checkpoint of run %r. It is deleted, or on the host that trained.",
-                *(row["path"], row["run"]),
+                *(newest, run),
             )
+    return held[::-1]

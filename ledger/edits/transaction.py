@@ -1,34 +1,32 @@
-"""Commits a person's decision, checked against the run as it stands at that very commit."""
+"""The transaction in which a person's edit is checked and committed."""
 
 import getpass
 import os
-import uuid
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property
 
 from ...schemas.decisions import BatchSelected, BranchStarted, Decision, RubricDecided, SkillDecided, TrustDecided
 from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.values import clean_text
-from ..log.base import Overtaken
-from ..log.blocks import to_events, to_tables
-from ..log.keys import run_key
+from ..log.blocks import to_events
 from ..projections.database import Database
 from ..projections.pool import POOL_EVENTS, subject_of
-from ..projections.views import live
+from ..reports import lookups
 from ..reports.pool import events_about, folded_pool, pool_of, trust_decisions
 from ..reports.runs import Row
 from ..reports.scope import make_scope
 from ..reports.settings import recorded_settings
+from ..writer import RunWriter
 
-_LONGEST_NAME, _LONGEST_REASON = 200, 10_000
+_LONGEST_NAME = 200
+_LONGEST_REASON = 10_000
 _WATCHED = (*POOL_EVENTS, TrustDecided, BatchSelected, BranchStarted)
 
 
 def person_named(by: str | None) -> str:
-    """`by`, else `$RUBRICDB_USER`, else the login name, as an actor."""
+    """The actor for a person: `by`, else `$RUBRICDB_USER`, else the login name."""
     if by is None:
         with suppress(KeyError, OSError):  # A container's user may have no name.
             by = os.environ.get("RUBRICDB_USER") or getpass.getuser()
@@ -46,65 +44,60 @@ def checked_reason(reason: str | None) -> str:
     return clean_text(reason.strip())
 
 
-def commit_edit(database: Database, run: str, events: Sequence[Event], checked_to: int | None = None) -> None:
-    database.log.append(to_tables(events), run_key(run, "edit", uuid.uuid4().hex), checked_to=checked_to)
+class EditTransaction:
+    """Validates a person's edit against the run's latest state and commits it, retrying on a write conflict.
 
-
-class Desk:
-    """`about` names the rubrics and skills that the decision may touch; None is all of them."""
+    `about` names the rubrics and skills that the edit may touch; None is all of them.
+    """
 
     def __init__(
         self, database: Database, run: str, reason: str | None, by: str | None, about: Sequence[str] | None = ()
     ) -> None:
-        self._database, self._run, self._about = database, run, about
-        self.reason, self.actor = checked_reason(reason), person_named(by)
+        self.reason = checked_reason(reason)
+        self.actor = person_named(by)
+        self._database = database
+        self._writer = RunWriter(database, run)
+        self._about = about
         self._notes: list[str] = []
-        self._answers: dict[tuple[Any, ...], list[Row]] = {}
         self._read()
+        # Asked once, however often the edit is tried.
+        self.active_twin = cache(lambda id_, criterion: lookups.active_twin(self.scope, id_, criterion))
 
     def _read(self) -> None:
-        self._head = self._database.refresh()
-        self.scope = scope = make_scope(self._database, self._run)
-        self.settings = recorded_settings(self._database, self._run)
-        self.pool = pool_of(scope) if self._about is None else folded_pool(events_about(scope, "", *self._about))
-        self.trust = trust_decisions(scope)
-        begun = scope.rows(f"SELECT coalesce(max(step), 0) AS step FROM {live('batches', scope.known)}")
-        self._step = max(scope.run["step"], begun[0]["step"])
+        with self._database.snapshot() as self._head:
+            scope = self.scope = make_scope(self._database, self._writer.run)
+            self.settings = recorded_settings(self._database, scope.name)
+            self.pool = pool_of(scope) if self._about is None else folded_pool(events_about(scope, "", *self._about))
+            self.trust = trust_decisions(scope)
+            self._step = lookups.last_begun_step(scope)
 
-    def rows(self, sql: str, **parameters: str) -> list[Row]:
-        """Asked once, however often the decision is tried."""
-        key = sql, *parameters.items()
-        if key not in self._answers:
-            self._answers[key] = self.scope.rows(sql, **parameters)
-        return self._answers[key]
+    @property
+    def is_driven(self) -> bool:
+        return self.scope.run["driven"]
 
     @cached_property
-    def judged_versions(self) -> dict[str, int]:
-        """The newest version of each rubric that has a verdict or a wording."""
-        known = self.scope.known
-        named = f"""SELECT rubric, version FROM {live("verdict_tallies", known)}
-            UNION SELECT id, version FROM {live("rubrics", known)}"""
-        return {
-            row["rubric"]: row["v"] for row in self.rows(f"SELECT rubric, max(version) AS v FROM ({named}) GROUP BY 1")
-        }
+    def newest_versions(self) -> dict[str, int]:
+        """Of each rubric, the newest version that has a verdict or a wording."""
+        return lookups.newest_versions(self.scope)
 
     @cached_property
     def tasks(self) -> set[str]:
-        known = self.scope.known
-        named = f"SELECT id FROM {live('tasks', known)} UNION SELECT task FROM {live('rollouts', known)}"
-        return {row["id"] for row in self.rows(named)}
+        return lookups.task_ids(self.scope)
 
     def note(self, text: str) -> None:
+        """Tells the person of a consequence that they may not expect."""
         if text not in self._notes:
             self._notes.append(text)
 
     def _catch_up(self) -> None:
-        """From the new commits alone. Asking the database again could lose every race against a fast run."""
+        """Reads the new commits alone. Asking the database again could lose every race against a fast run."""
         log = self._database.log
-        for number in range(self._head + 1, log.catch_up() + 1):
-            blocks = (block for block in log.blocks(number) if block.event_type in _WATCHED)
-            for event in (one for block in blocks for one in to_events(block.event_type, block.table)):
-                if event.run != self._run:
+        for number in range(self._head + 1, log.chain.head + 1):
+            events = (
+                one for block in log.blocks(number, only=_WATCHED) for one in to_events(block.event_type, block.table)
+            )
+            for event in events:
+                if event.run != self._writer.run:
                     continue
                 if isinstance(event, BranchStarted):
                     return self._read()
@@ -115,28 +108,26 @@ class Desk:
                 self.pool.apply(event, number)
             self._head = number
 
-    def _stamped(self, event: Event) -> Event:
-        place: dict[str, Any] = {"run": self._run, "branch": self.scope.run["branch"], "step": self._step}
-        signed = {"basis": self._head, "reason": self.reason} if isinstance(event, Decision) else {}
-        return event.model_copy(update=place | signed)
+    def commit(self, make: Callable[["EditTransaction"], Sequence[Event]]) -> Row:
+        """Commits the events that `make` returns. It raises if the edit makes no sense as the run now stands."""
 
-    def decide(self, make: Callable[["Desk"], Sequence[Event]]) -> Row:
-        """`make` raises if the decision makes no sense, and is asked again whenever another decision gets in first."""
-        while True:
+        def decide() -> list[Event]:
             self._catch_up()
             self._notes = []
-            events = [self._stamped(event) for event in make(self)]
-            with suppress(Overtaken):
-                if events:
-                    commit_edit(self._database, self._run, events, checked_to=self._head)
-                return self._receipt(events)
+            reason = {"reason": self.reason}
+            events = [one.model_copy(update=reason) if isinstance(one, Decision) else one for one in make(self)]
+            return self._writer.stamp(events, step=self._step)
 
-    def _receipt(self, events: Sequence[Event]) -> Row:
+        events = self._writer.transact(decide, "edit")
         changes = [
-            {"kind": "skill" if isinstance(one, SkillDecided) else "rubric", "id": subject_of(one)}
-            | {"version": one.version, "action": one.action}
+            {
+                "kind": "skill" if isinstance(one, SkillDecided) else "rubric",
+                "id": subject_of(one),
+                "version": one.version,
+                "action": one.action,
+            }
             for one in events
             if isinstance(one, RubricDecided | SkillDecided)
         ]
-        signed = {"run": self._run, "step": self._step, "actor": self.actor, "reason": self.reason}
-        return signed | {"changes": changes, "driven": self.scope.run["driven"], "notes": self._notes}
+        signed = {"run": self.scope.name, "step": self._step, "actor": self.actor, "reason": self.reason}
+        return {**signed, "changes": changes, "driven": self.is_driven, "notes": self._notes}

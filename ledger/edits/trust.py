@@ -10,7 +10,7 @@ from ...schemas.values import LARGEST_COUNT
 from ..reports.names import known_judges, unknown_judge
 from ..reports.scope import Scope
 from ..rules.counting import distrusted_judges
-from .transaction import Desk
+from .transaction import EditTransaction
 
 Steps = tuple[int, int] | None
 
@@ -27,11 +27,11 @@ def _stances(trust: Sequence[TrustDecided], judge: str, steps: Steps) -> set[boo
     return {judge in distrusted_judges(trust, step) for step in edges if first <= step <= last}
 
 
-def set_trust(desk: Desk, judge: str, steps: Steps, action: Literal["distrust", "trust"]) -> list[Event]:
-    if _stances(desk.trust, judge, steps) == {action == "distrust"}:
+def set_trust(edit: EditTransaction, judge: str, steps: Steps, action: Literal["distrust", "trust"]) -> list[Event]:
+    if _stances(edit.trust, judge, steps) == {action == "distrust"}:
         where = f"steps {steps[0]}-{steps[1]}" if steps else "every step"
         raise BadInput(f"The judge {judge!r} is already {action}ed on {where}.")
     first, last = steps or (None, None)
-    if action == "distrust" and desk.settings and (last is None or last > desk.scope.run["step"]):
-        desk.note("This also covers steps that the run has not made yet.")
-    return [TrustDecided(actor=desk.actor, judge=judge, action=action, first_step=first, last_step=last)]
+    if action == "distrust" and edit.settings and (last is None or last > edit.scope.run["step"]):
+        edit.note("This also covers steps that the run has not made yet.")
+    return [TrustDecided(actor=edit.actor, judge=judge, action=action, first_step=first, last_step=last)]

@@ -17,6 +17,7 @@ from ...schemas.pair import SKILL_SUFFIX, WORDING
 from ...schemas.values import to_json
 from ..log.disk import naming, require_no_file_above, temporary_path
 from ..projections.pool import PoolFold
+from ..reports.lookups import generated_task_ids
 from ..reports.pool import pool_of
 from ..reports.runs import Row
 from ..reports.scope import Scope
@@ -92,7 +93,7 @@ def _rubric_table(pool: PoolFold, rubric: PoolRubric, name: str) -> dict[str, An
 def export_pool(scope: Scope, path: str | os.PathLike[str], *, retired: bool, force: bool) -> Row:
     """Not the rubrics of tasks that the Generator wrote, since no other run has those tasks."""
     file, pool = Path(path).expanduser(), _whole_pool(scope)
-    written = {row["id"] for row in scope.rows("SELECT id FROM tasks WHERE run = $run AND parent IS NOT NULL")}
+    written = generated_task_ids(scope)
     wanted = pool.rubrics.values() if retired else pool.active_rubrics()
     rubrics = [rubric for rubric in wanted if rubric.wording.criterion and rubric.wording.task not in written]
     lone = [skill for skill in pool.skills.values() if skill.wording.rubric is None and skill.status != "deleted"]

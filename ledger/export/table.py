@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ...schemas.errors import BadInput
 from ..log.disk import naming, require_no_file_above, sync, temporary_path
+from ..reports.export_rows import look_alike_id, rollout_rows, verdict_rows
 from ..reports.runs import Row
 from ..reports.scope import Scope
-from .rows import look_alike_id, rollout_rows, verdict_rows
 from .writers import WRITERS
 
 logger = logging.getLogger("rubricdb")

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from ...schemas.spreadsheets import FORMULA_START
 from ...schemas.values import to_json
 from ..log.compute import pc
-from .rows import JSON_COLUMNS
+from ..reports.export_rows import JSON_COLUMNS
 
 
 def _parquet(reader: pa.RecordBatchReader, file: IO[bytes]) -> int:

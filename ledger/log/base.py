@@ -1,24 +1,29 @@
 """What both logs do alike: read commits from a folder, and apply the rules for what may follow them."""
 
+import uuid
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from ...schemas.columns import EVENT_TYPE_BY_TAG
 from ...schemas.errors import Conflict
 from ...schemas.event import Event
+from ...schemas.facts import DriverClaimed
 from .blob import Blob, Part, Tables, seal
-from .blocks import Block
+from .blocks import Block, EventTypes, to_tables
 from .chain import Chain
 from .clashes import Clashes
+from .keys import claim_key
 from .store import CommitStore
 
 Progress = Callable[[int, int], None]  # Done so far, and the total.
 
 
-class Overtaken(Exception):
-    """Someone else has committed what bears on these events since they were checked. Check them again."""
+class WriteConflict(Exception):
+    """Another writer has committed something that bears on these events since they were checked."""
 
 
 class Offer(NamedTuple):
@@ -31,8 +36,11 @@ class Offer(NamedTuple):
 
 
 class Log(ABC):
+    """An append-only, hash-chained list of commits. Events go in through `writer.py`."""
+
     def __init__(self, location: str, store: CommitStore) -> None:
-        self.location, self.store = location, store
+        self.location = location
+        self.store = store
         self.chain = Chain()
         self.has_written = False
         self._clashes = Clashes(self.read)
@@ -74,20 +82,32 @@ class Log(ABC):
         return self.store.read_part(part)
 
     def blocks(
-        self, number: int, *, bulk: bool = False, only: type[Event] | None = None, rows: Collection[int] | None = None
+        self, number: int, *, bulk: bool = False, only: EventTypes = Event, rows: Collection[int] | None = None
     ) -> Iterator[Block]:
         """A commit's events. With `rows`, parts that hold none of those rows are passed over."""
         blob = self.read(number)
         yield from blob.blocks(number, bulk=bulk, only=only)
-        start, wanted = blob.footer.own_events, sorted(rows or ())
+        start = blob.footer.own_events
+        wanted = sorted(rows or ())
         for part in blob.footer.parts:
             holds_a_row = rows is None or bisect_left(wanted, start) < bisect_left(wanted, start + part.events)
-            if holds_a_row and (only is None or only.tag == part.tag):
+            if holds_a_row and issubclass(EVENT_TYPE_BY_TAG.get(part.tag, Event), only):
                 yield from self.read_part(part).blocks(number, bulk=bulk, first_row=start)
             start += part.events
 
     def sync(self) -> None:
-        self.store.sync(self.chain.head)
+        """Makes sure that all which has been read is durable."""
+        if self.chain.head:
+            self.store.sync(self.chain.head)
+
+    def claim(self, run: str) -> int:
+        """Takes the run's next fencing token, and returns its number. Commits under earlier ones are then refused."""
+        while True:
+            self.catch_up()
+            claim = DriverClaimed(run=run, number=self.chain.newest_claim(run) + 1, nonce=uuid.uuid4().hex)
+            with suppress(Conflict):  # A rival took that number first.
+                self.append(to_tables([claim]), claim_key(run, claim.number))
+                return claim.number
 
     def append(
         self,
@@ -100,22 +120,24 @@ class Log(ABC):
     ) -> int:
         """Commit durably and return the commit's number, which for a retry is that of the first try.
 
-        `checked_to` is the head that the caller checked the events against. `parts` are durable files on the log's
-        disk, which no reader looks at until the commit has its number.
+        `driver` is a fencing token. `checked_to` is the head that the caller checked the events against. `parts` are
+        durable files on the log's disk, which no reader looks at until the commit has its number.
         """
 
         def admit() -> int | None:
             head = self.catch_up()
             self.chain.require_current(driver)
             if self._clashes.between(lambda: tables, checked_to, head):
-                raise Overtaken
-            if (earlier := self.chain.number_of(key)) is not None:
+                raise WriteConflict
+            earlier = self.chain.number_of(key)
+            if earlier is not None:
                 if not self.read(earlier).holds(tables):
                     raise Conflict(f"Commit {earlier} already has the key {key!r}, with other events.")
                 self.store.sync(earlier)
             return earlier
 
-        if (earlier := admit()) is not None:
+        earlier = admit()
+        if earlier is not None:
             return earlier
         head = self.chain.head
         data = seal(

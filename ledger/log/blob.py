@@ -15,7 +15,7 @@ from ...migrations.upcast import FORMAT_VERSION, known_event_type, require_known
 from ...schemas.columns import COMMON_FIELDS, columns_of
 from ...schemas.errors import DamagedLedger
 from ...schemas.event import Event
-from .blocks import Block, conform
+from .blocks import Block, EventTypes, conform
 
 Tables = Mapping[type[Event], pa.Table]
 
@@ -133,16 +133,14 @@ class Blob:
         self.footer = Footer(**values | {"parts": tuple(Part(*part) for part in values.get("parts", ()))})
         self._types = [known_event_type(tag, version, where) for tag, version, _ in self.footer.blocks]
 
-    def blocks(
-        self, commit: int, *, bulk: bool = False, only: type[Event] | None = None, first_row: int = 0
-    ) -> list[Block]:
+    def blocks(self, commit: int, *, bulk: bool = False, only: EventTypes = Event, first_row: int = 0) -> list[Block]:
         """This blob's own. `first_row` is where they start in the commit."""
         stored_names = self._file.schema_arrow.names
         common = self._file.read(list(COMMON_FIELDS), use_threads=False)
         blocks: list[Block] = []
         start = 0
         for event_type, (tag, version, count) in zip(self._types, self.footer.blocks, strict=True):
-            if only in (None, event_type):
+            if issubclass(event_type, only):
                 names = [name for name in stored_names if name.startswith(f"{tag}__")]
                 if version == event_type.type_version:  # An upcaster may need any field of an older version.
                     wanted = {f"{tag}__{column.name}" for column in columns_of(event_type, bulk=bulk)}

@@ -9,10 +9,12 @@ from typing import Any, TypeVar
 import pyarrow as pa
 
 from ...schemas.columns import EVENT_TYPES, Column, columns_of
+from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.values import FROM_THE_LOG, stored_json
 
 E = TypeVar("E", bound=Event)
+EventTypes = type[Event] | tuple[type[Event], ...]
 
 _ARROW_TYPES = {
     "text": pa.string(),
@@ -22,6 +24,10 @@ _ARROW_TYPES = {
     "boolean": pa.bool_(),
     "time": pa.timestamp("us"),
 }
+
+
+class Unstorable(BadInput):
+    """An event holds a value that validation would have refused, as `model_copy` or a changed list allows."""
 
 
 @dataclass(frozen=True)
@@ -56,9 +62,12 @@ def arrow_type(column: Column) -> pa.DataType:
 def _array(column: Column, values: Sequence[Any]) -> pa.Array:
     if values and values[0] is None and values.count(None) == len(values):
         return pa.nulls(len(values), arrow_type(column))
-    if column.kind == "json":
-        values = [None if value is None else stored_json(value) for value in values]
-    return pa.array(values, arrow_type(column))
+    try:
+        if column.kind == "json":
+            values = [None if value is None else stored_json(value) for value in values]
+        return pa.array(values, arrow_type(column))
+    except (ValueError, TypeError, OverflowError, RecursionError) as error:
+        raise Unstorable(f"An event's {column.name} was changed into what cannot be stored: {error!s:.200}.") from None
 
 
 def to_table(event_type: type[E], events: Sequence[E]) -> pa.Table:

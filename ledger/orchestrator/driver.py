@@ -4,35 +4,37 @@ import logging
 import math
 import os
 import shlex
-from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from statistics import mode
+from typing import Any
 
 from ...schemas.errors import BadInput, RunStopped
 from ...schemas.event import Event
-from ...schemas.facts import CheckpointSaved, Diagnosis, ModelCall, Proposal, Rollout, StepTrained, Verdict
+from ...schemas.facts import CheckpointSaved, Diagnosis, ModelCall, Proposal, Rollout, StepTrained, Task, Verdict
 from ...schemas.settings import Settings
 from ...schemas.validation import validated
 from ...schemas.values import plain_number
 from ..log.disk import sync_tree
 from ..projections.checkpoints import location, saved_checkpoints
 from ..projections.database import Database
+from ..projections.lookups import recorded_ids
+from ..projections.state import RunState
 from ..reports.settings import recorded_settings
 from ..rules import needs
 from ..rules.counting import distrusted_judges
 from ..rules.kinds import OpenStep
 from ..rules.step import after_training, before_training, policy_version_after, rubrics_to_judge
 from .batch import Batch
-from .evaluation.held_out import EVAL_PHASE, Evaluation, held_out_facts, read_evaluation
-from .lease import Session
-from .model_calls import Calls
-from .outages import Outage, failed_judging, find_outage
+from .evaluation.held_out import Evaluation, evaluate, read_evaluation
+from .lease import Lease
+from .model_calls import ModelCalls
+from .outages import failed_judging, find_outage, judged_only_by_others
 from .plan import Plan
-from .proposals import Proposing
+from .proposals import Proposer
 from .recorded_batches import read_batch
-from .resume import recorded_task_ids, resume_point
+from .resume import resume_point
 from .step_report import StepReport, report_on, why_empty
 from .task_types import type_tasks
 
@@ -51,11 +53,10 @@ class Driver:
 
     def __init__(self, database: Database, plan: Plan) -> None:
         self._database = database
-        with database.exclusive():
-            database.refresh()
+        with database.snapshot():
             self._point = resume_point(database, plan)
-            self._plan = plan.with_task_ids_of(recorded_task_ids(database, plan.run))
-        self._session: Session | None = None
+            self._plan = plan.with_task_ids_of(recorded_ids(database, plan.run, Task, abandoned_too=True))
+        self._lease: Lease | None = None
         self._opened: Plan | None = None
         self._problems: list[str] = []
         self._training: OpenStep | None = None
@@ -68,7 +69,7 @@ class Driver:
     @property
     def step(self) -> int:
         """The last finished step that counts."""
-        return self._session.state.finished_steps if self._session else self._point.step
+        return self._lease.state.finished_steps if self._lease else self._point.step
 
     @property
     def is_between_steps(self) -> bool:
@@ -113,7 +114,7 @@ class Driver:
             self._warn_of_distrust(self._started())
             type_tasks(self._started(), self._plan, self.on_phase)
             if self._plan.typer:  # The Generator's briefs follow the types.
-                self._started().open(self._plan)
+                self._started().record_plan(self._plan)
         empty_steps = 0
         while self.step < self.settings.steps:
             batch, step = self._prepare()
@@ -131,8 +132,7 @@ class Driver:
                     f"Stopped after step {batch.step}: {empty_steps} steps in a row had nothing to learn from "
                     f"(train.max_empty_steps). In the last, {cause}."
                 )
-        with self._database.exclusive():
-            self._database.publish()
+        self._database.publish()
 
     def finish_step(
         self, loss: Any = None, metrics: Mapping[str, Any] | None = None, *, state: Mapping[str, Any] | None = None
@@ -141,24 +141,27 @@ class Driver:
 
         `state` is for a learner so small that it fits in the event: the step is then its own checkpoint.
         """
-        step, session = self._training, self._session
-        if step is None or session is None:
+        step, lease = self._training, self._lease
+        if step is None or lease is None:
             raise BadInput("finish_step() needs a batch from batches() that is not finished yet.")
         version, trained = policy_version_after(step), len(step.advantages.rollouts) if step.advantages else 0
         fields = {"policy_version": version, "rollouts": trained, "loss": plain_number(loss)}
         fields["metrics"] = {name: _finite(plain_number(value)) for name, value in (metrics or {}).items()}
         events: list[Event] = [validated(StepTrained, fields, f"Step {step.number}")]
         if state is not None:
-            events.append(validated(CheckpointSaved, {"policy_version": version, "head": session.head, "state": state}))
-        session.catch_up()
-        if session.state.open_step is not step:  # An earlier call failed only after its commit was in the log.
+            events.append(validated(CheckpointSaved, {"policy_version": version, "head": lease.head, "state": state}))
+        lease.catch_up()
+        if lease.state.open_step is not step:  # An earlier call failed only after its commit was in the log.
             self._training = None
             return StepReport(step.number, None, [], [])
-        while not isinstance(need := after_training(session.state, step), needs.Decisions):
-            self._fetch(session, step, need, has_trained=True)
-        standing = [event for event in need.events if not session.is_overridden(event, step.number)]
-        report = report_on(session.state, step, standing, self._problems)
-        session.commit(step.number, need.phase, [*need.events, *events])
+        while True:
+            need = judged_only_by_others(lease.state, step) or after_training(lease.state, step)
+            if isinstance(need, needs.Decisions):
+                break
+            self._fetch(lease, step, need, has_trained=True)
+        standing = lease.standing(need.events, step.number)
+        report = report_on(lease.state, step, standing, self._problems)
+        lease.commit(step.number, need.phase, [*need.events, *events])
         self._training, self._problems = None, []
         return report
 
@@ -166,7 +169,7 @@ class Driver:
         """Record where the weights after the last finished step are. Local files are flushed to the disk first."""
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise BadInput(f"checkpoint() needs the path or address of the saved weights, not {path!r:.80}.")
-        session = self._between_steps("checkpoint()")
+        lease = self._between_steps("checkpoint()")
         where, folder = os.fspath(path), self._database.log.folder.resolve()
         in_ledger = False
         if os.path.exists(where):  # noqa: PTH110 (an address may be no valid path at all)
@@ -175,37 +178,39 @@ class Driver:
             in_ledger = local.is_relative_to(folder)
             where = str(local.relative_to(folder) if in_ledger else Path(where).absolute())
         saved = CheckpointSaved(
-            policy_version=session.state.policy_version,
-            head=session.head,
+            policy_version=lease.state.policy_version,
+            head=lease.head,
             path=where,
             in_ledger=in_ledger,
             weights_sha256=weights_sha256,
         )
         newest = saved_checkpoints(self._database, self._plan.run)[-1:]
         if [(one.step, one.path, one.weights_sha256) for one in newest] != [(self.step, saved.path, weights_sha256)]:
-            session.commit(self.step, "checkpoint", [saved])
+            lease.commit(self.step, "checkpoint", [saved])
 
     def evaluate(self) -> Evaluation:
-        """Roll out the held-out tasks. If this step was evaluated before, that is read back."""
+        """Rolls out the held-out tasks. If this step was evaluated before, only what failed then is tried again."""
         if not self._plan.eval_tasks.tasks:
             raise BadInput("There are no held-out tasks to evaluate on.")
-        if self._training is None and (recorded := read_evaluation(self._database, self._plan.run, self.step)):
+        recorded = read_evaluation(self._database, self._plan.run, self.step)
+        if recorded and not recorded.problems and self.is_between_steps:
             return recorded
-        session = self._between_steps("evaluate()")
+        lease = self._between_steps("evaluate()")
         self.on_phase("evaluating")
-        session.commit(self.step, EVAL_PHASE, held_out_facts(session.state, Calls(self._plan, session.state)))
-        return self.evaluate()
+        evaluate(self._database, lease, self._plan, self.on_phase)
+        recorded = read_evaluation(self._database, self._plan.run, self.step)
+        assert recorded is not None
+        return recorded
 
     def _changes_a_finished_run(self) -> bool:
         if not self.settings.steps <= self.step == self._point.finished_steps:
             return False
-        with self._database.exclusive():
-            recorded = recorded_settings(self._database, self._plan.run)
+        recorded = recorded_settings(self._database, self._plan.run)
         return recorded is not None and recorded.model_copy(update={"steps": self.settings.steps}) != self.settings
 
-    def _warn_of_distrust(self, session: Session) -> None:
+    def _warn_of_distrust(self, lease: Lease) -> None:
         """A branch inherits the distrust of steps that it is about to make again."""
-        trust, coming = session.state.trust, range(self.step + 1, self.settings.steps + 1)
+        trust, coming = lease.state.trust, range(self.step + 1, self.settings.steps + 1)
         edges = {coming.start, *(step for one in trust for step in (one.first_step, (one.last_step or 0) + 1) if step)}
         for judge in self._plan.judges:
             if steps := [step for step in sorted(edges) if step in coming and judge in distrusted_judges(trust, step)]:
@@ -215,81 +220,84 @@ class Driver:
                     *(judge, steps[0], shlex.quote(judge), steps[0], self.settings.steps),
                 )
 
-    def _started(self) -> Session:
-        if self._session is None:
-            self._session = Session(self._database, self._plan, self._point)
-        self._session.catch_up()
+    def _started(self) -> Lease:
+        if self._lease is None:
+            self._lease = Lease(self._database, self._plan, self._point)
+        self._lease.catch_up()
         if self._opened is not self._plan:
-            self._session.open(self._plan)
+            self._lease.record_plan(self._plan)
             self._opened = self._plan
-        return self._session
+        return self._lease
 
-    def _between_steps(self, call: str) -> Session:
+    def _between_steps(self, call: str) -> Lease:
         if self._training is not None:
             raise BadInput(f"Call finish_step() before {call}: step {self._training.number} is still open.")
         return self._started()
 
     def _prepare(self) -> tuple[Batch, OpenStep]:
-        session = self._started()
-        state = session.state
+        lease = self._started()
+        state = lease.state
         # A step that an outage stopped asks again for what failed, whatever today's limit is.
-        if (step := state.open_step) and not step.is_decided:
-            self._retry_if_stopped(session, step)
-        while (need := before_training(state)) is not None or state.open_step is None:
+        if state.open_step and not state.open_step.is_decided:
+            self._retry_if_stopped(lease, state.open_step)
+        while True:
             step = state.open_step
-            if step and not step.is_decided and (outage := find_outage(state, step, self.settings)):
-                self._stop(step, outage)
+            need = (step and judged_only_by_others(state, step)) or before_training(state)
+            if step and need is None:
+                break
+            if step and not step.is_decided:
+                self._stop_on_outage(state, step)
             if isinstance(need, needs.Decisions):
-                session.commit(need.step, need.phase, need.events)
+                lease.commit(need.step, need.phase, need.events)
             elif need and step:
-                self._fetch(session, step, need)
+                self._fetch(lease, step, need)
         self.on_phase("training")
-        return read_batch(self._database.log, session.address(state.open_step)), state.open_step
+        return read_batch(self._database.log, lease.address(step)), step
 
-    def _retry_if_stopped(self, session: Session, step: OpenStep) -> None:
-        if any(find_outage(session.state, step, settings) for settings in (self.settings, step.settings)):
-            self._fetch(session, step, needs.Judging(failed_judging(session.state, step)))
+    def _retry_if_stopped(self, lease: Lease, step: OpenStep) -> None:
+        if any(find_outage(lease.state, step, settings) for settings in (self.settings, step.settings)):
+            self._fetch(lease, step, needs.Judging(failed_judging(lease.state, step)))
 
-    def _fetch(self, session: Session, step: OpenStep, need: needs.Need, *, has_trained: bool = False) -> None:
-        calls = Calls(self._plan, session.state)
+    def _fetch(self, lease: Lease, step: OpenStep, need: needs.Need, *, has_trained: bool = False) -> None:
+        calls = ModelCalls(self._plan, lease.state)
         match need:
             case needs.Rollouts():
                 self.on_phase("rolling out")
                 rollouts = calls.roll_out(need.wanted, step.number, need.split, step.settings, has_trained=has_trained)
-                self._record(session, step, "rollouts", rollouts)
+                self._record(lease, step, "rollouts", rollouts)
             case needs.Judging():
                 self.on_phase("judging")
-                played = session.rollouts(step.number, [one.rollout for one in need.wanted])
-                self._record(session, step, "verdicts", calls.judge(need.wanted, played, step.settings))
+                played = lease.rollouts(step.number, [one.rollout for one in need.wanted])
+                self._record(lease, step, "verdicts", calls.judge(need.wanted, played, step.settings))
             case needs.Proposals():
                 self.on_phase("reflecting")
-                self._record(session, step, "proposals", Proposing(self._plan, session, step).answer(need.wanted))
+                self._record(lease, step, "proposals", Proposer(self._plan, lease, step).answer(need.wanted))
             case needs.Scores():
                 self.on_phase("scoring skills")
-                session.commit(step.number, "scores", calls.score(need))
+                lease.commit(step.number, "scores", calls.score(need))
 
-    def _stop(self, step: OpenStep, outage: Outage) -> NoReturn:
-        causes, self._problems = Counter(self._problems).most_common(1), []
-        raise RunStopped(
-            f"Stopped in step {step.number}: {outage}."
-            + "".join(f" The commonest cause: {cause}." for cause, _ in causes)
-            + (
-                f" Resume from {self._plan.trainer}'s last checkpoint."
-                if self._plan.trainer
-                else " Its rollouts are kept, and resuming judges what is missing."
-            )
-        )
+    def _stop_on_outage(self, state: RunState, step: OpenStep) -> None:
+        outage = find_outage(state, step, self.settings)
+        if outage is None:
+            return
+        message = f"Stopped in step {step.number}: {outage}."
+        if self._problems:
+            message += f" The commonest cause: {mode(self._problems)}."
+        self._problems = []
+        if self._plan.trainer:
+            raise RunStopped(f"{message} Resume from {self._plan.trainer}'s last checkpoint.")
+        raise RunStopped(f"{message} Its rollouts are kept, and resuming judges what is missing.")
 
-    def _record(self, session: Session, step: OpenStep, phase: str, answers: Sequence[Answer]) -> None:
-        session.commit(step.number, phase, answers)
+    def _record(self, lease: Lease, step: OpenStep, phase: str, answers: Sequence[Answer]) -> None:
+        lease.commit(step.number, phase, answers)
         final = (answer for answer in answers if not isinstance(answer, ModelCall))
         self._problems += filter(None, (one.cause if isinstance(one, Verdict) else one.error for one in final))
 
 
 def judge_held_out(driver: Driver, rollouts: Sequence[Rollout], judged: Container[str]) -> None:
     """For this package's own trainers: judges one step's recorded rollouts on the pool, bar the rubrics `judged`."""
-    session = driver._started()
-    state = session.state
+    lease = driver._started()
+    state = lease.state
     place = {"run": state.run, "branch": state.lineage.branch}
     placed = {rollout.id: rollout.model_copy(update=place) for rollout in rollouts if rollout.error is None}
     wanted = [
@@ -298,4 +306,6 @@ def judge_held_out(driver: Driver, rollouts: Sequence[Rollout], judged: Containe
         if (keys := [k for k in rubrics_to_judge(state.pool, state.settings, [rollout.task]) if k[0] not in judged])
     ]
     if wanted:
-        session.commit(rollouts[0].step, "held-out", Calls(driver._plan, state).judge(wanted, placed, state.settings))
+        lease.commit(
+            rollouts[0].step, "held-out", ModelCalls(driver._plan, state).judge(wanted, placed, state.settings)
+        )

@@ -8,7 +8,7 @@ from ...schemas.event import Event
 from ...schemas.facts import Rubric, Skill
 from ...schemas.values import DRIVER_ACTOR, is_person
 from ..projections.pool import POOL_EVENTS, PoolFold
-from ..projections.views import live
+from ..reports.lookups import generated_task_ids
 from ..reports.pool import edited_subjects, events_about
 from ..reports.scope import Scope
 from ..rules.values import PoolRubric, PoolSkill
@@ -47,7 +47,7 @@ def _again(edited: _Edited) -> list[Event]:
     return events
 
 
-def carried_over(scope: Scope, step: int) -> list[Event]:
+def inherited_events(scope: Scope, step: int) -> list[Event]:
     """For a branch that is about to go on from `step`. Not the rubrics of a task that is abandoned with them."""
     if not (subjects := edited_subjects(scope)):
         return []
@@ -61,8 +61,8 @@ def carried_over(scope: Scope, step: int) -> list[Event]:
             edited = _as_edited(whole, event)
             if subject := edited.rubric or edited.skill:
                 edits[subject.wording.id] = edited
-    written = live("tasks", f"{scope.known} AND step > {step:d} AND parent IS NOT NULL")
-    lost_tasks, events = {row["id"] for row in scope.rows(f"SELECT id FROM {written}")}, []
+    lost_tasks = generated_task_ids(scope, after_step=step)
+    events = []
     for id_, edited in edits.items():
         is_lost = id_ not in (inherited.rubrics if edited.rubric else inherited.skills)
         if is_lost and not (edited.rubric and edited.rubric.wording.task in lost_tasks):

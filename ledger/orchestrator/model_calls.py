@@ -16,6 +16,7 @@ from ...schemas.settings import Settings
 from ...schemas.validation import validated
 from ...schemas.values import BUILT_IN_JUDGE, Split
 from ..projections.state import RunState
+from ..reports.evaluations import RETRY_MARK
 from ..rules.counting import distrusted_judges
 from ..rules.needs import Scores, WantedJudging, WantedRollout
 from ..rules.randomness import derived_seed
@@ -23,7 +24,9 @@ from ..rules.step import policy_version_after
 from .plan import Plan
 
 
-class Calls:
+class ModelCalls:
+    """Calls a plan's models, and masks the settings' secrets in what they answer."""
+
     def __init__(self, plan: Plan, state: RunState) -> None:
         self._plan = plan
         self._state = state
@@ -34,7 +37,8 @@ class Calls:
     ) -> list[Rollout]:
         def seed(id_: str) -> int:
             # Every evaluation draws the same numbers, so that two differ by the weights alone.
-            return derived_seed(settings.seed, id_.replace(f"eval-{step}-", "eval-"))
+            first_try = id_.partition(RETRY_MARK)[0]
+            return derived_seed(settings.seed, first_try.replace(f"eval-{step}-", "eval-"))
 
         requests = [
             RolloutRequest(

@@ -1,19 +1,22 @@
-"""Whether a judge failed too often in a step for the step to go on, and what to ask it again."""
+"""Judge outages in an open step, and the verdicts that its own judges still owe."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...schemas.settings import Settings
+from ...schemas.values import BUILT_IN_JUDGE, NO_JUDGE
 from ..projections.state import RunState
 from ..rules.counting import Opinion
 from ..rules.kinds import OpenStep
-from ..rules.needs import WantedJudging
+from ..rules.needs import Judging, WantedJudging
 from ..rules.numbers import exact
 from ..rules.values import RubricKey
 
 
 class Outage(NamedTuple):
+    """A judge that failed too often in a step for the step to go on."""
+
     judge: str
     failed: int
     asked: int
@@ -25,6 +28,7 @@ class Outage(NamedTuple):
 
 
 def _failures(rows: Mapping[str, Mapping[RubricKey, tuple[Opinion, ...]]]) -> dict[str, Counter[bool]]:
+    """For each judge, how many of the verdicts that it was asked for stayed errors (True), and how many did not."""
     failures: dict[str, Counter[bool]] = defaultdict(Counter)
     for opinions in (opinions for row in rows.values() for opinions in row.values()):
         for judge in {opinion.judge for opinion in opinions}:
@@ -33,7 +37,7 @@ def _failures(rows: Mapping[str, Mapping[RubricKey, tuple[Opinion, ...]]]) -> di
 
 
 def find_outage(state: RunState, step: OpenStep, settings: Settings) -> Outage | None:
-    """An error that a later judge or a later try made good is none. Diagnoses count only in place of verdicts."""
+    """The first judge above its error limit. An error that was made good is none; diagnoses stand in for verdicts."""
     limits = {name: judge.error_limit for name, judge in settings.judges.items() if judge.error_limit < 1}
     if not limits:
         return None
@@ -49,9 +53,35 @@ def find_outage(state: RunState, step: OpenStep, settings: Settings) -> Outage |
     return None
 
 
+def judged_only_by_others(state: RunState, step: OpenStep) -> Judging | None:
+    """The step's rollouts that have a verdict from outside, and none yet from the run's own judges.
+
+    The rules take any verdict for an answer, and replay needs that to stay so. The driver asks for these first.
+    """
+    own = {*state.settings.judges, *step.settings.judges, BUILT_IN_JUDGE, NO_JUDGE}
+    if state.judges_seen <= own:
+        return None
+    wanted = []
+    for split in ("probe",) if step.is_decided else ("train", "probe"):
+        attempts = state.attempts(step.number, split)
+        for rollout, row in state.opinions(step.number, split).items():
+            attempt = attempts.get(rollout)
+            if attempt is None or attempt.error is not None:
+                continue
+            of_others = (key for key, opinions in row.items() if own.isdisjoint(one.judge for one in opinions))
+            rubrics = [
+                key for key in of_others if key in step.wordings and step.wordings[key].task in (None, attempt.task)
+            ]
+            if rubrics:
+                wanted.append(WantedJudging(rollout, rubrics, diagnose=False))
+    return Judging(wanted) if wanted else None
+
+
 def failed_judging(state: RunState, step: OpenStep) -> list[WantedJudging]:
+    """All that the step's judges failed on, to be asked again."""
     opinions = {**state.opinions(step.number), **state.opinions(step.number, "probe")}
-    diagnosed, wanted = state.diagnosed(step.number), []
+    diagnosed = state.diagnosed(step.number)
+    wanted = []
     for rollout in (*state.attempts(step.number), *state.attempts(step.number, "probe")):
         row = opinions.get(rollout, {})
         rubrics = [key for key in step.wordings if key in row and all(one.outcome == "error" for one in row[key])]

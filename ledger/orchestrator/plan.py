@@ -15,9 +15,9 @@ from ...schemas.settings import Settings
 from ...schemas.skill_card import LoneSkill
 from ...schemas.task_rows import TaskSet
 from ...schemas.values import Source
-from ..ingest.recording.recorder import require_run_name
 from ..rules.kinds import Requirement
 from ..rules.parts import Parts
+from ..writer import checked_name
 from .adapters import REFLECTOR_METHODS
 
 logger = logging.getLogger("rubricdb")
@@ -41,7 +41,7 @@ class Plan:
     trainer: str | None = None  # One that resumes from its own checkpoints, and so plays an unfinished step again.
 
     def __post_init__(self) -> None:
-        require_run_name(self.run)
+        checked_name(self.run)
         owners = {pair.task for pair in self.rubrics}
         object.__setattr__(self, "tasks", self.tasks.named_as_in(owners))
         object.__setattr__(self, "eval_tasks", self.eval_tasks.named_as_in(owners))

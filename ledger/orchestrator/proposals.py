@@ -28,8 +28,8 @@ from ...schemas.secrets import masked
 from ..rules.kinds import OpenStep
 from ..rules.needs import WantedProposal
 from ..rules.randomness import derived_seed
-from .lease import Session
-from .model_calls import Calls
+from .lease import Lease
+from .model_calls import ModelCalls
 from .plan import Plan
 
 _LONGEST_TASK_SUMMARY = 240
@@ -39,14 +39,14 @@ _METHODS = {"add": "propose"}
 _TEXT_AS = {"refine": "skill", "coach": "memory"}
 
 
-class Proposing:
-    def __init__(self, plan: Plan, session: Session, step: OpenStep) -> None:
-        self._reflector, self._session, self._state, self._step = plan.reflector, session, session.state, step
-        self._calls = Calls(plan, session.state)
+class Proposer:
+    def __init__(self, plan: Plan, lease: Lease, step: OpenStep) -> None:
+        self._reflector, self._lease, self._state, self._step = plan.reflector, lease, lease.state, step
+        self._calls = ModelCalls(plan, lease.state)
 
     def answer(self, wanted: Sequence[WantedProposal]) -> list[Proposal | ModelCall]:
         read = [id_ for one in wanted if one.purpose not in _FROM_DIAGNOSES for id_ in one.rollouts]
-        played, notes = self._session.rollouts(self._step.number, read), [Notes() for _ in wanted]
+        played, notes = self._lease.rollouts(self._step.number, read), [Notes() for _ in wanted]
         # A plain function answers here, in the caller's thread. An async one only gets ready.
         begun = [self._begin(one, played, own) for one, own in zip(wanted, notes, strict=True)]
         events: list[Proposal | ModelCall] = []
@@ -97,7 +97,7 @@ class Proposing:
         return {"made_calls": [{"name": name, "arguments": arguments} for name, arguments in calls_made(rollout)]}
 
     def _about_diagnoses(self, wanted: WantedProposal, notes: Notes) -> PairRequest | RefineRequest:
-        state, diagnoses = self._state, self._session.diagnoses(self._step.number, wanted.rollouts)
+        state, diagnoses = self._state, self._lease.diagnoses(self._step.number, wanted.rollouts)
         findings: dict[str, list[Finding]] = {rollout: [] for rollout in wanted.rollouts}
         findings |= {diagnosis.rollout: [Finding(**item) for item in diagnosis.items] for diagnosis in diagnoses}
         window = [state.attempts(step) for step in range(state.window_start, state.finished_steps + 2)]
@@ -107,7 +107,7 @@ class Proposing:
             summaries = {id_: self._summary(one.task, one.skills) for id_, one in attempts.items()}
             return PairRequest(findings, pool, wanted.limit, summaries, notes)
         rubric = state.pool.rubrics[wanted.subject]
-        reasons = self._session.reasons(wanted.subject, wanted.rollouts) if wanted.rollouts else {}
+        reasons = self._lease.reasons(wanted.subject, wanted.rollouts) if wanted.rollouts else {}
         outcomes = {id_: Failure(one.reward, reasons.get(id_)) for id_, one in attempts.items()}
         return RefineRequest(rubric.wording, state.pool.skills[rubric.skill or ""].wording, findings, outcomes, notes)
 

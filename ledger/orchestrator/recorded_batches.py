@@ -9,8 +9,8 @@ from ...schemas.settings import Settings
 from ..log.base import Log
 from ..log.blocks import to_events
 from ..projections.database import Database
+from ..projections.lookups import finished_steps
 from ..projections.stream import read_events
-from ..projections.views import live
 from ..reports.settings import recorded_settings
 from ..rules.kinds import BatchSize
 from .batch import Batch, BatchAddress, Lesson, Sample
@@ -49,24 +49,8 @@ def read_batch(
 
 def recorded_steps(database: Database, run: str, first: int, last: int) -> Iterator[RecordedStep]:
     """The finished steps of the current branch, one at a time."""
-    where = f"run = $run AND step BETWEEN {first:d} AND {last:d}"
-    with database.exclusive():
-        rows = database.rows(
-            f"""SELECT step, b.commit AS selected, b.policy_version, a.commit AS assigned, s.commit AS finished,
-                s.metrics, b.role, gated, rollouts_in, weights_sha256
-            FROM {live("steps", where)} s JOIN {live("batches", where + " AND coalesce(refill, 0) = 0")} b USING (step)
-            JOIN {live("advantages", where)} a USING (step)
-            JOIN (SELECT step, list(DISTINCT commit) AS rollouts_in
-                FROM {live("rollouts", where + " AND split = 'train'")} GROUP BY step) USING (step)
-            LEFT JOIN (SELECT step, max(commit) AS gated FROM {live("gates", where)} GROUP BY step) USING (step)
-            LEFT JOIN (SELECT step, arg_max(weights_sha256, commit) AS weights_sha256
-                FROM {live("checkpoints", where)} GROUP BY step) USING (step)
-            ORDER BY step""",
-            {"run": run},
-        )
-    for row in rows:
-        with database.exclusive():
-            selected, finished = (recorded_settings(database, run, row[name]) for name in ("selected", "finished"))
+    for row in finished_steps(database, run, first, last):
+        selected, finished = (recorded_settings(database, run, row[name]) for name in ("selected", "finished"))
         assert selected and finished
         address = BatchAddress(
             row["assigned"], row["rollouts_in"], row["policy_version"], selected, row["gated"], row["role"] or "policy"

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from ...schemas.errors import RunStopped
 from ...schemas.event import Event
-from .lease import Session
-from .model_calls import Calls
+from .lease import Lease
+from .model_calls import ModelCalls
 from .plan import Plan
 
 logger = logging.getLogger("rubricdb")
@@ -14,11 +14,11 @@ logger = logging.getLogger("rubricdb")
 _TASKS_PER_COMMIT = 256
 
 
-def type_tasks(session: Session, plan: Plan, on_phase: Callable[[str], None]) -> None:
+def type_tasks(lease: Lease, plan: Plan, on_phase: Callable[[str], None]) -> None:
     """A task that the typer fails on stays untyped, and is tried again when the run is next resumed."""
     if plan.typer is None or plan.settings.typer is None:
         return
-    state, judge = session.state, plan.settings.typer.judge
+    state, judge = lease.state, plan.settings.typer.judge
     untyped = (state.tasks[id_] for id_, given in plan.tasks.tasks.items() if not given.types)
     wanted = [task for task in untyped if task.typed_by != plan.typer.label]
     limit = plan.settings.judges[judge].error_limit
@@ -26,11 +26,11 @@ def type_tasks(session: Session, plan: Plan, on_phase: Callable[[str], None]) ->
     for start in range(0, len(wanted), _TASKS_PER_COMMIT):
         on_phase(f"typing tasks: {start} of {len(wanted)} done")
         events: list[Event] = []
-        for task, calls, error in Calls(plan, state).type_tasks(wanted[start : start + _TASKS_PER_COMMIT]):
+        for task, calls, error in ModelCalls(plan, state).type_tasks(wanted[start : start + _TASKS_PER_COMMIT]):
             events += [*calls] if error else [task, *calls]
             causes += [error] if error else []
         if events:
-            session.commit(state.finished_steps, "types", events)
+            lease.commit(state.finished_steps, "types", events)
         if len(causes) > limit * len(plan.tasks.tasks):
             raise RunStopped(
                 f"The typer failed on {len(causes)} of {len(plan.tasks.tasks)} tasks, above "

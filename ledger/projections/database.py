@@ -146,6 +146,11 @@ class Database:
     def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Rows:
         return self._trying(sql, parameters, _fetched)
 
+    def value(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Any:
+        """Of a query that gives one row and one column."""
+        (row,) = self.rows(sql, parameters)
+        return next(iter(row.values()))
+
     def remembered(self, sql: str, parameters: Mapping[str, str] | None = None) -> Rows:
         """As `rows`, for what every report asks. It is asked once for each head."""
         key = (sql, *(parameters or {}).items())

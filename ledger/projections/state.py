@@ -70,6 +70,7 @@ class RunState:
     recorded_settings: Settings | None = None
     _judge_order: list[str] = field(default_factory=list)
     trust: list[decisions.TrustDecided] = field(default_factory=list)
+    judges_seen: set[str] = field(default_factory=set)
     _facts: dict[tuple[int, str], StepFacts] = field(default_factory=lambda: defaultdict(StepFacts))
 
     @property
@@ -159,6 +160,7 @@ class RunState:
                 opinion = shared.get((judge, outcome, score, second))
                 if opinion is None:
                     opinion = shared[judge, outcome, score, second] = (Opinion(judge, outcome, score, second),)
+                    self.judges_seen.add(judge)
                 row[key] = row[key] + opinion if key in row else opinion
 
     def _take(self, event: Event, commit: int) -> None:

@@ -180,3 +180,19 @@ def test_two_versions_on_one_rollout_are_both_judged_again(ledger):
     )
     run.rejudge(lambda rubric: rubric.version == 1, "second")
     assert [row["pass_rate"] for row in run.rubrics("second")] == [1, 0]
+
+
+@pytest.mark.parametrize(("old_wordings", "asked"), [(False, (2, "Is spotless.")), (True, (1, "Is tidy."))])
+def test_rejudge_asks_a_revised_rubric_as_it_is_worded_now(ledger, old_wordings, asked):
+    def second(rubric):
+        seen.append((rubric.version, rubric.criterion))
+        return True
+
+    toy.train(toy.drive(ledger), 1)
+    run, seen = ledger.run("toy"), []
+    run.revise_rubric("tidy", "Is spotless.", reason="Too vague.")
+    run.record(rubrics=[{"id": "tidy", "version": 3, "criterion": "An outside judge's."}])
+    notes = run.rejudge(second, "second", old_wordings=old_wordings)["notes"]
+    assert any("version 2 of tidy" in note for note in notes) != old_wordings
+    assert run.rejudge(second, "second", old_wordings=old_wordings)["skipped"] == 8
+    assert seen == [asked] * 8

@@ -3,7 +3,7 @@
 import pytest
 
 from rubricdb.ledger import Ledger, verify
-from rubricdb.ledger.orchestrator.lease import Session
+from rubricdb.ledger.orchestrator.lease import Lease
 from rubricdb.ledger.rules.recipes import recipe_names
 
 from support import toy
@@ -61,13 +61,13 @@ def test_it_ends_the_same_if_killed_and_then_stopped_after_every_commit(cli, fol
     commits = len(commit_files(tmp_path / "unbroken"))
     kill_when(lambda: len(commit_files(folder)) >= commits // 4, *COMMAND, *command(recipe))
     assert verify(folder)["ok"]
-    commit = Session.commit
+    commit = Lease.commit
 
     def commit_and_stop(*arguments):
         commit(*arguments)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Session, "commit", commit_and_stop)
+    monkeypatch.setattr(Lease, "commit", commit_and_stop)
     stops = next(number for number in range(commits) if cli(*command(recipe)).status == 0)
     assert stops > commits // 3
     assert outcome(folder) == outcome(tmp_path / "unbroken")

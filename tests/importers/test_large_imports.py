@@ -82,9 +82,9 @@ def test_verify_finds_a_part_that_is_damaged_swapped_or_missing(folder, ledger, 
         assert first.name in found and problem in found
 
 
-@pytest.mark.parametrize(("run", "added", "siftings"), [("other", 360, 1), ("large", 359, 2)])
-def test_another_writer_gets_in_first(folder, ledger, large, monkeypatch, run, added, siftings):
-    append, sifting, sifted = Log.append, commit.Sifting, []
+@pytest.mark.parametrize(("run", "added", "passes"), [("other", 360, 1), ("large", 359, 2)])
+def test_another_writer_gets_in_first(folder, ledger, large, monkeypatch, run, added, passes):
+    append, deduplication, made = Log.append, commit.Deduplication, []
 
     def after_a_rival(*arguments, **options):
         monkeypatch.setattr(Log, "append", append)
@@ -93,8 +93,8 @@ def test_another_writer_gets_in_first(folder, ledger, large, monkeypatch, run, a
         return append(*arguments, **options)
 
     monkeypatch.setattr(Log, "append", after_a_rival)
-    monkeypatch.setattr(commit, "Sifting", lambda *arguments: sifted.append(1) or sifting(*arguments))
-    assert (import_files(ledger, [large])["added"], len(sifted)) == (added, siftings)
+    monkeypatch.setattr(commit, "Deduplication", lambda *arguments: made.append(1) or deduplication(*arguments))
+    assert (import_files(ledger, [large])["added"], len(made)) == (added, passes)
     assert ledger.run("large").stats()["rollouts"] == ROLLOUTS
     assert len(parts_in(folder)) == len(FileLog(folder, may_be_new=False).read(2).footer.parts)
 

@@ -147,13 +147,13 @@ def test_a_person_overrides_a_rule_that_had_not_seen_them(ledger, monkeypatch):
     driver = toy.drive(ledger, judge=lambda: True)
     toy.train(driver, 1)
     next(driver.batches(2))
-    commit = driver._session.commit
+    commit = driver._lease.commit
 
     def race(*arguments):
         toy.append(ledger.folder, RubricDecided(run="toy", actor="human", rubric="tidy", version=1, action="keep"))
         commit(*arguments)
 
-    monkeypatch.setattr(driver._session, "commit", race)
+    monkeypatch.setattr(driver._lease, "commit", race)
     driver.finish_step()
     explanation = ledger.run("toy").why("tidy")
     last = explanation.decisions[-1]

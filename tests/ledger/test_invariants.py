@@ -51,9 +51,9 @@ def test_3_state_kept_up_step_by_step_equals_state_rebuilt_from_the_log(ledger):
         )
         ledger.flush()
         driver.finish_step()
-        live = driver._session.state
+        live = driver._lease.state
         assert live.finished_steps == batch.step
-        assert live == rebuild_state(ledger._database, "toy", driver._session.basis)
+        assert live == rebuild_state(ledger._database, "toy", driver._lease.basis)
     assert len(live.pool.rubrics) == 2 and live.memories and live.attempts(7)
 
 
@@ -109,7 +109,7 @@ def test_7_opening_and_why_read_no_commit_and_a_step_reads_only_its_own(folder):
 def test_7_the_state_of_a_driver_holds_one_window(ledger):
     driver = toy.drive(ledger)
     toy.train(driver, 9)
-    assert [step for step in range(1, 10) if driver._session.state.attempts(step)] == [9]
+    assert [step for step in range(1, 10) if driver._lease.state.attempts(step)] == [9]
 
 
 SECRET = "sk-test-0123456789"

@@ -9,9 +9,9 @@ from pydantic import ValidationError
 
 from rubricdb.ledger import Ledger, verify
 from rubricdb.ledger.ingest.recording.by_column import verdicts_by_column
-from rubricdb.ledger.ingest.recording.verdicts import Place
 from rubricdb.ledger.log.blocks import to_table
 from rubricdb.ledger.projections.database import Database
+from rubricdb.ledger.projections.index import Place
 from rubricdb.schemas import BadInput, Rollout, Verdict
 from rubricdb.schemas.values import to_json
 
@@ -136,11 +136,11 @@ def test_the_fast_encoder_writes_what_the_standard_one_does(messages):
 
 def test_a_ctrl_c_just_after_a_commit_records_nothing_twice(folder, monkeypatch):
     def place(in_log, *rest):
-        if in_log == 1:
+        if in_log[0] == 1:
             raise KeyboardInterrupt
         return Place(in_log, *rest)
 
-    monkeypatch.setattr("rubricdb.ledger.ingest.recording.deduplication.Place", place)
+    monkeypatch.setattr("rubricdb.ledger.projections.index.Place", place)
     with pytest.raises(KeyboardInterrupt), Ledger.open(folder) as ledger:
         ledger.run("x").record([Rollout(id="r", task="t")], [Verdict(rollout="r", rubric="a", outcome=True)])
         ledger.flush()

@@ -49,7 +49,7 @@ class Host:
         self.buffered, self.driver, self.claim = [], None, None
 
     def die(self):
-        self.ledger._recorder._empty()
+        self.ledger._recorder._buffers.clear()
         self.ledger._database.publish = lambda: None
         self.ledger.close()
 

@@ -6,10 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rubricdb.ledger import Ledger, verify
-from rubricdb.ledger.log.base import Overtaken
+from rubricdb.ledger.log.base import WriteConflict
 from rubricdb.ledger.log.blob import seal_part
 from rubricdb.ledger.log.blocks import to_tables
-from rubricdb.ledger.log.claiming import take_claim
 from rubricdb.ledger.log.locations import open_log
 from rubricdb.schemas import BadInput, Conflict, DamagedLedger, DriverReplaced, Rollout, Task, Verdict
 from rubricdb.schemas.decisions import RubricDecided
@@ -118,7 +117,7 @@ def test_the_loser_of_a_race_for_a_key_conflicts(log, rival):
 
 
 def test_a_newer_claim_shuts_out_the_older_driver_of_that_run_alone(log, rival):
-    assert [take_claim(log, "x"), take_claim(log, "y"), take_claim(rival, "x")] == [1, 1, 2]
+    assert [log.claim("x"), log.claim("y"), rival.claim("x")] == [1, 1, 2]
     with pytest.raises(DriverReplaced):
         log.append(tables(), "late", driver="x/driver/1")
     assert log.append(tables(), "other run", driver="y/driver/1") == 4
@@ -126,16 +125,16 @@ def test_a_newer_claim_shuts_out_the_older_driver_of_that_run_alone(log, rival):
 
 
 def test_a_claim_shuts_out_a_commit_that_is_on_its_way(log, rival):
-    take_claim(log, "x")
-    just_before_it_lands(log, lambda: take_claim(rival, "x"))
+    log.claim("x")
+    just_before_it_lands(log, lambda: rival.claim("x"))
     with pytest.raises(DriverReplaced):
         log.append(tables(), "late", driver="x/driver/1")
     assert keys(rival) == keys(log) == ["x/driver/1", "x/driver/2"]
 
 
 def test_two_who_claim_at_once_get_different_claims(log, rival):
-    just_before_it_lands(log, lambda: take_claim(rival, "x"))
-    assert take_claim(log, "x") == 2
+    just_before_it_lands(log, lambda: rival.claim("x"))
+    assert log.claim("x") == 2
 
 
 CLASHES = {
@@ -167,7 +166,7 @@ def test_only_what_bears_on_a_commit_overtakes_it(log, rival, case, is_on_its_wa
 
     just_before_it_lands(log, get_ahead) if is_on_its_way else get_ahead()
     if clashes:
-        with pytest.raises(Overtaken):
+        with pytest.raises(WriteConflict):
             log.append(mine, "mine", checked_to=0)
         assert keys(rival) == ["theirs", "unrelated"]
     assert log.append(mine, "mine", checked_to=1 if clashes else 0) == 3
@@ -189,7 +188,7 @@ def test_a_commit_in_parts_is_read_whole(log, rival, location, tmp_path):
 def test_the_parts_of_a_refused_commit_are_never_read_and_can_be_sent_again(log, rival, location, tmp_path):
     files = parts(tmp_path, "a")
     just_before_it_lands(log, lambda: rival.append(tables("b"), "b"))
-    with pytest.raises(Overtaken):
+    with pytest.raises(WriteConflict):
         log.append(an_import(), "import", checked_to=0, parts=files)
     log.forget_parts(files)
     assert verify(location)["events"] == 1
@@ -200,7 +199,7 @@ def test_the_parts_of_a_refused_commit_are_never_read_and_can_be_sent_again(log,
 @pytest.fixture
 def source(opened, tmp_path):
     source = opened(tmp_path / "source")
-    take_claim(source, "x")
+    source.claim("x")
     source.append(tables(), "step", driver="x/driver/1")
     source.append(an_import(), "import", parts=parts(tmp_path, "a"))
     return source

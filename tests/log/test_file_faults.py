@@ -52,7 +52,7 @@ def opened(root):
     try:
         yield ledger
     finally:
-        ledger._recorder._empty()
+        ledger._recorder._buffers.clear()
         ledger._database.publish = lambda: None
         ledger.close()
 

@@ -14,7 +14,7 @@ from kafka import errors
 from kafka.protocol.consumer import FetchResponse
 
 from rubricdb.ledger import Ledger, verify
-from rubricdb.ledger.log.base import Overtaken
+from rubricdb.ledger.log.base import WriteConflict
 from rubricdb.ledger.log.kafka import chunks, safety
 from rubricdb.ledger.log.kafka.wire import Wire
 from rubricdb.schemas import Rollout
@@ -130,7 +130,7 @@ def test_a_chunk_or_its_acknowledgement_is_lost_or_doubled(log, proxy, topic, ag
 def test_a_commit_that_was_refused_stays_refused_when_its_records_come_again(log, proxy, opened, topic, agree):
     rival = opened(topic, "rival")
     proxy.sometimes(PRODUCE, lambda _, forward: rival.append(tables("same"), "theirs") and forward())
-    with pytest.raises(Overtaken):
+    with pytest.raises(WriteConflict):
         log.append(tables("same"), "mine", checked_to=1)
     send(topic, records_of(topic), batch_size=0)
     agree(["first", "theirs"], log, rival)

@@ -1,9 +1,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ...ledger.ingest.recording.recorder import require_run_name
 from ...ledger.ledger import Ledger, Pairs
 from ...ledger.log.locations import Location
+from ...ledger.writer import checked_name
 from ...schemas.calls import AnyJudge, Reflector
 from ...schemas.errors import BadInput
 from .own_rubrics import warn_of_unjudged_rubrics
@@ -29,7 +29,7 @@ def attach(
     """
     require_supported(trainer)
     require_task_column(trainer, task)
-    require_run_name(run)
+    checked_name(run)
     for_a_recipe = {"rubrics": rubrics, "judge": judge, "reflector": reflector, "settings": settings}
     if recipe is None and (given := [name for name, value in for_a_recipe.items() if value is not None]):
         raise BadInput(f'attach() uses {given[0]}= only with a recipe. Pass recipe="arise", or leave it out.')

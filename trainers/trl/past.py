@@ -1,48 +1,45 @@
 """What a run already holds, and whether a training may go on with it."""
 
-from typing import Any
-
 from ...ledger.ledger import Ledger, database_of
+from ...ledger.projections import lookups
 from ...ledger.projections.checkpoints import checkpoints_on_disk, location
-from ...ledger.projections.views import live
 from ...ledger.reports.runs import RunRow, list_runs
 from ...schemas.errors import BadInput
+from ...schemas.facts import Rollout, Rubric, StepTrained, Task
 from ...schemas.values import Source
 
 _ANOTHER_NAME = "choose another name for the run"
 
 
 class Past:
-    """Each call reads the ledger as it is now."""
+    """A run's record, as it is at each call."""
 
     def __init__(self, ledger: Ledger, run: str, source: Source) -> None:
-        self._ledger, self._run, self._source = ledger, run, source
-
-    def _column(self, query: str) -> list[Any]:
-        database = database_of(self._ledger)
-        return database.query(query, {"run": self._run}).column(0).to_pylist()
+        self._ledger = ledger
+        self._run = run
+        self._source = source
 
     def about(self) -> RunRow | None:
         database = database_of(self._ledger)
         return next(iter(list_runs(database, self._run)), None)
 
-    def ids(self, table: str) -> set[str]:
-        return set(self._column(f"SELECT id FROM {live(table, 'run = $run')}"))
+    def ids(self, event_type: type[Task | Rubric]) -> set[str]:
+        return lookups.recorded_ids(database_of(self._ledger), self._run, event_type, abandoned_too=False)
 
-    def last_step(self, table: str) -> int:
-        return self._column(f"SELECT coalesce(max(step), 0) FROM {live(table, 'run = $run')}")[0]
+    def last_step(self, event_type: type[StepTrained | Rollout] = StepTrained) -> int:
+        return lookups.last_step(database_of(self._ledger), self._run, event_type)
 
     def next_slot(self, prefix: str, step: int) -> int:
-        slot = f"try_cast(regexp_extract(id, '^{prefix}-(\\d+)-', 1) AS BIGINT)"
-        rollouts = live("rollouts", f"run = $run AND step = {step:d}")
-        return self._column(f"SELECT coalesce(max({slot}) + 1, 0) FROM {rollouts}")[0]
+        return lookups.next_slot(database_of(self._ledger), self._run, prefix, step)
 
     def require_own(self) -> None:
-        """A run that only has tasks, rubrics or evaluations so far may be taken up."""
-        if (about := self.about()) is None:
+        """Refuses a run that something else made, unless it has only tasks, rubrics or evaluations so far."""
+        about = self.about()
+        if about is None:
             return
-        was_attached = self._column("SELECT 1 FROM driver_claims WHERE run = $run LIMIT 1")
-        has_trained = self._column("SELECT 1 FROM rollouts WHERE run = $run AND split = 'train' LIMIT 1")
+        database = database_of(self._ledger)
+        was_attached = database.log.chain.newest_claim(self._run) > 0
+        has_trained = lookups.has_training_rollouts(database, self._run)
         if about["source"] != self._source or (has_trained and not was_attached):
             how = "with a recipe" if self._source == "drive" else "without a recipe"
             raise BadInput(f"Run {self._run!r} exists, and attach() {how} did not make it. Choose another name for it.")
@@ -55,8 +52,8 @@ class Past:
                 f"Run {self._run!r} has a checkpoint of step {saved[-1].step}, and this training starts from step 0. "
                 f"Call train(resume_from_checkpoint={location(database, saved[-1])!r}), or {_ANOTHER_NAME}."
             )
-        finished = self.last_step("steps")
-        if step > finished and self._column(f"SELECT 1 FROM steps WHERE run = $run AND step = {step:d}"):
+        finished = self.last_step()
+        if step > finished and lookups.was_ever_finished(database, self._run, step):
             raise BadInput(
                 f"Run {self._run!r} has since gone back, and is at step {finished}: the checkpoint of step {step} is "
                 f"from a branch that it abandoned. Resume from one of step {finished} or earlier, or {_ANOTHER_NAME}."

@@ -52,7 +52,7 @@ class Steering:
 
     def begin(self, step: int, last_step: int) -> None:
         self._past.require_to_go_on_from(step)
-        if step > (finished := self._past.last_step("steps")):
+        if step > (finished := self._past.last_step()):
             raise BadInput(
                 f"TRL goes on from step {step}, and run {self._plan.run!r} has only reached step {finished}. A recipe "
                 "must see every step: load those weights as the model, and train from step 0 under another name."

@@ -19,7 +19,7 @@ class Unrecorded:
 
     @cached_property
     def _earlier_tasks(self) -> set[str]:
-        return self._past.ids("tasks")
+        return self._past.ids(Task)
 
     def take_as_recorded(self, tasks: Iterable[Task]) -> None:
         self._prompts |= {task.id: hash(task.prompt) for task in tasks}
@@ -41,6 +41,6 @@ class Unrecorded:
     def rubrics(self) -> list[Rubric]:
         if self._has_rubrics:
             return []
-        self._has_rubrics, known = True, self._past.ids("rubrics")
+        self._has_rubrics, known = True, self._past.ids(Rubric)
         functions = self._sampler.functions.by_name.values()
         return [function.as_pair().as_rubric() for function in functions if function.name not in known]

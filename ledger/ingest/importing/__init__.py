@@ -1,1 +1,1 @@
-"""An import of any size, in a fixed amount of memory: facts wait on disk, are sifted in SQL, and land as one commit."""
+"""An import of any size, in fixed memory: facts are staged on disk, deduplicated in SQL, and committed as one."""

@@ -1,6 +1,5 @@
 """Turns what is new on a stage into one commit."""
 
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,26 +8,25 @@ import pyarrow as pa
 
 from ....schemas.columns import columns_of
 from ....schemas.event import Event
-from ....schemas.facts import PathImported, Rollout, RunStarted, Task, Verdict
-from ....schemas.release import VERSION
+from ....schemas.facts import PathImported, Rollout, Task, Verdict
 from ....schemas.values import to_json
-from ...log.base import Overtaken
 from ...log.blob import Part, seal_part
 from ...log.blocks import arrow_type, conform, to_tables, with_columns
 from ...log.compute import pc
 from ...log.disk import temporary_path, write_durably
 from ...projections.database import Database
-from .deduplication import Sifting
+from ...writer import Commit, RunWriter, transact, unique_key
+from .deduplication import Deduplication
 from .stage import CONTENT, KEYS, Piece, Stage
 
 PART_BYTES = 16 * 2**20  # Unpacked. Showing one rollout reads one part.
-_SIFTING_SHARE = 0.3
+_CHECKS_SHARE = 0.3
 
 Share = Callable[[float], None]  # Is told how much of the work is done, from 0 to 1.
 
 
-class Landed(NamedTuple):
-    """Of rollouts and verdicts together."""
+class Imported(NamedTuple):
+    """What an import did. Its counts are of rollouts and verdicts together."""
 
     added: int
     skipped: int
@@ -68,21 +66,24 @@ def _new_in(stage: Stage, event_type: type[Event], piece: Piece) -> pa.Table | N
 
 
 def _new_tables(stage: Stage, share: Share) -> Iterator[tuple[type[Event], pa.Table]]:
-    """In the commit's order, each about the size of a part, or the last of its type."""
-    done, total = 0, sum(map(len, stage.pieces.values()))
+    """The new facts in the commit's order. Each table is about the size of a part, or the last of its type."""
+    done = 0
+    total = sum(map(len, stage.pieces.values()))
     for event_type in KEYS:
         waiting: list[pa.Table] = []
         for piece in stage.pieces[event_type]:
-            if (table := _new_in(stage, event_type, piece)) is not None:
+            table = _new_in(stage, event_type, piece)
+            if table is not None:
                 waiting.append(table)
             if waiting and (piece is stage.pieces[event_type][-1] or sum(one.nbytes for one in waiting) >= PART_BYTES):
                 yield event_type, pa.concat_tables(waiting)
                 waiting = []
-            share((done := done + 1) / total)
+            done += 1
+            share(done / total)
 
 
-class _Commit:
-    """Held in memory while it is small, and from then on as parts in the stage's folder."""
+class _NewRows:
+    """The rows of a commit: in memory while they are few, and from then on as parts in the stage's folder."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -101,31 +102,37 @@ class _Commit:
             self.tables.clear()
 
 
-def land(stage: Stage, database: Database, paths: Sequence[PathImported], *, dry_run: bool, share: Share) -> Landed:
-    """All of it, or an error and none."""
-    while True:
-        head = database.refresh()
-        sifting = Sifting(stage, database)
-        for done, step in enumerate(steps := sifting.steps(), 1):
-            step()
-            share(_SIFTING_SHARE * done / len(steps))
-        counts = [stage.size(f"new_{kind.table}") for kind in (Rollout, Verdict)]
-        landed = Landed(sum(counts), stage.count(Rollout) + stage.count(Verdict) - sum(counts), sifting.warnings)
+def commit_stage(
+    stage: Stage, database: Database, paths: Sequence[PathImported], *, dry_run: bool, share: Share
+) -> Imported:
+    """Commits what is new on a stage: all of it, or an error and none."""
+    imported = Imported(0, 0, [])
+
+    def prepare() -> Commit | None:
+        nonlocal imported
+        imported = _deduplicate(stage, database, share)
         if dry_run:
-            return landed
-        commit = _Commit(stage.folder)
-        for event_type, table in _new_tables(stage, lambda done: share(_SIFTING_SHARE + (1 - _SIFTING_SHARE) * done)):
-            commit.add(event_type, table)
-        if not commit.runs:
-            database.log.sync()
-            return landed
-        started = {row["run"] for row in database.rows("SELECT run FROM runs")}
-        new_runs = (run for run in stage.runs if run in commit.runs and run not in started)
-        opening: list[Event] = [RunStarted(run=run, source="import", package_version=VERSION) for run in new_runs]
-        tables = to_tables([*opening, *(path for path in paths if path.run in commit.runs)]) | commit.tables
-        try:
-            database.log.append(tables, f"import/{uuid.uuid4().hex}", checked_to=head, parts=commit.parts)
-        except Overtaken:
-            database.log.forget_parts(commit.parts)
-        else:
-            return landed._replace(is_large=bool(commit.parts))
+            return None
+        rows = _NewRows(stage.folder)
+        for event_type, table in _new_tables(stage, lambda done: share(_CHECKS_SHARE + (1 - _CHECKS_SHARE) * done)):
+            rows.add(event_type, table)
+        if not rows.runs:
+            return None
+        imported = imported._replace(is_large=bool(rows.parts))
+        writers = [RunWriter(database, run) for run in stage.runs if run in rows.runs]
+        starts = [event for writer in writers for event in writer.start_of_run("import")]
+        tables = to_tables([*starts, *(path for path in paths if path.run in rows.runs)])
+        return Commit(tables | rows.tables, unique_key("import"), rows.parts)
+
+    transact(database, prepare)
+    return imported
+
+
+def _deduplicate(stage: Stage, database: Database, share: Share) -> Imported:
+    deduplication = Deduplication(stage, database)
+    steps = deduplication.steps()
+    for done, step in enumerate(steps, 1):
+        step()
+        share(_CHECKS_SHARE * done / len(steps))
+    added = stage.size("new_rollouts") + stage.size("new_verdicts")
+    return Imported(added, stage.count(Rollout) + stage.count(Verdict) - added, deduplication.warnings)

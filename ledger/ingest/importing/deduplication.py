@@ -1,4 +1,4 @@
-"""Holds staged facts against one another and against the ledger.
+"""Deduplicates staged facts, and holds them to the writer's rules, in SQL on the stage's own database.
 
 For each type it leaves a table `new_TABLE`: the `seq` of each fact to record, with the columns that the ledger sets.
 Unlike with `Run.record`, a judge may not change its mind, and a rubric's other wording is only warned of.
@@ -14,9 +14,10 @@ from ....schemas.event import Event
 from ....schemas.facts import Rollout, Rubric, Task, Verdict
 from ...log.blocks import table_rows
 from ...projections.database import Database
+from ...projections.index import DRIVER_ROLLOUT_ID
 from ...projections.lineage import current_lineage
 from ...projections.views import live
-from ..recording.deduplication import changed_rollout, intruding_rollout
+from ...writer import changed_rollout, intruding_rollout
 from .stage import CONTENT, KEYS, Stage, digests, numbered
 
 _FEW_IDS = 50_000
@@ -30,9 +31,17 @@ def _difference(names: tuple[str, ...]) -> str:
     return f"CASE {' '.join(cases)} END"
 
 
-class Sifting:
+def _same_score(new: str, old: str) -> str:
+    """A score that is left out agrees with any. A spreadsheet keeps only 15 digits of one."""
+    return f"({new} IS NULL OR coalesce(abs({new} - {old}) < 1e-12, false))"
+
+
+class Deduplication:
+    """One pass over a stage, against the ledger as it stands."""
+
     def __init__(self, stage: Stage, database: Database) -> None:
-        self._stage, self._database = stage, database
+        self._stage = stage
+        self._database = database
         self.warnings: list[str] = []
 
     def steps(self) -> list[Callable[[], None]]:
@@ -132,11 +141,11 @@ class Sifting:
             GROUP BY run, id, branch ORDER BY seq""",
         )
         if intruder := self._stage.first(
-            """FROM rollouts SEMI JOIN (FROM runs WHERE driven) USING (run) SEMI JOIN new_rollouts USING (seq)
-            WHERE split = 'train' ORDER BY seq"""
+            f"""FROM rollouts SEMI JOIN (FROM runs WHERE driven) USING (run) SEMI JOIN new_rollouts USING (seq)
+            WHERE split = 'train' OR regexp_full_match(id, '{DRIVER_ROLLOUT_ID.pattern}') ORDER BY seq"""
         ):
             place = self._stage.fact(Rollout, intruder["seq"])["place"]
-            raise BadInput(f"{place}: {intruding_rollout(intruder['run'], intruder['id'])}")
+            raise BadInput(f"{place}: {intruding_rollout(intruder['run'], intruder['id'], intruder['split'])}")
         if self._stage.size("new_rollouts") < self._stage.count(Rollout):
             self._require_same_rollouts()
 
@@ -213,7 +222,9 @@ class Sifting:
         self._make("doubled", f"SELECT hash({_VERDICT_KEY}) AS key FROM keyed GROUP BY ALL HAVING count(*) > 1")
         self._make(
             "again",
-            f"""SELECT seq, outcome, min(seq) OVER same AS first_seq, first(outcome) OVER same AS first_outcome
+            f"""SELECT seq, outcome, score, reason, min(seq) OVER same AS first_seq,
+                first(outcome) OVER same AS first_outcome, first(score) OVER same AS first_score,
+                first(reason) OVER same AS first_reason
             FROM keyed SEMI JOIN doubled ON hash({_VERDICT_KEY}) = key
             WINDOW same AS (PARTITION BY {_VERDICT_KEY} ORDER BY seq) QUALIFY seq != first_seq""",
         )
@@ -223,10 +234,13 @@ class Sifting:
                 f"{new['place']}: the judge {new['judge']!r} gives rollout {new['rollout']!r} {new['outcome']!r} on "
                 f"{new['rubric']!r} here, and {old['outcome']!r} at {old['place']}."
             )
+        self._warn_of_changes_within_files()
         self._make(
             "known",
             f"""SELECT seq, new.outcome = old.outcome AS agrees, old.outcome,
-                new.second_opinion = old.second_opinion AS stands_alike
+                new.second_opinion = old.second_opinion AS stands_alike, old.score AS old_score,
+                {_same_score("new.score", "old.score")} AS scores_alike,
+                new.reason IS NULL OR new.reason IS NOT DISTINCT FROM old.reason AS reasons_alike
             FROM keyed new JOIN old_verdicts old USING ({_VERDICT_KEY})""",
         )
         self._require_same_verdicts()
@@ -237,6 +251,25 @@ class Sifting:
                 SELECT run, id, branch, step, split FROM old_rollouts
                 UNION ALL SELECT run, id, branch, step, split FROM rollouts JOIN new_rollouts USING (seq)
             ) r ON v.run = r.run AND v.rollout = r.id ORDER BY v.seq""",
+        )
+
+    def _warn_of_changes_within_files(self) -> None:
+        other_score = f"NOT {_same_score('score', 'first_score')}"
+        other_reason = "reason IS NOT NULL AND reason IS DISTINCT FROM first_reason"
+        changed = self._stage.first(
+            f"SELECT *, {other_score} AS other_score FROM again WHERE {other_score} OR {other_reason} ORDER BY seq"
+        )
+        if changed:
+            first = self._stage.fact(Verdict, changed["first_seq"])
+            self._warn_of_change(changed["seq"], f"is at {first['place']} too", changed["other_score"], first["score"])
+
+    def _warn_of_change(self, seq: int, where: str, is_score: bool, old_score: float | None) -> None:
+        new = self._stage.fact(Verdict, seq)
+        had = "no score" if old_score is None else f"the score {old_score}"
+        change = f"{had} where this has {new['score']}" if is_score else "another reason"
+        self.warnings.append(
+            f"{new['place']}: the verdict of {new['judge']!r} on {new['rollout']!r} and {new['rubric']!r} {where}, "
+            f"with {change}. The first is kept, for this and any other such verdict.{_OTHER_RUN}"
         )
 
     def _first_with_none(self, condition: str) -> dict[str, Any] | None:
@@ -251,6 +284,10 @@ class Sifting:
                 f"{new['place']}: in run {new['run']!r}, the judge {new['judge']!r} already gave rollout "
                 f"{new['rollout']!r} {clash['outcome']!r} on {new['rubric']!r}, and this says {new['outcome']!r}."
                 f"{_OTHER_RUN}"
+            )
+        if changed := self._first_with_none("scores_alike") or self._first_with_none("reasons_alike"):
+            self._warn_of_change(
+                changed["seq"], "is recorded already", not changed["scores_alike"], changed["old_score"]
             )
         if other := self._first_with_none("stands_alike"):
             new = self._stage.fact(Verdict, other["seq"])

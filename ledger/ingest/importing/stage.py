@@ -18,7 +18,7 @@ from ....schemas.facts import Rollout, Rubric, Task, Verdict
 from ...log.blocks import conform, with_columns
 from ...log.disk import naming, private_folder, sweep, temporary_path
 from ...projections.stored import connect_frugally
-from ..recording.recorder import require_run_name
+from ...writer import checked_name
 
 logger = logging.getLogger("rubricdb")
 
@@ -49,7 +49,8 @@ KEYS: dict[type[Event], str] = {
     Task: f"run, id, {digests(CONTENT[Task])}",
     Rubric: f"run, id, version, {digests(CONTENT[Rubric])}",
     Rollout: "run, id, coalesce(step, 1) AS step, coalesce(split, 'train') AS split",
-    Verdict: "run, rollout, rubric, version, judge, outcome, coalesce(second_opinion, false) AS second_opinion",
+    Verdict: """run, rollout, rubric, version, judge, outcome, coalesce(second_opinion, false) AS second_opinion, score,
+        if(coalesce(reason, cause) IS NULL, NULL, hash(coalesce(reason, cause))) AS reason""",
 }
 
 
@@ -86,7 +87,7 @@ class Stage:
 
     def add(self, run: str, event_type: type[Event], table: pa.Table) -> None:
         """`table` has some of the type's columns, already validated, and `place`, for messages."""
-        self.runs[require_run_name(run)] = None
+        self.runs[checked_name(run)] = None
         if not table.num_rows:
             return
         piece = Piece(temporary_path(self.folder), self.count(event_type), table.num_rows)

@@ -1,1 +1,1 @@
-"""What `Run.record` is given, on its way into the log. `staging` does the same for imports, by stricter rules."""
+"""What `Run.record` is given, on its way to the writer: validated, buffered and deduplicated."""

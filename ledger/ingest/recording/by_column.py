@@ -42,7 +42,8 @@ def verdicts_by_column(given: Any) -> pa.Table | None:
 
 
 def _require_fields(names: Collection[str]) -> None:
-    if "outcome" not in names or not set(names) <= Verdict.model_fields.keys():
+    # Whether a verdict names its branch is told from the fields that its object was given.
+    if "outcome" not in names or "branch" in names or not set(names) <= Verdict.model_fields.keys():
         raise _Unusual
 
 

@@ -1,4 +1,4 @@
-"""Takes facts in the forms that users have them: objects, dicts and frames."""
+"""Validates facts in the forms that users have them: objects, dicts and frames."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,77 +10,52 @@ import pyarrow as pa
 from ....schemas.errors import BadInput
 from ....schemas.facts import Fact, Rollout, Rubric, Task, Verdict
 from ....schemas.validation import validated
-from ...log.blocks import to_table
 from .by_column import verdicts_by_column
+
+Verdicts = list[Verdict] | pa.Table  # They are so many that they may never have been objects.
 
 
 @dataclass
 class Facts:
-    """Validated, and each type in the order given. Verdicts are so many that they may never have been objects."""
+    """The validated facts of one call of `record`, each type in the order given."""
 
-    tasks: list[Task] = field(default_factory=list)
-    rubrics: list[Rubric] = field(default_factory=list)
-    rollouts: list[Rollout] = field(default_factory=list)
-    verdicts: list[list[Verdict] | pa.Table] = field(default_factory=list)
-
-    def __len__(self) -> int:
-        return len(self.tasks) + len(self.rubrics) + len(self.rollouts) + sum(map(len, self.verdicts))
-
-    def extend(self, more: "Facts") -> None:
-        self.tasks += more.tasks
-        self.rubrics += more.rubrics
-        self.rollouts += more.rollouts
-        for verdicts in more.verdicts:
-            self._add_verdicts(verdicts)
+    objects: list[Task | Rubric | Rollout] = field(default_factory=list)
+    verdicts: list[Verdicts] = field(default_factory=list)
 
     def take(self, given: Any, kind: type[Fact]) -> None:
-        """`kind` is what a dict or a frame's row is taken for."""
+        """Validates and adds what was given. `kind` is what a dict or a frame's row is taken for."""
         if isinstance(given, list | tuple) and set(map(type, given)) == {Verdict}:
-            return self._add_verdicts(list(given))
-        if kind in (Rollout, Verdict) and (table := verdicts_by_column(given)) is not None:
-            return self._add_verdicts(table)
-        for fact in _objects(given, kind):
-            if isinstance(fact, Rollout):
-                self.rollouts.append(fact)
-            elif isinstance(fact, Verdict):
-                self._add_verdicts([fact])
-            elif isinstance(fact, Task):
-                self.tasks.append(fact)
-            else:
-                self.rubrics.append(fact)
-
-    def judged_rollouts(self) -> Iterator[str]:
-        for some in self.verdicts:
-            if isinstance(some, list):
-                yield from dict.fromkeys(map(attrgetter("rollout"), some))
-            else:
-                yield from some["rollout"].unique().to_pylist()
-
-    def verdict_table(self) -> pa.Table | None:
-        tables = [some if isinstance(some, pa.Table) else to_table(Verdict, some) for some in self.verdicts]
-        return pa.concat_tables(tables).combine_chunks() if tables else None
-
-    def _add_verdicts(self, verdicts: list[Verdict] | pa.Table) -> None:
-        if isinstance(verdicts, list) and self.verdicts and isinstance(self.verdicts[-1], list):
-            self.verdicts[-1] += verdicts
-        else:
+            self.verdicts.append(list(given))
+            return
+        table = verdicts_by_column(given) if kind in (Rollout, Verdict) else None
+        if table is not None:
+            self.verdicts.append(table)
+            return
+        facts = list(_objects(given, kind))
+        self.objects += [fact for fact in facts if not isinstance(fact, Verdict)]
+        verdicts = [fact for fact in facts if isinstance(fact, Verdict)]
+        if verdicts:
             self.verdicts.append(verdicts)
 
 
+def judged_rollouts(verdicts: Verdicts) -> list[str]:
+    """The ids of the rollouts that these verdicts are on, each once."""
+    if isinstance(verdicts, list):
+        return list(dict.fromkeys(map(attrgetter("rollout"), verdicts)))
+    return verdicts["rollout"].unique().to_pylist()
+
+
 def _objects(given: Any, kind: type[Fact]) -> Iterator[Fact]:
-    if isinstance(given, Fact):
-        yield given
-        return
-    rows = (
-        given.iter_rows(named=True) if hasattr(given, "iter_rows") else [given] if isinstance(given, Mapping) else given
-    )
+    if isinstance(given, Fact | Mapping):
+        given = [given]
+    rows = given.iter_rows(named=True) if hasattr(given, "iter_rows") else given  # pyright: ignore[reportAttributeAccessIssue]
     if isinstance(rows, str) or not isinstance(rows, Iterable):
         raise BadInput(f"record() takes lists or Polars frames of rollouts and verdicts, not a {type(given).__name__}.")
     for index, row in enumerate(rows):
         if isinstance(row, Mapping):
-            own = Verdict if kind is Rollout and "outcome" in row else kind  # Verdicts alone may come first.
+            own_kind = Verdict if kind is Rollout and "outcome" in row else kind  # Verdicts alone may come first.
             values = {name: value for name, value in row.items() if value is not None}
-            yield validated(own, values, f"{own.__name__} {index}")
+            yield validated(own_kind, values, f"{own_kind.__name__} {index}")
         elif isinstance(row, Fact):
             yield row
         else:

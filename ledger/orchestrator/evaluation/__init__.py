@@ -1,4 +1,1 @@
-"""Evaluates a checkpoint at any time, beside a live run too: held-out tasks, and the retention of retired rubrics.
-
-It takes no claim on the run, since nothing that it records is read by a rule.
-"""
+"""Evaluation on held-out tasks, which no rule reads: by a driver between steps, or of a checkpoint at any time."""

@@ -1,94 +1,83 @@
-"""Makes what an evaluation lacks, and reports on it."""
+"""`rubricdb evaluate`: a checkpoint on the held-out tasks, and its retention of the rubrics that have retired."""
 
 import json
-import uuid
 from collections.abc import Callable, Sequence
 
+from ....judges.llm.judge import verdict_fingerprint
 from ....schemas.event import Event
-from ....schemas.facts import Rollout, Verdict
-from ...log.blocks import to_tables
-from ...log.keys import run_key
 from ...projections.database import Database
 from ...projections.folding import rebuild_state
-from ...projections.stream import read_events
+from ...reports.evaluations import EvaluationRecords
 from ...reports.rubrics import NO_COUNTS, with_interval
 from ...reports.runs import Row
-from ...rules.needs import WantedJudging
 from ...rules.numbers import exact
-from ...rules.step import rubrics_of_task
-from ..model_calls import Calls
+from ...writer import RunWriter
 from ..plan import Plan
-from .records import Records, Trial
+from .completing import Trial, TrialRunner
 from .trials import Trials
 
 
-class Checkup:
-    """What is recorded is read back, so a second checkup of a step makes only what the first one lacked."""
+class CheckpointEvaluation:
+    """Evaluates the weights of one step. A second evaluation makes only what the first one lacked.
+
+    It can run beside a live driver: it takes no claim on the run, since no rule reads what it records.
+    """
 
     def __init__(self, database: Database, plan: Plan, step: int, policy_version: int) -> None:
-        self._database, self._step = database, step
-        with database.exclusive():
-            self._state = state = rebuild_state(database, plan.run, database.refresh())
-        self._plan = plan = plan.with_task_ids_of(state.tasks)
-        state.policy_version = policy_version
-        self._place = {"run": plan.run, "branch": state.lineage.branch, "step": step}
-        self._problems: list[str] = []
-        self._trials, self._records = Trials(database, plan, state, step), Records(database, plan, step)
+        with database.snapshot() as head:
+            self._state = rebuild_state(database, plan.run, head)
+        self._state.policy_version = policy_version
+        self._plan = plan.with_task_ids_of(self._state.tasks)
+        self._step = step
+        self._log = database.log
+        self._writer = RunWriter(database, plan.run)
+        fingerprints = [verdict_fingerprint(judge, plan.settings.judging) for judge in plan.judges.values()]
+        self._records = EvaluationRecords(database, plan.run, step, fingerprints=fingerprints)
+        self._trials = Trials(database, self._plan, self._state, step, self._records)
 
     def run(self, on_phase: Callable[[str], None]) -> Row:
-        for trial in (self._trials.held_out, *self._trials.retention.values()):
-            self._complete(trial, on_phase)
-        counts = self._records.counts(self._trials.held_out)
-        rubrics = [
-            {"id": id_, "version": version, "status": getattr(self._state.pool.rubrics.get(id_), "status", "active")}
-            | with_interval(counts.get((id_, version), NO_COUNTS))
-            for id_, version in sorted(self._trials.held_out.rubrics)
-        ]
-        more = {"rubrics": rubrics, "retention": self._retention_rows(), "problems": self._problems}
-        return (
-            {"run": self._plan.run, "step": self._step, "split": self._trials.held_out.split}
-            | self._records.totals(self._trials.held_out)
-            | more
-        )
+        held_out = self._trials.held_out
+        runner = TrialRunner(self._plan, self._state, self._step, self._log, self._records, self._commit, on_phase)
+        problems = [one for trial in (held_out, *self._trials.retention.values()) for one in runner.complete(trial)]
+        ids = self._latest_ids(held_out)
+        return {
+            "run": self._plan.run,
+            "step": self._step,
+            "split": held_out.split,
+            **self._records.totals(ids),
+            "rubrics": self._rubric_rows(ids),
+            "retention": self._retention_rows(),
+            "problems": problems,
+        }
 
-    def _append(self, events: Sequence[Event], name: str) -> None:
-        events, self._trials.unrecorded = [*self._trials.unrecorded, *events], []
-        stamped = [event if event.run else event.model_copy(update=self._place) for event in events]
-        with self._database.exclusive():
-            self._database.log.append(to_tables(stamped), run_key(self._plan.run, "checkup", name))
+    def _commit(self, events: Sequence[Event]) -> None:
+        events = [*self._trials.unrecorded, *events]
+        self._writer.append(self._writer.stamp(events, step=self._step, branch=self._state.lineage.branch), "evaluate")
+        self._trials.unrecorded = []
 
-    def _complete(self, trial: Trial, on_phase: Callable[[str], None]) -> None:
-        calls = Calls(self._plan, self._state)
-        if trial.wanted and not self._records.made(trial):
-            rollouts = calls.roll_out(trial.wanted, self._step, trial.split, self._plan.settings)
-            if all(rollout.error for rollout in rollouts):  # Recorded, they would be read back for ever.
-                self._problems += [rollout.error or "" for rollout in rollouts]
-                return
-            self._append(rollouts, f"{self._place['branch']}.{trial.prefix}")
-        made = self._records.made(trial)
-        self._problems += [row["error"] for row in made.values() if row["error"]]
-        settled = f"FROM {self._records.todays_verdicts()} WHERE outcome != 'error'"
-        judged = {(row["rollout"], row["rubric"], row["version"]) for row in self._records.rows(settled, ids=trial.ids)}
-        wanted = []
-        for id_ in (id_ for id_ in trial.ids if id_ in made and not made[id_]["error"]):
-            own = rubrics_of_task(self._state.pool, trial.rubrics, made[id_]["task"])
-            if missing := [key for key in own if (id_, *key) not in judged]:
-                wanted.append(WantedJudging(id_, missing, diagnose=False))
-        if wanted:
-            on_phase("judging")
-            found = read_events(self._database.log, Rollout, (row["commit"] for row in made.values()), "id", trial.ids)
-            answers = calls.judge(wanted, {rollout.id: rollout for rollout in found}, self._plan.settings)
-            self._append(answers, uuid.uuid4().hex)
-            self._problems += [answer.cause for answer in answers if isinstance(answer, Verdict) and answer.cause]
+    def _latest_ids(self, trial: Trial) -> list[str]:
+        return [row["id"] for row in self._records.latest_tries(trial.ids).values()]
+
+    def _rubric_rows(self, ids: list[str]) -> list[Row]:
+        counts = self._records.counts(ids)
+        rows = []
+        for id_, version in sorted(self._trials.held_out.rubrics):
+            pooled = self._state.pool.rubrics.get(id_)
+            results = with_interval(counts.get((id_, version), NO_COUNTS))
+            rows.append({"id": id_, "version": version, "status": pooled.status if pooled else "active", **results})
+        return rows
 
     def _retention_rows(self) -> list[Row]:
-        counts = {window: self._records.counts(trial) for window, trial in self._trials.retention.items()}
+        """For each rubric that retired as mastered, whether the checkpoint still passes it as often."""
+        trials = self._trials.retention
+        counts = {window: self._records.counts(self._latest_ids(trial)) for window, trial in trials.items()}
         rows = []
         for retired in self._trials.retirements if counts else ():
-            key, threshold = (retired["rubric"], retired["version"]), json.loads(retired["evidence"])["retire_at"]
-            now = with_interval(counts[retired["first_step"], retired["step"]].get(key, NO_COUNTS))
+            id_, version = retired["rubric"], retired["version"]
+            threshold = json.loads(retired["evidence"])["retire_at"]
+            now = with_interval(counts[retired["first_step"], retired["step"]].get((id_, version), NO_COUNTS))
             applicable = now["passed"] + now["failed"]
             retained = now["passed"] >= exact(threshold) * applicable if applicable else None
-            about = {"id": key[0], "version": key[1], "retired_at_step": retired["step"], "threshold": threshold}
-            rows.append(about | now | {"retained": retained})
+            about = {"id": id_, "version": version, "retired_at_step": retired["step"], "threshold": threshold}
+            rows.append({**about, **now, "retained": retained})
         return rows

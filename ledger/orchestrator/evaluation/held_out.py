@@ -1,28 +1,37 @@
-"""Held-out tasks: shown only what the policy picks for itself, judged on the pool, and read by no rule."""
+"""A driver's evaluation between steps. Held-out tasks are shown only what the policy picks for itself."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count, takewhile
 from typing import NamedTuple
 
+from ....schemas.decisions import GuidanceChosen
 from ....schemas.event import Event
-from ....schemas.facts import Rollout, Verdict
+from ....schemas.facts import Rollout
+from ....schemas.values import DRIVER_ACTOR
+from ...log.blocks import to_events
 from ...log.keys import step_key
 from ...projections.database import Database
 from ...projections.lineage import current_lineage
 from ...projections.state import RunState
-from ...projections.views import counted_verdicts
-from ...reports.rubric_scores import RubricScores, rubric_scores
+from ...reports.evaluations import EvaluationRecords
+from ...reports.rubric_scores import RubricScores
 from ...rules.needs import WantedJudging, WantedRollout
 from ...rules.parts import Parts
 from ...rules.step import rubrics_of_task, rubrics_to_judge
 from ...rules.values import groups_of
-from ..model_calls import Calls
+from ..lease import Lease
+from ..model_calls import ModelCalls
+from ..plan import Plan
+from .completing import Trial, TrialRunner
 
-EVAL_PHASE = "eval"
+_PHASE = "eval"
 
 
 class Evaluation(NamedTuple):
+    """How the weights after a step did on the held-out tasks."""
+
     step: int
     rollouts: int
     mean_reward: float | None
@@ -35,35 +44,72 @@ def mean_reward(rewards: Sequence[float | None]) -> float | None:
     return math.fsum(reward / len(scored) for reward in scored) if scored else None
 
 
-def held_out_facts(state: RunState, calls: Calls) -> list[Event]:
-    step, tasks = state.finished_steps, state.task_pools["eval"]
-    groups = groups_of(f"eval-{step}", tasks, state.settings.eval.samples)
-    guidance = Parts(state.settings).guidance
-    scored = calls.score(scores, "eval") if (scores := guidance.scores_to_evaluate(state, tasks)) else []
-    shown = {one.task: guidance.in_evaluation(state, one) for one in scored}
-    wanted = [WantedRollout(id_, g.id, g.task, shown.get(g.task)) for g in groups for id_ in g.rollouts]
-    rollouts = {rollout.id: rollout for rollout in calls.roll_out(wanted, step, "eval", state.settings)}
-    rubrics = rubrics_to_judge(state.pool, state.settings, tasks)
-    judging = [
-        WantedJudging(id_, own, diagnose=False)
-        for id_, rollout in rollouts.items()
-        if rollout.error is None and (own := rubrics_of_task(state.pool, rubrics, rollout.task))
-    ]
-    return [*scored, *rollouts.values(), *calls.judge(judging, rollouts, state.settings)]
-
-
 def read_evaluation(database: Database, run: str, step: int) -> Evaluation | None:
-    with database.exclusive():
-        lineage = current_lineage(database, run)
-    keys = (step_key(run, n, step, EVAL_PHASE) for n in range(lineage.branch + 1) if lineage.holds(n, step))
-    commit = next(filter(None, map(database.log.chain.number_of, keys)), None)
-    if commit is None:
+    """None if no driver has evaluated the step."""
+    commits = _commits(database, run, step)
+    if not commits:
         return None
-    tables = {block.event_type: block.table for block in database.log.blocks(commit)}
-    rewards, errors = (tables[Rollout][name].to_pylist() for name in ("reward", "error"))
-    errors += tables[Verdict]["cause"].to_pylist() if Verdict in tables else []
-    with database.exclusive():
-        where = f"run = $run AND commit = {commit:d}"
-        rows = partial(database.rows, parameters={"run": run})
-        scores = rubric_scores(rows, counted_verdicts(where, "run = $run"), where).get(None)
-    return Evaluation(step, len(rewards), mean_reward(rewards), [error for error in errors if error], scores)
+    records = EvaluationRecords(database, run, step, commits=commits)
+    (first_tries,) = database.log.blocks(commits[0], only=Rollout)
+    rollouts = records.latest_tries(first_tries.table["id"].to_pylist()).values()
+    ids = [row["id"] for row in rollouts]
+    problems = [row["error"] for row in rollouts if row["error"]]
+    problems += [row["cause"] for row in records.verdicts(ids) if row["cause"]]
+    return Evaluation(
+        step, len(ids), mean_reward([row["reward"] for row in rollouts]), problems, records.rubric_scores(ids)
+    )
+
+
+def evaluate(database: Database, lease: Lease, plan: Plan, on_phase: Callable[[str], None]) -> None:
+    """Evaluates the last finished step. If that was done before, only what failed then is tried again."""
+    state = lease.state
+    step = state.finished_steps
+    commit = partial(lease.commit, step, _PHASE)
+    commits = _commits(database, plan.run, step)
+    if not commits:
+        commit(_first_evaluation(state, ModelCalls(plan, state)))
+        return
+    (first_tries,) = database.log.blocks(commits[0], bulk=True, only=Rollout)
+    wanted = [_as_wanted(rollout) for rollout in to_events(Rollout, first_tries.table)]
+    trial = Trial("eval", wanted, rubrics_to_judge(state.pool, state.settings, {one.task for one in wanted}))
+    records = EvaluationRecords(database, plan.run, step, commits=commits)
+    TrialRunner(plan, state, step, database.log, records, commit, on_phase).complete(trial)
+
+
+def _commits(database: Database, run: str, step: int) -> list[int]:
+    """Those in which drivers evaluated the step, oldest first."""
+    with database.snapshot():
+        lineage = current_lineage(database, run)
+    commits = []
+    for branch in range(lineage.owner(step), lineage.branch + 1):
+        keys = (step_key(run, branch, step, _PHASE, round_number) for round_number in count())
+        commits += takewhile(bool, map(database.log.chain.number_of, keys))
+    return commits
+
+
+def _first_evaluation(state: RunState, calls: ModelCalls) -> list[Event]:
+    step = state.finished_steps
+    tasks = state.task_pools["eval"]
+    guidance = Parts(state.settings).guidance
+    wanted_scores = guidance.scores_to_evaluate(state, tasks)
+    scores = calls.score(wanted_scores, "eval") if wanted_scores else []
+    shown = {one.task: guidance.in_evaluation(state, one) for one in scores}
+    groups = groups_of(f"eval-{step}", tasks, state.settings.eval.samples)
+    wanted = [WantedRollout(id_, one.id, one.task, shown.get(one.task)) for one in groups for id_ in one.rollouts]
+    rollouts = calls.roll_out(wanted, step, "eval", state.settings)
+    rubrics = rubrics_to_judge(state.pool, state.settings, tasks)
+    sound = {rollout.id: rollout for rollout in rollouts if rollout.error is None}
+    judging = [WantedJudging(id_, rubrics_of_task(state.pool, rubrics, one.task), False) for id_, one in sound.items()]
+    return [*scores, *rollouts, *calls.judge([one for one in judging if one.rubrics], sound, state.settings)]
+
+
+def _as_wanted(rollout: Rollout) -> WantedRollout:
+    """What asks for this rollout again, with the guidance that it was shown."""
+    shown = GuidanceChosen(
+        actor=DRIVER_ACTOR,
+        skills=rollout.skills,
+        skill_versions=rollout.skill_versions,
+        text=rollout.guidance or "",
+        placement=rollout.placement or "system",
+    )
+    return WantedRollout(rollout.id, rollout.group or rollout.id, rollout.task, shown)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from ...schemas.facts import Rollout
 from ..log.blocks import conform, table_rows
 from ..projections.views import live
-from ..reports.scope import Scope
+from .scope import Scope
 
 JSON_COLUMNS = ("terms", "details", "messages", "tools")
 _OF_A_ROLLOUT = ["id", "task", "step", "split", "group", "arm", "policy", "reward", "error", "truncated", "skills"]

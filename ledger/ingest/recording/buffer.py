@@ -1,0 +1,176 @@
+"""One run's recorded facts, from when `record` accepts them until they are committed."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from itertools import chain, groupby
+from operator import attrgetter
+
+import pyarrow as pa
+
+from ....schemas.errors import BadInput
+from ....schemas.event import Event
+from ....schemas.facts import Rollout, Rubric, Task, Verdict
+from ...log.blocks import Unstorable, to_table, to_tables
+from ...projections.index import Place
+from ...writer import Identity, RunWriter, identity
+from .deduplication import new_facts, placed, versioned, without_repeats
+from .facts import Facts, Verdicts, judged_rollouts
+
+logger = logging.getLogger("rubricdb")
+
+
+class RunBuffer:
+    """Checks facts twice: when they are added, and again when they are committed, since others may have written."""
+
+    def __init__(self, writer: RunWriter) -> None:
+        self.rollouts = 0
+        self.size = 0
+        self.refusals: list[BadInput] = []  # Of the latest attempt to commit.
+        self._writer = writer
+        self._index = writer.index
+        self._objects: list[Task | Rubric | Rollout] = []
+        self._by_identity: dict[Identity, Event] = {}
+        # Each with the branch that it was meant for. The run may have started another by the time of the commit.
+        self._verdicts: list[tuple[int, Verdicts]] = []
+        self._unstorable: list[BadInput] = []
+
+    def add(self, facts: Facts) -> None:
+        """Takes all of the facts, or raises and takes none."""
+        # Any task is welcome in a run that no recipe drives, and looking it up would take a query.
+        checked = [fact for fact in facts.objects if not isinstance(fact, Task) or self._index.is_driven]
+        new, refusals = new_facts(self._writer, checked, self._by_identity)
+        if refusals:
+            raise refusals[0]
+        arriving = {fact.id for fact in new if isinstance(fact, Rollout)}
+        verdicts = [group for given in facts.verdicts for group in self._by_branch(given, arriving)]
+        for branch, group in verdicts:
+            self._require_rollouts(judged_rollouts(group), branch, arriving)
+        self._objects += facts.objects
+        self._by_identity |= {identity(fact): fact for fact in new}
+        self._verdicts += verdicts
+        self.rollouts += len(arriving)
+        self.size += len(facts.objects) + sum(map(len, facts.verdicts))
+
+    def _is_buffered(self, rollout: str, arriving: set[str]) -> bool:
+        return rollout in arriving or (Rollout.tag, rollout, 0) in self._by_identity
+
+    def _by_branch(self, verdicts: Verdicts, arriving: set[str]) -> Iterator[tuple[int, Verdicts]]:
+        """Verdicts in the order given, in groups that are meant for one branch."""
+        current = self._index.branch
+        if not isinstance(verdicts, list) or not (current or any(map(attrgetter("branch"), verdicts))):
+            yield current, verdicts
+            return
+        for branch, group in groupby(verdicts, key=lambda verdict: self._branch_meant(verdict, arriving)):
+            yield branch, list(group)
+
+    def _branch_meant(self, verdict: Verdict, arriving: set[str]) -> int:
+        """The branch that a verdict names, else the current one. One copied from another run names none of this one."""
+        given = verdict.model_fields_set
+        if "branch" not in given or verdict.run not in ("", self._writer.run):
+            return self._index.branch
+        # A dump of a verdict that named no branch gives every default: a blank run, and branch 0.
+        may_be_default = "run" in given and not verdict.run and not verdict.branch
+        if may_be_default and (
+            self._is_buffered(verdict.rollout, arriving) or not self._index.places([verdict.rollout], 0)
+        ):
+            return self._index.branch
+        return verdict.branch
+
+    def _require_rollouts(self, ids: list[str], branch: int, arriving: set[str]) -> None:
+        current = self._index.branch
+        unbuffered = [id_ for id_ in ids if branch != current or not self._is_buffered(id_, arriving)]
+        places = self._index.places(unbuffered, branch)
+        for id_ in unbuffered:
+            if id_ not in places:
+                raise self._unknown_rollout(id_, branch)
+
+    def _unknown_rollout(self, id_: str, branch: int) -> BadInput:
+        run = self._writer.run
+        if branch != self._index.branch:
+            return BadInput(
+                f"Branch {branch} of run {run!r} has no rollout {id_!r}. Leave out a verdict's branch to mean the "
+                "current one."
+            )
+        return BadInput(f"Run {run!r} has no rollout {id_!r}. Record a rollout with or before its verdicts.")
+
+    def tables(self) -> dict[type[Event], pa.Table]:
+        """What is new to the run as it stands now, stamped. What the run refuses is left out, and put in `refusals`."""
+        try:
+            return self._tables()
+        except Unstorable:
+            self._objects = self._storable(self._objects)
+            self._verdicts = [(b, self._storable(v) if isinstance(v, list) else v) for b, v in self._verdicts]
+            return self._tables()
+
+    def _storable(self, facts: Sequence[Event]) -> list:
+        """Drops the objects that were changed after they were validated, so that they cost no other fact."""
+        kept = []
+        for fact in facts:
+            try:
+                to_tables([fact])
+            except Unstorable as error:
+                self._unstorable.append(error)
+            else:
+                kept.append(fact)
+        return kept
+
+    def _tables(self) -> dict[type[Event], pa.Table]:
+        writer = self._writer
+        branch = self._index.branch
+        new, refusals = new_facts(writer, self._objects, {})
+        self.refusals = [*self._unstorable, *refusals]
+        fixed_fields = {Task: {"step": 0}, Rubric: {"step": 0, "actor": None}}
+        tables = {
+            kind: writer.stamp_table(table, branch=branch, **fixed_fields.get(kind, {}))
+            for kind, table in to_tables(new).items()
+        }
+        verdicts = self._new_verdicts(new)
+        if verdicts:
+            tables[Verdict] = writer.stamp_table(verdicts)
+        return to_tables(writer.start_of_run("record")) | tables if tables else {}
+
+    def _new_verdicts(self, new: Sequence[Event]) -> pa.Table | None:
+        branch = self._index.branch
+        new_places = {one.id: Place(0, branch, one.step, one.split) for one in new if isinstance(one, Rollout)}
+        tables: list[pa.Table] = []
+        recorded_rollouts: set[str] = set()
+        for meant, groups in groupby(self._verdicts, key=lambda group: group[0]):
+            table = _as_table([verdicts for _, verdicts in groups])
+            ids = judged_rollouts(table)
+            recorded = self._index.places(ids, meant)
+            recorded_rollouts.update(recorded)
+            if meant != branch:
+                self._warn_if_abandoned(recorded)
+            places = new_places | recorded
+            unknown = [id_ for id_ in ids if id_ not in places]
+            if unknown:
+                self.refusals += [self._unknown_rollout(id_, meant) for id_ in unknown]
+                table = table.filter([id_ in places for id_ in table["rollout"].to_pylist()])
+            if table.num_rows:
+                tables.append(placed(table, places))
+        if not tables:
+            return None
+        earlier = self._index.verdicts(recorded_rollouts) if recorded_rollouts else None
+        newest = dict(self._index.newest_versions())
+        for rubric in (one for one in new if isinstance(one, Rubric)):
+            newest[rubric.id] = max(rubric.version, newest.get(rubric.id, 1))
+        verdicts = versioned(pa.concat_tables(tables), earlier or None, newest)
+        return without_repeats(verdicts, earlier or None)
+
+    def _warn_if_abandoned(self, places: dict[str, Place]) -> None:
+        current = self._index.places(places, self._index.branch)
+        abandoned = [id_ for id_, place in places.items() if current.get(id_) != place]
+        if abandoned:
+            logger.warning(
+                "Run %r has abandoned the rollout %r of branch %d. Verdicts on it are kept, and count for nothing.",
+                *(self._writer.run, abandoned[0], places[abandoned[0]].branch),
+            )
+
+
+def _as_table(groups: Sequence[Verdicts]) -> pa.Table:
+    """Objects that follow one another are converted together, since each conversion has a fixed cost."""
+    tables: list[pa.Table] = []
+    for are_objects, same in groupby(groups, key=lambda group: isinstance(group, list)):
+        together = list(same)
+        tables += [to_table(Verdict, list(chain.from_iterable(together)))] if are_objects else together
+    return pa.concat_tables(tables).combine_chunks()

@@ -1,0 +1,87 @@
+"""Plays and judges whatever an evaluation still lacks. What is recorded and sound is never made again."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ....schemas.event import Event
+from ....schemas.facts import Rollout, Verdict
+from ....schemas.values import BUILT_IN_JUDGE, Split, is_person
+from ...log.base import Log
+from ...projections.state import RunState
+from ...projections.stream import read_events
+from ...reports.evaluations import RETRY_MARK, EvaluationRecords
+from ...rules.needs import WantedJudging, WantedRollout
+from ...rules.step import rubrics_of_task
+from ...rules.values import RubricKey
+from ..model_calls import ModelCalls
+from ..plan import Plan
+
+
+class Trial(NamedTuple):
+    """The rollouts that an evaluation consists of, and the rubrics that they are judged on."""
+
+    split: Split
+    wanted: list[WantedRollout]
+    rubrics: list[RubricKey]
+
+    @property
+    def ids(self) -> list[str]:
+        return [one.id for one in self.wanted]
+
+
+@dataclass
+class TrialRunner:
+    """Completes the trials of one step, through `commit`."""
+
+    plan: Plan
+    state: RunState
+    step: int
+    log: Log
+    records: EvaluationRecords
+    commit: Callable[[Sequence[Event]], None]
+    on_phase: Callable[[str], None]
+
+    def complete(self, trial: Trial) -> list[str]:
+        """Returns the problems that remain: why rollouts broke, and why judges failed."""
+        return [*self._play(trial), *self._judge(trial)]
+
+    def _play(self, trial: Trial) -> list[str]:
+        """A rollout cannot change, so one that broke is played again under a new id, with the same seed."""
+        tried = self.records.latest_tries(trial.ids)
+        wanted = []
+        for one in trial.wanted:
+            if one.id not in tried:
+                wanted.append(one)
+            elif tried[one.id]["error"]:
+                wanted.append(one._replace(id=f"{one.id}{RETRY_MARK}{tried[one.id]['tries'] + 1}"))
+        if not wanted:
+            return []
+        rollouts = ModelCalls(self.plan, self.state).roll_out(wanted, self.step, trial.split, self.plan.settings)
+        errors = [rollout.error for rollout in rollouts if rollout.error]
+        if len(errors) < len(rollouts):  # An outage that goes on is not recorded again and again.
+            self.commit(rollouts)
+        return errors
+
+    def _judge(self, trial: Trial) -> list[str]:
+        sound = {row["id"]: row for row in self.records.latest_tries(trial.ids).values() if not row["error"]}
+        own_judges = {*self.plan.judges, BUILT_IN_JUDGE}
+        settled = {
+            (row["rollout"], row["rubric"], row["version"])
+            for row in self.records.verdicts(list(sound))
+            if row["outcome"] != "error" and (row["judge"] in own_judges or is_person(row["judge"]))
+        }
+        wanted = []
+        for id_, row in sound.items():
+            rubrics = rubrics_of_task(self.state.pool, trial.rubrics, row["task"])
+            missing = [key for key in rubrics if (id_, *key) not in settled]
+            if missing:
+                wanted.append(WantedJudging(id_, missing, diagnose=False))
+        if not wanted:
+            return []
+        self.on_phase("judging")
+        found = read_events(self.log, Rollout, (row["commit"] for row in sound.values()), "id", list(sound))
+        rollouts = {rollout.id: rollout for rollout in found if rollout.run == self.plan.run}
+        answers = ModelCalls(self.plan, self.state).judge(wanted, rollouts, self.plan.settings)
+        self.commit(answers)
+        return [answer.cause for answer in answers if isinstance(answer, Verdict) and answer.cause]

@@ -1,0 +1,116 @@
+"""The small queries of edits, of `rejudge` and of a new branch."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ...schemas.values import BUILT_IN_JUDGE, Split
+from ..projections.database import Rows
+from ..projections.views import live
+from .scope import Scope
+
+
+class RolloutPlace(NamedTuple):
+    task: str
+    branch: int
+    step: int
+    split: Split
+
+
+def last_begun_step(scope: Scope) -> int:
+    """The step under way, else the last."""
+    (begun,) = scope.rows(f"SELECT coalesce(max(step), 0) AS step FROM {live('batches', scope.known)}")
+    return max(scope.run["step"], begun["step"])
+
+
+def newest_versions(scope: Scope) -> dict[str, int]:
+    """Of each rubric, the newest version that has a verdict or a wording."""
+    named = f"""SELECT rubric, version FROM {live("verdict_tallies", scope.known)}
+        UNION SELECT id, version FROM {live("rubrics", scope.known)}"""
+    return {
+        row["rubric"]: row["v"] for row in scope.rows(f"SELECT rubric, max(version) AS v FROM ({named}) GROUP BY 1")
+    }
+
+
+def task_ids(scope: Scope) -> set[str]:
+    """Those that only a rollout names, too."""
+    named = f"SELECT id FROM {live('tasks', scope.known)} UNION SELECT task FROM {live('rollouts', scope.known)}"
+    return {row["id"] for row in scope.rows(named)}
+
+
+def generated_task_ids(scope: Scope, after_step: int | None = None) -> set[str]:
+    """The tasks that the Generator wrote: on any branch, or on the current one after a step."""
+    written = "run = $run AND parent IS NOT NULL"
+    source = f"tasks WHERE {written}" if after_step is None else live("tasks", f"{written} AND step > {after_step:d}")
+    return {row["id"] for row in scope.rows(f"SELECT id FROM {source}")}
+
+
+def active_twin(scope: Scope, rubric: str, criterion: str) -> str | None:
+    """Another active rubric that all tasks share, and that has had this criterion."""
+    twins = scope.rows(
+        f"""SELECT arg_max(rubric, commit) AS id FROM {live("rubric_decisions", scope.known)}
+        WHERE rubric != $id AND action IN ('add', 'retire', 'reinstate') AND rubric IN (
+            SELECT id FROM rubrics WHERE run = $run AND criterion = $criterion AND criterion != '' AND task IS NULL)
+        GROUP BY rubric HAVING arg_max(action, (commit, row)) != 'retire'""",
+        id=rubric,
+        criterion=criterion,
+    )
+    return twins[0]["id"] if twins else None
+
+
+def rollout_place(scope: Scope, id_: str) -> RolloutPlace:
+    source = live("rollouts", f"{scope.known} AND id = $id")
+    return RolloutPlace(**scope.rows(f"SELECT task, branch, step, split FROM {source}", id=id_)[0])
+
+
+def version_to_judge(scope: Scope, rollout: str, step: int, rubric: str) -> tuple[int, str | None]:
+    """The version that a rollout was judged on, else the newest; and the task that the rubric is for, if any."""
+    judged = f"{scope.known} AND step = {step:d} AND rollout = $id AND rubric = $rubric"
+    selects = (
+        f"SELECT 1 AS rank, version, NULL AS task FROM {live('verdicts', judged)}",
+        f"SELECT 2, version, task FROM {live('rubrics', f'{scope.known} AND id = $rubric')}",
+        f"SELECT 2, version, NULL FROM {live('verdicts', f'{scope.known} AND rubric = $rubric')}",
+    )
+    query = f"FROM ({' UNION '.join(selects)}) ORDER BY rank, version DESC, task NULLS LAST LIMIT 1"
+    (found,) = scope.rows(query, id=rollout, rubric=rubric)
+    return found["version"], found["task"]
+
+
+def counting_verdict(scope: Scope, rollout: str, step: int, rubric: str, version: int) -> dict[str, str] | None:
+    """The judge and outcome of the verdict that counts."""
+    own = f"{scope.known} AND step = {step:d} AND rollout = $id AND rubric = $rubric AND version = {version:d}"
+    rows = scope.rows(f"SELECT judge, outcome FROM {scope.verdicts(own)}", id=rollout, rubric=rubric)
+    return rows[0] if rows else None
+
+
+def rollouts_to_rejudge(
+    scope: Scope, where: str, judge: str, fingerprint: str | None, least_versions: Mapping[str, int]
+) -> Rows:
+    """Each rollout that has verdicts, with the `rubrics` of those on which this judge has given none but errors.
+
+    A version below a rubric's `least_versions` stands for that one, and is counted in `reworded`. Rollouts that were
+    never tried come first, so that a few which always fail cannot hold up the rest.
+    """
+    own = "judge = $name AND fingerprint IS NOT DISTINCT FROM $fingerprint AND judged_on = version"
+    return scope.rows(
+        f"""WITH given AS (
+            SELECT * REPLACE (greatest(version, least) AS version), version AS judged_on
+            FROM {live("verdicts", where)}
+            LEFT JOIN (SELECT unnest($ids::VARCHAR[]) AS rubric, unnest($least::BIGINT[]) AS least) USING (rubric)
+        ),
+        asked AS (
+            SELECT rollout AS id, rubric, version, bool_and(judged_on != version) AS reworded,
+                coalesce(bool_or({own} AND outcome != 'error'), false) AS settled,
+                list(cause) FILTER ({own} AND outcome = 'error') AS causes
+            FROM given GROUP BY rollout, rubric, version HAVING NOT bool_or(judge = '{BUILT_IN_JUDGE}')
+        )
+        SELECT id, any_value(commit) AS commit, any_value(step) AS step, count_if(settled)::BIGINT AS settled,
+            list(struct_pack(id := rubric, version, causes, reworded) ORDER BY rubric, version)
+                FILTER (NOT settled) AS rubrics,
+            bool_and(settled OR causes IS NOT NULL) AS tried
+        FROM asked JOIN {live("rollouts", where)} USING (id)
+        GROUP BY id ORDER BY tried, any_value(commit), any_value(row)""",
+        name=judge,
+        fingerprint=fingerprint,
+        ids=list(least_versions),
+        least=list(least_versions.values()),
+    )
