@@ -37,7 +37,7 @@ def _no_scores(requests: Sequence[ScoreRequest]) -> NoReturn:
     raise AssertionError("a checkpoint is evaluated with no guidance, so no skill is scored")
 
 
-class CheckpointEvaluation:
+class EvaluateCommand:
     def __init__(self, ledger: Ledger, config: Config, step: int | None, observer: Observer) -> None:
         self._ledger, self._config, self._observer = ledger, config, observer
         _, recorded = trained_run(ledger, config.run)

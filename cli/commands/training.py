@@ -85,7 +85,7 @@ def evaluate(
     """Evaluate a checkpoint on the held-out tasks, and check that it still meets the rubrics that have retired."""
     from ...schemas.errors import BadInput, RunStopped
     from ...trainers.config import read_config
-    from ...trainers.evaluating import CheckpointEvaluation
+    from ...trainers.evaluating import EvaluateCommand
     from ...trainers.placement import placement_from_launcher
     from ..render.progress import RunProgress, meter, stdout_to_stderr
 
@@ -93,7 +93,7 @@ def evaluate(
         raise BadInput("evaluate runs in one process. Start it without a launcher.")
     read = read_config(config, flags.overrides)
     with stdout_to_stderr(), flags.open_ledger() as ledger, meter("evaluating") as progress:
-        result: dict[str, Any] = {**CheckpointEvaluation(ledger, read, checkpoint, RunProgress(progress)).run()}
+        result: dict[str, Any] = {**EvaluateCommand(ledger, read, checkpoint, RunProgress(progress)).run()}
     problems = result.pop("problems")
     result["warnings"] = render.training.evaluation_warnings(problems, result["retention"])
     if problems and not result["rollouts"] and all(row["retained"] is None for row in result["retention"]):
