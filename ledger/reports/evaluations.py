@@ -6,9 +6,9 @@ from typing import Any
 
 from ..projections.database import Database, Rows
 from ..projections.views import COUNTS, counted_verdicts, live
-from .rubric_scores import rubric_scores
+from .rubric_scores import RubricScores, rubric_scores
 from .runs import Row
-from .stats import totals
+from .stats import ScoredTotals, totals
 
 RETRY_MARK = "~"  # A held-out rollout that broke is played again as ID~2, ID~3 and so on.
 
@@ -64,16 +64,16 @@ class EvaluationRecords:
         rows = self._rows(f"SELECT rubric, version, {COUNTS} FROM {self._verdicts} GROUP BY rubric, version", ids=ids)
         return {(row.pop("rubric"), row.pop("version")): row for row in rows}
 
-    def rubric_scores(self, ids: Sequence[str]) -> Row | None:
+    def rubric_scores(self, ids: Sequence[str]) -> RubricScores | None:
         return rubric_scores(partial(self._rows, ids=ids), self._verdicts, self._among_ids("id")).get(None)
 
-    def totals(self, ids: Sequence[str]) -> Row:
+    def totals(self, ids: Sequence[str]) -> ScoredTotals:
         counted = (
             f"SELECT rollout AS id, count(*) AS n FROM {live('verdicts', self._among_ids('rollout'))} GROUP BY ALL"
         )
         query = f"""SELECT task, reward, 1 AS rollouts, coalesce(n, 0) AS verdicts
             FROM {live("rollouts", self._among_ids("id"))} LEFT JOIN ({counted}) USING (id) ORDER BY id"""
-        return totals(self._rows(query, ids=ids)) | {"rubric_scores": self.rubric_scores(ids)}
+        return {**totals(self._rows(query, ids=ids)), "rubric_scores": self.rubric_scores(ids)}
 
     def has_held_out_rollouts(self) -> bool:
         held_out = live("rollouts", f"run = $run AND step = {self._step:d} AND split = 'eval'")
