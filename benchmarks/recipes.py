@@ -19,7 +19,7 @@ import matplotlib.pyplot as plt
 from rubricdb.importers import read_rubrics, read_tasks
 from rubricdb.ledger import Ledger
 from rubricdb.ledger.ledger import database_of
-from rubricdb.ledger.projections.stream import read_events
+from rubricdb.ledger.log.reading import read_events
 from rubricdb.schemas import Rollout
 
 HERE = Path(__file__).absolute().parent

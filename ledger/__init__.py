@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .backup import copy
     from .orchestrator.batch import Batch, Sample
     from .orchestrator.driver import Driver
-    from .orchestrator.own_parts import allow_import
+    from .orchestrator.user_code import allow_import
 
 __all__ = ["Batch", "Driver", "Explanation", "Ledger", "Run", "Sample", "allow_import", "copy", "verify"]
 
@@ -23,7 +23,7 @@ _MODULES = {
     "Sample": "orchestrator.batch",
     "copy": "backup",
     "Driver": "orchestrator.driver",
-    "allow_import": "orchestrator.own_parts",
+    "allow_import": "orchestrator.user_code",
 }
 
 

@@ -129,9 +129,8 @@ class Ledger:
         scorer: Scorer | None = None,
     ) -> "Driver":
         """Start or resume a run that feeds your own trainer. `settings` are those of a config, nested or dotted."""
-        from .orchestrator.adapters import as_judges, as_reflector, settings_for
-        from .orchestrator.own_parts import import_own_parts
         from .orchestrator.plan import Plan
+        from .orchestrator.user_code import as_judges, as_reflector, import_own_parts, settings_for
         from .rules.recipes import resolve_settings
 
         judges, reflecting = as_judges(judge), as_reflector(reflector)

@@ -18,7 +18,8 @@ from .audit.impact import impact
 from .audit.results import Agreement, AuditWarning, Distrust, GroupAgreement, Replay, WhatIf
 from .audit.warnings import audit
 from .audit.why import why
-from .edits import loading, trust, verdicts
+from .edits import judges as judge_edits
+from .edits import loading
 from .edits import rubrics as rubric_edits
 from .edits import skills as skill_edits
 from .edits.transaction import EditTransaction
@@ -257,7 +258,7 @@ class Run:
 
     def set_verdict(self, rollout: str, rubric: str, outcome: str | bool, *, reason: str, by: str | None = None) -> Row:
         with self._scope({}) as scope:
-            return verdicts.set_verdict(scope, rollout, rubric, outcome, reason, by)
+            return judge_edits.set_verdict(scope, rollout, rubric, outcome, reason, by)
 
     def distrust_judge(
         self,
@@ -270,19 +271,19 @@ class Run:
     ) -> Distrust:
         """Also says what rested on those verdicts. A dry run does only that, and needs no reason."""
         with self._scope({"steps": steps}) as scope:
-            trust.require_judge(scope, judge)
+            judge_edits.require_judge(scope, judge)
             rested: Distrust = {**impact(scope, judge), "dry_run": dry_run, "notes": []}
         if dry_run:
             return rested
-        decided = self._decide(lambda edit: trust.set_trust(edit, judge, steps, "distrust"), (), reason, by)
+        decided = self._decide(lambda edit: judge_edits.set_trust(edit, judge, steps, "distrust"), (), reason, by)
         return cast(Distrust, rested | decided)
 
     def trust_judge(
         self, judge: str, steps: tuple[int, int] | None = None, *, reason: str, by: str | None = None
     ) -> Row:
         with self._scope({"steps": steps}) as scope:
-            trust.require_judge(scope, judge)
-        decided = self._decide(lambda edit: trust.set_trust(edit, judge, steps, "trust"), (), reason, by)
+            judge_edits.require_judge(scope, judge)
+        decided = self._decide(lambda edit: judge_edits.set_trust(edit, judge, steps, "trust"), (), reason, by)
         return decided | {"judge": judge, "steps": steps}
 
     def rejudge(
@@ -300,8 +301,8 @@ class Run:
 
         A rubric that has been revised since is asked as it is worded now, unless `old_wordings` is set.
         """
-        from .orchestrator.adapters import as_judges
         from .orchestrator.rejudge import Rejudging
+        from .orchestrator.user_code import as_judges
 
         with self._scope({"steps": steps, "split": split}) as scope:
             where = scope.in_steps if split is None else scope.in_split

@@ -16,8 +16,8 @@ from ..judges.llm.judge import LlmJudge
 from ..judges.llm.reflector import LlmReflector
 from ..judges.llm.typer import LlmTyper
 from ..ledger.ledger import Ledger, database_of
-from ..ledger.orchestrator.own_parts import import_own_parts
 from ..ledger.orchestrator.plan import Plan
+from ..ledger.orchestrator.user_code import import_own_parts
 from ..ledger.reports.runs import find_run
 from ..ledger.rules.parts import Parts
 from ..ledger.rules.recipes import resolve_settings

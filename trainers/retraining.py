@@ -11,7 +11,7 @@ from typing import Any
 
 from ..ledger.ledger import Ledger, database_of
 from ..ledger.log.disk import sync_tree, temporary_path
-from ..ledger.orchestrator.recorded_batches import RecordedStep, recorded_steps
+from ..ledger.orchestrator.batch import RecordedStep, recorded_steps
 from ..ledger.rules.recipes import resolve_settings
 from ..schemas.dotted import differences
 from ..schemas.errors import BadInput

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..ledger.ledger import Ledger, database_of, drive_plan
-from ..ledger.orchestrator.batch import Batch
-from ..ledger.orchestrator.recorded_batches import recorded_steps
+from ..ledger.orchestrator.batch import Batch, recorded_steps
 from ..ledger.projections.views import live
 from ..schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput, DamagedLedger, RubricdbError, RunStopped, describe

@@ -26,14 +26,13 @@ from ..rules import needs
 from ..rules.counting import distrusted_judges
 from ..rules.kinds import OpenStep
 from ..rules.step import after_training, before_training, policy_version_after, rubrics_to_judge
-from .batch import Batch
+from .batch import Batch, read_batch
 from .evaluation.held_out import Evaluation, evaluate, read_evaluation
 from .lease import Lease
 from .model_calls import ModelCalls
 from .outages import failed_judging, find_outage, judged_only_by_others
 from .plan import Plan
 from .proposals import Proposer
-from .recorded_batches import read_batch
 from .resume import resume_point
 from .step_report import StepReport, report_on, why_empty
 from .task_types import type_tasks

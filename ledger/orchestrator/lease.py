@@ -8,22 +8,20 @@ from ...schemas.errors import DriverReplaced
 from ...schemas.event import Event
 from ...schemas.facts import Diagnosis, Rollout
 from ..log.keys import step_key
+from ..log.reading import read_events
 from ..projections.database import Database
-from ..projections.folding import rebuild_state
 from ..projections.lookups import failure_reasons, last_redaction_of_rollouts
-from ..projections.state import RunState
-from ..projections.stream import read_events
+from ..projections.state import RunState, rebuild_state
 from ..reports.lookups import newest_versions
 from ..reports.scope import make_scope
 from ..rules.kinds import OpenStep
 from ..rules.step import StepState
 from ..writer import RunWriter
 from .batch import BatchAddress
-from .inheritance import inherited_events
-from .own_parts import own_parts_of
 from .plan import Plan
 from .plan_changes import plan_changes
-from .resume import ResumePoint, resume_point
+from .resume import ResumePoint, inherited_events, resume_point
+from .user_code import own_parts_of
 
 
 class Lease:

@@ -18,7 +18,7 @@ from ...schemas.values import Source
 from ..rules.kinds import Requirement
 from ..rules.parts import Parts
 from ..writer import checked_name
-from .adapters import REFLECTOR_METHODS
+from .user_code import REFLECTOR_METHODS
 
 logger = logging.getLogger("rubricdb")
 

@@ -16,8 +16,8 @@ from ...schemas.secrets import named_secrets
 from ...schemas.settings import JudgingSettings
 from ...schemas.values import BUILT_IN_JUDGE, LONGEST_NAME, NO_JUDGE, is_person
 from ..log.base import Progress
+from ..log.reading import stream_events
 from ..projections.pool import PoolFold
-from ..projections.stream import stream_events
 from ..reports.lookups import rollouts_to_rejudge
 from ..reports.pool import pool_of, positioned_events, trust_decisions
 from ..reports.runs import Row

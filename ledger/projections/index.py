@@ -12,10 +12,10 @@ from ...schemas.event import Event
 from ...schemas.facts import Rollout, Rubric, RunStarted, Task, Verdict
 from ..log.blob import Tables
 from ..log.blocks import Block, table_rows, to_events
+from ..log.reading import Whereabouts, read_events
 from .database import Database
 from .lineage import Lineage, branch_starts
 from .pool import PoolFold
-from .stream import Whereabouts, read_events
 from .views import live
 
 # STEP-SLOT-SAMPLE. In a driven run, only the driver makes such ids.

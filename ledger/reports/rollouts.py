@@ -7,7 +7,7 @@ from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.facts import Diagnosis, ModelCall, Rollout
 from ...schemas.values import Outcome
-from ..projections.stream import read_events, whereabouts
+from ..log.reading import read_events, whereabouts
 from ..projections.views import live
 from .names import require_known, version_meant
 from .scope import PASSES_AND_FAILS, Scope

@@ -5,7 +5,7 @@ from itertools import groupby, islice
 from typing import Any, NamedTuple, TypedDict
 
 from ...schemas.facts import Rollout
-from ..projections.stream import read_events, stream_events, whereabouts
+from ..log.reading import read_events, stream_events, whereabouts
 from ..projections.views import live, person
 from .names import version_meant
 from .runs import Row

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from rubricdb.ledger import allow_import
-from rubricdb.ledger.orchestrator.own_parts import import_own_parts
+from rubricdb.ledger.orchestrator.user_code import import_own_parts
 from rubricdb.ledger.rules.parts import ALLOWED, Parts
 from rubricdb.ledger.rules.recipes import resolve_settings
 from rubricdb.plugins.loading import load_object

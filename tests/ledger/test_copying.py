@@ -11,7 +11,7 @@ import pytest
 
 from rubricdb.importers import import_files
 from rubricdb.ledger import Ledger, copy, verify
-from rubricdb.ledger.backup.masking import Mask
+from rubricdb.ledger.backup.redacting import Mask
 from rubricdb.schemas import BadInput, DamagedLedger, Episode, Rollout, Task, Verdict
 
 from support import toy

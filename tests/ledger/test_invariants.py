@@ -8,8 +8,7 @@ import pytest
 
 from rubricdb.ledger import Ledger, verify
 from rubricdb.ledger.log.files import FileLog
-from rubricdb.ledger.projections.folding import rebuild_state
-from rubricdb.ledger.projections.state import RunState
+from rubricdb.ledger.projections.state import RunState, rebuild_state
 from rubricdb.schemas import BadInput, Episode, Verdict
 
 from support import toy

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from rubricdb.ledger import Ledger, verify
-from rubricdb.ledger.ingest.recording.by_column import verdicts_by_column
+from rubricdb.ledger.ingest.recording.facts import verdicts_by_column
 from rubricdb.ledger.log.blocks import to_table
 from rubricdb.ledger.projections.database import Database
 from rubricdb.ledger.projections.index import Place

@@ -15,7 +15,8 @@ from kafka.protocol.consumer import FetchResponse
 
 from rubricdb.ledger import Ledger, verify
 from rubricdb.ledger.log.base import WriteConflict
-from rubricdb.ledger.log.kafka import chunks, safety
+from rubricdb.ledger.log.kafka import chunks
+from rubricdb.ledger.log.kafka.topic import new_topic
 from rubricdb.ledger.log.kafka.wire import Wire
 from rubricdb.schemas import Rollout
 from rubricdb.schemas.errors import LedgerUnreachable
@@ -361,6 +362,6 @@ def test_a_new_topic_takes_a_moment_to_reach_every_broker(opened, proxy, topic, 
 
 @pytest.mark.parametrize(("brokers", "copies", "flushes"), [(1, 1, True), (2, 2, True), (5, 3, False)])
 def test_a_new_topic_has_three_copies_or_else_flushes(brokers, copies, flushes):
-    wanted = safety.new_topic(brokers)
+    wanted = new_topic(brokers)
     assert wanted.copies == copies
     assert ("flush.messages" in wanted.settings) == flushes == (wanted.settings["min.insync.replicas"] == "1")

@@ -16,8 +16,8 @@ from trl import GRPOConfig, GRPOTrainer
 
 from rubricdb.ledger import Ledger
 from rubricdb.ledger.ledger import database_of
+from rubricdb.ledger.log.reading import read_events
 from rubricdb.ledger.projections.database import Database
-from rubricdb.ledger.projections.stream import read_events
 from rubricdb.ledger.projections.views import live
 from rubricdb.schemas import Rollout, RubricdbError
 from rubricdb.trainers.trl import attach

@@ -10,9 +10,8 @@ import torch
 
 from ...ledger.log.base import Log
 from ...ledger.log.locations import open_log
-from ...ledger.orchestrator.batch import BatchAddress
-from ...ledger.orchestrator.own_parts import import_own_parts
-from ...ledger.orchestrator.recorded_batches import read_batch
+from ...ledger.orchestrator.batch import BatchAddress, read_batch
+from ...ledger.orchestrator.user_code import import_own_parts
 from ...ledger.rules.kinds import BatchSize
 from ...schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ...schemas.errors import DamagedLedger, RubricdbError

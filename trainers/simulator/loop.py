@@ -4,8 +4,8 @@ from typing import Any
 
 from ...importers.tasks.pool_file import first_pool
 from ...ledger.ledger import Ledger, drive_plan
-from ...ledger.orchestrator.own_parts import import_own_parts
 from ...ledger.orchestrator.plan import Plan
+from ...ledger.orchestrator.user_code import import_own_parts
 from ...ledger.rules.recipes import resolve_settings
 from ...schemas.dotted import flatten
 from ...schemas.errors import BadInput

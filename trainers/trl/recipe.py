@@ -8,9 +8,8 @@ from datasets import Dataset
 
 from ...judges.function import FunctionJudge
 from ...ledger.ledger import Pairs
-from ...ledger.orchestrator.adapters import as_judges, as_reflector, settings_for
-from ...ledger.orchestrator.own_parts import import_own_parts
 from ...ledger.orchestrator.plan import Plan
+from ...ledger.orchestrator.user_code import as_judges, as_reflector, import_own_parts, settings_for
 from ...ledger.rules.recipes import resolve_settings
 from ...schemas.calls import AnyJudge, Policy, Reflector
 from ...schemas.dotted import flatten

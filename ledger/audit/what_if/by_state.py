@@ -5,10 +5,9 @@ from dataclasses import replace
 from ....schemas.decisions import RubricDecided, TrustDecided
 from ....schemas.facts import Verdict
 from ...log.blocks import Block, to_events
-from ...projections.folding import folded_blocks
 from ...projections.lineage import current_lineage
 from ...projections.pool import POOL_EVENTS
-from ...projections.state import FOLDED_COLUMNS, RunState
+from ...projections.state import FOLDED_COLUMNS, RunState, folded_blocks
 from ...projections.views import live
 from ...reports.pool import trust_decisions
 from ...reports.scope import Scope

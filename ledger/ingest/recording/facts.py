@@ -1,17 +1,28 @@
 """Validates facts in the forms that users have them: objects, dicts and frames."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import repeat
 from operator import attrgetter
+from types import GenericAlias, NoneType
 from typing import Any
 
 import pyarrow as pa
+from pydantic import TypeAdapter, ValidationError
 
+from ....schemas.columns import Column, columns_of
 from ....schemas.errors import BadInput
 from ....schemas.facts import Fact, Rollout, Rubric, Task, Verdict
 from ....schemas.validation import validated
-from .by_column import verdicts_by_column
+from ...log.blocks import arrow_type
 
+_WORTH_IT_AT_ROWS = 64
+_PLAIN_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_(), NoneType: pa.null()}
+_IS_PLAIN = (
+    *(pa.types.is_string, pa.types.is_large_string, pa.types.is_dictionary),
+    *(pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_null),
+)
 Verdicts = list[Verdict] | pa.Table  # They are so many that they may never have been objects.
 
 
@@ -60,3 +71,68 @@ def _objects(given: Any, kind: type[Fact]) -> Iterator[Fact]:
             yield row
         else:
             raise BadInput(f"record() takes a Rollout, Verdict, Task or Rubric, not a {type(row).__name__}.")
+
+
+class _Unusual(Exception):
+    pass
+
+
+def verdicts_by_column(given: Any) -> pa.Table | None:
+    """The table that the rows' `Verdict`s would make, or None."""
+    is_frame = hasattr(given, "iter_rows") and hasattr(given, "get_column")
+    if not (is_frame or isinstance(given, list)) or len(given) < _WORTH_IT_AT_ROWS:
+        return None
+    try:
+        arrays = _of_frame(given) if is_frame else _of_dicts(given)
+        columns = columns_of(Verdict, bulk=True)
+        return pa.table({column.name: _valid(column, arrays.get(column.name), len(given)) for column in columns})
+    except (_Unusual, ValidationError, UnicodeEncodeError, OverflowError, pa.ArrowException):
+        return None
+
+
+def _require_fields(names: Collection[str]) -> None:
+    # Whether a verdict names its branch is told from the fields that its object was given.
+    if "outcome" not in names or "branch" in names or not set(names) <= Verdict.model_fields.keys():
+        raise _Unusual
+
+
+def _of_frame(frame: Any) -> Mapping[str, pa.Array]:
+    _require_fields(frame.columns)
+    if any(dtype.is_object() for dtype in frame.dtypes):
+        raise _Unusual
+    return {name: frame.get_column(name).to_arrow() for name in frame.columns}
+
+
+def _of_dicts(rows: list[Any]) -> Mapping[str, pa.Array]:
+    if set(map(type, rows)) != {dict}:
+        raise _Unusual
+    _require_fields(names := set().union(*rows))
+    return {name: _of_one_type(list(map(dict.get, rows, repeat(name)))) for name in names}
+
+
+def _of_one_type(values: list[Any]) -> pa.Array:
+    """Arrow would make a float of the 1 in `[1, 2.5]`, and as an id that is another text."""
+    kind, *others = set(map(type, values)) - {NoneType} or {NoneType}
+    if others or kind not in _PLAIN_TYPES:
+        raise _Unusual
+    return pa.array(values, _PLAIN_TYPES[kind])
+
+
+@cache
+def _validator(name: str) -> TypeAdapter[list[Any]]:
+    annotation: Any = GenericAlias(list, Verdict.model_fields[name].rebuild_annotation())
+    return TypeAdapter(annotation, config=Verdict.model_config)
+
+
+def _valid(column: Column, given: pa.Array | None, rows: int) -> pa.Array:
+    """A null is a value that is left out."""
+    field, stored = Verdict.model_fields[column.name], arrow_type(column)
+    if field.is_required() and (given is None or given.null_count):
+        raise _Unusual
+    if given is None or given.null_count == rows:
+        return pa.nulls(rows, stored) if field.default is None else pa.repeat(pa.scalar(field.default, stored), rows)
+    if not any(is_plain(given.type) for is_plain in _IS_PLAIN):
+        raise _Unusual
+    coded = given.dictionary_encode()
+    values = pa.array(_validator(column.name).validate_python(coded.dictionary.to_pylist()), stored).take(coded.indices)
+    return values.fill_null(field.default) if values.null_count and field.default is not None else values

@@ -1,16 +1,18 @@
 """The requests about one topic, each sent once to the broker that answers it."""
 
+import struct
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from .address import Address
-from .batches import batch_of
+from .chunks import Record
 from .environment import Security
 from .failures import is_passing
-from .library import admin, checked, consumer, errors, metadata, producer
-from .safety import NewTopic
+from .library import admin, checked, consumer, errors, metadata, producer, records
+from .topic import NewTopic
 from .wire import Wire
 
 ANSWER_WITHIN_S = 5.0
@@ -18,6 +20,28 @@ FIRST, LATEST = -2, -1
 _FETCH_BYTES = 2**20  # A larger batch still comes whole.
 _ALL_IN_SYNC_REPLICAS = _NOT_A_REPLICA = -1
 _OF_A_TOPIC = 2
+
+
+def batch_of(key: bytes, value: bytes) -> bytes:
+    """With no producer id: readers ignore a record that came twice."""
+    builder = records.MemoryRecordsBuilder(magic=2, compression_type=0, batch_size=0)
+    builder.append(int(time.time() * 1000), key, value)
+    builder.close()
+    return bytes(builder.buffer())
+
+
+def unbatched(data: bytes, start: int) -> tuple[list[Record], int]:
+    """The records from `start` up to the first batch that is damaged or cut short, and the offset to go on from."""
+    found: list[Record] = []
+    following = start
+    with suppress(errors.CorruptRecordError, struct.error):
+        for batch in records.MemoryRecords(data):
+            if batch.magic != 2 or not batch.validate_crc():
+                break
+            if not batch.is_control_batch:  # The end of another program's transaction takes an offset too.
+                found += [Record(one.offset, one.key or b"", one.value or b"") for one in batch if one.offset >= start]
+            following = max(following, batch.next_offset)
+    return found, following
 
 
 class Found(NamedTuple):

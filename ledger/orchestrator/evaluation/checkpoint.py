@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from ....judges.llm.judge import verdict_fingerprint
 from ....schemas.event import Event
 from ...projections.database import Database
-from ...projections.folding import rebuild_state
+from ...projections.state import rebuild_state
 from ...reports.evaluations import EvaluationRecords
 from ...reports.rubrics import NO_COUNTS, with_interval
 from ...reports.runs import Row

@@ -8,8 +8,8 @@ from ....schemas.event import Event
 from ....schemas.facts import Rollout, Verdict
 from ....schemas.values import BUILT_IN_JUDGE, Split, is_person
 from ...log.base import Log
+from ...log.reading import read_events
 from ...projections.state import RunState
-from ...projections.stream import read_events
 from ...reports.evaluations import RETRY_MARK, EvaluationRecords
 from ...rules.needs import WantedJudging, WantedRollout
 from ...rules.step import rubrics_of_task

@@ -1,18 +1,45 @@
-"""A person's verdict, which counts before any judge's."""
+"""A person's decisions on verdicts: giving one, which counts before any judge's, and distrusting a judge."""
 
-from typing import get_args
+from collections.abc import Sequence
+from typing import Literal, get_args
 
+from ...schemas.decisions import TrustDecided
 from ...schemas.errors import BadInput
+from ...schemas.event import Event
 from ...schemas.facts import Verdict
-from ...schemas.values import SET_BY_HAND, Outcome
+from ...schemas.values import LARGEST_COUNT, SET_BY_HAND, Outcome
 from ..reports.lookups import counting_verdict, rollout_place, version_to_judge
-from ..reports.names import RUBRICS_NAMED_IN, require_known
+from ..reports.names import RUBRICS_NAMED_IN, known_judges, require_known, unknown_judge
 from ..reports.runs import Row
 from ..reports.scope import Scope
+from ..rules.counting import distrusted_judges
 from ..writer import RunWriter
-from .transaction import checked_reason, person_named
+from .transaction import EditTransaction, checked_reason, person_named
 
+Steps = tuple[int, int] | None
 _OUTCOMES = [outcome for outcome in get_args(Outcome) if outcome != "error"]
+
+
+def require_judge(scope: Scope, judge: str) -> None:
+    if judge not in (known := known_judges(scope)):
+        raise unknown_judge(scope, judge, known)
+
+
+def _stances(trust: Sequence[TrustDecided], judge: str, steps: Steps) -> set[bool]:
+    """Whether it is distrusted, on the steps where that can change."""
+    first, last = steps or (0, LARGEST_COUNT)
+    edges = {first, *(step for one in trust for step in (one.first_step or 0, (one.last_step or 0) + 1))}
+    return {judge in distrusted_judges(trust, step) for step in edges if first <= step <= last}
+
+
+def set_trust(edit: EditTransaction, judge: str, steps: Steps, action: Literal["distrust", "trust"]) -> list[Event]:
+    if _stances(edit.trust, judge, steps) == {action == "distrust"}:
+        where = f"steps {steps[0]}-{steps[1]}" if steps else "every step"
+        raise BadInput(f"The judge {judge!r} is already {action}ed on {where}.")
+    first, last = steps or (None, None)
+    if action == "distrust" and edit.settings and (last is None or last > edit.scope.run["step"]):
+        edit.note("This also covers steps that the run has not made yet.")
+    return [TrustDecided(actor=edit.actor, judge=judge, action=action, first_step=first, last_step=last)]
 
 
 def set_verdict(scope: Scope, id_: str, rubric: str, outcome: str | bool, reason: str | None, by: str | None) -> Row:

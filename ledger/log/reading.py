@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from ...schemas.event import Event
-from ..log.base import Log
-from ..log.blocks import to_events
+from .base import Log
+from .blocks import to_events
 
 E = TypeVar("E", bound=Event)
 Whereabouts = int | tuple[int, int]  # A commit. With a row too, only one part of a large commit is read.

@@ -1,16 +1,38 @@
-"""Judges and reflectors as users pass them in Python, made into what a plan holds."""
+"""Users' own code in a run: parts that a config names, and judges and reflectors that are passed in Python."""
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
 from typing import Any, cast
 
 from ...judges.catalogue import CatalogueReflector
 from ...judges.function import FunctionJudge, name_of
 from ...judges.llm.judge import LlmJudge
+from ...plugins.loading import load_object
 from ...schemas.calls import AnyJudge, Judge, Reflector
 from ...schemas.errors import BadInput
 from ...schemas.pair import Pair
+from ...schemas.parts import PART_KINDS, OwnPart
+from ...schemas.settings import Settings
+from ..rules.parts import ALLOWED
 
 REFLECTOR_METHODS = ("contrast", "elicit", "merge", "coach")
+
+
+def allow_import(name: str, folder: str | os.PathLike[str] = ".") -> None:
+    """Import this `module:object`, so that a run which has it as a part can be replayed or resumed."""
+    ALLOWED[name] = load_object(name, "--allow-import", Path(folder).absolute(), shared=True)
+
+
+def own_parts_of(settings: Settings) -> dict[str, OwnPart]:
+    return {kind: part for kind in PART_KINDS if isinstance(part := getattr(settings, kind), OwnPart)}
+
+
+def import_own_parts(settings: Settings, folder: Path, only: Collection[str] | None = None) -> None:
+    """`only` is for settings that were partly read from a ledger."""
+    for kind, part in own_parts_of(settings).items():
+        if only is None or part.source in only:
+            ALLOWED[part.source] = load_object(part.source, kind, folder)
 
 
 def as_judges(given: AnyJudge | Mapping[str, AnyJudge] | None) -> dict[str, Judge]:
