@@ -14,7 +14,7 @@ from ...plugins.servers import cause_of, client_for, read_key, without_key
 from ...schemas.settings import JudgeSettings
 from ...schemas.thinking import THINKING_KEYS, is_thinking_block, without_thinking
 from ...schemas.values import LARGEST_COUNT, to_json
-from .refusals import Refusal
+from .request_errors import RequestError
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -76,7 +76,7 @@ def _has_thought(completion: Any) -> bool:
 
 
 class Completions:
-    """A judge's client. Its methods raise `Refusal` for whatever is no completion."""
+    """A judge's client. Its methods raise `RequestError` for whatever is no completion."""
 
     def __init__(self, settings: JudgeSettings, name: str) -> None:
         self.settings = settings
@@ -106,35 +106,35 @@ class Completions:
         )
 
     async def complete(self, question: Question, purpose: str) -> Reply:
-        """Tries the response formats from the strictest down. A refusal counts only if a looser one then works."""
+        """Tries the response formats from the strictest down. A failure counts only if a looser one then works."""
         *stricter, loosest = self._formats(purpose)
-        refused: dict[str, Refusal] = {}
+        refused: dict[str, RequestError] = {}
         for form in stricter:
             try:
                 reply = await self._in_format(question, purpose, form)
                 break
-            except Refusal as refusal:
-                if not refusal.may_be_about_the_format:
+            except RequestError as failure:
+                if not failure.may_be_about_the_format:
                     raise
-                refused[form] = refusal
+                refused[form] = failure
         else:
             reply = await self._in_format(question, purpose, loosest)
-        for form, refusal in refused.items():
-            self._count_refusal(purpose, form, refusal)
+        for form, failure in refused.items():
+            self._count_refusal(purpose, form, failure)
         return reply
 
     def try_every_format_again(self) -> None:
         self._format_refusals.clear()
 
-    def _count_refusal(self, purpose: str, form: str, refusal: Refusal) -> None:
-        self._format_refusals[purpose, form] += _REFUSALS_TO_DROP_A_FORMAT if refusal.is_format_unsupported else 1
+    def _count_refusal(self, purpose: str, form: str, failure: RequestError) -> None:
+        self._format_refusals[purpose, form] += _REFUSALS_TO_DROP_A_FORMAT if failure.is_format_unsupported else 1
         if form not in {*self._formats(purpose), *self._formats_noted}:
             self._formats_noted.add(form)
             logger.warning(
                 "The judge %r refuses %s, so a looser format is used. Each step tries it again (%s).",
                 self._name,
                 form,
-                refusal,
+                failure,
             )
 
     def _formats(self, purpose: str) -> list[str]:
@@ -157,17 +157,17 @@ class Completions:
 
     async def send(self, question: Question, fields: Mapping[str, Any]) -> Reply:
         """Goes on without a parameter that the server refuses, and remembers that once it has helped."""
-        refused: dict[str, Refusal] = {}
+        refused: dict[str, RequestError] = {}
         while True:
             body = self._body(question, fields, {*self._unsupported, *refused})
             try:
                 reply = await self._post(question.prompt, body)
                 break
-            except Refusal as refusal:
-                parameter = refusal.unsupported([name for name in _OPTIONAL_PARAMETERS if name in body])
+            except RequestError as failure:
+                parameter = failure.unsupported([name for name in _OPTIONAL_PARAMETERS if name in body])
                 if parameter is None:
                     raise
-                refused[parameter] = refusal
+                refused[parameter] = failure
         for parameter in [name for name in refused if name not in self._unsupported]:
             self._unsupported.add(parameter)
             cure = "max_completion_tokens takes its place" if parameter == "max_tokens" else "it is left out"
@@ -195,11 +195,13 @@ class Completions:
             return self._reply(completion)
         except APIStatusError as error:
             response = error.response
-            raise Refusal(cause_of(error, self.key), response.status_code, response.text, response.headers) from None
+            raise RequestError(
+                cause_of(error, self.key), response.status_code, response.text, response.headers
+            ) from None
         except TimeoutError:
-            raise Refusal(f"timed out after {self.timeout_s:g} s") from None
+            raise RequestError(f"timed out after {self.timeout_s:g} s") from None
         except (APIError, ValueError, TypeError, LookupError, AttributeError) as error:
-            raise Refusal(cause_of(error, self.key)) from None
+            raise RequestError(cause_of(error, self.key)) from None
 
     def _require_finished(self, completion: Any) -> None:
         """A gateway sends HTTP 200 before the model is done, so a failure may stand in the body, beside a draft."""
@@ -208,15 +210,15 @@ class Completions:
         error = getattr(completion, "error", None) or getattr(choice, "error", None)
         draft = without_key(_text(getattr(choice, "message", None)), self.key) or None
         if _FILTERED.search(finish):
-            raise Refusal(f"finish_reason is {finish!r:.80}", 400, "content_filter", draft=draft)
+            raise RequestError(f"finish_reason is {finish!r:.80}", 400, "content_filter", draft=draft)
         if error:
             fields = error if isinstance(error, dict) else {"message": error}
             code = str(fields.get("code"))
             status = int(code) if code.isdecimal() and 400 <= int(code) < 600 else None
             said = " ".join(without_key(str(fields.get("message", fields)), self.key).split())[:_LONGEST_ERROR]
-            raise Refusal(f"the reply holds an error: {said}", status, to_json(fields), draft=draft)
+            raise RequestError(f"the reply holds an error: {said}", status, to_json(fields), draft=draft)
         if _FAILED.search(finish):
-            raise Refusal(f"the model failed while it wrote: finish_reason is {finish!r:.80}", draft=draft)
+            raise RequestError(f"the model failed while it wrote: finish_reason is {finish!r:.80}", draft=draft)
 
     def _reply(self, completion: Any) -> Reply:
         choice = completion.choices[0]

@@ -5,15 +5,17 @@ import random
 import time
 from collections.abc import Callable
 from itertools import count
+from typing import TypeVar
 
 from ...schemas.errors import CallFailed
 from ...schemas.facts import ModelCall
 from ...schemas.settings import JudgeSettings
 from .completions import Completions, Question, Reply
 from .rate_limit import RateLimit
-from .refusals import Refusal
 from .replies import begins_with_json
+from .request_errors import RequestError
 
+T = TypeVar("T")
 FIRST_PAUSE_S = 0.5
 _LONGEST_PAUSE_S = 60.0
 _FAILURES_OF_AN_OUTAGE = 16
@@ -24,20 +26,20 @@ class TooLong(CallFailed):
     """The same request can only be refused again."""
 
 
-def _pause(failures: int, refusal: Refusal) -> float:
+def _pause(failures: int, failure: RequestError) -> float:
     backoff = FIRST_PAUSE_S * 2 ** (failures - 1) * random.uniform(1, 1.5)
-    return min(max(backoff, refusal.wait_s), _LONGEST_PAUSE_S)
+    return min(max(backoff, failure.wait_s), _LONGEST_PAUSE_S)
 
 
-def _cause(refusal: Refusal) -> str:
-    if refusal.is_too_long:
-        limit = "tokens a minute" if refusal.status == 429 else "context length"
-        return f"too long for the judge's {limit} ({refusal})"
-    if refusal.is_filtered:
-        return f"blocked by the provider's content_filter ({refusal})"
-    if refusal.is_quota_spent:
-        return f"the quota is spent ({refusal})"
-    return str(refusal)
+def _cause(failure: RequestError) -> str:
+    if failure.is_too_long:
+        limit = "tokens a minute" if failure.status == 429 else "context length"
+        return f"too long for the judge's {limit} ({failure})"
+    if failure.is_filtered:
+        return f"blocked by the provider's content_filter ({failure})"
+    if failure.is_quota_spent:
+        return f"the quota is spent ({failure})"
+    return str(failure)
 
 
 def _ran_out_while_thinking(reply: Reply) -> bool:
@@ -58,8 +60,12 @@ class Endpoint:
         self._failures: list[str] = []
         self._limit_reached: str | None = None  # A quota, or a rate limit that is not waited for any longer.
 
-    async def converse(
-        self, question: Callable[[], Question], read: Callable[[Reply], None], like: ModelCall, calls: list[ModelCall]
+    async def ask_until_read(
+        self,
+        question: Callable[[], Question],
+        read: Callable[[Reply], None],
+        call_info: ModelCall,
+        calls: list[ModelCall],
     ) -> None:
         """Asks until `read` finds no problem. Each try goes into `calls`; the last failure is raised."""
         self._waiting += 1
@@ -68,7 +74,7 @@ class Endpoint:
                 # Or a server that hangs would cost every rollout of a step all of its timeouts.
                 if len(self._failures) >= max(_FAILURES_OF_AN_OUTAGE, self.settings.concurrency):
                     raise CallFailed(f"not asked, after {len(self._failures)} failures in a row: {self._failures[-1]}")
-                await self._try_until_read(question, read, like, calls)
+                await self._retry_loop(question, read, call_info, calls)
         finally:
             self._waiting -= 1
             if not self._waiting:  # The next step starts afresh.
@@ -77,8 +83,12 @@ class Endpoint:
                 self._rate_limit.reset()
                 self.completions.try_every_format_again()
 
-    async def _try_until_read(
-        self, question: Callable[[], Question], read: Callable[[Reply], None], like: ModelCall, calls: list[ModelCall]
+    async def _retry_loop(
+        self,
+        question: Callable[[], Question],
+        read: Callable[[Reply], None],
+        call_info: ModelCall,
+        calls: list[ModelCall],
     ) -> None:
         reminder = ""
         failures = 0
@@ -87,20 +97,26 @@ class Endpoint:
             if self._limit_reached:
                 raise CallFailed(self._limit_reached)
             asked = question()
-            fields = {"judge": self.name, "attempt": attempt, **like.model_dump(include={"purpose", "fingerprint"})}
+            fields = {
+                "judge": self.name,
+                "attempt": attempt,
+                **call_info.model_dump(include={"purpose", "fingerprint"}),
+            }
             started = time.monotonic()
             try:
-                reply = await self.completions.complete(asked._replace(prompt=asked.prompt + reminder), like.purpose)
-            except Refusal as refusal:
-                calls.append(
-                    ModelCall(error=_cause(refusal), raw=refusal.draft, seconds=time.monotonic() - started, **fields)
+                reply = await self.completions.complete(
+                    asked._replace(prompt=asked.prompt + reminder), call_info.purpose
                 )
-                if refusal.is_rate_limit:
-                    self._slow_down(refusal)
+            except RequestError as failure:
+                calls.append(
+                    ModelCall(error=_cause(failure), raw=failure.draft, seconds=time.monotonic() - started, **fields)
+                )
+                if failure.is_rate_limit:
+                    self._slow_down(failure)
                 else:
                     failures += 1
-                    self._raise_unless_worth_a_retry(refusal, failures)
-                    await asyncio.sleep(_pause(failures, refusal))
+                    self._raise_unless_worth_a_retry(failure, failures)
+                    await asyncio.sleep(_pause(failures, failure))
                 continue
             seconds = time.monotonic() - started
             self._failures.clear()
@@ -116,20 +132,39 @@ class Endpoint:
                 raise CallFailed(reply.problem)
             reminder = f"\n\n{_ASK_AGAIN}"
 
-    def _slow_down(self, refusal: Refusal) -> None:
-        if not self._rate_limit.pause(refusal):
+    def _slow_down(self, failure: RequestError) -> None:
+        if not self._rate_limit.pause(failure):
             setting = f"judges.{self.name}.rate_limit_wait_s = {self.settings.rate_limit_wait_s:g}"
-            self._limit_reached = f"a rate limit outlasts {setting} ({refusal})"
+            self._limit_reached = f"a rate limit outlasts {setting} ({failure})"
             raise CallFailed(self._limit_reached) from None
 
-    def _raise_unless_worth_a_retry(self, refusal: Refusal, failures: int) -> None:
-        cause = _cause(refusal)
-        if refusal.is_too_long:
+    def _raise_unless_worth_a_retry(self, failure: RequestError, failures: int) -> None:
+        cause = _cause(failure)
+        if failure.is_too_long:
             raise TooLong(cause) from None
-        if refusal.is_quota_spent:
+        if failure.is_quota_spent:
             self._limit_reached = cause
-        if not refusal.is_transient:
+        if not failure.is_transient:
             raise CallFailed(cause) from None
         if failures > self.settings.retries:
             self._failures.append(cause)
             raise CallFailed(cause) from None
+
+
+async def ask(
+    endpoint: Endpoint,
+    question: Question,
+    read: Callable[[str], T | None],
+    call_info: ModelCall,
+    calls: list[ModelCall],
+) -> T:
+    """`read` gives None for a reply that will not do."""
+    answers: list[T | None] = []
+
+    def take(reply: Reply) -> None:
+        answers.append(None if reply.is_cut_off else read(reply.text))
+        if answers[-1] is None:
+            reply.lacks("answer in the form asked for")
+
+    await endpoint.ask_until_read(lambda: question, take, call_info, calls)
+    return next(answer for answer in answers if answer is not None)

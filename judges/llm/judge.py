@@ -15,12 +15,11 @@ from ...schemas.settings import JudgeSettings, JudgingSettings
 from ...schemas.validation import validated
 from ...schemas.values import to_json
 from ..candidates import findings_on
-from .asking import ask
 from .completions import Question, Reply
-from .endpoint import Endpoint, TooLong
+from .endpoint import Endpoint, TooLong, ask
 from .grading import graded, grading_question, read_grade
+from .health_check import require_reachable
 from .prompting import as_data, filled, read_prompts
-from .reaching import require_reachable
 from .replies import begins_with_json
 from .transcript import LONGEST_TASK, shown_messages, task_text
 from .verdicts import read_diagnosis, read_verdicts, reply_form, reply_schema
@@ -68,7 +67,7 @@ class LlmJudge:
         settled(require_reachable(self.endpoint))
 
     def assess(self, cases: Sequence[Case]) -> list[Assessment]:
-        return all_settled(_Hearing(self, case).assessment() for case in cases)
+        return all_settled(_RolloutJudging(self, case).assessment() for case in cases)
 
 
 def verdict_fingerprint(judge: Judge, style: JudgingSettings) -> str:
@@ -76,7 +75,7 @@ def verdict_fingerprint(judge: Judge, style: JudgingSettings) -> str:
     return judge.fingerprint_under(style) if isinstance(judge, LlmJudge) else judge.fingerprint
 
 
-class _Hearing:
+class _RolloutJudging:
     """The calls about one rollout."""
 
     def __init__(self, judge: LlmJudge, case: Case) -> None:
@@ -112,10 +111,10 @@ class _Hearing:
     async def _grade(self, rubric: Rubric) -> None:
         judge, case = self._judge, self._case
         question, self._shortened_by = grading_question(judge.prompts["grade"], case, rubric, judge.settings)
-        like = ModelCall(purpose="grade", fingerprint=self._fingerprint)
+        call_info = ModelCall(purpose="grade", fingerprint=self._fingerprint)
         try:
             self._judgements[rubric.id] = graded(
-                rubric, await ask(judge.endpoint, question, read_grade, like, self._calls)
+                rubric, await ask(judge.endpoint, question, read_grade, call_info, self._calls)
             )
         except CallFailed as error:
             self._judgements[rubric.id] = _failure(error)
@@ -141,9 +140,9 @@ class _Hearing:
             elif diagnose and self._findings is None:
                 reply.lacks("diagnosis")
 
-        like = ModelCall(purpose="judge", fingerprint=self._fingerprint)
+        call_info = ModelCall(purpose="judge", fingerprint=self._fingerprint)
         try:
-            await self._judge.endpoint.converse(question, read, like, self._calls)
+            await self._judge.endpoint.ask_until_read(question, read, call_info, self._calls)
         except CallFailed as error:
             self._judgements |= dict.fromkeys((rubric.id for rubric in missing()), _failure(error))
             if diagnose and self._findings is None:

@@ -5,7 +5,7 @@ import logging
 import math
 import time
 
-from .refusals import Refusal
+from .request_errors import RequestError
 
 logger = logging.getLogger("rubricdb")
 
@@ -16,7 +16,7 @@ _NOTE_EVERY_S = 300.0
 class RateLimit:
     """Holds requests back for as long as the server asks, or with exponential backoff if it names no wait.
 
-    `longest_wait_s` counts from the first refusal since a request last got through.
+    `longest_wait_s` counts from the first failure since a request last got through.
     """
 
     def __init__(self, judge: str, longest_wait_s: float, first_pause_s: float) -> None:
@@ -36,20 +36,20 @@ class RateLimit:
         self._deadline = None
         self._backoff_s = self._first_pause_s
 
-    def pause(self, refusal: Refusal) -> bool:
+    def pause(self, failure: RequestError) -> bool:
         """Starts or extends the pause. False if the limit outlasts the longest wait."""
         now = time.monotonic()
         if self._deadline is None:
             self._deadline = now + self._longest_wait_s
         left_s = self._deadline - now
-        if refusal.wait_s >= left_s:
+        if failure.wait_s >= left_s:
             return False
-        if refusal.wait_s:
-            self._paused_until = max(self._paused_until, now + max(refusal.wait_s, self._first_pause_s))
+        if failure.wait_s:
+            self._paused_until = max(self._paused_until, now + max(failure.wait_s, self._first_pause_s))
         elif now >= self._paused_until:  # Requests that were in flight together back off once.
             self._paused_until = now + min(self._backoff_s, left_s)
             self._backoff_s = min(2 * self._backoff_s, _LONGEST_OWN_PAUSE_S)
         if now - self._noted_at >= _NOTE_EVERY_S:
             self._noted_at = now
-            logger.warning("The judge %r is rate-limited, so the run waits for it (%s).", self._judge, refusal)
+            logger.warning("The judge %r is rate-limited, so the run waits for it (%s).", self._judge, failure)
         return True

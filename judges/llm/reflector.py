@@ -6,14 +6,15 @@ from typing import Any, TypeVar
 
 from ...schemas.calls import CoachRequest, CriteriaRequest, Finding, Notes, PairRequest, RefineRequest
 from ...schemas.facts import ModelCall, Rubric
-from . import coaching, criteria
-from .asking import ask
+from . import criteria
 from .completions import Question
-from .endpoint import TooLong
+from .endpoint import TooLong, ask
 from .judge import LlmJudge, described
 from .prompting import CAPABILITIES, as_data, choice_schema, filled, ids_schema, list_schema, record_schema, text_schema
 from .replies import capability_of, first_of, json_values, last_value, last_with, lowered, text_of, texts_of
+from .transcript import LONGEST_TASK, task_text
 
+_MEMORY_FORM = 'Reply with one JSON object and nothing else:\n{"memory": "your advice, in under 150 words"}'
 T = TypeVar("T")
 
 _WORDING = {"criterion": 200, "condition": 300, "rule": 400, "skill": 1000}
@@ -24,6 +25,17 @@ _PAIR_FORM = (
     '"counterexamples": ["a diagnosis\'s id"]}]}'
 )
 _SKILL_FORM = 'Reply with one JSON object and nothing else:\n{"skill": "the new text, in Markdown"}'
+
+
+def _coach_question(template: str, request: CoachRequest) -> Question:
+    task = request.task.types if request.role == "generator" else [task_text(request.task, LONGEST_TASK)]
+    prompt = filled(template, task=as_data("task", task), attempts=as_data("attempts", request.attempts))
+    sampling = {"temperature": request.temperature, "max_tokens": request.max_tokens}
+    return Question(f"{prompt}\n\n{_MEMORY_FORM}", record_schema(memory=text_schema(1200)), sampling)
+
+
+def _read_memory(reply: str) -> str | None:
+    return text_of(last_value(reply, "memory")) or None
 
 
 def _shown(findings: Sequence[Finding]) -> list[dict[str, Any]]:
@@ -131,12 +143,12 @@ class LlmReflector:
 
     async def coach(self, request: CoachRequest) -> str:
         purpose = "coach_generator" if request.role == "generator" else "coach"
-        question = coaching.question(self.judge.prompts[purpose], request)
-        return await self._ask(purpose, question, coaching.read_memory, request.notes)
+        question = _coach_question(self.judge.prompts[purpose], request)
+        return await self._ask(purpose, question, _read_memory, request.notes)
 
     async def _ask(self, purpose: str, question: Question, read: Callable[[str], T | None], notes: Notes) -> T:
-        like = ModelCall(purpose=purpose, fingerprint=self.judge.fingerprint_of(purpose))
-        return await ask(self.judge.endpoint, question, read, like, notes.calls)
+        call_info = ModelCall(purpose=purpose, fingerprint=self.judge.fingerprint_of(purpose))
+        return await ask(self.judge.endpoint, question, read, call_info, notes.calls)
 
     async def _about(
         self,

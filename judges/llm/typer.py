@@ -6,8 +6,8 @@ from ...plugins.worker import all_settled
 from ...schemas.calls import TaskType, Typing
 from ...schemas.errors import CallFailed
 from ...schemas.facts import ModelCall, Task
-from .asking import ask
 from .completions import Question
+from .endpoint import ask
 from .judge import LlmJudge
 from .prompting import as_data, filled, ids_schema, record_schema
 from .replies import last_with, texts_of

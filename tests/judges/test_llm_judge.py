@@ -7,7 +7,7 @@ import pytest
 
 from rubricdb.judges import LlmJudge, LlmReflector
 from rubricdb.judges.llm import endpoint
-from rubricdb.judges.llm.refusals import Refusal
+from rubricdb.judges.llm.request_errors import RequestError
 from rubricdb.judges.llm.transcript import shown_messages
 from rubricdb.plugins.worker import settled
 from rubricdb.schemas import BadInput, Case, RefineRequest, Rollout, Rubric, Skill, Task
@@ -75,7 +75,9 @@ def test_a_fault_is_retried_within_bounds_and_is_then_an_error_with_its_cause(ju
 
 
 def test_after_a_fault_retry_after_is_honoured_up_to_a_minute():
-    pauses = [endpoint._pause(1, Refusal("", 503, headers={"retry-after": wait})) for wait in ("7", "86400", "soon")]
+    pauses = [
+        endpoint._pause(1, RequestError("", 503, headers={"retry-after": wait})) for wait in ("7", "86400", "soon")
+    ]
     assert pauses[:2] == [7, 60] and 0.5 <= pauses[2] <= 0.75
 
 

@@ -8,7 +8,7 @@ from email.utils import formatdate
 import pytest
 
 from rubricdb.judges import LlmJudge, LlmReflector
-from rubricdb.judges.llm.refusals import Refusal
+from rubricdb.judges.llm.request_errors import RequestError
 from rubricdb.judges.llm.typer import LlmTyper
 from rubricdb.plugins.worker import settled
 from rubricdb.schemas import BadInput, Case, CoachRequest, Rollout, Rubric, Task
@@ -44,12 +44,12 @@ def outcomes(judge, count=1):
     ],
 )
 def test_the_wait_is_read_from_the_headers_or_the_body(headers, body, seconds):
-    assert Refusal("", 429, body, headers).wait_s == seconds
+    assert RequestError("", 429, body, headers).wait_s == seconds
 
 
 def test_the_wait_may_be_a_date():
     date = formatdate(time.time() + 3600, usegmt=True)
-    assert Refusal("", 429, headers={"retry-after": date}).wait_s == pytest.approx(3600, abs=60)
+    assert RequestError("", 429, headers={"retry-after": date}).wait_s == pytest.approx(3600, abs=60)
 
 
 RATE_LIMITS = {

@@ -45,7 +45,7 @@ def _wait_in_body(body: str) -> float | None:
     return None
 
 
-class Refusal(Exception):
+class RequestError(Exception):
     """A request that got no completion. The message is the cause, as it is recorded.
 
     `status` is None where the server gave none, as after a timeout. `draft` is what the model wrote before it failed.

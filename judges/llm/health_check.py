@@ -7,7 +7,7 @@ from ...plugins.servers import without_key
 from ...schemas.errors import BadInput, suggest
 from .completions import Completions, Question
 from .endpoint import Endpoint
-from .refusals import Refusal
+from .request_errors import RequestError
 
 logger = logging.getLogger("rubricdb")
 
@@ -24,10 +24,10 @@ async def _served_models(completions: Completions) -> list[str] | None:
         return None
 
 
-def _fix(endpoint: Endpoint, refusal: Refusal, models: list[str] | None) -> str:
+def _fix(endpoint: Endpoint, failure: RequestError, models: list[str] | None) -> str:
     settings = endpoint.settings
-    status = refusal.status
-    if refusal.is_quota_spent:
+    status = failure.status
+    if failure.is_quota_spent:
         return "Its quota is spent: add credit, or wait until the provider renews it."
     if status in (401, 403):
         if settings.api_key_env:
@@ -42,27 +42,27 @@ def _fix(endpoint: Endpoint, refusal: Refusal, models: list[str] | None) -> str:
     return "Start the server, or correct base_url, which usually ends in /v1."
 
 
-async def _first_refusal(completions: Completions) -> Refusal | None:
+async def _first_failure(completions: Completions) -> RequestError | None:
     try:
         async with asyncio.timeout(_PATIENCE_S):
             await completions.send(Question("Reply with the one word OK.", {}), {})
     except TimeoutError:
-        return Refusal("timed out")
-    except Refusal as refusal:
-        return refusal
+        return RequestError("timed out")
+    except RequestError as failure:
+        return failure
     return None
 
 
 async def require_reachable(endpoint: Endpoint) -> None:
     """A list of models proves little: servers give it without a key, and whatever `model` is."""
     models = await _served_models(endpoint.completions)
-    refusal = await _first_refusal(endpoint.completions)
-    if refusal is None:
+    failure = await _first_failure(endpoint.completions)
+    if failure is None:
         return
-    if refusal.is_rate_limit or (models is not None and refusal.is_transient):
-        logger.warning("The judge %r is up, but failed a first request (%s). Going on.", endpoint.name, refusal)
+    if failure.is_rate_limit or (models is not None and failure.is_transient):
+        logger.warning("The judge %r is up, but failed a first request (%s). Going on.", endpoint.name, failure)
         return
     raise BadInput(
-        f"judges.{endpoint.name}: the judge at {endpoint.settings.base_url} cannot be reached ({refusal}). "
-        + _fix(endpoint, refusal, models)
+        f"judges.{endpoint.name}: the judge at {endpoint.settings.base_url} cannot be reached ({failure}). "
+        + _fix(endpoint, failure, models)
     )
