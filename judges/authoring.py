@@ -37,7 +37,7 @@ Reply with one JSON object of at most 350 characters, and nothing else:
 
 
 def generator_briefs(tasks: Iterable[Task], rounds: int) -> list[Task]:
-    """One for each task type, with the environment and the data of that type's first task."""
+    """The Generator's prompts: one for each task type, with the environment and data of that type's first task."""
     examples: dict[str, Task] = {}
     for task in tasks:
         for name in task.types or [UNTYPED]:
@@ -56,19 +56,21 @@ def generator_briefs(tasks: Iterable[Task], rounds: int) -> list[Task]:
 
 
 def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value] if value else []
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
 
 
 def _criterion(item: Any) -> str:
-    names = ("criterion", "description", "rubric", "text")
-    return (
-        next(filter(None, (text_of(item.get(name)) for name in names)), "") if isinstance(item, dict) else text_of(item)
-    )
+    if not isinstance(item, dict):
+        return text_of(item)
+    texts = (text_of(item.get(name)) for name in ("criterion", "description", "rubric", "text"))
+    return next(filter(None, texts), "")
 
 
 def read_written_task(rollout: Rollout) -> dict[str, Any]:
-    """All that the rules need of a Generator's transcript, which they cannot read themselves."""
-    record, made = last_with(final_answer(rollout), "query") or {}, calls_made(rollout)
+    """Parses the task that a Generator wrote, with all else that the rules need, since they read no transcript."""
+    record = last_with(final_answer(rollout), "query") or {}
     calls = [read_call(call) for call in _listed(record.get("expected_tools"))]
     expected = [{"name": name, "arguments": arguments} for name, arguments in filter(None, calls)]
     answered = (one.get("tool_calls") and reply.get("role") != "assistant" for one, reply in pairwise(rollout.played))
@@ -77,11 +79,12 @@ def read_written_task(rollout: Rollout) -> dict[str, Any]:
         "rubrics": list(dict.fromkeys(filter(None, map(_criterion, _listed(record.get("rubrics")))))),
         "expected_tools": expected,
         "saw_a_result": any(answered),
-        "made_its_calls": all(calls) and all(which_were_made(expected, made)),
+        "made_its_calls": all(calls) and all(which_were_made(expected, calls_made(rollout))),
     }
 
 
 def skill_brief(task: Task, solved: Sequence[Rollout], longest: int) -> Task:
+    """The prompt that asks the policy to write a skill from these solutions, each cut to `longest` characters."""
     replies = ([one for one in rollout.played if one.get("role") == "assistant"] for rollout in solved)
     texts = ("\n".join(text_of(reply.get("content")) for reply in own) for own in replies)
     solutions = "\n\n".join(f"Solution {number}: {text[:longest]}" for number, text in enumerate(texts, 1))
@@ -90,5 +93,5 @@ def skill_brief(task: Task, solved: Sequence[Rollout], longest: int) -> Task:
 
 
 def read_skill(reply: str) -> dict[str, Any]:
-    """A reply with no skill in it is kept as it is, to show why none was added."""
+    """Parses the skill in a reply. A reply with none is kept as it is, to show why none was added."""
     return last_with(reply, "skill_name", "key_insight") or {"reply": reply}

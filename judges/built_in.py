@@ -11,7 +11,7 @@ from .llm.transcript import final_answer
 
 
 class BuiltInJudge:
-    """It is given the active `rubrics`, since a task's expected calls compete for the calls that were made."""
+    """Checks tool calls and empty answers. It needs all active `rubrics`, since expected calls compete for a match."""
 
     fingerprint = "built-in-2"
 

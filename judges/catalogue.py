@@ -38,7 +38,6 @@ class CatalogueReflector:
         if pair is None or not request.failures:
             return None
         wordings = list(dict.fromkeys([pair.skill, *pair.refinements]))
-        later = (
-            wordings[wordings.index(request.skill.text) + 1 :] if request.skill.text in wordings else pair.refinements
-        )
+        current = request.skill.text
+        later = wordings[wordings.index(current) + 1 :] if current in wordings else pair.refinements
         return later[0] if later else None

@@ -64,7 +64,8 @@ def _value_matches(expected: Any, actual: Any) -> bool:
         return _text_matches(expected, actual)
     if isinstance(expected, Mapping) and isinstance(actual, Mapping):
         return all(key in actual and _value_matches(value, actual[key]) for key, value in expected.items())
-    wanted, given = _as_texts(expected), _as_texts(actual)
+    wanted = _as_texts(expected)
+    given = _as_texts(actual)
     if wanted and given:
         return all(_paired(wanted, given, _text_matches))
     if isinstance(expected, list) and isinstance(actual, list):
@@ -84,10 +85,12 @@ def _words(text: str) -> str:
 
 
 def _text_matches(expected: str, actual: str) -> bool:
-    here, there = _COORDINATES.fullmatch(expected), _COORDINATES.fullmatch(actual)
+    here = _COORDINATES.fullmatch(expected)
+    there = _COORDINATES.fullmatch(actual)
     if here and there:
         return all(abs(Decimal(here[axis]) - Decimal(there[axis])) < _NEARBY_DEGREES for axis in (1, 2))
-    wanted, given = _words(expected), _words(actual)
+    wanted = _words(expected)
+    given = _words(actual)
     if not wanted or not given:
         return expected.strip() == actual.strip()
     lacks_only_the_region = not re.search(r"\d", expected) and given == _words(expected.partition(",")[0])

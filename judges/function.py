@@ -44,9 +44,12 @@ def _source(function: Callable[..., Any]) -> str:
 
 
 def to_judgement(answer: Any) -> Judgement:
+    """Reads what a judge function returned: a bool, None, an outcome or a score, alone or with a reason."""
     if isinstance(answer, Judgement):
         return answer
-    answer, reason = answer if isinstance(answer, tuple) and len(answer) == 2 else (answer, None)
+    reason = None
+    if isinstance(answer, tuple) and len(answer) == 2:
+        answer, reason = answer
     reason = None if reason is None else str(reason)
     answer = plain_number(answer)
     if answer is None:
@@ -91,7 +94,10 @@ def _rubric_id(text: str, rubric: Rubric) -> _RubricId:
 
 
 class FunctionJudge:
-    """It diagnoses by trying the function on the reflector's candidate rubrics: a fail is a fault."""
+    """A judge made of a function, which is passed those of `task`, `rollout` and `rubric` that it takes.
+
+    It diagnoses by trying the function on the reflector's candidate rubrics: a fail is a fault.
+    """
 
     def __init__(self, function: Callable[..., Any], timeout_s: float | None = None) -> None:
         self._parameters = _wanted_parameters(function)
@@ -104,7 +110,8 @@ class FunctionJudge:
         return [self._assess(case) for case in cases]
 
     def _assess(self, case: Case) -> Assessment:
-        judgements = {rubric.id: judgement for rubric in case.rubrics if (judgement := self._judge(case, rubric))}
+        answers = {rubric.id: self._judge(case, rubric) for rubric in case.rubrics}
+        judgements = {id_: judgement for id_, judgement in answers.items() if judgement}
         findings: list[Finding] = []
         error = None
         for candidate in case.candidates if case.diagnose else ():
@@ -121,7 +128,7 @@ class FunctionJudge:
         return None if answer is NotImplemented else to_judgement(answer)
 
     def _answer_by_either_id(self, case: Case, rubric: Rubric) -> Any:
-        """A dict or a set finds an id by its hash, so a function that did not find the author's is given the run's."""
+        """Asks under the author's id, and then under the run's, since a dict or a set finds an id by its hash."""
         own_id = _rubric_id(rubric.origin or "", rubric)
         answer = self._answer(case, rubric.model_copy(update={"id": own_id}))
         is_unknown = answer is NotImplemented or (isinstance(answer, _Raised) and isinstance(answer.error, KeyError))

@@ -19,6 +19,7 @@ Judged = Verdict | Diagnosis | ModelCall
 
 
 def _assessments(judge: Judge, cases: Sequence[Case]) -> Sequence[Assessment]:
+    """The judge's answers. If it raises, each rubric gets an error."""
     try:
         assessments = list(settled(judge.assess(cases)))
         if len(assessments) != len(cases) or not all(isinstance(one, Assessment) for one in assessments):
@@ -29,8 +30,10 @@ def _assessments(judge: Judge, cases: Sequence[Case]) -> Sequence[Assessment]:
     return assessments
 
 
-def _some(findings: Sequence[Finding], kind: str, rollout: str) -> list[Finding]:
-    """Not simply the first, or a fault that a catalogue lists late would never be seen."""
+def _sampled(findings: Sequence[Finding], kind: str, rollout: str) -> list[Finding]:
+    """A sample of the findings of one kind. With the first few, a fault that a catalogue lists late would never
+    show.
+    """
     own = [finding for finding in findings if finding.kind == kind]
     return own if len(own) <= MAX_FINDINGS else Random(rollout).sample(own, MAX_FINDINGS)
 
@@ -49,11 +52,12 @@ def _item(finding: Finding) -> dict[str, Any]:
 
 
 def placed_call(call: ModelCall, place: Mapping[str, Any], secrets: list[str]) -> ModelCall:
+    """The call, with its run and step filled in and its secrets masked."""
     return call.model_copy(update={**place, "error": masked(call.error, secrets), "raw": masked(call.raw, secrets)})
 
 
 class Panel:
-    """Each judge gets what those before it left out or failed on."""
+    """A chain of judges, in which each is asked what those before it left out or failed on."""
 
     def __init__(self, judges: Mapping[str, Judge], secrets: list[str]) -> None:
         self._judges = judges
@@ -74,7 +78,8 @@ class Panel:
                 place = {"judge": name, "subject": case.rollout.id, **_place(case.rollout)}
                 calls += [placed_call(call, place, self._secrets) for call in assessment.calls]
                 for rubric in case.rubrics:
-                    if (judgement := assessment.judgements.get(rubric.id)) is not None:
+                    judgement = assessment.judgements.get(rubric.id)
+                    if judgement is not None:
                         verdicts.append(self._verdict(about, rubric, judgement))
                         if verdicts[-1].outcome != "error":
                             continue
@@ -84,7 +89,8 @@ class Panel:
                 looked = assessment.findings or assessment.calls or case.candidates
                 if case.diagnose and (looked or not diagnoses[case.rollout.id].error):
                     diagnoses[case.rollout.id] = self._diagnosis(case, name, assessment)
-                if (diagnose := case.diagnose and not assessment.findings) or unsettled:
+                diagnose = case.diagnose and not assessment.findings
+                if diagnose or unsettled:
                     left.append(replace(case, rubrics=unsettled, diagnose=diagnose))
             cases = left
         declined = Judgement("error", "no judge took this rubric")
@@ -105,7 +111,8 @@ class Panel:
             return Verdict(outcome="error", **fields | {"reason": None, "cause": cause})
 
     def _diagnosis(self, case: Case, judge: str, assessment: Assessment) -> Diagnosis:
-        faults, strategies = (_some(assessment.findings, kind, case.rollout.id) for kind in ("fault", "strategy"))
+        faults = _sampled(assessment.findings, "fault", case.rollout.id)
+        strategies = _sampled(assessment.findings, "strategy", case.rollout.id)
         return Diagnosis(
             **_place(case.rollout),
             rollout=case.rollout.id,

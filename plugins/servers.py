@@ -13,6 +13,7 @@ _LONGEST_BODY = 300
 
 
 def read_key(variable: str | None, setting: str) -> str | None:
+    """The API key in this environment variable. `setting` names the server in messages."""
     if variable is None:
         return None
     key = os.environ.get(variable, "").strip()
@@ -29,7 +30,7 @@ def read_key(variable: str | None, setting: str) -> str | None:
 
 
 def client_for(base_url: str, key: str | None, retries: int = 0) -> "AsyncOpenAI":
-    """Its callers set the deadline."""
+    """A client with no timeout: its callers set the deadline."""
     from openai import AsyncOpenAI, omit
 
     # Left to itself, the client would send what the OPENAI_ variables hold, keys too, to whatever server this is.
@@ -66,5 +67,6 @@ def cause_of(error: BaseException, key: str | None) -> str:
 
 
 def without_key(text: str, key: str | None) -> str:
+    """The text with the key masked, unless that is a short stand-in such as "x"."""
     # A stand-in such as "x", for a server that checks none, would blot out half of the text.
     return masked(text, [key] if key and len(key) >= SHORTEST_SECRET else [])

@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 
 class CallTimedOut(Exception):
+    """A user's function gave no answer in time."""
+
     pass
 
 
@@ -71,7 +73,7 @@ def settled(value: Any) -> Any:
 
 
 def all_settled(calls: Iterable[Awaitable[T]]) -> list[T]:
-    """Side by side, on that same loop."""
+    """Runs the calls concurrently, on the shared loop."""
 
     async def gather() -> list[T]:
         return await asyncio.gather(*calls)

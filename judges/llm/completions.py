@@ -33,6 +33,8 @@ _LONGEST_ERROR = 300
 
 
 class Question(NamedTuple):
+    """A prompt, and the JSON schema of the reply."""
+
     prompt: str
     schema: dict[str, Any]
     sampling: Mapping[str, Any] | None = None  # A temperature and max_tokens in place of the settings'.
@@ -76,7 +78,7 @@ def _has_thought(completion: Any) -> bool:
 
 
 class Completions:
-    """A judge's client. Its methods raise `RequestError` for whatever is no completion."""
+    """A judge's client, which adapts to what its server supports. It raises `RequestError` for any failed request."""
 
     def __init__(self, settings: JudgeSettings, name: str) -> None:
         self.settings = settings
@@ -106,7 +108,9 @@ class Completions:
         )
 
     async def complete(self, question: Question, purpose: str) -> Reply:
-        """Tries the response formats from the strictest down. A failure counts only if a looser one then works."""
+        """Asks in the strictest response format that works. A format's refusal counts only if a looser one then
+        works.
+        """
         *stricter, loosest = self._formats(purpose)
         refused: dict[str, RequestError] = {}
         for form in stricter:
@@ -156,7 +160,7 @@ class Completions:
         return reply
 
     async def send(self, question: Question, fields: Mapping[str, Any]) -> Reply:
-        """Goes on without a parameter that the server refuses, and remembers that once it has helped."""
+        """Sends a request, dropping any parameter that the server refuses. It remembers that once it has helped."""
         refused: dict[str, RequestError] = {}
         while True:
             body = self._body(question, fields, {*self._unsupported, *refused})
@@ -204,7 +208,7 @@ class Completions:
             raise RequestError(cause_of(error, self.key)) from None
 
     def _require_finished(self, completion: Any) -> None:
-        """A gateway sends HTTP 200 before the model is done, so a failure may stand in the body, beside a draft."""
+        """Raises for a failure inside the body, which a gateway sends when it has already answered HTTP 200."""
         choice = next(iter(getattr(completion, "choices", None) or ()), None)
         finish = str(getattr(choice, "finish_reason", None))
         error = getattr(completion, "error", None) or getattr(choice, "error", None)

@@ -58,7 +58,7 @@ def merge_question(template: str, request: CriteriaRequest) -> Question:
 
 
 def read_signed(reply: str) -> list[dict[str, Any]] | None:
-    """Empty lists are an answer. Whether an item can be used is for the lifecycle to say."""
+    """Parses positive and negative criteria. Empty lists are an answer, and the lifecycle checks each item."""
     record = last_with(reply, *_SIGNS)
     lists = {sign: (record or {}).get(name) or [] for name, sign in _SIGNS.items()}
     if record is None or not all(isinstance(items, list) for items in lists.values()):
@@ -75,19 +75,20 @@ def read_signed(reply: str) -> list[dict[str, Any]] | None:
 
 
 def _weight(value: Any) -> float:
-    """0 if it is not a plain positive number."""
-    return float(text) if re.fullmatch(r"\+?\d{1,9}(\.\d*)?", text := str(value).strip()) else 0.0
+    """The weight, or 0 if it is not a plain positive number."""
+    text = str(value).strip()
+    return float(text) if re.fullmatch(r"\+?\d{1,9}(\.\d*)?", text) else 0.0
 
 
 def read_weighted(reply: str) -> list[dict[str, Any]] | None:
-    """An empty list is an answer, and a list of nothing usable is none."""
+    """Parses weighted criteria. An empty list is an answer, and a list of nothing usable is None."""
     items = last_value(reply, "criteria")
     if not isinstance(items, list):
         return None
-    usable = [
-        {"criterion": criterion, "weight": weight, "quote": text_of(record.get("quote"))}
-        for record in map(lowered, items)
-        if (criterion := text_of(first_of(record, "criterion", "description")))
-        and (weight := _weight(first_of(record, "weight", "points")))
-    ]
-    return usable or (None if items else [])
+    usable = []
+    for record in map(lowered, items):
+        criterion = text_of(first_of(record, "criterion", "description"))
+        weight = _weight(first_of(record, "weight", "points"))
+        if criterion and weight:
+            usable.append({"criterion": criterion, "weight": weight, "quote": text_of(record.get("quote"))})
+    return None if items and not usable else usable

@@ -23,10 +23,11 @@ _ASK_AGAIN = "An earlier reply to this could not be read. Keep to the form, and 
 
 
 class TooLong(CallFailed):
-    """The same request can only be refused again."""
+    """The prompt is too long for the server, so a retry cannot help."""
 
 
 def _pause(failures: int, failure: RequestError) -> float:
+    """Seconds to wait before a retry: exponential backoff with jitter, or what the server asks for."""
     backoff = FIRST_PAUSE_S * 2 ** (failures - 1) * random.uniform(1, 1.5)
     return min(max(backoff, failure.wait_s), _LONGEST_PAUSE_S)
 
@@ -43,12 +44,12 @@ def _cause(failure: RequestError) -> str:
 
 
 def _ran_out_while_thinking(reply: Reply) -> bool:
-    """Prose that is cut off may be thinking whose opening tag was in the chat template."""
+    """Whether max_tokens ended the thinking. Prose that is cut off may be thinking that the chat template opened."""
     return reply.is_cut_off and (reply.has_thought or not begins_with_json(reply.text))
 
 
 class Endpoint:
-    """What a judge, its reflector and its typer share. Use it from one event loop. `name` is the judge's."""
+    """The server of the judge `name`, which its reflector and its typer share. Use it from one event loop."""
 
     def __init__(self, settings: JudgeSettings, name: str) -> None:
         self.settings = settings
@@ -67,11 +68,14 @@ class Endpoint:
         call_info: ModelCall,
         calls: list[ModelCall],
     ) -> None:
-        """Asks until `read` finds no problem. Each try goes into `calls`; the last failure is raised."""
+        """Asks until `read` finds no problem, and raises the last failure if none does.
+
+        Each try is appended to `calls`, with the purpose and fingerprint of `call_info`.
+        """
         self._waiting += 1
         try:
             async with self._slots:
-                # Or a server that hangs would cost every rollout of a step all of its timeouts.
+                # A circuit breaker, or a server that hangs would cost every rollout all of its timeouts.
                 if len(self._failures) >= max(_FAILURES_OF_AN_OUTAGE, self.settings.concurrency):
                     raise CallFailed(f"not asked, after {len(self._failures)} failures in a row: {self._failures[-1]}")
                 await self._retry_loop(question, read, call_info, calls)
@@ -108,9 +112,8 @@ class Endpoint:
                     asked._replace(prompt=asked.prompt + reminder), call_info.purpose
                 )
             except RequestError as failure:
-                calls.append(
-                    ModelCall(error=_cause(failure), raw=failure.draft, seconds=time.monotonic() - started, **fields)
-                )
+                seconds = time.monotonic() - started
+                calls.append(ModelCall(error=_cause(failure), raw=failure.draft, seconds=seconds, **fields))
                 if failure.is_rate_limit:
                     self._slow_down(failure)
                 else:
@@ -158,7 +161,7 @@ async def ask(
     call_info: ModelCall,
     calls: list[ModelCall],
 ) -> T:
-    """`read` gives None for a reply that will not do."""
+    """Asks a question whose answer is one value. `read` parses it, and gives None for a reply that will not do."""
     answers: list[T | None] = []
 
     def take(reply: Reply) -> None:

@@ -13,7 +13,7 @@ _GRADES = {"0": 0, "1": 1, "2": 2, "0.0": 0, "1.0": 1, "2.0": 2}
 
 
 def grading_question(template: str, case: Case, rubric: Rubric, settings: JudgeSettings) -> tuple[Question, int]:
-    """With the number of the answer's characters that are left out."""
+    """The question, and how many of the answer's characters it leaves out."""
     answer = final_answer(case.rollout, with_thinking=case.style.show_thinking)
     limit = settings.max_transcript_chars
     prompt = filled(
@@ -27,13 +27,13 @@ def grading_question(template: str, case: Case, rubric: Rubric, settings: JudgeS
 
 
 def read_grade(reply: str) -> int | None:
-    """None unless the reply gives one grade, and no other."""
+    """The reply's grade, or None unless it gives exactly one."""
     records = map(lowered, unambiguous_values(reply))
     given = {str(record["score"]).strip() for record in records if "score" in record}
     return _GRADES.get(given.pop()) if len(given) == 1 else None
 
 
 def graded(rubric: Rubric, grade: int) -> Judgement:
-    """The grade says how far the description holds. Of a fault, 0 is what is desired."""
+    """The judgement for a grade, which says how far the description holds. Of a fault, 0 is what is desired."""
     score = 1 - grade / 2 if rubric.weight < 0 else grade / 2
     return Judgement("pass" if score == 1 else "fail", None, score)

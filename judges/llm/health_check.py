@@ -15,7 +15,7 @@ _PATIENCE_S = 30.0
 
 
 async def _served_models(completions: Completions) -> list[str] | None:
-    """None if the server gives no list, which not all do."""
+    """The models that the server lists, or None if it gives no list."""
     try:
         async with asyncio.timeout(min(completions.timeout_s, _PATIENCE_S)):
             listed = await completions.client.models.list()
@@ -25,6 +25,7 @@ async def _served_models(completions: Completions) -> list[str] | None:
 
 
 def _fix(endpoint: Endpoint, failure: RequestError, models: list[str] | None) -> str:
+    """What the user should do about this failure."""
     settings = endpoint.settings
     status = failure.status
     if failure.is_quota_spent:
@@ -54,7 +55,7 @@ async def _first_failure(completions: Completions) -> RequestError | None:
 
 
 async def require_reachable(endpoint: Endpoint) -> None:
-    """A list of models proves little: servers give it without a key, and whatever `model` is."""
+    """Sends a real request, since servers give their list of models without a key, and whatever `model` is."""
     models = await _served_models(endpoint.completions)
     failure = await _first_failure(endpoint.completions)
     if failure is None:

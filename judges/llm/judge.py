@@ -32,7 +32,10 @@ _OF_A_FAULT = "The criterion describes a mistake. The agent fails if it made thi
 
 
 def described(rubric: Rubric) -> dict[str, str]:
-    wording = {name: text for name in ("id", "criterion", "condition", "rule") if (text := getattr(rubric, name))}
+    """A rubric as a model is shown it."""
+    wording = {
+        name: getattr(rubric, name) for name in ("id", "criterion", "condition", "rule") if getattr(rubric, name)
+    }
     return wording | {"fault": _OF_A_FAULT} if rubric.weight < 0 else wording
 
 
@@ -42,7 +45,10 @@ def _failure(error: CallFailed) -> Judgement:
 
 
 class LlmJudge:
-    """Takes the settings of a config's `[judges.NAME]`. `name` is for messages."""
+    """A model behind an OpenAI-compatible URL, as a judge: `LlmJudge("http://localhost:8000/v1", "my-model")`.
+
+    It takes the other settings of a config's `[judges.NAME]` as keywords. `name` is for messages.
+    """
 
     def __init__(self, base_url: str, model: str, *, name: str = "main", **settings: Any) -> None:
         folder = Path(settings["prompts"]).expanduser() if settings.get("prompts") else None
@@ -58,7 +64,7 @@ class LlmJudge:
         return self.fingerprint_of("judge", "diagnose", "grade", more=differences or None)
 
     def fingerprint_of(self, *prompts: str, more: Any = None) -> str:
-        """Not of the URL: the same model answers the same wherever it runs."""
+        """A hash of these prompts and of the settings that shape an answer. The URL is not among them."""
         parts = [self.settings.model_dump(include=_SHAPES_AN_ANSWER), [self.prompts[name] for name in prompts], more]
         return sha256(to_json(parts).encode()).hexdigest()[:16]
 
@@ -90,14 +96,17 @@ class _RolloutJudging:
         self._shortened_by = 0
 
     async def assessment(self) -> Assessment:
-        case, size = self._case, self._judge.settings.rubrics_per_call
+        case = self._case
+        size = self._judge.settings.rubrics_per_call
         own = {rubric.id for rubric in case.rubrics}
         candidates = [rubric for rubric in case.candidates if case.diagnose and rubric.id not in own]
         to_grade = case.rubrics if case.style.graded else ()
         rubrics = [*case.rubrics[len(to_grade) :], *candidates]
         # A reflector with candidates picks among those alone, and has no use for a diagnosis in words.
         diagnose = case.diagnose and not case.candidates
-        parts = [rubrics[start : start + size] for start in range(0, len(rubrics), size)] or [[]] * diagnose
+        parts = [rubrics[start : start + size] for start in range(0, len(rubrics), size)]
+        if diagnose and not parts:
+            parts = [[]]
         asking = [self._ask(part, diagnose and number == 0) for number, part in enumerate(parts)]
         await asyncio.gather(*asking, *map(self._grade, to_grade))
         findings = self._findings or []
@@ -109,18 +118,17 @@ class _RolloutJudging:
         return Assessment(self._judgements, findings, self._diagnosis_error, self._calls, self._shortened_by)
 
     async def _grade(self, rubric: Rubric) -> None:
-        judge, case = self._judge, self._case
-        question, self._shortened_by = grading_question(judge.prompts["grade"], case, rubric, judge.settings)
+        judge = self._judge
+        question, self._shortened_by = grading_question(judge.prompts["grade"], self._case, rubric, judge.settings)
         call_info = ModelCall(purpose="grade", fingerprint=self._fingerprint)
         try:
-            self._judgements[rubric.id] = graded(
-                rubric, await ask(judge.endpoint, question, read_grade, call_info, self._calls)
-            )
+            grade = await ask(judge.endpoint, question, read_grade, call_info, self._calls)
+            self._judgements[rubric.id] = graded(rubric, grade)
         except CallFailed as error:
             self._judgements[rubric.id] = _failure(error)
 
     async def _ask(self, rubrics: Sequence[Rubric], diagnose: bool) -> None:
-        """A retry asks only for what is still missing."""
+        """Asks for verdicts on these rubrics, and for a diagnosis. A retry asks only for what is still missing."""
 
         def missing() -> list[Rubric]:
             return [rubric for rubric in rubrics if rubric.id not in self._judgements]
@@ -135,8 +143,10 @@ class _RolloutJudging:
                 self._judgements |= read_verdicts(reply.text, [rubric.id for rubric in missing()], faults)
             if diagnose and self._findings is None and not reply.is_cut_off:
                 self._findings = read_diagnosis(reply.text, [rubric.id for rubric in self._pool])
-            if left := missing():
-                reply.lacks(f"verdict on {', '.join(rubric.id for rubric in left[:3])}{' and more' * (len(left) > 3)}")
+            left = [rubric.id for rubric in missing()]
+            if left:
+                more = " and more" if len(left) > 3 else ""
+                reply.lacks(f"verdict on {', '.join(left[:3])}{more}")
             elif diagnose and self._findings is None:
                 reply.lacks("diagnosis")
 
@@ -149,7 +159,9 @@ class _RolloutJudging:
                 self._diagnosis_error = _failure(error).reason
 
     def _question(self, rubrics: Sequence[Rubric], diagnose: bool) -> Question:
-        case, prompts, limit = self._case, self._judge.prompts, self._judge.settings.max_transcript_chars
+        case = self._case
+        prompts = self._judge.prompts
+        limit = self._judge.settings.max_transcript_chars
         messages, self._shortened_by = shown_messages(case.rollout, limit, tool_results=case.style.show_tool_results)
         # An environment opens with its task, but a recorded rollout may hold the replies alone.
         if not any(message.get("role") == "user" for message in case.rollout.messages):

@@ -23,21 +23,24 @@ def _packaged() -> dict[str, str]:
 
 
 def _replacement(path: Path, packaged: Mapping[str, str]) -> str:
+    """Reads a user's prompt, and checks its fields against the packaged one's."""
     if path.stem not in packaged:
         names = [f"{name}.md" for name in sorted(packaged)]
-        raise BadInput(
-            f"{path} replaces no prompt.{suggest(path.name, names) or ' They are ' + ', '.join(names) + '.'}"
-        )
+        hint = suggest(path.name, names) or f" They are {', '.join(names)}."
+        raise BadInput(f"{path} replaces no prompt.{hint}")
     data = path.read_bytes()
     try:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8 text. Save it as that.") from None
-    own, optional = set(_FIELD.findall(packaged[path.stem])), _OPTIONAL_FIELDS.get(path.stem, set())
+    own = set(_FIELD.findall(packaged[path.stem]))
+    optional = _OPTIONAL_FIELDS.get(path.stem, set())
     used = set(_FIELD.findall(text))
-    if unknown := sorted(used - own - optional):
+    unknown = sorted(used - own - optional)
+    if unknown:
         raise BadInput(f"{path}: there is no field {{{{{unknown[0]}}}}}. It has {', '.join(sorted(own | optional))}.")
-    if missing := sorted(own - optional - used):
+    missing = sorted(own - optional - used)
+    if missing:
         raise BadInput(f"{path}: the field {{{{{missing[0]}}}}} is missing, so the model would not be shown it.")
     return text
 
@@ -54,7 +57,7 @@ def read_prompts(folder: Path | None) -> dict[str, str]:
 
 
 def filled(template: str, **fields: str) -> str:
-    """In one pass, so that a field's name in a transcript stays text."""
+    """Fills in a template's fields, in one pass, so that a field's name in a transcript stays text."""
     return _FIELD.sub(lambda match: fields[match[1]], template).strip()
 
 
@@ -65,7 +68,7 @@ def as_data(tag: str, records: Iterable[Any]) -> str:
 
 
 def record_schema(**properties: Any) -> dict[str, Any]:
-    """As OpenAI's strict mode wants it: every property required, and no others."""
+    """An object's schema as OpenAI's strict mode wants it: every property required, and no others."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 

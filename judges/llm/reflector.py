@@ -43,7 +43,7 @@ def _shown(findings: Sequence[Finding]) -> list[dict[str, Any]]:
 
 
 def _pair(item: Any) -> dict[str, Any] | None:
-    """Whether its evidence holds is for the lifecycle to say."""
+    """One proposed pair, or None if a field is missing. The lifecycle checks its evidence."""
     record = lowered(item)
     wording = {name: text_of(record.get(name)) for name in _WORDING}
     capability = capability_of(record.get("capability"))
@@ -58,15 +58,17 @@ def _pair(item: Any) -> dict[str, Any] | None:
 
 
 def read_pairs(reply: str) -> list[dict[str, Any]] | None:
-    """Unusable items are dropped. An empty list is an answer, and a list of nothing usable is none."""
+    """Parses proposed pairs. An empty list is an answer, and a list of nothing usable is None."""
     values = list(json_values(reply))
-    if record := last_with(reply, "pairs", "rubrics", "items"):
+    record = last_with(reply, "pairs", "rubrics", "items")
+    if record:
         items = first_of(record, "pairs", "rubrics", "items")
     else:
         items = [item for value in values for item in (value if isinstance(value, list) else [value])]
     if not values or not isinstance(items, list):
         return None
-    return [pair for item in items if (pair := _pair(item))] or (None if items else [])
+    usable = [pair for pair in map(_pair, items) if pair]
+    return None if items and not usable else usable
 
 
 def read_skill(reply: str) -> str | None:
@@ -74,7 +76,7 @@ def read_skill(reply: str) -> str | None:
 
 
 class LlmReflector:
-    """It shares the judge's server, limits and prompts."""
+    """A reflector that uses a judge's model, with its server, limits and prompts."""
 
     candidates: Sequence[Rubric] = ()
 
@@ -122,7 +124,8 @@ class LlmReflector:
 
     async def contrast(self, request: CriteriaRequest) -> list[dict[str, Any]]:
         """Criteria that tell a group's rollouts apart, from the final answers if the transcripts are too long."""
-        template, limit = self.judge.prompts["contrast"], self.judge.settings.max_transcript_chars
+        template = self.judge.prompts["contrast"]
+        limit = self.judge.settings.max_transcript_chars
         try:
             question = criteria.contrast_question(template, request, limit, whole=True)
             return await self._ask("contrast", question, criteria.read_signed, request.notes)
@@ -132,9 +135,8 @@ class LlmReflector:
 
     async def elicit(self, request: CriteriaRequest) -> list[dict[str, Any]]:
         """Criteria for how two answers differ."""
-        question = criteria.elicit_question(
-            self.judge.prompts["elicit"], request, self.judge.settings.max_transcript_chars
-        )
+        limit = self.judge.settings.max_transcript_chars
+        question = criteria.elicit_question(self.judge.prompts["elicit"], request, limit)
         return await self._ask("elicit", question, criteria.read_weighted, request.notes)
 
     async def merge(self, request: CriteriaRequest) -> list[dict[str, Any]]:
@@ -158,7 +160,7 @@ class LlmReflector:
         read: Callable[[str], T | None],
         notes: Notes,
     ) -> T:
-        """The rollouts are a random sample already, so where they do not fit, half of them serve as well."""
+        """Asks about these rollouts, halving them until the prompt fits. They are a random sample already."""
         ids = list(rollouts)
         while True:
             try:

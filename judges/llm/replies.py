@@ -49,7 +49,7 @@ def begins_with_json(reply: str) -> bool:
 
 
 def _repaired(text: str) -> Any:
-    """A `Conflict` if the repair loses a word that could decide a verdict, as it does of a key that is there twice."""
+    """Parses broken JSON. It gives a `Conflict` if the repair loses a word that could decide a verdict."""
     from json_repair import loads
 
     # Whatever follows the last bracket may be half a word, and half of "not_applicable" is "no".
@@ -65,8 +65,10 @@ def _repaired(text: str) -> Any:
 
 
 def json_values(reply: str) -> Iterator[Any]:
-    """Those that start a line, or that end the reply after a sentence. JSON within a sentence is a quotation."""
-    text, position, follows_an_answer = without_thinking(reply), 0, True
+    """The JSON values that start a line, or end the reply after a sentence. JSON within a sentence is a quotation."""
+    text = without_thinking(reply)
+    position = 0
+    follows_an_answer = True
     while opening := _OPENING.search(text, position):
         _, line_break, before = text[position : opening.start()].rpartition("\n")
         stands_alone = (line_break or follows_an_answer) and _BEFORE_AN_ANSWER.fullmatch(before)
@@ -77,7 +79,8 @@ def json_values(reply: str) -> Iterator[Any]:
             if stands_alone or is_announced:
                 yield _repaired(text[opening.start() :])
                 return
-            position, follows_an_answer = opening.end(), False
+            position = opening.end()
+            follows_an_answer = False
             continue
         follows_an_answer = bool(stands_alone or (is_announced and _AFTER_AN_ANSWER.fullmatch(text, position)))
         if follows_an_answer:
@@ -85,7 +88,7 @@ def json_values(reply: str) -> Iterator[Any]:
 
 
 def unambiguous_values(reply: str) -> list[Any]:
-    """None at all if one had to be given up, since that one may contradict the others."""
+    """The reply's JSON values, or none if one could not be repaired, since it may contradict the others."""
     values = list(json_values(reply))
     return [] if any(isinstance(value, Conflict) for value in values) else values
 
@@ -106,7 +109,8 @@ def text_of(value: Any) -> str:
 
 def texts_of(value: Any) -> list[str]:
     listed = value if isinstance(value, list) else [value]
-    return [text for item in listed if isinstance(item, str | int) and (text := str(item).strip())]
+    texts = (str(item).strip() for item in listed if isinstance(item, str | int))
+    return [text for text in texts if text]
 
 
 def capability_of(value: Any) -> str | None:

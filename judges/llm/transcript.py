@@ -40,13 +40,15 @@ def shown_messages(rollout: Rollout, limit: int | None, *, tool_results: bool = 
     kept = list(range(len(messages)))
     while len(kept) > 2 and sum(min(len(texts[n]), _SHORTEST_CUT_MESSAGE) for n in kept) > limit:
         del kept[len(kept) // 2]
-    room, allowed = limit, {}
+    room = limit
+    allowed: dict[int, int] = {}
     for done, n in enumerate(sorted(kept, key=lambda n: len(texts[n]))):
         allowed[n] = min(len(texts[n]), room // (len(kept) - done))
         room -= allowed[n]
     shown: list[Any] = []
     for previous, n in zip([-1, *kept], kept, strict=False):
-        shown += [f"[{n - previous - 1} messages left out]"] * (n - previous > 1)
+        if n - previous > 1:
+            shown.append(f"[{n - previous - 1} messages left out]")
         is_whole = allowed[n] == len(texts[n])
         cut = {"role": messages[n].get("role"), "content": _without_middle(texts[n], allowed[n])}
         shown.append(messages[n] if is_whole else cut)
@@ -65,7 +67,7 @@ def shortened(text: str, longest: int | None) -> str:
 
 
 def task_text(task: Task, longest: int) -> str:
-    """Its instructions alone: `answer` and `data` may hold the solution."""
+    """A task's instructions, without `answer` and `data`, which may hold the solution."""
     messages = task.messages or []
     is_a_conversation = bool(messages) and task.prompt in ("", last_question(messages))
     return shortened("\n".join(map(_as_text, messages)) if is_a_conversation else task.prompt, longest)

@@ -22,7 +22,8 @@ _SECOND_PASS = "None of the types matched at first reading, and these came neare
 
 class LlmTyper:
     def __init__(self, judge: LlmJudge, types: Sequence[TaskType]) -> None:
-        self._judge, self._types = judge, types
+        self._judge = judge
+        self._types = types
         self._fingerprint = judge.fingerprint_of("type", more=list(types))
         self.label = f"model {judge.settings.model} ({self._fingerprint})"
 
@@ -60,9 +61,8 @@ class LlmTyper:
         )
         schema = record_schema(types=ids_schema(ids, len(ids)), nearest=ids_schema(ids, _MOST_NEAREST))
         question = Question("\n\n".join(filter(None, [prompt, remark, _FORM])), schema)
-        return await ask(
-            self._judge.endpoint, question, read, ModelCall(purpose="type", fingerprint=self._fingerprint), calls
-        )
+        call_info = ModelCall(purpose="type", fingerprint=self._fingerprint)
+        return await ask(self._judge.endpoint, question, read, call_info, calls)
 
 
 def _names_in(value: object) -> object:

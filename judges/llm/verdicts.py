@@ -30,15 +30,20 @@ _ITEM_FORM = '{"tag": "a capability", "text": "...", "signals": ["..."], "relate
 
 
 def reply_form(ids: Sequence[str], *, diagnose: bool) -> str:
-    parts = [f'"verdicts": {{ID: {_VERDICT_FORM}, ...}}'] * bool(ids)
-    parts += ['"diagnosis": {"faults": [ITEM, ...], "strategies": [ITEM, ...]}'] * diagnose
-    lines = ["Reply with one JSON object and nothing else:", "{" + ", ".join(parts) + "}"]
-    lines += [f"Give one entry for each ID of these: {to_json(list(ids))}."] * bool(ids)
-    return "\n".join(lines + [f"An ITEM is {_ITEM_FORM}. Either list may be empty."] * diagnose)
+    """The end of the prompt, which says what shape the reply should have."""
+    parts = []
+    notes = []
+    if ids:
+        parts.append(f'"verdicts": {{ID: {_VERDICT_FORM}, ...}}')
+        notes.append(f"Give one entry for each ID of these: {to_json(list(ids))}.")
+    if diagnose:
+        parts.append('"diagnosis": {"faults": [ITEM, ...], "strategies": [ITEM, ...]}')
+        notes.append(f"An ITEM is {_ITEM_FORM}. Either list may be empty.")
+    return "\n".join(["Reply with one JSON object and nothing else:", "{" + ", ".join(parts) + "}", *notes])
 
 
 def reply_schema(ids: Sequence[str], pool: Sequence[str], *, diagnose: bool) -> dict[str, Any]:
-    """Keyed by id, so that a server which enforces it cannot let a rubric be skipped or answered twice."""
+    """The reply's JSON schema. It is keyed by id, so that a rubric cannot be skipped or answered twice."""
 
     def entry(applicable: bool, verdict: dict[str, Any]) -> dict[str, Any]:
         flag = {"type": "boolean", "enum": [applicable]}
@@ -103,15 +108,17 @@ def _entries(value: Any, ids: Mapping[str, str], depth: int = 0) -> Iterator[tup
     record = lowered(value)
     if depth > _DEEPEST:
         return
+    name = first_of(record, *_ID_KEYS)
     if isinstance(value, list):
         yield from (found for item in value for found in _entries(item, ids, depth + 1))
-    elif isinstance(name := first_of(record, *_ID_KEYS), str | int) and known(name):
+    elif isinstance(name, str | int) and known(name):
         yield known(name) or "", value
     elif record:
         for name, item in ((name, item) for name, given in value.items() for item in every_value(given)):
             if name in _WRAPPERS or (isinstance(item, list) and name not in _DIAGNOSIS_KEYS and not known(name)):
                 yield from _entries(item, ids, depth + 1)
-            if (id_ := known(name)) and (depth or "verdicts" not in record):
+            id_ = known(name)
+            if id_ and (depth or "verdicts" not in record):
                 yield id_, item
 
 
@@ -127,10 +134,8 @@ def read_verdicts(reply: str, ids: Sequence[str], faults: Collection[str] = ()) 
 
 def _finding(item: Any, kind: str | None, pool: Sequence[str]) -> Finding | None:
     record = lowered(item) or {"text": item}
-    text, kind = (
-        text_of(first_of(record, "text", "description", "issue")),
-        kind or text_of(record.get("kind")).casefold(),
-    )
+    text = text_of(first_of(record, "text", "description", "issue"))
+    kind = kind or text_of(record.get("kind")).casefold()
     if not text or kind not in ("fault", "strategy"):
         return None
     tag = capability_of(first_of(record, "tag", "capability", "issue_tag")) or GENERAL
@@ -139,12 +144,14 @@ def _finding(item: Any, kind: str | None, pool: Sequence[str]) -> Finding | None
 
 
 def read_diagnosis(reply: str, pool: Sequence[str]) -> list[Finding] | None:
-    """None if the reply has no diagnosis that can be read, which differs from one that found nothing."""
-    if (record := last_with(reply, *_DIAGNOSIS_KEYS)) is None:
+    """The reply's findings. None if it has no diagnosis that can be read, which differs from finding nothing."""
+    record = last_with(reply, *_DIAGNOSIS_KEYS)
+    if record is None:
         return None
     diagnosis = record.get("diagnosis", record)
     lists = [(None, diagnosis), *((kind, lowered(diagnosis).get(key)) for kind, key in _KINDS)]
     items = [(kind, item) for kind, listed in lists if isinstance(listed, list) for item in listed]
-    findings = list(dict.fromkeys(finding for kind, item in items if (finding := _finding(item, kind, pool))))
+    parsed = (_finding(item, kind, pool) for kind, item in items)
+    findings = list(dict.fromkeys(filter(None, parsed)))
     found_nothing = not items and (not diagnosis or any(listed is not None for _, listed in lists[1:]))
     return findings if findings or found_nothing else None

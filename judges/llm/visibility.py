@@ -52,7 +52,7 @@ def hide_thinking(rollout: Rollout) -> Rollout:
 
 
 def _is_cut_off_in_untagged_thinking(rollout: Rollout) -> bool:
-    """Such a turn has neither tag. The prompt or an earlier turn must show that each turn starts as thinking."""
+    """Whether the last turn is all thinking, with neither tag. The prompt or an earlier turn must show that it is."""
     if not rollout.truncated or not rollout.messages or rollout.messages[-1].get("role") != "assistant":
         return False
     *earlier, last = [str(message.get("content")) for message in rollout.messages]
@@ -70,7 +70,7 @@ def _without_thoughts(message: Message) -> Message:
 
 
 def hide_guidance(rollout: Rollout, task: Task) -> Rollout:
-    """Plain rollouts go through this too, so that both kinds come out alike. What the policy wrote is left alone."""
+    """The rollout without its guidance. Plain rollouts go through this too, so that both kinds come out alike."""
     plain_prompt = (rollout.details or {}).get(PLAIN_PROMPT) if rollout.guidance else None
     prompt = plain_prompt or rollout.messages[: rollout.prompt_messages or 0]
     messages = dict(enumerate(map(_flattened, [*prompt, *rollout.played])))
@@ -97,7 +97,7 @@ def _is_left_empty(message: Message, original: Message) -> bool:
 
 
 def _unguided(messages: dict[int, Message], guidance: str) -> dict[int, Message]:
-    """Where no message holds the whole text, an environment may have laid it out anew, so its lines are sought."""
+    """Removes the guidance. If no message holds it whole, an environment may have laid it out anew, so its lines go."""
     if not guidance.strip():
         return messages
     cleaned = {n: _edited(message, partial(_without, guidance)) for n, message in messages.items()}
@@ -116,7 +116,9 @@ def _without(guidance: str, text: str) -> str:
         match = re.search(r"\s+".join(map(re.escape, guidance.split())), text)
         if match is None:
             return text
-        before, found, after = text[: match.start()], match[0], text[match.end() :]
+        before = text[: match.start()]
+        found = match[0]
+        after = text[match.end() :]
     if found[-1].isspace() and after.strip() and not after.startswith("\n\n"):  # It brought its own separator.
         return before + after
     if not before:
