@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from ..importers.files.text import read_toml
-from ..importers.tasks.pool_file import first_pool, read_rubrics
+from ..importers.tasks.pool_file import first_pool, read_rubrics, read_task_types
 from ..importers.tasks.task_file import read_task_files
-from ..importers.tasks.type_file import read_task_types
 from ..judges.catalogue import CatalogueReflector
 from ..judges.function import FunctionJudge
 from ..judges.llm.judge import LlmJudge

@@ -9,22 +9,55 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ...schemas.validation import validated
-from ...schemas.values import Message
+from ...schemas.values import Message, Outcome
 from ..files.source import Source
-from . import atif, ctrf
-from .checks import Check
+from . import atif
 from .documents import whole_object
-from .entries import entry
+from .entries import Check, entry
 from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, dig, numbers_in, scalars_in
 from .ids import bounded, digest
 from .messages import prompt_length, question_of
 from .protocol import Entry
 
+_OUTCOMES: dict[str, Outcome] = {
+    "passed": "pass",
+    "failed": "fail",
+    "skipped": "not_applicable",
+    "pending": "not_applicable",
+}
 NAME: str = "harbor"
 LACKS: str = "steps, and no verdicts or transcript for a trial without a ctrf.json or a trajectory.json"
 
 _RESULT, _CONFIG = "result.json", "config.json"
 _RANDOM_ENDING = re.compile(r"__[A-Za-z0-9]{7}$")
+
+
+class _Test(Loose):
+    name: str
+    status: str
+    message: AnyText = None
+    trace: AnyText = None
+
+
+class _Results(Loose):
+    tests: list[_Test]
+
+
+class _Report(Loose):
+    results: _Results
+
+
+def _test_checks(source: Source, prefix: str, task: str) -> Iterator[Check]:
+    """A verdict for each test in a CTRF report, which a verifier leaves beside the reward."""
+    for test in validated(_Report, whole_object(source), str(source.path)).results.tests:
+        outcome = _OUTCOMES.get(test.status, "error")
+        yield Check(
+            prefix + test.name,
+            outcome,
+            "\n".join(filter(None, (test.message, test.trace))),
+            cause=f"the test's status is {test.status!r:.80}" if outcome == "error" else None,
+            wording={"criterion": test.name, "task": task},
+        )
 
 
 class _Failure(Loose):
@@ -127,7 +160,9 @@ def _trial(source: Source) -> Entry:
             else:
                 source.warn("not ATIF", f"{path} is not in ATIF, so its trial has no transcript.")
         if (path := folder / "verifier" / "ctrf.json").is_file():
-            checks += ctrf.checks(source.at(path), f"{task}/{stage}", task)  # Tasks use the same names for their tests.
+            checks += _test_checks(
+                source.at(path), f"{task}/{stage}", task
+            )  # Tasks use the same names for their tests.
     rewards = (trial.verifier_result and trial.verifier_result.rewards) or {}
     failure = trial.exception_info or next(
         (one.exception_info for one in trial.step_results if one.exception_info), None

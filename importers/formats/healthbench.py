@@ -8,9 +8,8 @@ from pydantic import Field, FiniteFloat
 
 from ...schemas.validation import validated
 from ..files.source import Source
-from .checks import Check, from_flag
 from .documents import whole_object
-from .entries import entry
+from .entries import Check, entry, from_flag
 from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, dig, scalars_in
 from .ids import Serial, named_after
 from .messages import Messages, question_of, task_of, text_from

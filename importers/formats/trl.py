@@ -15,8 +15,7 @@ from ...schemas.validation import validated
 from ...schemas.values import Count
 from ..files.packed import parquet_batches, parquet_schema
 from ..files.source import Source
-from .checks import Check, from_score
-from .entries import entry
+from .entries import Check, entry, from_score
 from .fields import Loose, finite, numbers_in, scalars_in
 from .ids import Serial
 from .messages import Messages, task_of, text_from

@@ -8,8 +8,7 @@ from ...schemas.errors import BadInput
 from ...schemas.validation import validated
 from ...schemas.values import Count, Split
 from ..files.source import Source
-from .checks import from_score
-from .entries import entry
+from .entries import entry, from_score
 from .fields import AnyText, Loose, numbers_in, scalars_in
 from .ids import Serial
 from .messages import task_of

@@ -4,11 +4,13 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from ...schemas.calls import TaskType
 from ...schemas.errors import BadInput
 from ...schemas.pair import Pair, pair_list
 from ...schemas.settings import Settings
 from ...schemas.skill_card import LoneSkill, skill_list
-from ..files.text import read_tables
+from ...schemas.validation import validated
+from ..files.text import read_tables, read_toml
 from .skill_folder import holds_skill_files, read_skill_files
 
 
@@ -44,3 +46,17 @@ def first_pool(settings: Settings, folder: Path) -> PoolFile:
     rubrics, skills = read_pool(folder / Path(settings.rubrics).expanduser()) if settings.rubrics else ([], [])
     skills += read_skills(folder / Path(settings.skills).expanduser()) if settings.skills else []
     return PoolFile(rubrics, list({skill.id: skill for skill in skills}.values()))
+
+
+def read_task_types(path: Path) -> list[TaskType]:
+    """A TOML file of `[[types]]` tables, for the typer to choose from."""
+    content = read_toml(path)
+    tables = content.get("types")
+    if content.keys() != {"types"} or not isinstance(tables, list) or not tables:
+        raise BadInput(f"{path} should hold task types and nothing else. Start each with a line [[types]].")
+    types: dict[str, TaskType] = {}
+    for number, table in enumerate(tables, 1):
+        kind = validated(TaskType, table, f"{path}, type {number}")
+        if types.setdefault(kind.id.casefold(), kind) is not kind:
+            raise BadInput(f"{path}, type {number}: the id {kind.id!r} is used twice.")
+    return list(types.values())
