@@ -133,7 +133,8 @@ class Ledger:
         from .orchestrator.user_code import as_judges, as_reflector, import_own_parts, settings_for
         from .rules.recipes import resolve_settings
 
-        judges, reflecting = as_judges(judge), as_reflector(reflector)
+        judges = as_judges(judge)
+        reflecting = as_reflector(reflector)
         resolved = resolve_settings({"recipe": recipe}, settings or {}, settings_for(judges, reflecting))
         import_own_parts(resolved, Path.cwd())
         training = task_set(tasks, "tasks")

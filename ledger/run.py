@@ -239,7 +239,8 @@ class Run:
         by: str | None = None,
     ) -> Row:
         """Adds what is new and revises what reads otherwise, as in `load_pool(*read_pool(path), reason=…)`."""
-        pairs, lone = pair_list(rubrics, "rubrics"), skill_list(skills, "skills")
+        pairs = pair_list(rubrics, "rubrics")
+        lone = skill_list(skills, "skills")
         return self._decide(lambda edit: loading.load(edit, pairs, lone), None, reason, by)
 
     def export_pool(

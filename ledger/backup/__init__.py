@@ -39,10 +39,12 @@ def copy(
         closing(Database(open_log(source, may_be_new=False))) as database,
         closing(open_log(destination, may_be_new=True)) as target,
     ):
-        origin, held = database.log, target.catch_up()
+        origin = database.log
+        held = target.catch_up()
         _require_room(origin, target, resume=resume)
         redaction = Redaction(database, mask) if mask else None
-        head, source_head = origin.chain.head, origin.chain.hash_at(origin.chain.head)
+        head = origin.chain.head
+        source_head = origin.chain.hash_at(origin.chain.head)
         with private_folder(target.folder) as scratch:
             _fill(target, origin, redaction, scratch, progress)
         if not redaction and target.chain.hash_at(head) != source_head:

@@ -84,7 +84,8 @@ class Mask:
                 joined[-1][1] = max(end, joined[-1][1])
             else:
                 joined.append([start, end])
-        pieces, done = [], 0
+        pieces = []
+        done = 0
         for start, end in joined:
             pieces += [text[done:start], self._mask_of(text[start:end])]
             done = end
@@ -113,7 +114,8 @@ class Mask:
 
 class Redaction:
     def __init__(self, source: Database, mask: Mask) -> None:
-        self._log, self._mask = source.log, mask
+        self._log = source.log
+        self._mask = mask
         self._runs = run_names(source)
         mask.first_number += redacted_texts(source)
         self._rollouts = 0
@@ -162,7 +164,8 @@ class Redaction:
         target.append(to_tables([LedgerRedacted(**source, **self.summary())]), f"redaction/{head + 1}")
 
     def _commit(self, blob: Blob, parts: list[Part], target: Log) -> Blob:
-        footer, masked = blob.footer, self._masked(blob)
+        footer = blob.footer
+        masked = self._masked(blob)
         seen_chain = target.chain.hash_at(footer.seen)
         if masked is None and seen_chain == footer.seen_chain and parts == list(footer.parts):
             return blob

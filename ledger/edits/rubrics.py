@@ -36,7 +36,8 @@ def pooled(edit: EditTransaction, id_: str) -> PoolRubric:
 
 
 def active(edit: EditTransaction, id_: str) -> PoolRubric:
-    if (rubric := pooled(edit, id_)).status == "retired":
+    rubric = pooled(edit, id_)
+    if rubric.status == "retired":
         raise BadInput(f"{id_!r} is retired, by {author_of(rubric.status_by)}. Reinstate it first.")
     return rubric
 
@@ -63,7 +64,8 @@ def new_pair(id_: str, criterion: str | None, fields: Mapping[str, Any]) -> Pair
 
 def add(edit: EditTransaction, pair: Pair) -> list[Event]:
     _require_wording(pair.id, pair.criterion)
-    id_, version = pair.full_id, newest_version(edit, pair.full_id)
+    id_ = pair.full_id
+    version = newest_version(edit, pair.full_id)
     if id_ in edit.pool.rubrics or (version and not edit.is_driven):
         verb = "reinstate" if pooled(edit, id_).status == "retired" else "revise"
         raise BadInput(f"Run {edit.scope.name!r} already has the rubric {id_!r}. Use rubric {verb}, or another id.")
@@ -86,7 +88,8 @@ def revise(edit: EditTransaction, id_: str, fields: Mapping[str, Any], tags: lis
     old = active(edit, id_).wording
     if unknown := sorted(fields.keys() - set(WORDING)):
         raise BadInput(f"A rubric's {unknown[0]!r} cannot be revised. These can: {', '.join(WORDING)}.")
-    if not (changes := changed_fields(old, fields)):
+    changes = changed_fields(old, fields)
+    if not changes:
         raise BadInput(f"Nothing about {id_!r} would change. Give a new --criterion, --weight or other field.")
     if "criterion" in changes and not str(changes["criterion"]).strip():
         raise BadInput("A rubric's criterion cannot be blank.")
@@ -98,13 +101,15 @@ def revise(edit: EditTransaction, id_: str, fields: Mapping[str, Any], tags: lis
 
 
 def retire(edit: EditTransaction, id_: str) -> list[Event]:
-    if (rubric := pooled(edit, id_)).status == "retired":
+    rubric = pooled(edit, id_)
+    if rubric.status == "retired":
         raise BadInput(f"{id_!r} is already retired, by {author_of(rubric.status_by)}.")
     return _adopting(edit, turn_pair(edit.pool, id_, "retire", edit.actor, None))
 
 
 def reinstate(edit: EditTransaction, id_: str) -> list[Event]:
-    if (rubric := pooled(edit, id_)).status == "active":
+    rubric = pooled(edit, id_)
+    if rubric.status == "active":
         raise BadInput(f"{id_!r} is active, so there is nothing to reinstate.")
     twin = edit.active_twin(id_, rubric.wording.criterion) if rubric.wording.task is None else None
     if twin:

@@ -53,7 +53,9 @@ def _add_to_rubric(edit: EditTransaction, rubric: str, text: str, *, active: boo
 
 
 def add(edit: EditTransaction, id_: str, text: str | None, *, active: bool) -> list[Event]:
-    text, rubric, known = _checked_text(text), id_.removesuffix(SKILL_SUFFIX), edit.pool.skills.get(id_)
+    text = _checked_text(text)
+    rubric = id_.removesuffix(SKILL_SUFFIX)
+    known = edit.pool.skills.get(id_)
     if active:
         _note_if_unshown(edit)
     if rubric != id_ or rubric in edit.pool.rubrics or (known is None and rubric in edit.newest_versions):
@@ -68,7 +70,8 @@ def add(edit: EditTransaction, id_: str, text: str | None, *, active: bool) -> l
 
 
 def revise(edit: EditTransaction, id_: str, text: str | None) -> list[Event]:
-    skill, text = _kept(edit, id_), _checked_text(text)
+    skill = _kept(edit, id_)
+    text = _checked_text(text)
     if text == skill.wording.text:
         raise BadInput(f"The skill {skill.wording.id!r} already has these words.")
     return reword_skill(skill, text, edit.actor, None)

@@ -80,7 +80,8 @@ def _write(file: Path, text: str) -> None:
 
 
 def _rubric_table(pool: PoolFold, rubric: PoolRubric, name: str) -> dict[str, Any]:
-    wording, skill = rubric.wording, pool.skills.get(rubric.skill or "")
+    wording = rubric.wording
+    skill = pool.skills.get(rubric.skill or "")
     table = {"id": name.removeprefix(f"{wording.task}/") if wording.task else name}
     table |= wording.model_dump(include={*WORDING, "task", "tags"}, exclude_defaults=True)
     if wording.call:  # As text, since TOML has no null.
@@ -92,7 +93,8 @@ def _rubric_table(pool: PoolFold, rubric: PoolRubric, name: str) -> dict[str, An
 
 def export_pool(scope: Scope, path: str | os.PathLike[str], *, retired: bool, force: bool) -> Row:
     """Not the rubrics of tasks that the Generator wrote, since no other run has those tasks."""
-    file, pool = Path(path).expanduser(), _whole_pool(scope)
+    file = Path(path).expanduser()
+    pool = _whole_pool(scope)
     written = generated_task_ids(scope)
     wanted = pool.rubrics.values() if retired else pool.active_rubrics()
     rubrics = [rubric for rubric in wanted if rubric.wording.criterion and rubric.wording.task not in written]
@@ -125,7 +127,8 @@ def _yaml_text(text: str) -> str:
 
 
 def _skill_page(scope: Scope, pool: PoolFold, skill: PoolSkill, name: str) -> str:
-    wording, rubric = skill.wording, pool.rubrics.get(skill.wording.rubric or "")
+    wording = skill.wording
+    rubric = pool.rubrics.get(skill.wording.rubric or "")
     about = " ".join(f"{rubric.wording.criterion} {rubric.wording.condition}".split()) if rubric else ""
     description = (about or " ".join(wording.text.split()) or name)[:_LONGEST_DESCRIPTION]
     metadata = {
@@ -141,7 +144,8 @@ def _skill_page(scope: Scope, pool: PoolFold, skill: PoolSkill, name: str) -> st
 
 
 def export_skills(scope: Scope, path: str | os.PathLike[str], *, retired: bool, force: bool) -> Row:
-    folder, pool = Path(path).expanduser(), _whole_pool(scope)
+    folder = Path(path).expanduser()
+    pool = _whole_pool(scope)
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is a file, and skills are exported into a folder.")
     pages: dict[str, str] = {}

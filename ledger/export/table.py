@@ -68,7 +68,8 @@ WRITERS: dict[str, Callable[[pa.RecordBatchReader, IO[bytes]], int]] = {
 
 def export(scope: Scope, where: str, path: Path, *, rollouts: bool, force: bool) -> Row:
     """The file is whole or absent."""
-    if (write := WRITERS.get(path.suffix.lower())) is None:
+    write = WRITERS.get(path.suffix.lower())
+    if write is None:
         raise BadInput(f"{path}: the ending chooses the format. Use {', '.join(WRITERS)}.")
     if path.exists() and not path.is_file():
         raise BadInput(f"{path} exists, and is not a file.")

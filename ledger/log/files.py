@@ -60,7 +60,8 @@ class FileLog(Log):
             self.store.link_parts({part.seal: file for part, file in offer.parts.items()})
         with durable_file(self.store.commits, offer.blob.data) as file:
             while not self.store.link(file, self.chain.head + 1):
-                if (earlier := admit()) is not None:
+                earlier = admit()
+                if earlier is not None:
                     return earlier
         self.chain.extend(offer.blob.footer, str(self.store.path(self.chain.head + 1)))
         return self.chain.head

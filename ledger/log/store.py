@@ -19,7 +19,8 @@ def _missing(path: Path) -> DamagedLedger:
 
 class CommitStore:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.commits = folder, folder / "commits"
+        self.folder = folder
+        self.commits = folder / "commits"
         self.bytes_read = 0
         self._unsynced = 0
 

@@ -43,7 +43,8 @@ class Sample:
 
     @cached_property
     def _sequence(self) -> tuple[list[int], list[int]]:
-        ids, plain = self.rollout.token_ids or [], self.rollout.plain_prompt_ids
+        ids = self.rollout.token_ids or []
+        plain = self.rollout.plain_prompt_ids
         positions = [position for position, generated in enumerate(self.rollout.loss_mask or ()) if generated]
         if not (self.is_scaffolded and positions):
             return ids, positions
@@ -121,7 +122,9 @@ class Batch:
 
     def loss(self, sample: Sample, logprobs: Any, reference: Any = None, teacher: Any = None) -> LossShare:
         """The sample's share of the recipe's loss, given its generated tokens' log-probabilities now."""
-        now, recorded, positions = np.asarray(logprobs, dtype=np.float64), sample.rollout.logprobs, sample.positions
+        now = np.asarray(logprobs, dtype=np.float64)
+        recorded = sample.rollout.logprobs
+        positions = sample.positions
         if recorded is None or now.shape != (len(positions),):
             raise BadInput(
                 f"The loss of {sample.rollout.id} needs recorded logprobs, and one now for each generated token."
@@ -134,7 +137,8 @@ class Batch:
         return self._loss.share(now, sampled, initial, self._advantages(sample, now, teacher), self.size)
 
     def _advantages(self, sample: Sample, now: Floats, teacher: Any) -> float | Floats:
-        if (lesson := sample.lesson) is None:
+        lesson = sample.lesson
+        if lesson is None:
             return sample.advantage
         if teacher is None or np.shape(teacher) != now.shape:
             raise BadInput(f"{sample.rollout.id} has a lesson: pass the teacher's logprob of each generated token.")

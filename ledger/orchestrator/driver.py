@@ -140,10 +140,12 @@ class Driver:
 
         `state` is for a learner so small that it fits in the event: the step is then its own checkpoint.
         """
-        step, lease = self._training, self._lease
+        step = self._training
+        lease = self._lease
         if step is None or lease is None:
             raise BadInput("finish_step() needs a batch from batches() that is not finished yet.")
-        version, trained = policy_version_after(step), len(step.advantages.rollouts) if step.advantages else 0
+        version = policy_version_after(step)
+        trained = len(step.advantages.rollouts) if step.advantages else 0
         fields = {"policy_version": version, "rollouts": trained, "loss": plain_number(loss)}
         fields["metrics"] = {name: _finite(plain_number(value)) for name, value in (metrics or {}).items()}
         events: list[Event] = [validated(StepTrained, fields, f"Step {step.number}")]
@@ -161,7 +163,8 @@ class Driver:
         standing = lease.standing(need.events, step.number)
         report = report_on(lease.state, step, standing, self._problems)
         lease.commit(step.number, need.phase, [*need.events, *events])
-        self._training, self._problems = None, []
+        self._training = None
+        self._problems = []
         return report
 
     def checkpoint(self, path: str | os.PathLike[str], weights_sha256: str | None = None) -> None:
@@ -169,7 +172,8 @@ class Driver:
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise BadInput(f"checkpoint() needs the path or address of the saved weights, not {path!r:.80}.")
         lease = self._between_steps("checkpoint()")
-        where, folder = os.fspath(path), self._database.log.folder.resolve()
+        where = os.fspath(path)
+        folder = self._database.log.folder.resolve()
         in_ledger = False
         if os.path.exists(where):  # noqa: PTH110 (an address may be no valid path at all)
             local = Path(where).resolve()
@@ -209,7 +213,8 @@ class Driver:
 
     def _warn_of_distrust(self, lease: Lease) -> None:
         """A branch inherits the distrust of steps that it is about to make again."""
-        trust, coming = lease.state.trust, range(self.step + 1, self.settings.steps + 1)
+        trust = lease.state.trust
+        coming = range(self.step + 1, self.settings.steps + 1)
         edges = {coming.start, *(step for one in trust for step in (one.first_step, (one.last_step or 0) + 1) if step)}
         for judge in self._plan.judges:
             if steps := [step for step in sorted(edges) if step in coming and judge in distrusted_judges(trust, step)]:

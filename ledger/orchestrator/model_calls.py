@@ -74,7 +74,8 @@ class ModelCalls:
         fields = dict(episode)
         fields |= {name: masked(fields[name], self.secrets) for name in ("messages", "error", "tools", "details")}
         fields["policy"] = model if wanted.role == "policy" else f"{model or 'policy'} ({wanted.role})"
-        if (shown := wanted.guidance) and shown.text:
+        shown = wanted.guidance
+        if shown and shown.text:
             fields |= {
                 "arm": "guided",
                 "skills": shown.skills,
@@ -97,7 +98,8 @@ class ModelCalls:
             scored = []
             for task, answer in zip(wanted.tasks, answers, strict=True):
                 own = [list(map(float, tokens))[: wanted.max_tokens] for _, tokens in zip(texts, answer, strict=True)]
-                sums, counts = list(map(math.fsum, own)), list(map(len, own))
+                sums = list(map(math.fsum, own))
+                counts = list(map(len, own))
                 scored.append(SkillsScored(task=task, logprobs=sums, tokens=counts, **common))
         except (TypeError, ValueError):
             raise BadInput(
@@ -108,7 +110,8 @@ class ModelCalls:
     def judge(
         self, wanted: Sequence[WantedJudging], rollouts: Mapping[str, Rollout], settings: Settings
     ) -> list[Judged]:
-        pool, reflector = self._state.pool, self._plan.reflector
+        pool = self._state.pool
+        reflector = self._plan.reflector
         shared = [rubric.wording for rubric in pool.shared_rubrics()]
         covered = {rubric.origin or rubric.id for rubric in shared}
         candidates = [rubric for rubric in (reflector.candidates if reflector else ()) if rubric.id not in covered]

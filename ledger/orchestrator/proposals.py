@@ -41,12 +41,16 @@ _TEXT_AS = {"refine": "skill", "coach": "memory"}
 
 class Proposer:
     def __init__(self, plan: Plan, lease: Lease, step: OpenStep) -> None:
-        self._reflector, self._lease, self._state, self._step = plan.reflector, lease, lease.state, step
+        self._reflector = plan.reflector
+        self._lease = lease
+        self._state = lease.state
+        self._step = step
         self._calls = ModelCalls(plan, lease.state)
 
     def answer(self, wanted: Sequence[WantedProposal]) -> list[Proposal | ModelCall]:
         read = [id_ for one in wanted if one.purpose not in _FROM_DIAGNOSES for id_ in one.rollouts]
-        played, notes = self._lease.rollouts(self._step.number, read), [Notes() for _ in wanted]
+        played = self._lease.rollouts(self._step.number, read)
+        notes = [Notes() for _ in wanted]
         # A plain function answers here, in the caller's thread. An async one only gets ready.
         begun = [self._begin(one, played, own) for one, own in zip(wanted, notes, strict=True)]
         events: list[Proposal | ModelCall] = []
@@ -71,10 +75,13 @@ class Proposer:
             return error
 
     def _written_skill(self, wanted: WantedProposal, solutions: Sequence[Rollout]) -> Any:
-        details, settings, id_ = wanted.details or {}, self._step.settings, f"{wanted.subject}-skill"
+        details = wanted.details or {}
+        settings = self._step.settings
+        id_ = f"{wanted.subject}-skill"
         brief = skill_brief(self._state.tasks[wanted.task], solutions, details["solution_chars"])
         sampling = {"temperature": details["temperature"], "max_tokens": details["max_tokens"], "max_turn_tokens": None}
-        seed, rollout = derived_seed(settings.seed, id_), settings.rollout.model_copy(update=sampling)
+        seed = derived_seed(settings.seed, id_)
+        rollout = settings.rollout.model_copy(update=sampling)
         request = RolloutRequest(id_, brief, self._step.number, "probe", seed, seed, "", rollout, "writer")
         (episode,) = self._calls.play([request])
         reply = Rollout(id=id_, task=brief.id, messages=episode.messages).answer
@@ -83,7 +90,8 @@ class Proposer:
     def _about_a_group(
         self, wanted: WantedProposal, played: Mapping[str, Rollout], notes: Notes
     ) -> CriteriaRequest | CoachRequest:
-        task, details = self._state.tasks[wanted.task], dict(wanted.details or {})
+        task = self._state.tasks[wanted.task]
+        details = dict(wanted.details or {})
         rollouts = [played[id_] for id_ in wanted.rollouts]
         if wanted.purpose != "coach":
             style = self._step.settings.judging
@@ -97,7 +105,8 @@ class Proposer:
         return {"made_calls": [{"name": name, "arguments": arguments} for name, arguments in calls_made(rollout)]}
 
     def _about_diagnoses(self, wanted: WantedProposal, notes: Notes) -> PairRequest | RefineRequest:
-        state, diagnoses = self._state, self._lease.diagnoses(self._step.number, wanted.rollouts)
+        state = self._state
+        diagnoses = self._lease.diagnoses(self._step.number, wanted.rollouts)
         findings: dict[str, list[Finding]] = {rollout: [] for rollout in wanted.rollouts}
         findings |= {diagnosis.rollout: [Finding(**item) for item in diagnosis.items] for diagnosis in diagnoses}
         window = [state.attempts(step) for step in range(state.window_start, state.finished_steps + 2)]

@@ -104,7 +104,8 @@ class Rejudging:
         self._counts["rollouts"] += len(rows)
 
     def _commit(self) -> None:
-        events, self._unwritten = self._unwritten, []
+        events = self._unwritten
+        self._unwritten = []
         if events:
             self._writer.append(events, "rejudge")
 

@@ -98,9 +98,12 @@ def _again(edited: _Edited) -> list[Event]:
 
 def inherited_events(scope: Scope, step: int) -> list[Event]:
     """For a branch that is about to go on from `step`. Not the rubrics of a task that is abandoned with them."""
-    if not (subjects := edited_subjects(scope)):
+    subjects = edited_subjects(scope)
+    if not subjects:
         return []
-    whole, inherited, edits = PoolFold(), PoolFold(), {}
+    whole = PoolFold()
+    inherited = PoolFold()
+    edits = {}
     for commit, event in events_about(scope, *subjects):
         assert isinstance(event, POOL_EVENTS)
         whole.apply(event, commit)

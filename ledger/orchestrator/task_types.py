@@ -18,7 +18,8 @@ def type_tasks(lease: Lease, plan: Plan, on_phase: Callable[[str], None]) -> Non
     """A task that the typer fails on stays untyped, and is tried again when the run is next resumed."""
     if plan.typer is None or plan.settings.typer is None:
         return
-    state, judge = lease.state, plan.settings.typer.judge
+    state = lease.state
+    judge = plan.settings.typer.judge
     untyped = (state.tasks[id_] for id_, given in plan.tasks.tasks.items() if not given.types)
     wanted = [task for task in untyped if task.typed_by != plan.typer.label]
     limit = plan.settings.judges[judge].error_limit

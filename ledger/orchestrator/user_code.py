@@ -45,7 +45,8 @@ class _WithDefaults:
 
     def __init__(self, given: Any) -> None:
         self._given = given
-        self.label, self.candidates = getattr(given, "label", name_of(given)), getattr(given, "candidates", ())
+        self.label = getattr(given, "label", name_of(given))
+        self.candidates = getattr(given, "candidates", ())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._given, name)

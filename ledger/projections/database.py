@@ -183,7 +183,8 @@ class Database:
     def add_user_views(self) -> None:
         """These take long to bind, so they are made only for those who query them."""
         if not self._user_views:
-            self._user_views, self._views_made = True, False
+            self._user_views = True
+            self._views_made = False
 
     def sandboxed(self) -> Connection:
         """The connection, cut off for good from every file but the ledger's."""
@@ -226,18 +227,21 @@ class Database:
         self._attached_at = time.monotonic()
 
     def _ready(self) -> Connection:
-        connection, links = self._connection, self.log.chain.links
+        connection = self._connection
+        links = self.log.chain.links
         tables = database_tables()
         if not self._has_tail and (len(links) > self._loaded or not self._stored):
             definitions = (f"CREATE TABLE tail.{name} ({_definition(columns)})" for name, columns in tables.items())
             connection.execute(";".join(["CREATE SCHEMA tail", *definitions]))
-            self._has_tail, self._views_made = True, False
+            self._has_tail = True
+            self._views_made = False
         if not self._views_made:
             connection.execute(";".join(self._view_statements()))
             self._views_made = True
         if len(links) > self._loaded:
             stored.load(connection, "tail", self.log, links[self._loaded :])
-            self._loaded, self._has_branches = len(links), None
+            self._loaded = len(links)
+            self._has_branches = None
         if self._has_branches is None:
             self._has_branches = bool(connection.execute("SELECT 1 FROM branches LIMIT 1").fetchall())
         return connection
@@ -247,7 +251,8 @@ class Database:
         sources = [name for name, exists in (("stored", self._stored), ("tail", self._has_tail)) if exists]
         if len(sources) > 1 or self._user_views:
             unions = {name: " UNION ALL ".join(f"FROM {one}.{name}" for one in sources) for name in database_tables()}
-            views, path = unions | views, "memory.main"
+            views = unions | views
+            path = "memory.main"
         else:  # The tables of a single source need no views of their own.
             path = "memory.main,stored.main" if self._stored else "memory.main,memory.tail"
         return [f"SET search_path = '{path}'", *(f"CREATE OR REPLACE VIEW {n} AS {sql}" for n, sql in views.items())]

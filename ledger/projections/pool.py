@@ -95,19 +95,22 @@ class PoolFold(Pool):
         return True
 
     def _decide_rubric(self, decision: RubricDecided) -> None:
-        wording, rubric = self.wordings.get((decision.rubric, decision.version)), self.rubrics.get(decision.rubric)
+        wording = self.wordings.get((decision.rubric, decision.version))
+        rubric = self.rubrics.get(decision.rubric)
         if rubric is None and decision.evidence.get(ADOPTED):
             rubric = self.adopt(decision.rubric, decision.version)
         if decision.action == "add" and wording:
             self.rubrics[decision.rubric] = PoolRubric(wording, decision.actor)
         elif rubric:  # A person's decision can outlive the branch that added its subject.
             if status := _RUBRIC_STATUS.get(decision.action):
-                rubric.status, rubric.status_by = status, decision.actor
+                rubric.status = status
+                rubric.status_by = decision.actor
             if decision.action == "revise" and wording:
                 rubric.wording = wording
 
     def _decide_skill(self, decision: SkillDecided) -> None:
-        wording, skill = self.skill_wordings.get((decision.skill, decision.version)), self.skills.get(decision.skill)
+        wording = self.skill_wordings.get((decision.skill, decision.version))
+        skill = self.skills.get(decision.skill)
         if decision.action == "add" and wording:
             self.skills[decision.skill] = PoolSkill(wording)
             if wording.rubric in self.rubrics:
@@ -117,5 +120,7 @@ class PoolFold(Pool):
             if decision.action == "revise" and wording:
                 skill.wording = wording
         if decision.utility is not None and (skill := self.skills.get(decision.skill)):
-            skill.tier, skill.utility, skill.uses = decision.tier, decision.utility, decision.uses or 0
+            skill.tier = decision.tier
+            skill.utility = decision.utility
+            skill.uses = decision.uses or 0
             skill.status = _STATUS_IN[decision.tier]

@@ -99,7 +99,8 @@ class RunState:
         return self._counting(step, split, _score)
 
     def _counting(self, step: int, split: Split, read: Callable[[Opinion], T | None]) -> dict[str, dict[RubricKey, T]]:
-        distrusted, held = distrusted_judges(self.trust, step), self.opinions(step, split)
+        distrusted = distrusted_judges(self.trust, step)
+        held = self.opinions(step, split)
         distinct = {opinions for row in held.values() for opinions in row.values()}
         counting = {opinions: counting_opinion(opinions, self._judge_order, distrusted) for opinions in distinct}
         values = {opinions: opinion and read(opinion) for opinions, opinion in counting.items()}
@@ -211,7 +212,9 @@ class RunState:
                 self._finish(event, step)
 
     def _finish(self, event: facts.StepTrained, step: StepState) -> None:
-        self.finished_steps, self.policy_version, self.open_step = event.step, event.policy_version, None
+        self.finished_steps = event.step
+        self.policy_version = event.policy_version
+        self.open_step = None
         lifecycle = step.parts.lifecycle
         still_open = 0 if lifecycle.closes_window(event.step) else lifecycle.window - 1
         self.window_start = max(self.window_start, event.step + 1 - still_open)
@@ -224,12 +227,14 @@ class RunState:
 
 
 def _commit_ranges(database: Database, head: int) -> Iterator[tuple[int, int]]:
-    first, events = 1, 0
+    first = 1
+    events = 0
     for link in database.log.chain.links[:head]:
         events += link.events
         if events >= _EVENTS_PER_QUERY or link.number == head:
             yield first, link.number
-            first, events = link.number + 1, 0
+            first = link.number + 1
+            events = 0
 
 
 def _blocks(database: Database, event_type: type[Event], run: str, first: int, last: int) -> Iterator[Block]:

@@ -73,7 +73,8 @@ def attach(connection: duckdb.DuckDBPyConnection, folder: Path) -> list[Link]:
 
 def require_commits(log: Log, held: int) -> None:
     """Call this after the file was read, or a live writer could make the log look shorter than it."""
-    if (length := log.length(held)) < held:
+    length = log.length(held)
+    if length < held:
         raise DamagedLedger(
             f"{log.store.path(length + 1)} is missing: {FILE_NAME} holds {held} commits, and the log only {length}. "
             f"Restore it from a backup, or delete {FILE_NAME} to accept the loss."
@@ -159,7 +160,9 @@ def _create(connection: duckdb.DuckDBPyConnection) -> None:
 
 def publish(log: Log, *, afresh: bool, frugally: bool = False) -> None:
     """Bring the file up to the log's head, through a private copy. `afresh` trusts nothing of the old one."""
-    path, private, head = log.folder / FILE_NAME, temporary_path(log.folder), log.chain.head
+    path = log.folder / FILE_NAME
+    private = temporary_path(log.folder)
+    head = log.chain.head
     sweep(log.folder)
     log.sync()  # The database must never outlive a commit that it holds.
     try:

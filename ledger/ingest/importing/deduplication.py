@@ -53,7 +53,8 @@ class Deduplication:
 
     def _copy(self, event_type: type[Event], columns: str, only: tuple[str, type[Event]] | None = None) -> None:
         """Makes `old_TABLE`. `only` names a column and a staged type: rows about other ids may be left out."""
-        where, ids = "list_contains($runs, run)", []
+        where = "list_contains($runs, run)"
+        ids = []
         if only and self._stage.count(only[1]) <= _FEW_IDS:
             where += f" AND {only[0]} IN (SELECT unnest($ids::VARCHAR[]))"
             ids = self._stage.query(f"SELECT id FROM {only[1].table}")["id"].to_pylist()
@@ -150,7 +151,8 @@ class Deduplication:
             self._require_same_rollouts()
 
     def _require_same_rollouts(self) -> None:
-        stage, log = self._stage, self._database.log
+        stage = self._stage
+        log = self._database.log
         given = {
             name
             for table in (piece.read() for piece in stage.pieces[Rollout])
@@ -183,7 +185,8 @@ class Deduplication:
             f"""SELECT new.seq, old.seq AS old_seq, commit, {_difference(names)} AS name
             FROM staged new JOIN ({earlier}) old USING (run, id) WHERE name IS NOT NULL ORDER BY new.seq"""
         ):
-            new, name = stage.fact(Rollout, clash["seq"]), clash["name"]
+            new = stage.fact(Rollout, clash["seq"])
+            name = clash["name"]
             old = self._earlier_rollout(clash["commit"], clash["old_seq"])
             changed = changed_rollout(new["run"], new["id"], name, old[name], new[name])
             origin = f" It came from {old['place']}." if old["place"] else ""

@@ -74,7 +74,8 @@ class Stage:
     """A null is a value that the file leaves out: it agrees with whatever is recorded, and else takes the default."""
 
     def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection) -> None:
-        self.folder, self._connection = folder, connection
+        self.folder = folder
+        self._connection = connection
         self.pieces: dict[type[Event], list[Piece]] = defaultdict(list)
         self.runs: dict[str, None] = {}
         self._larger_limits = iter(_LARGER_LIMITS)
@@ -117,7 +118,8 @@ class Stage:
             try:
                 return statement()
             except duckdb.OutOfMemoryException:
-                if (limit := next(self._larger_limits, None)) is None:
+                limit = next(self._larger_limits, None)
+                if limit is None:
                     raise
                 logger.debug("The import's memory limit is now %s.", limit)
                 self._connection.execute(f"SET memory_limit = '{limit}'")

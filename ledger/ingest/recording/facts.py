@@ -126,7 +126,8 @@ def _validator(name: str) -> TypeAdapter[list[Any]]:
 
 def _valid(column: Column, given: pa.Array | None, rows: int) -> pa.Array:
     """A null is a value that is left out."""
-    field, stored = Verdict.model_fields[column.name], arrow_type(column)
+    field = Verdict.model_fields[column.name]
+    stored = arrow_type(column)
     if field.is_required() and (given is None or given.null_count):
         raise _Unusual
     if given is None or given.null_count == rows:

@@ -16,7 +16,8 @@ from .topic import NewTopic
 from .wire import Wire
 
 ANSWER_WITHIN_S = 5.0
-FIRST, LATEST = -2, -1
+FIRST = -2
+LATEST = -1
 _FETCH_BYTES = 2**20  # A larger batch still comes whole.
 _ALL_IN_SYNC_REPLICAS = _NOT_A_REPLICA = -1
 _OF_A_TOPIC = 2
@@ -56,7 +57,8 @@ class Cluster:
         self.request_s = ANSWER_WITHIN_S
         self.brokers: dict[int, str] = {}
         self.last_asked = ""
-        self._address, self._security = address, security
+        self._address = address
+        self._security = security
         self._wires: dict[str, Wire] = {}
         self._leader = ""  # The controller, while there is no topic.
         self._guides = list(address.servers)
@@ -67,7 +69,9 @@ class Cluster:
 
     def disconnect(self) -> None:
         """Another broker is asked for the leader next, in case this one is cut off from the rest."""
-        wires, self._wires, self._leader = self._wires, {}, ""
+        wires = self._wires
+        self._wires = {}
+        self._leader = ""
         self._guides = self._guides[1:] + self._guides[:1]
         for wire in wires.values():
             wire.close()

@@ -19,14 +19,18 @@ T = TypeVar("T")
 _LONGEST_REQUEST_S = 20.0
 _PATIENCE_AT_OPENING_S = 2.0  # Once a broker has answered, for the one that it names.
 _DOUBT_FOR_S = 5.0  # A broker's news of a topic or its leader may be this late.
-_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 2.0
+_FIRST_PAUSE_S = 0.05
+_LONGEST_PAUSE_S = 2.0
 _SAY_SO_AFTER_S = 2.0
 
 
 class Connection:
     def __init__(self, address: Address) -> None:
-        self._address, self._security, self._patience_s = address, security(), patience_s()
-        self._cluster, self._process = Cluster(address, self._security), os.getpid()
+        self._address = address
+        self._security = security()
+        self._patience_s = patience_s()
+        self._cluster = Cluster(address, self._security)
+        self._process = os.getpid()
         self._is_patient = self._has_given_up = self._is_closed = False
 
     def be_patient(self) -> None:
@@ -39,7 +43,10 @@ class Connection:
 
     def ask(self, request: Callable[[Cluster], T]) -> T:
         """`request` must be harmless to repeat."""
-        began, doubted_since, pause, has_said_so = time.monotonic(), None, _FIRST_PAUSE_S, False
+        began = time.monotonic()
+        doubted_since = None
+        pause = _FIRST_PAUSE_S
+        has_said_so = False
         while True:
             was_connected = self._cluster.is_connected
             try:
@@ -49,7 +56,8 @@ class Connection:
                     raise refusal(self._address, error) from None
                 if was_connected and is_a_break(error):  # Brokers close idle connections, and those with an old login.
                     continue
-                now, patience = time.monotonic(), self._patience_for(error)
+                now = time.monotonic()
+                patience = self._patience_for(error)
                 if isinstance(error, SeemsLost):
                     doubted_since = doubted_since or now
                     left = 0 if self._has_given_up else doubted_since + _DOUBT_FOR_S - now

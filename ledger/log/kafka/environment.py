@@ -60,7 +60,9 @@ def _file(name: str) -> str | None:
 
 
 def _tls() -> ssl.SSLContext:
-    authority, certificate, key = _file("CA_FILE"), _file("CERT_FILE"), _file("KEY_FILE")
+    authority = _file("CA_FILE")
+    certificate = _file("CERT_FILE")
+    key = _file("KEY_FILE")
     if key and not certificate:
         raise BadInput(f"{PREFIX}KEY_FILE is set, and {PREFIX}CERT_FILE is not.")
     try:

@@ -16,9 +16,11 @@ logger = logging.getLogger("rubricdb")
 class Follower:
     def __init__(self, topic: Topic, mirror: Mirror) -> None:
         self.chain = Chain()
-        self._topic, self._mirror = topic, mirror
+        self._topic = topic
+        self._mirror = mirror
         self._next_offset = 0
-        self._waiting, self._clashes = Waiting(), Clashes(mirror.read)
+        self._waiting = Waiting()
+        self._clashes = Clashes(mirror.read)
         self._mirrored = max(mirror.listed(), default=0)
         self._has_met_a_stranger = False
 
@@ -34,14 +36,16 @@ class Follower:
             chain.extend(self._mirror.read(number).footer, str(self._mirror.path(number)))
         record = next(self._topic.records(bookmark.offset), None)
         if record and _bookmark(record, chain) == bookmark:
-            self.chain, self._next_offset = chain, record.offset + 1
+            self.chain = chain
+            self._next_offset = record.offset + 1
 
     def catch_up(self) -> None:
         bookmark = None
         try:
             for record in self._topic.records(self._next_offset):
                 self._take(record)
-                self._next_offset, bookmark = record.offset + 1, _bookmark(record, self.chain)
+                self._next_offset = record.offset + 1
+                bookmark = _bookmark(record, self.chain)
         finally:
             if bookmark:
                 self._mirror.keep_bookmark(bookmark)

@@ -57,7 +57,8 @@ class KafkaLog(Log):
 
     def catch_up(self) -> int:
         with self._lock:
-            if (mirror := self._mirror()) is None:
+            mirror = self._mirror()
+            if mirror is None:
                 return 0
             try:
                 if self._follower is None:
@@ -69,7 +70,8 @@ class KafkaLog(Log):
             except DamagedLedger:  # It may be the mirror that is damaged.
                 self.read_again()
             assert self._follower
-            found, head = self._follower.chain, self.chain.head
+            found = self._follower.chain
+            head = self.chain.head
             if found.head < head or found.hash_at(head) != self.chain.hash_at(head):
                 raise DamagedLedger(f"{self.location} no longer holds commit {head}.{self._what_is_mirrored()}")
             for link in found.links[head:]:
@@ -78,7 +80,8 @@ class KafkaLog(Log):
 
     def read_again(self) -> None:
         with self._lock:
-            if (mirror := self._mirror()) is None:
+            mirror = self._mirror()
+            if mirror is None:
                 return
             mirror.create()
             self._follower = Follower(self._topic, mirror)
@@ -89,7 +92,8 @@ class KafkaLog(Log):
 
     def length(self, expected: int = 0) -> int:
         with suppress(DamagedLedger):
-            if (length := self.store.length()) >= expected:
+            length = self.store.length()
+            if length >= expected:
                 return length
         self.read_again()
         return self.store.length()
@@ -152,7 +156,8 @@ class KafkaLog(Log):
             return number
 
     def _send(self, data: bytes, checked_to: int | None = None, number: int | None = None) -> None:
-        attempt, size = uuid.uuid4().hex, self._topic.chunk_bytes
+        attempt = uuid.uuid4().hex
+        size = self._topic.chunk_bytes
         count = -(-len(data) // size)
         others = (Chunk(attempt, index, count, data[index * size : (index + 1) * size]) for index in range(count - 1))
         first_offset = min((self._topic.send(*chunk.encoded()) for chunk in others), default=None)

@@ -43,7 +43,8 @@ class Mirror(CommitStore):
 
     def require(self, number: int) -> None:
         """Someone may clear it away under a process that has it open."""
-        if not (path := self.path(number) if number else self.commits).exists():
+        path = self.path(number) if number else self.commits
+        if not path.exists():
             raise DamagedLedger(f"{path} is missing.")
 
     def bookmark(self) -> Bookmark | None:

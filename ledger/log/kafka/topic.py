@@ -54,7 +54,8 @@ def _faults(partitions: int, settings: Mapping[str, str]) -> list[str]:
             faults.append(f"it expires records, as {name} is {settings[name]} (set {name}=-1)")
     if settings.get("unclean.leader.election.enable", "").lower() == "true":
         faults.append("a broker that lacks records may lead it (set unclean.leader.election.enable=false)")
-    if (codec := settings.get("compression.type")) in _CODECS_NOT_INSTALLED:
+    codec = settings.get("compression.type")
+    if codec in _CODECS_NOT_INSTALLED:
         faults.append(f"it compresses records again, with {codec} (set compression.type=producer)")
     for name, limit in _batch_limits(settings).items():
         if limit < (least := _SMALLEST_CHUNK + _AROUND_A_CHUNK):
@@ -123,12 +124,15 @@ class Topic:
         self._newest = max(self._newest or (offset, key), (offset, key))
 
     def _adopt(self, cluster: Cluster) -> bool:
-        if (found := cluster.find()) is None:
+        found = cluster.find()
+        if found is None:
             return False
         chunk_bytes = _safe_chunk_bytes(self.address, found.partitions, cluster.settings())
-        if (start := cluster.offset(FIRST)) > 0:
+        start = cluster.offset(FIRST)
+        if start > 0:
             raise DamagedLedger(f"{self.address} has lost its first {start:,} records: they expired, or were deleted.")
-        self._found, self.chunk_bytes = found, chunk_bytes
+        self._found = found
+        self.chunk_bytes = chunk_bytes
         return True
 
     def _ask(self, request: Callable[[Cluster], T]) -> T:
@@ -150,11 +154,13 @@ class Topic:
 
     def _end(self, cluster: Cluster) -> int:
         """Requests name the topic, so only its id tells if the name has passed to another."""
-        if (found := cluster.find()) is None:
+        found = cluster.find()
+        if found is None:
             raise SeemsLost("has been deleted")
         if self._found and None not in (found.id, self._found.id) and found.id != self._found.id:
             raise SeemsLost("has been deleted, and made again")
-        if (end := cluster.offset(LATEST)) < self._known_end:
+        end = cluster.offset(LATEST)
+        if end < self._known_end:
             raise SeemsLost(f"has lost records: it ends at offset {end:,}, and had reached {self._known_end:,}")
         self._known_end = end
         return end

@@ -32,7 +32,8 @@ def _look_up(host: str, port: int, seconds: float) -> list[Any]:
 
 
 def _connected(host: str, port: int, seconds: float) -> socket.socket:
-    places, failure = _look_up(host, port, seconds), OSError()
+    places = _look_up(host, port, seconds)
+    failure = OSError()
     for family, kind, protocol, _, place in places:
         try:
             with socket.socket(family, kind, protocol) as trial:
@@ -52,7 +53,8 @@ class Wire:
         host, _, port = server.rpartition(":")
         host = host.strip("[]")
         self._socket = _connected(host, int(port), seconds)
-        self._requests, self._throttled_until = 0, 0.0
+        self._requests = 0
+        self._throttled_until = 0.0
         try:
             self._socket.settimeout(seconds)
             if security.tls:
@@ -73,7 +75,8 @@ class Wire:
 
     def ask(self, request: Any, seconds: float) -> Any:
         request.API_VERSION = self._versions.api_version(request)
-        if (pause := self._throttled_until - time.monotonic()) > 0:  # The broker would not read the request sooner.
+        pause = self._throttled_until - time.monotonic()
+        if pause > 0:  # The broker would not read the request sooner.
             time.sleep(pause)
         answer = self._exchange(request, seconds)
         throttle_s = (getattr(answer, "throttle_time_ms", 0) or 0) / 1000
@@ -108,7 +111,8 @@ class Wire:
     def _received(self, size: int) -> bytes:
         pieces: list[bytes] = []
         while size:
-            if not (piece := self._socket.recv(size)):
+            piece = self._socket.recv(size)
+            if not piece:
                 raise ConnectionResetError
             pieces.append(piece)
             size -= len(piece)

@@ -73,7 +73,8 @@ class CheckpointEvaluation:
         counts = {window: self._records.counts(self._latest_ids(trial)) for window, trial in trials.items()}
         rows = []
         for retired in self._trials.retirements if counts else ():
-            id_, version = retired["rubric"], retired["version"]
+            id_ = retired["rubric"]
+            version = retired["version"]
             threshold = json.loads(retired["evidence"])["retire_at"]
             now = with_interval(counts[retired["first_step"], retired["step"]].get((id_, version), NO_COUNTS))
             applicable = now["passed"] + now["failed"]
