@@ -12,7 +12,6 @@ from .chunks import Record
 from .environment import Security
 from .failures import is_passing
 from .library import admin, checked, consumer, errors, metadata, producer, records
-from .topic import NewTopic
 from .wire import Wire
 
 ANSWER_WITHIN_S = 5.0
@@ -43,6 +42,11 @@ def unbatched(data: bytes, start: int) -> tuple[list[Record], int]:
                 found += [Record(one.offset, one.key or b"", one.value or b"") for one in batch if one.offset >= start]
             following = max(following, batch.next_offset)
     return found, following
+
+
+class NewTopic(NamedTuple):
+    copies: int
+    settings: Mapping[str, str]
 
 
 class Found(NamedTuple):

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from ....schemas.errors import BadInput, DamagedLedger
 from .address import Address
 from .chunks import Record
-from .cluster import FIRST, LATEST, Cluster, Found, unbatched
+from .cluster import FIRST, LATEST, Cluster, Found, NewTopic, unbatched
 from .connection import Connection
 from .failures import SeemsLost
 from .library import errors
@@ -19,11 +19,6 @@ _COPIES = 3
 _CODECS_NOT_INSTALLED = ("snappy", "lz4", "zstd")  # A host without the library could write, and not read it back.
 _NEEDED = ("cleanup.policy", "retention.ms", "retention.bytes", "max.message.bytes")
 T = TypeVar("T")
-
-
-class NewTopic(NamedTuple):
-    copies: int
-    settings: Mapping[str, str]
 
 
 def new_topic(brokers: int) -> NewTopic:
