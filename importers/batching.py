@@ -43,14 +43,17 @@ class _Batch:
 
     def take(self) -> pa.Table:
         schema = pa.schema([*((column.name, arrow_type(column)) for column in self._columns), ("place", pa.string())])
-        rows, self._rows, self._size = self._rows, [], 0
+        rows = self._rows
+        self._rows = []
+        self._size = 0
         return pa.Table.from_pylist(rows, schema)
 
 
 def tables_of(entries: Iterable[Entry], secrets: set[str]) -> Iterator[tuple[type[Event], pa.Table]]:
-    """`secrets` grows as the log is read."""
+    """The entries' facts as Arrow tables, a batch at a time. `secrets` grows as the log is read."""
     batches = {event_type: _Batch(event_type) for event_type in (Task, Rubric, Rollout, Verdict)}
-    known, hidden = 0, []
+    known = 0
+    hidden = []
     for place, facts in entries:
         if known < len(secrets):
             known = len(secrets)

@@ -27,19 +27,25 @@ def format_names() -> list[str]:
 
 
 def _in_counting_order(path: Path) -> list[tuple[int, str]]:
-    """So that 9.jsonl comes before 10.jsonl."""
+    """A sort key by which 9.jsonl comes before 10.jsonl."""
     return [(len(piece) * piece.isdigit(), piece) for piece in re.split(r"(\d+)", path.name)]
 
 
 class Detector:
+    """Finds what to import under a path, in the format that the user named or else in any."""
+
     def __init__(self, name: str | None, layout: Layout, ledger_folder: Path) -> None:
-        wanted = name.strip().casefold() if name is not None else TABLE if layout.is_stated else None
+        wanted = TABLE if layout.is_stated else None
+        if name is not None:
+            wanted = name.strip().casefold()
         if wanted is not None and wanted not in format_names():
             hint = suggest(wanted, format_names()) or f" Choose from {', '.join(format_names())}."
             raise BadInput(f"There is no format {name!r}.{hint}")
         if layout.is_stated and wanted != TABLE:
             raise BadInput(f"--map, --wide and --ignore are for plain tables, and not for the format {wanted!r}.")
-        self._wanted, self._layout, self._ledger_folder = wanted, layout, ledger_folder.resolve()
+        self._wanted = wanted
+        self._layout = layout
+        self._ledger_folder = ledger_folder.resolve()
         self._formats = [one for one in FORMATS if wanted in (None, one.NAME)]
 
     def find(self, source: Source) -> Iterator[Found]:
@@ -56,11 +62,9 @@ class Detector:
 
     def _recognised(self, source: Source) -> Format | None:
         names = set(map(column_name, source.first)) if self._wanted is None else set()
-        found = (
-            None
-            if set(self._layout.required) <= names
-            else next((f for f in self._formats if f.recognises(source)), None)
-        )
+        if set(self._layout.required) <= names:
+            return None
+        found = next((one for one in self._formats if one.recognises(source)), None)
         # Any row may have `messages`, and a table's first row need not have a verdict.
         return None if found is openai_chat and "rollout" in names else found
 
@@ -76,7 +80,8 @@ class Detector:
             return False
 
     def _within(self, folder: Source) -> Iterator[Found]:
-        if whole := self._recognised(folder):
+        whole = self._recognised(folder)
+        if whole:
             yield Found(folder, whole)
             return
         for path in sorted(folder.path.iterdir(), key=_in_counting_order):
@@ -94,7 +99,8 @@ class Detector:
         if path.suffix.lower() not in _ENDINGS or not path.is_file() or not path.stat().st_size:
             return None
         try:
-            known = self._recognised(source := Source(path, Reading(encoding=folder.reading.encoding)))
+            source = Source(path, Reading(encoding=folder.reading.encoding))
+            known = self._recognised(source)
             return Found(folder.at(path), known) if known or self._is_table(source) else None
         except BadInput as error:
             raise BadInput(

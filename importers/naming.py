@@ -25,6 +25,7 @@ class RunNames:
         if self._run is not None:
             return self._run
         name = _own_name(path, is_log=is_log)
-        if (owner := self._owners.setdefault(name, path)).resolve() != path.resolve():
+        owner = self._owners.setdefault(name, path)
+        if owner.resolve() != path.resolve():
             raise BadInput(f"{owner} and {path} would both become the run {name!r}. Import each with its own --run.")
         return name

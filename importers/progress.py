@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ..ledger.log.base import Progress
 
-_READ, _LANDED = 70, 90
+_READ = 70  # The percentage once every file is read.
+_COMMITTED = 90
 
 
 def _size(path: Path) -> int:
@@ -13,7 +14,7 @@ def _size(path: Path) -> int:
 
 
 class ImportProgress:
-    """Never goes back, though a file may be read twice and a commit tried again."""
+    """Reports a percentage that never goes back, though a file may be read twice and a commit retried."""
 
     def __init__(self, progress: Progress | None, paths: Sequence[Path]) -> None:
         self._progress = progress
@@ -23,11 +24,12 @@ class ImportProgress:
 
     def read(self, file: Path, done: int) -> None:
         before = self._read.get(file, 0)
-        self._read[file], self._bytes = max(before, done), self._bytes + max(0, done - before)
+        self._read[file] = max(before, done)
+        self._bytes = self._bytes + max(0, done - before)
         self._show(_READ * min(1, self._bytes / max(self._total, 1)))
 
     def landing(self, share: float) -> None:
-        self._show(_READ + (_LANDED - _READ) * share)
+        self._show(_READ + (_COMMITTED - _READ) * share)
 
     def finished(self) -> None:
         self._show(100)

@@ -18,14 +18,18 @@ _TOO_DEEP = f"it is nested too deeply: the limit is {limits.MAX_NESTING} levels"
 
 
 class Record(NamedTuple):
+    """A parsed value, and its place in the file for messages."""
+
     place: str
     value: Any
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
-    if len(values) < len(pairs) and (name := next((name for name, value in pairs if values[name] != value), None)):
-        raise ValueError(f"the name {name!r:.60} has two values")
+    if len(values) < len(pairs):
+        name = next((name for name, value in pairs if values[name] != value), None)
+        if name:
+            raise ValueError(f"the name {name!r:.60} has two values")
     return values
 
 
@@ -33,24 +37,28 @@ def is_too_deep(value: Any) -> bool:
     level = [[value]]
     for _ in range(limits.MAX_NESTING + 1):
         inner = (item for one in level for item in (one.values() if isinstance(one, dict) else one))
-        if not (level := [item for item in inner if isinstance(item, dict | list)]):
+        level = [item for item in inner if isinstance(item, dict | list)]
+        if not level:
             return False
     return True
 
 
 class JsonStream:
-    """A cursor. Whoever iterates over `names()` or `entries()` must read or skip each value before the next."""
+    """A cursor in a JSON text. Whoever iterates over `names()` or `entries()` must read each value before the next."""
 
     def __init__(self, chunks: Iterable[str], name: Path | str) -> None:
-        self._chunks, self._name = iter(chunks), str(name)
+        self._chunks = iter(chunks)
+        self._name = str(name)
         self._line_ends = io.IncrementalNewlineDecoder(None, translate=True)
         self._decode = json.JSONDecoder(object_pairs_hook=_without_repeats).raw_decode
-        self._text, self._at = "", 0
-        self._line, self._counted = 1, 0
+        self._text = ""
+        self._at = 0
+        self._line = 1
+        self._counted = 0
         self._record_line: int | None = None
 
     def records(self) -> Iterator[Record]:
-        """The file holds one after another, or lists of them."""
+        """The file's records, which follow one another or are in lists."""
         while first := self._start_record():
             if first == "[":
                 yield from self.items()
@@ -131,7 +139,9 @@ class JsonStream:
         return first
 
     def _outline(self, level: int) -> Any:
-        """Goes through the upper levels piece by piece, so that only what lies below them must fit in a record."""
+        """A value with its lists cut to one item. It streams the upper levels, so only what is below must fit in
+        memory.
+        """
         first = self.peek() if level < _OPENED_LEVELS else ""
         if first == "{":
             return {name: self._outline(level + 1) for name in self.names()}
@@ -149,7 +159,8 @@ class JsonStream:
         while self.peek() != closing:
             if number:
                 self._take(",")
-            yield (number := number + 1)
+            number += 1
+            yield number
         self._at += 1
 
     def _take(self, mark: str) -> None:
@@ -158,23 +169,30 @@ class JsonStream:
         self._at += 1
 
     def _line_at(self, position: int) -> int:
-        self._line, self._counted = self._line + self._text.count("\n", self._counted, position), position
+        self._line = self._line + self._text.count("\n", self._counted, position)
+        self._counted = position
         return self._line
 
     def _read_on(self) -> bool:
-        """Doubles what is held of the value at hand, so that a long one is parsed only a few times."""
-        pieces, held = [self._text[self._at :]], len(self._text) - self._at
+        """Reads more text, and says if there was any. It doubles what is held, so a long value is parsed only a few
+        times.
+        """
+        pieces = [self._text[self._at :]]
+        held = len(self._text) - self._at
         if held > limits.MAX_RECORD_CHARS:
             raise self._too_long()
         size = held
         for chunk in self._chunks:
             pieces.append(self._line_ends.decode(chunk))
-            if (size := size + len(pieces[-1])) > min(2 * held, limits.MAX_RECORD_CHARS):
+            size += len(pieces[-1])
+            if size > min(2 * held, limits.MAX_RECORD_CHARS):
                 break
         if size == held:
             return False
         self._line_at(self._at)
-        self._text, self._at, self._counted = "".join(pieces), 0, 0
+        self._text = "".join(pieces)
+        self._at = 0
+        self._counted = 0
         return True
 
     def _require_limits(self, value: Any, end: int) -> None:
@@ -193,9 +211,8 @@ class JsonStream:
         return BadInput(f"{self._name}, line {self._line_at(self._at)}: this cannot be read: {cause}.")
 
     def _invalid(self, cause: str, position: int) -> BadInput:
-        at_the_end = len(self._text.rstrip()) - position < _LONGEST_TOKEN and not self._text[
-            position:
-        ].rstrip().endswith(("}", "]"))
+        rest = self._text[position:].rstrip()
+        at_the_end = len(rest) < _LONGEST_TOKEN and not rest.endswith(("}", "]"))
         line = self._record_line or self._line_at(position)
         hint = " The file seems to be cut off." if at_the_end and next(self._chunks, None) is None else ""
         return BadInput(f"{self._name}, line {line}: this is not valid JSON ({cause}).{hint}")

@@ -1,4 +1,4 @@
-"""What no real file comes near. docs/importing.md states these."""
+"""Limits on the size of input, which no real file comes near. docs/importing.md states them."""
 
 MAX_RECORD_CHARS = 128 * 2**20  # A line of a table, or one record of a log.
 MAX_NESTING = 200

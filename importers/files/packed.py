@@ -59,5 +59,6 @@ def parquet_batches(source: Source) -> Iterator[pa.RecordBatch]:
         done = 0
         for batch in file.iter_batches(max(1, min(_BATCH_ROWS, _BATCH_BYTES // (row_bytes + 1))), use_threads=False):
             batch.validate(full=True)
-            source.advance((done := done + batch.num_rows) / file.metadata.num_rows)
+            done += batch.num_rows
+            source.advance(done / file.metadata.num_rows)
             yield without_nanoseconds(batch)

@@ -30,10 +30,12 @@ class Reading:
 
 
 class Source:
-    """`copy` holds the bytes of a pipe, which can be read only once."""
+    """A file or folder to import. `copy` holds the bytes of a pipe, which can be read only once."""
 
     def __init__(self, path: Path, reading: Reading | None = None, copy: Path | None = None) -> None:
-        self.path, self.reading, self._file = path, reading or Reading(), copy or path
+        self.path = path
+        self.reading = reading or Reading()
+        self._file = copy or path
         self._decoded_before = False
         self.characters = 0
         self.separator: str | None = None  # Of delimited text, once its header is found.
@@ -44,7 +46,7 @@ class Source:
         return Source(path, self.reading)
 
     def warn(self, kind: str, message: str) -> None:
-        """The user is told the first of each kind."""
+        """Records a warning. The user is shown the first of each kind."""
         self.reading.warnings.setdefault(kind, message)
 
     def hide_secrets_of(self, settings: Any) -> None:
@@ -53,7 +55,7 @@ class Source:
 
     @cached_property
     def start(self) -> bytes:
-        """Empty for a folder."""
+        """The file's first bytes. Empty for a folder."""
         if self._file.is_dir():
             return b""
         with self.open() as file:
@@ -99,7 +101,8 @@ class Source:
         self.reading.report(self.path, int(share * self._file.stat().st_size))
 
     def text(self) -> Iterator[str]:
-        quietly, self._decoded_before = self._decoded_before, True
+        quietly = self._decoded_before
+        self._decoded_before = True
         with self.open() as file:
             for chunk in text_chunks(file, self.path, self.reading.encoding, quietly=quietly):
                 self.reading.report(self.path, file.tell())
@@ -111,7 +114,7 @@ class Source:
         return self.characters + BATCH_CHARACTERS
 
     def records(self) -> Iterator[Record]:
-        """Those of JSON Lines, or of a JSON list. A file that is one object is one record."""
+        """The records of JSON Lines, or of a JSON list. A file that is one object is one record."""
         return JsonStream(self.text(), self.path).records()
 
     def items(self, *names: str) -> Iterator[Record]:

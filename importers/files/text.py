@@ -114,12 +114,13 @@ def read_toml(path: Path, encoding: str | None = None) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         pasted = re.search("[\u00a0\u201c\u201d]", text)
         hint = " The file has no-break spaces or curly quotes, which TOML allows only inside text." if pasted else ""
-        hint += " Remove the ``` lines around it." * text.lstrip().startswith("```")
+        if text.lstrip().startswith("```"):
+            hint += " Remove the ``` lines around it."
         raise BadInput(f"{path} is not valid TOML: {error}.{hint}") from None
 
 
 def read_tables(file: Path, noun: str, *other_nouns: str, encoding: str | None = None) -> dict[str, list[Any]]:
-    """By noun, of a TOML file that holds nothing but `[[NOUNs]]`, or `[[NOUN]]`."""
+    """The tables of a TOML file that holds nothing but `[[NOUNs]]` or `[[NOUN]]`, by noun."""
     tables: dict[str, list[Any]] = {name: [] for name in (noun, *other_nouns)}
     for name, value in read_toml(file, encoding).items():
         own = name.removesuffix("s")

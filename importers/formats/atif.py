@@ -66,7 +66,7 @@ class _Document(Loose):
 
 
 class Trajectory(NamedTuple):
-    """With its continuations."""
+    """A trajectory joined with its continuations."""
 
     documents: list[_Document]
     files: list[Path]
@@ -104,7 +104,7 @@ def _messages(source: Source, step: _Step) -> Iterator[Message]:
 
 
 def _continuation(source: Source, name: str, read: list[Path]) -> Path | None:
-    """Only a file beside it: a log must not be able to bring others of this machine into a ledger."""
+    """The file that continues a trajectory. It must lie beside it, so that a log cannot bring in other files."""
     path = source.path.parent / name
     if Path(name).parent == Path() and os.path.isfile(path) and path not in read:  # noqa: PTH113 Takes any name.
         return path
@@ -123,27 +123,33 @@ def trajectory(source: Source, place: str, record: Any) -> Trajectory:
         found.messages.extend(normalised([message for step in steps for message in _messages(source, step)]))
         found.documents.append(document)
         name = document.continued_trajectory_ref
-        if not name or not (path := _continuation(source, name, found.files)):
+        path = _continuation(source, name, found.files) if name else None
+        if path is None:
             return found
         found.files.append(path)
-        place, record = str(path), whole_object(source.at(path))
+        place = str(path)
+        record = whole_object(source.at(path))
 
 
 def _beginning(source: Source) -> Source:
-    """A continuation stands for its whole trajectory, or a folder would give its steps twice."""
+    """The first file of the trajectory that this one continues, or a folder would give its steps twice."""
     named = _CONTINUATION.fullmatch(source.path.name)
-    if not named or not (path := source.path.with_name(f"{named[1]}.json")).is_file():
+    path = source.path.with_name(f"{named[1]}.json") if named else None
+    if path is None or not path.is_file():
         return source
     first = source.at(path)
     return first if source.path in trajectory(first, str(path), whole_object(first)).files else source
 
 
 def read(source: Source) -> Iterator[Entry]:
-    source, serial = _beginning(source), Serial()
+    source = _beginning(source)
+    serial = Serial()
     for place, record in source.records():
         whole = trajectory(source, place, record)
-        first, totals = whole.documents[0], whole.documents[-1].final_metrics
-        agent, length = first.agent or _Agent(), prompt_length(whole.messages)
+        first = whole.documents[0]
+        totals = whole.documents[-1].final_metrics
+        agent = first.agent or _Agent()
+        length = prompt_length(whole.messages)
         model = agent.model_name or next((step.model_name for step in first.steps if step.model_name), None)
         yield entry(
             source,

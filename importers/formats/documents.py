@@ -14,7 +14,7 @@ def require_end(stream: JsonStream) -> None:
 
 
 def pass_over(stream: JsonStream, levels: int = 2) -> None:
-    """Holds only one item of a list at a time, down to so many levels."""
+    """Skips a value, holding only one item of a list at a time, down to so many levels."""
     first = stream.peek() if levels else ""
     if first not in ("{", "["):
         stream.value()
@@ -24,7 +24,7 @@ def pass_over(stream: JsonStream, levels: int = 2) -> None:
 
 
 def object_without(stream: JsonStream, without: Container[str]) -> dict[str, Any]:
-    """`without` names members to pass over, which may be far larger than a record."""
+    """Reads an object, skipping the members named in `without`, which may be far larger than a record."""
     found: dict[str, Any] = {}
     for name in stream.names():
         if name in without:
@@ -35,7 +35,7 @@ def object_without(stream: JsonStream, without: Container[str]) -> dict[str, Any
 
 
 def whole_object(source: Source, without: Container[str] = ()) -> dict[str, Any]:
-    """Reads to the file's end, so that one that is cut off, or has a second log appended, is refused."""
+    """Reads a file that is one object. One that is cut off, or has a second log appended, is refused."""
     stream = JsonStream(source.text(), source.path)
     if stream.peek() != "{":
         raise BadInput(f"{stream.place()}: a JSON object is expected here.")

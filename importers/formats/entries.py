@@ -15,6 +15,8 @@ from .protocol import Entry
 
 
 class Check(NamedTuple):
+    """What a log says of one rollout on one rubric."""
+
     rubric: str
     outcome: Outcome
     reason: str | None = None
@@ -24,6 +26,7 @@ class Check(NamedTuple):
 
 
 def from_score(source: Source, rubric: str, value: Any, reason: str | None = None) -> Check:
+    """The check for a score, which passes at 1 or more."""
     score = finite(value)
     if score is None:
         source.warn(
@@ -45,19 +48,22 @@ def from_flag(rubric: str, passed: bool | None, reason: str | None, wording: Map
 
 
 def voided(rubric: str) -> Check:
-    """Some tools give a rollout that broke a score of 0, which says nothing of the policy."""
+    """The check for a rollout that broke. Some tools score that as 0, which says nothing of the policy."""
     return Check(rubric, "error", cause="the rollout ended in an error")
 
 
 def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """A field that is left out cannot differ from what an earlier import recorded."""
+    """The fields that have a value. One that is left out cannot differ from what an earlier import recorded."""
     return {name: value for name, value in fields.items() if value or isinstance(value, int | float)}
 
 
 def entry(
     source: Source, place: str, task: Mapping[str, Any], checks: Iterable[Check] = (), *, judge: str = "", **fields: Any
 ) -> Entry:
-    """`fields` are the rollout's. It is an evaluation unless they say otherwise."""
+    """The facts of one rollout: its task, its checks' rubrics and verdicts, and itself, from `fields`.
+
+    It is an evaluation unless `fields` give another split.
+    """
     source.reading.secrets |= api_keys_in(task.get("data"))
     own_task = validated(Task, _given(task) | {"id": bounded(task["id"])}, place)
     if fields.get("reward") is not None and finite(fields["reward"]) is None:

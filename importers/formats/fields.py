@@ -14,6 +14,8 @@ _LONGEST_EXTRA = 2000
 
 
 class Loose(BaseModel):
+    """The base of models for other tools' records, which ignores unknown fields."""
+
     model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True, defer_build=True, protected_namespaces=())
 
 
@@ -22,7 +24,7 @@ def as_text(value: Any) -> str | None:
 
 
 def finite(value: Any) -> float | None:
-    """None for NaN, for infinity and for whatever is no number."""
+    """The value as a float, or None for NaN, infinity and whatever is no number."""
     try:
         return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
     except OverflowError:

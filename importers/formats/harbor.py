@@ -28,7 +28,8 @@ _OUTCOMES: dict[str, Outcome] = {
 NAME: str = "harbor"
 LACKS: str = "steps, and no verdicts or transcript for a trial without a ctrf.json or a trajectory.json"
 
-_RESULT, _CONFIG = "result.json", "config.json"
+_RESULT = "result.json"
+_CONFIG = "config.json"
 _RANDOM_ENDING = re.compile(r"__[A-Za-z0-9]{7}$")
 
 
@@ -106,13 +107,12 @@ def _is_job_result(record: dict[str, Any]) -> bool:
 
 
 def _is_trial(source: Source, folder: Path) -> bool:
-    return _outline(source, folder / _CONFIG).keys() >= {"trial_name", "task"} or _is_trial_result(
-        _outline(source, folder / _RESULT)
-    )
+    is_configured = _outline(source, folder / _CONFIG).keys() >= {"trial_name", "task"}
+    return is_configured or _is_trial_result(_outline(source, folder / _RESULT))
 
 
 def recognises(source: Source) -> bool:
-    """A folder of jobs is left to be searched, since it may hold other tools' logs too."""
+    """True for a job or a trial. A folder of jobs is left to be searched, since it may hold other tools' logs too."""
     if not source.path.is_dir():
         return _is_trial_result(source.first) or _is_job_result(source.first)
     return (
@@ -125,7 +125,8 @@ def recognises(source: Source) -> bool:
 def _results(source: Source, top: Path) -> Iterator[Path]:
     for name, folders, files in os.walk(top):
         folders.sort()
-        if _is_trial(source, folder := Path(name)):
+        folder = Path(name)
+        if _is_trial(source, folder):
             folders.clear()  # What an agent left behind may look like anything.
             if _RESULT in files:
                 yield folder / _RESULT
@@ -141,34 +142,42 @@ def _reward(source: Source, rewards: dict[str, float | None]) -> float | None:
 
 
 def _stages(folder: Path, trial: _Trial) -> list[tuple[str, Path]]:
-    """A task of several steps has a folder for each."""
+    """The trial's folder and that of each of its steps, each with a prefix for its tests' names."""
     there = {path.name: path for path in folder.glob("steps/*")}
     steps = [(f"{one.step_name}/", there[one.step_name]) for one in trial.step_results if one.step_name in there]
     return [("", folder), *steps]
 
 
 def _trial(source: Source) -> Entry:
-    place, record = str(source.path), whole_object(source)
+    place = str(source.path)
+    record = whole_object(source)
     trial = validated(_Trial, record, place)
     source.hide_secrets_of([record.get("config"), _outline(source, source.path.with_name(_CONFIG))])
-    task, messages, tools, checks = bounded(trial.task_name), list[Message](), [], list[Check]()
+    task = bounded(trial.task_name)
+    messages: list[Message] = []
+    tools: list[dict[str, Any]] = []
+    checks: list[Check] = []
     for stage, folder in _stages(source.path.parent, trial):
-        if (path := folder / "agent" / "trajectory.json").is_file():
-            if atif.is_trajectory(document := whole_object(file := source.at(path))):
+        path = folder / "agent" / "trajectory.json"
+        if path.is_file():
+            file = source.at(path)
+            document = whole_object(file)
+            if atif.is_trajectory(document):
                 trajectory = atif.trajectory(file, str(path), document)
-                messages, tools = messages + trajectory.messages, tools or trajectory.tools
+                messages += trajectory.messages
+                tools = tools or trajectory.tools
             else:
                 source.warn("not ATIF", f"{path} is not in ATIF, so its trial has no transcript.")
-        if (path := folder / "verifier" / "ctrf.json").is_file():
+        path = folder / "verifier" / "ctrf.json"
+        if path.is_file():
             checks += _test_checks(
                 source.at(path), f"{task}/{stage}", task
             )  # Tasks use the same names for their tests.
     rewards = (trial.verifier_result and trial.verifier_result.rewards) or {}
-    failure = trial.exception_info or next(
-        (one.exception_info for one in trial.step_results if one.exception_info), None
-    )
+    failure = next((one.exception_info for one in (trial, *trial.step_results) if one.exception_info), None)
     exception = failure and f"{failure.exception_type}: {failure.exception_message or ''}".removesuffix(": ")
-    agent, length = trial.agent_info, prompt_length(messages)
+    agent = trial.agent_info
+    length = prompt_length(messages)
     unique = "" if _RANDOM_ENDING.search(trial.trial_name) else f"-{digest(record.get('id'), record.get('started_at'))}"
     details = {name: record.get(name) for name in ("task_checksum", "source", "started_at", "finished_at")}
     return entry(

@@ -47,11 +47,14 @@ def recognises(source: Source) -> bool:
 
 
 def _tagged(tags: list[str], kind: str) -> list[str]:
-    return [value for tag in tags if tag.startswith(f"{kind}:") and (value := tag.partition(":")[2])]
+    values = (tag.partition(":")[2] for tag in tags if tag.startswith(f"{kind}:"))
+    return [value for value in values if value]
 
 
 def _check(item: _Item) -> Check:
-    """The consensus criteria are shared by many tasks, and start alike, so their clusters name them."""
+    """The check for one criterion. Consensus criteria are shared by tasks and start alike, so their clusters name
+    them.
+    """
     cluster, axis = (next(iter(_tagged(item.tags, kind)), None) for kind in ("cluster", "axis"))
     rubric = named_after(item.criterion, item.points)
     passed = None if item.criteria_met is None else item.criteria_met != (item.points < 0)
@@ -62,7 +65,8 @@ def _check(item: _Item) -> Check:
 
 def read(source: Source) -> Iterator[Entry]:
     summary = whole_object(source, without=("htmls", "convos", "metadata"))
-    serial, named = Serial(summary.get("metrics")), _FILE_NAME.fullmatch(source.path.stem)
+    serial = Serial(summary.get("metrics"))
+    named = _FILE_NAME.fullmatch(source.path.stem)
     for place, record in source.items(*_EXAMPLES):
         example = validated(_Example, record, place)
         task = {"id": example.prompt_id or task_of(example.prompt)["id"], "prompt": question_of(example.prompt)}

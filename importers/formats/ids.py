@@ -24,20 +24,21 @@ def bounded(name: str) -> str:
 
 
 def named_after(text: str, *more: Any) -> str:
-    """For what has only its wording: the first words, and a digest of all of it."""
+    """An id for what has only its wording: the first words, and a digest of all of it."""
     start = "-".join(_WORD.findall(text[: 4 * _SLUG_CHARS].lower()))
     words = start if len(start) <= _SLUG_CHARS else start[: _SLUG_CHARS + 1].rsplit("-", 1)[0]
     return f"{words}-{digest(text, *more)[:8]}".lstrip("-")
 
 
 class Serial:
-    """For records with no id: a record's number, and a digest of the log up to it.
+    """Makes ids for records that have none: a record's number, and a digest of the log up to it.
 
     Appending changes no id. Identical records stay apart, in one log and in two that differ before them.
     """
 
     def __init__(self, *seed: Any) -> None:
-        self._so_far, self._number = sha256(_CANONICAL(seed).encode()), 0
+        self._so_far = sha256(_CANONICAL(seed).encode())
+        self._number = 0
 
     def next(self, record: Any) -> str:
         self._number += 1

@@ -28,7 +28,7 @@ _MAY_REFER = ("input", "messages", "tools")
 
 
 def resolved(value: Any, attachments: Mapping[str, Any]) -> Any:
-    """Inspect stores images and long texts once, and refers to them."""
+    """The value with its references replaced: Inspect stores images and long texts once, as attachments."""
     if isinstance(value, str):
         return attachments.get(value.partition("://")[2], value) if value.startswith(_REFERENCES) else value
     if isinstance(value, list):
@@ -43,20 +43,25 @@ def _part(part: Any) -> Any:
 
 
 def _message(given: Message) -> Message:
+    """One of Inspect's chat messages, in the shape of OpenAI's."""
     message = {name: given[name] for name in _KEPT if name in given}
     thoughts = [given.get("reasoning_content")]
-    if isinstance(content := given.get("content"), list):
+    content = given.get("content")
+    if isinstance(content, list):
         reasoning = (part for part in content if dig(part, "type") == "reasoning")
         # Redacted reasoning is ciphertext.
         thoughts += [(not part.get("redacted") and part.get("reasoning")) or part.get("summary") for part in reasoning]
         parts = [_part(part) for part in content if dig(part, "type") != "reasoning"]
         message["content"] = text_of(parts) if all(dig(part, "type") == "text" for part in parts) else parts
-    if thought := text_of([one for one in thoughts if one]):
+    thought = text_of([one for one in thoughts if one])
+    if thought:
         message["reasoning_content"] = thought
     if given["role"] == "tool":
-        if name := given.get("function"):
+        name = given.get("function")
+        if name:
             message["name"] = name
-        if error := as_text(dig(given, "error", "message") or given.get("tool_error")):
+        error = as_text(dig(given, "error", "message") or given.get("tool_error"))
+        if error:
             message["content"] = f"{text_of(message.get('content'))}\nError: {error}".lstrip()
     return message
 
@@ -130,7 +135,7 @@ def _number(value: Any) -> Any:
 
 
 def _parts(name: str, score: _Score) -> dict[str, Any]:
-    """A scorer may give several values, each of which is a rubric."""
+    """A scorer's values by name. It may give several, each of which is a rubric."""
     if not isinstance(score.value, dict | list):
         return {name: _number(score.value)}
     values = score.value.items() if isinstance(score.value, dict) else enumerate(score.value, 1)
@@ -140,7 +145,8 @@ def _parts(name: str, score: _Score) -> dict[str, Any]:
 def _reward(source: Source, header: _Header, scores: dict[str, _Score]) -> float | None:
     declared = [one.score_name or one.name.rpartition("/")[2] for one in header.eval.scorers]
     first = declared[0] if declared and not scores.keys().isdisjoint(declared) else next(iter(scores), None)
-    if first is None or first not in scores or not (parts := _parts(first, scores[first])):
+    parts = _parts(first, scores[first]) if first is not None and first in scores else {}
+    if not parts:
         return None
     name, value = next(iter(parts.items()))
     if len(parts) > 1 or len(scores) > 1:
@@ -152,14 +158,16 @@ def _entry(source: Source, header: _Header, place: str, record: dict[str, Any]) 
     attachments = record.get("attachments") or dig(record, "transcript", "content")
     if isinstance(attachments, dict):
         record = record | {name: resolved(record[name], attachments) for name in _MAY_REFER if name in record}
-    sample, run = validated(_Sample, record, place), header.eval
+    sample = validated(_Sample, record, place)
+    run = header.eval
     only_scorer = as_text(dig(header.results, "scorer", "name")) or "score"
     scores = sample.scores or ({only_scorer: sample.score} if sample.score else {})
     values = [(name, value, one) for scorer, one in scores.items() for name, value in _parts(scorer, one).items()]
     error = as_text(dig(sample.error, "message") or sample.error)
     if not scores and not error:
         source.warn("unscored", f"{place} was not scored. Such samples have no reward and no verdicts.")
-    reward, task = _reward(source, header, scores), f"{run.task}-{sample.id}"
+    reward = _reward(source, header, scores)
+    task = f"{run.task}-{sample.id}"
     stop_reason = sample.output.choices[0].get("stop_reason") if sample.output and sample.output.choices else None
     noted = {"epoch": sample.epoch, "limit": sample.limit.get("type"), "total_time": record.get("total_time")}
     noted |= {"invalidated": bool(record.get("invalidation")) or None, "error": None if reward is None else error}

@@ -42,13 +42,18 @@ _SHELL = re.compile(r"(samples/.*_epoch_\d+)/sample\.json", re.DOTALL)
 
 
 class _Zstandard:
+    """Unpacks and checks a zip member that is packed with Zstandard, which Python reads only from 3.14."""
+
     def __init__(self, packed: IO[bytes], member: zipfile.ZipInfo) -> None:
         self._stream = pa.CompressedInputStream(pa.PythonFile(packed, mode="r"), "zstd")
-        self._member, self._size, self._crc = member, 0, 0
+        self._member = member
+        self._size = 0
+        self._crc = 0
 
     def read(self, size: int) -> bytes:
         data = self._stream.read(size)
-        self._size, self._crc = self._size + len(data), zlib.crc32(data, self._crc)
+        self._size = self._size + len(data)
+        self._crc = zlib.crc32(data, self._crc)
         if self._size > self._member.file_size or (not data and self._crc != self._member.CRC):
             raise zipfile.BadZipFile("its size or checksum is not as stated")
         return data
@@ -56,7 +61,8 @@ class _Zstandard:
 
 def _as_stored(member: zipfile.ZipInfo) -> zipfile.ZipInfo:
     stored = copy.copy(member)
-    stored.compress_type, stored.file_size = zipfile.ZIP_STORED, member.compress_size
+    stored.compress_type = zipfile.ZIP_STORED
+    stored.file_size = member.compress_size
     del stored.CRC
     return stored
 
@@ -76,7 +82,7 @@ def _text(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Itera
 
 @contextmanager
 def json_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Iterator[JsonStream]:
-    """For reading its one value. The checksum is compared at the end."""
+    """A stream over a member's one JSON value. The checksum is compared at the end."""
     stream = JsonStream(_text(archive, member, name), name)
     yield stream
     require_end(stream)
@@ -92,7 +98,7 @@ class _Shell(Loose):
 
 
 def _sample(stream: JsonStream) -> dict[str, Any]:
-    """Its events may be far larger than the rest, and only they say which tools the model had."""
+    """Reads a sample. Of its events, which may be far larger than the rest, it keeps only the model's tools."""
     sample: dict[str, Any] = {}
     tools = None
     for name in stream.names():
@@ -116,16 +122,19 @@ def _json_samples(source: Source) -> Iterator[Record]:
 
 class _Archive:
     def __init__(self, source: Source, archive: zipfile.ZipFile) -> None:
-        self._source, self._archive = source, archive
+        self._source = source
+        self._archive = archive
         # A sample that is logged again is appended under the same name.
         self._members = {member.filename: member for member in archive.infolist()}
         self._chunks: dict[str, list[tuple[int, str]]] = defaultdict(list)
         for name in self._members:
-            if chunk := _CHUNK.fullmatch(name):
+            chunk = _CHUNK.fullmatch(name)
+            if chunk:
                 self._chunks[chunk[1]].append((int(chunk[2]), name))
 
     def header(self) -> Any:
-        if not (name := next((name for name in HEADERS if name in self._members), None)):
+        name = next((name for name in HEADERS if name in self._members), None)
+        if not name:
             raise BadInput(f"{self._source.path} is no Inspect log: it holds no {' and no '.join(HEADERS)}.")
         with json_member(self._archive, self._members[name], self._place(name)) as stream:
             return object_without(stream, ("reductions",)) if stream.peek() == "{" else stream.value()
@@ -135,7 +144,8 @@ class _Archive:
         for number, name in enumerate(names, 1):
             with json_member(self._archive, self._members[name], self._place(name)) as stream:
                 sample = _sample(stream)
-            if shell := _SHELL.fullmatch(name):
+            shell = _SHELL.fullmatch(name)
+            if shell:
                 sample |= self._chunked_parts(shell[1], validated(_Shell, sample, self._place(name)))
             self._source.advance(number / len(names))
             yield Record(self._place(name), sample)

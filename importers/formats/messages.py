@@ -24,7 +24,7 @@ def _parsed(call: str) -> Any:
 
 
 def _call(given: Any) -> Any:
-    """A call may be nested or flat, and may have been saved as text."""
+    """A tool call in OpenAI's shape, from one that is nested, flat, or saved as text."""
     call = _parsed(given) if isinstance(given, str) else given
     if not isinstance(call, dict):
         return tool_call(None, "unreadable", given)
@@ -43,7 +43,8 @@ def _message(given: Message, number: int) -> Message:
         message["content"] = as_text(message["content"])
     if isinstance(message.get("reasoning"), str) and "reasoning_content" not in message:
         message["reasoning_content"] = message.pop("reasoning")
-    if calls := message.pop("tool_calls", None) or message.pop("function_call", None):
+    calls = message.pop("tool_calls", None) or message.pop("function_call", None)
+    if calls:
         calls = _parsed(calls) if isinstance(calls, str) else calls
         message["tool_calls"] = [_call(call) for call in (calls if isinstance(calls, list) else [calls])]
     return message
@@ -69,7 +70,7 @@ def _tools(given: Any) -> Any:
 
 
 def text_from(role: str) -> BeforeValidator:
-    """For a field that holds either messages or the text of one."""
+    """A validator for a field that holds either messages or the text of one."""
     return BeforeValidator(lambda value: [{"role": role, "content": value}] if isinstance(value, str) else value)
 
 
@@ -97,6 +98,6 @@ def question_of(prompt: Sequence[Message]) -> str:
 
 
 def task_of(prompt: Sequence[Message], answer: str | None = None) -> dict[str, Any]:
-    """For a log that names no task."""
+    """A task's fields, from its prompt, for a log that names no task."""
     said = [(message["role"], message.get("content")) for message in prompt]
     return {"id": f"t-{digest(said, answer or None)}", "prompt": question_of(prompt), "answer": answer or None}

@@ -18,13 +18,15 @@ class Entry(NamedTuple):
 
 
 class Format(Protocol):
+    """A module that reads another tool's logs. List it in `FORMATS`."""
+
     NAME: str
     LACKS: str  # What its files do not hold, to follow "It holds no ".
 
     def recognises(self, source: Source, /) -> bool:
-        """Every file and folder is offered. A folder that no format takes is searched."""
+        """Whether it reads this file or folder. A folder that no format takes is searched."""
         ...
 
     def read(self, source: Source, /) -> Iterator[Entry]:
-        """Holds one record at a time. With `--format`, it gets files that it did not recognise."""
+        """Streams the entries. With `--format`, it is also given files that it did not recognise."""
         ...

@@ -62,11 +62,11 @@ class Tick(Loose):
 def _result(result: _Result) -> Message:
     message: Message = {"role": "tool", "tool_call_id": result.id, "content": result.content}
     # The simulated user has tools of its own, whose results the agent never sees.
-    return (
-        message
-        | ({"requestor": "user"} if result.requestor == "user" else {})
-        | ({"error": True} if result.error else {})
-    )
+    if result.requestor == "user":
+        message["requestor"] = "user"
+    if result.error:
+        message["error"] = True
+    return message
 
 
 def _said(role: str, content: str | None, calls: list[_Call]) -> Message:
@@ -84,7 +84,7 @@ def from_turns(turns: list[Turn]) -> Iterator[Message]:
 
 
 def from_ticks(ticks: list[Tick]) -> list[Message]:
-    """A speaker's words are joined until a tick in which they say nothing."""
+    """The messages of a spoken conversation. A speaker's words are joined until a tick in which they say nothing."""
     messages: list[Message] = []
     speaking: dict[str, Message] = {}
     for tick in ticks:
@@ -166,7 +166,8 @@ def _simulations(source: Source) -> Iterator[Record]:
         return
     folder = source.path.parent / "simulations"
     files = sorted(folder.glob("[!.]*.json"))
-    if (listed := sum(1 for _ in source.items("simulation_index"))) > len(files):
+    listed = sum(1 for _ in source.items("simulation_index"))
+    if listed > len(files):
         raise BadInput(f"{source.path} lists {listed:,} simulations, and {folder} holds {len(files):,}.")
     for file in files:
         yield Record(str(file), whole_object(source.at(file)))
@@ -199,7 +200,9 @@ def read(source: Source) -> Iterator[Entry]:
     info = whole_object(source, without=("tasks", "simulations", "simulation_index")).get("info")
     source.hide_secrets_of(info)
     domain = as_text(dig(info, "environment_info", "domain_name"))
-    prompts, tools, serial = dict(_prompts(source)), _tools(info), Serial()
+    prompts = dict(_prompts(source))
+    tools = _tools(info)
+    serial = Serial()
     for place, record in _simulations(source):
         run = validated(_Simulation, record, place)
         grading = run.reward_info or _Grading()

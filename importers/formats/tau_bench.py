@@ -33,7 +33,7 @@ def recognises(source: Source) -> bool:
 
 
 def _domain(trial: _Trial) -> str | None:
-    """Each domain counts its tasks from 0, and only the system prompt says which it is."""
+    """The trial's domain, which only its system prompt names. Each domain counts its tasks from 0."""
     title = _POLICY_TITLE.match(text_of(trial.traj[0].get("content"))) if trial.traj else None
     return title[1].lower() if title else None
 
@@ -44,11 +44,14 @@ def _first_domain(source: Source) -> str | None:
 
 
 def read(source: Source) -> Iterator[Entry]:
-    serial, named, domain = Serial(), _FILE_NAME.fullmatch(source.path.stem), _first_domain(source)
+    serial = Serial()
+    named = _FILE_NAME.fullmatch(source.path.stem)
+    domain = _first_domain(source)
     for place, record in source.records():
         trial = validated(_Trial, record, place)
         domain = _domain(trial) or domain  # A trial that broke has no transcript.
-        task, error = f"{domain or 'task'}-{trial.task_id}", as_text(trial.info.get("error"))
+        task = f"{domain or 'task'}-{trial.task_id}"
+        error = as_text(trial.info.get("error"))
         expected = {name: dig(trial.info, "task", name) for name in ("actions", "outputs")}
         parts = dig(trial.info, "reward_info", "info")
         yield entry(

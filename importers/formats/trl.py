@@ -47,7 +47,7 @@ def recognises(source: Source) -> bool:
 
 
 def _decoded(value: Any, kind: pa.DataType) -> Any:
-    """Where messages differ in shape, TRL stores that part of them as JSON text."""
+    """A cell's value. Where messages differ in shape, TRL stores that part of them as JSON text."""
     if value is None:
         return None
     if isinstance(kind, pa.BaseExtensionType):
@@ -63,7 +63,8 @@ def _records(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
     number = 0
     for batch in parquet_batches(source):
         for row in range(batch.num_rows):
-            place = f"{source.path}, row {(number := number + 1)}"
+            number += 1
+            place = f"{source.path}, row {number}"
             try:
                 cells = zip(batch.schema, batch.columns, strict=True)
                 record = {field.name: _decoded(column[row].as_py(), field.type) for field, column in cells}
@@ -73,11 +74,12 @@ def _records(source: Source) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _reward_columns(source: Source) -> list[str]:
-    """They follow `completion`, and are floats. Those of `log_extra` come after them, and may be anything."""
+    """The reward functions' columns: the floats after `completion`. Those of `log_extra` come after them."""
     if not source.is_parquet:
         raise BadInput(f"{source.path} is no Parquet file, as TRL's completions are.")
     schema = parquet_schema(source)
-    if missing := [name for name in _REQUIRED if name not in schema.names]:
+    missing = [name for name in _REQUIRED if name not in schema.names]
+    if missing:
         raise BadInput(f"{source.path} lacks the column {missing[0]!r}, which TRL's completions have.")
     if len(set(schema.names)) < len(schema.names):
         raise BadInput(f"{source.path} has two columns of the same name.")
@@ -86,15 +88,17 @@ def _reward_columns(source: Source) -> list[str]:
 
 
 def _repeated_file(source: Source) -> Source | None:
-    """A generation that serves several steps is logged again at each of them."""
+    """The earlier file that this one repeats: a generation that serves several steps is logged again at each."""
 
     def played(file: Source) -> Iterator[str]:
         return (repr(record | {"step": None}) for _, record in _records(Source(file.path)))
 
-    step = int(match[1]) if (match := _FILE_NAME.fullmatch(source.path.name)) else 0
+    match = _FILE_NAME.fullmatch(source.path.name)
+    step = int(match[1]) if match else 0
     before = range(step - 1, max(step - _LONGEST_REUSE, 0), -1)
     paths = (source.path.with_name(f"completions_{one:05d}.parquet") for one in before)
-    if not source.path.is_file() or (last := next((Source(path) for path in paths if path.is_file()), None)) is None:
+    last = next((Source(path) for path in paths if path.is_file()), None) if source.path.is_file() else None
+    if last is None:
         return None
     try:
         return last if all(one == other for one, other in zip_longest(played(last), played(source))) else None
@@ -103,7 +107,7 @@ def _repeated_file(source: Source) -> Source | None:
 
 
 def _as_written(value: float | None) -> float | None:
-    """None for NaN, which is how TRL holds a function's None. Its 32-bit floats hold 0.1 as 0.10000000149."""
+    """A reward as its function returned it. TRL holds None as NaN, and 0.1 as the 32-bit 0.10000000149."""
     if value is None or math.isnan(value):
         return None
     with np.errstate(over="ignore"):
@@ -117,13 +121,16 @@ def _check(source: Source, name: str, value: float | None) -> Check:
 
 def read(source: Source) -> Iterator[Entry]:
     functions = _reward_columns(source)
-    if earlier := _repeated_file(source):
+    earlier = _repeated_file(source)
+    if earlier:
         source.warn("repeats", f"{source.path} repeats the rollouts of {earlier.path.name}. Such files add nothing.")
         return
     if len(functions) > 1:
         summed = ", ".join(f"{name!r:.80}" for name in functions[:10])
         source.warn("weights", f"{source.path}: the reward is the plain sum of {summed}, as by TRL's default weights.")
-    serial, last_prompt, group = Serial(), None, ""
+    serial = Serial()
+    last_prompt = None
+    group = ""
     for place, record in _records(source):
         row = validated(_Row, record, place)
         if not row.prompt or not row.completion:
@@ -132,10 +139,13 @@ def read(source: Source) -> Iterator[Entry]:
         given = [value for value in values.values() if value is not None]
         notes = {name: value for name, value in record.items() if name not in (*_Row.model_fields, *functions)}
         try:
-            id_, task = f"{row.step}-{serial.next([row.prompt, row.completion, values])}", task_of(row.prompt)
+            id_ = f"{row.step}-{serial.next([row.prompt, row.completion, values])}"
+            task = task_of(row.prompt)
         except (TypeError, ValueError, RecursionError) as error:
             raise BadInput(f"{place}: its messages cannot be stored as JSON. {describe(error)}") from None
-        group, last_prompt = group if row.prompt == last_prompt else id_, row.prompt
+        if row.prompt != last_prompt:
+            group = id_
+        last_prompt = row.prompt
         yield entry(
             source,
             place,

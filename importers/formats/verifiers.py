@@ -83,10 +83,14 @@ def _is_traced(record: Any) -> bool:
 
 
 def _last_branch(place: str, nodes: list[_Node]) -> list[_Node]:
-    """The messages form a tree, which forks where a context was rewritten or a subagent ran."""
-    branch, at = list[_Node](), len(nodes) - 1 if nodes else None
+    """The path to the last node. The messages form a tree, which forks where a context was rewritten or a subagent
+    ran.
+    """
+    branch: list[_Node] = []
+    at = len(nodes) - 1 if nodes else None
     while at is not None:
-        branch.append(node := nodes[at])
+        node = nodes[at]
+        branch.append(node)
         if node.parent is not None and not 0 <= node.parent < at:
             raise BadInput(f"{place}: the parent of node {at} is no earlier node.")
         at = node.parent
@@ -94,7 +98,7 @@ def _last_branch(place: str, nodes: list[_Node]) -> list[_Node]:
 
 
 def _error(trace: _Trace) -> str | None:
-    """A trace that is `ok` may list the errors of attempts that were retried."""
+    """Why a trace failed, if it did. One that is `ok` may list the errors of attempts that were retried."""
     if trace.ok or (trace.ok is None and not trace.errors):
         return None
     return f"{trace.errors[-1].type}: {trace.errors[-1].message}" if trace.errors else "the rollout did not finish"
@@ -103,11 +107,13 @@ def _error(trace: _Trace) -> str | None:
 def _trace_entries(source: Source, place: str, line: dict[str, Any]) -> Iterator[Entry]:
     """Reads a line of `traces.jsonl`: one trace, or an episode with a trace for each agent."""
     work = dig(line, "run", "work") or line.get("run")
-    training, step = dig(work, "type") == "train", as_count(dig(work, "step"))
+    training = dig(work, "type") == "train"
+    step = as_count(dig(work, "step"))
     for record in validated(_Episode, line, place).traces or [line]:
         trace = validated(_Trace, {"task": line["task"]} | record, place)
         source.hide_secrets_of([trace.agent, record.get("runtime")])
-        branch, error = _last_branch(place, trace.nodes), _error(trace)
+        branch = _last_branch(place, trace.nodes)
+        error = _error(trace)
         if len(branch) < len(trace.nodes):
             source.warn("branches", f"{place}: this trace forks. The transcript of such a trace is its last branch.")
         messages = validated(_Branch, {"messages": [node.message for node in branch]}, place).messages
@@ -162,7 +168,8 @@ def recognises(source: Source) -> bool:
 
 
 def _metadata(source: Source) -> _Metadata:
-    if not (path := source.path.with_name("metadata.json")).is_file():
+    path = source.path.with_name("metadata.json")
+    if not path.is_file():
         return _Metadata()
     settings = whole_object(source.at(path))
     source.hide_secrets_of(settings)
@@ -170,7 +177,7 @@ def _metadata(source: Source) -> _Metadata:
 
 
 def _measures(record: dict[str, Any], row: _Row, metadata: _Metadata) -> dict[str, Any]:
-    """Newer files gather them under `metrics`. In older ones, each is a column."""
+    """A row's metrics. Newer files gather them under `metrics`, and in older ones each is a column."""
     return row.metrics or {
         name: value
         for name, value in record.items()
@@ -186,7 +193,8 @@ def _result(source: Source, place: str, record: Any, metadata: _Metadata, serial
     error = as_text(dig(row.error, "error_chain_repr") or dig(row.error, "message") or row.error or None)
     measures = _measures(record, row, metadata)
     rubrics = [name for name in measures if not _NO_RUBRIC.fullmatch(name) and not (row.metrics and name in _MONITORS)]
-    task, kind = task_of(row.prompt, row.answer), record.get("task")
+    task = task_of(row.prompt, row.answer)
+    kind = record.get("task")
     if not row.prompt:
         task["id"] += f"-{record.get('example_id', record.get('id'))}"
     noted = {name: record.get(name) for name in ("id", "example_id", "stop_condition", "advantage")}

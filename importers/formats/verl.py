@@ -52,7 +52,7 @@ def recognises(source: Source) -> bool:
 
 
 def _rollouts(source: Source) -> Iterator[list[_Segment]]:
-    """The V1 trainer writes a row for each segment of a rollout, one after another."""
+    """The rows of each rollout. The V1 trainer writes one for each segment, one after another."""
     segments: list[_Segment] = []
     for place, record in source.records():
         row = validated(_Row, record, place)
@@ -74,7 +74,7 @@ def _step(source: Source, segment: _Segment) -> int:
 
 
 def _split(source: Source, step: int, record: dict[str, Any]) -> Split:
-    """No field names the split. Validation always adds a `reward`, but so may a reward function."""
+    """Infers the split, which no field names. Validation always adds a `reward`, but so may a reward function."""
     folder = source.path.absolute().parent.name
     if step == 0 or _EVAL_FOLDER.search(folder):
         return "eval"
@@ -89,9 +89,11 @@ def _split(source: Source, step: int, record: dict[str, Any]) -> Split:
 
 
 def read(source: Source) -> Iterator[Entry]:
-    serial, splits = Serial(), dict[int, Split]()
+    serial = Serial()
+    splits: dict[int, Split] = {}
     for segments in _rollouts(source):
-        first, last = segments[0], segments[-1]
+        first = segments[0]
+        last = segments[-1]
         step = _step(source, first)
         if step not in splits:
             splits[step] = _split(source, step, first.record)

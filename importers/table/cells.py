@@ -30,7 +30,7 @@ _PLAIN = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?", re.ASCII)
 
 
 def text_of(cell: Any) -> str:
-    """Empty for a blank cell. Ids stay text: "007" is not 7."""
+    """A cell as text, which is empty for a blank one. Ids stay text: "007" is not 7."""
     if isinstance(cell, str):
         return cell.strip() if cell.isascii() else clean_text(cell.strip())
     if cell is None or (isinstance(cell, float) and math.isnan(cell)):
@@ -54,15 +54,17 @@ def outcome_of(cell: Any) -> Outcome:
 
 
 def split_of(cell: Any) -> Split:
-    if (split := _SPLITS.get(text_of(cell).casefold())) is None:
+    split = _SPLITS.get(text_of(cell).casefold())
+    if split is None:
         raise ValueError("is not a split. Use train, eval or probe")
     return split
 
 
 def decimal_mark(cell: Any) -> str | None:
-    """The mark, if this cell could not be read with the other one."""
+    """The cell's decimal mark, if it could not be read with the other one."""
     text = cell.strip().rstrip("% ") if isinstance(cell, str) else ""
-    if grouped := _GROUPED.fullmatch(text):
+    grouped = _GROUPED.fullmatch(text)
+    if grouped:
         return grouped["fraction"][0] if grouped["fraction"] else None
     return next((mark for mark in ".," if mark in text), None) if _PLAIN.fullmatch(text) else None
 
@@ -70,23 +72,27 @@ def decimal_mark(cell: Any) -> str | None:
 def needs_mark(cell: Any) -> bool:
     """Whether this could be a decimal or a number of thousands, as 1,234 can."""
     text = _SPACED.sub("", cell).strip().rstrip("% ").replace("\u2212", "-") if isinstance(cell, str) else ""
-    return bool((grouped := _GROUPED.fullmatch(text)) and not grouped["more"] and not grouped["fraction"])
+    grouped = _GROUPED.fullmatch(text)
+    return bool(grouped and not grouped["more"] and not grouped["fraction"])
 
 
 def number_of(cell: Any, mark: str | None) -> float | None:
-    """`mark` is the table's decimal mark, if its other cells show it. None for a cell that says "no number"."""
+    """A cell's number, or None if it says that it has none. `mark` is the table's decimal mark, if that is known."""
     text = _SPACED.sub("", text_of(cell).casefold()).replace("\u2212", "-")
     if not text or text in _NO_NUMBER:
         return None
     if isinstance(cell, bool) or text in ("true", "false"):
         return float(text == "true")
-    text, percent = text.removesuffix("%").rstrip(), text.endswith("%")
-    if isinstance(cell, str) and (grouped := _GROUPED.fullmatch(text)):
+    divisor = 100 if text.endswith("%") else 1
+    text = text.removesuffix("%").rstrip()
+    grouped = _GROUPED.fullmatch(text) if isinstance(cell, str) else None
+    if grouped:
         if grouped["more"] or grouped["fraction"] or mark not in (None, grouped["mark"]):
             text = text.replace(grouped["mark"], "")
         elif mark is None and grouped["mark"] == ",":
             raise ValueError(f"could be {text.replace(',', '.')} or {text.replace(',', '')}. Write one of those")
-    if not _PLAIN.fullmatch(text) or not math.isfinite(number := float(Decimal(text.replace(",", ".")) / 100**percent)):
+    number = float(Decimal(text.replace(",", ".")) / divisor) if _PLAIN.fullmatch(text) else math.nan
+    if not math.isfinite(number):
         raise ValueError("is not a finite number")
     return number
 
@@ -98,7 +104,8 @@ def step_mark(cell: Any) -> str | None:
 
 
 def step_of(cell: Any, mark: str | None) -> int | None:
-    text, mark = text_of(cell), step_mark(cell) or mark
+    text = text_of(cell)
+    mark = step_mark(cell) or mark
     if mark is None and isinstance(cell, str) and re.fullmatch(r"[1-9]\d{0,2}\.000", text):
         raise ValueError(f"could be {text[:-4]} or {text.replace('.', '')}. Write one of those")
     number = number_of(cell, mark)

@@ -47,7 +47,7 @@ def _mended(lines: list[str], separator: str) -> list[str] | None:
 
 
 def _rows(batches: Iterable[list[str]], separator: str, source: Source) -> Grid:
-    """Strictly, since a stray quote would otherwise swallow every row up to the next one."""
+    """Parses the rows strictly, since a stray quote would otherwise swallow every row up to the next one."""
     held: list[str] = []
     line = first_held = 1
 
@@ -71,7 +71,8 @@ def _rows(batches: Iterable[list[str]], separator: str, source: Source) -> Grid:
                 raise _too_long(source, line, " Is a quote never closed?") from None
             if "end of data" in str(error):
                 raise BadInput(f"{source.path}, line {line}: a quote is never closed. Is the file cut off?") from None
-            if (row := _mended(held[line - first_held : reader.line_num + 1 - first_held], separator)) is None:
+            row = _mended(held[line - first_held : reader.line_num + 1 - first_held], separator)
+            if row is None:
                 raise BadInput(
                     f"{source.path}, line {line}: a cell starts with a quote, and goes on after the quote that ends it "
                     f"in line {reader.line_num}. Put the whole cell in quotes, and double those inside it."

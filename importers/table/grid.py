@@ -28,7 +28,10 @@ class OneOf(tuple[str, ...]):
 
 
 class Rows(NamedTuple):
-    """By `column_name`: the cells, and the title as it is written. A row's place is `where` and its spot."""
+    """A batch of rows: each column's cells and its title as written, by `column_name`.
+
+    A row's place in messages is `where` followed by its entry in `spots`.
+    """
 
     where: str
     spots: Sequence[int | str]
@@ -53,8 +56,9 @@ def missing_columns(place: str, names: Sequence[str], required: Sequence[str]) -
         return NoHeader(f"{place}: there is no column {required[0]!r}.{hint} The columns are: {found}.")
     missing = [name for name in required if name not in names]
     hint = suggest(missing[0], [name for name in names[:1000] if name not in required]).replace("Did you mean", "Is it")
+    noun = "columns" if len(missing) > 1 else "column"
     return NoHeader(
-        f"{place}: the column{'s' * (len(missing) > 1)} {' and '.join(map(repr, missing))} cannot be found.{hint} "
+        f"{place}: the {noun} {' and '.join(map(repr, missing))} cannot be found.{hint} "
         f"A plain table needs {', '.join(required)}; this has: {found}."
     )
 
@@ -101,7 +105,7 @@ def _header(grid: Grid, where: str, source: Source, required: Sequence[str]) -> 
 
 
 def _fitted(row: Sequence[Any], names: list[str], place: str, *, ragged: bool) -> Sequence[Any] | None:
-    """None for a row that is blank, or the header again."""
+    """The row at the header's length, or None if it is blank or the header again."""
     width = max(index for index, name in enumerate(names) if name) + 1
     if _is_blank(row) or [column_name(cell) for cell in row[:width]] == names[:width]:
         return None
@@ -113,7 +117,7 @@ def _fitted(row: Sequence[Any], names: list[str], place: str, *, ragged: bool) -
 
 
 def below_header(grid: Grid, where: str, source: Source, required: Sequence[str], *, ragged: bool) -> Iterator[Rows]:
-    """In a `ragged` grid, a row ends at its last value, so its length says nothing."""
+    """The rows below the header, in batches. In a `ragged` grid, a row ends at its last value."""
     number, header = _header(grid, where, source, required)
     names = [column_name(cell) for cell in header]
     require_distinct(f"{where}{number}", names)
@@ -122,7 +126,9 @@ def below_header(grid: Grid, where: str, source: Source, required: Sequence[str]
     key = next(names.index(name) for name in required if name in names)
     unusual_keys = {"", names[key], str(header[key]).strip().casefold()}
     while True:
-        numbers, rows, full_at = [], [], source.batch_end()
+        numbers = []
+        rows = []
+        full_at = source.batch_end()
         read = 0
         for number, row in islice(grid, max(1, min(BATCH_ROWS, _BATCH_CELLS // length))):
             read += 1

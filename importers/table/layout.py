@@ -13,17 +13,19 @@ FIELDS = (*_OF_ANY_ROW, "rubric", "outcome", "rubric_version", "score", *OF_RUBR
 
 
 class Layout:
-    """`columns` gives, for a field, the column that holds it. `ignore` names columns to leave out."""
+    """A table's layout. `columns` gives, for a field, the column that holds it. `ignore` names columns to leave out."""
 
     def __init__(self, columns: Mapping[str, str], ignore: Iterable[str], *, wide: bool) -> None:
         self.wide = wide
         self.ignored = {column_name(name) for name in ignore}
         self.mapped = {column_name(field): column_name(name) for field, name in columns.items()}
         fields = _OF_ANY_ROW if wide else FIELDS
-        if unknown := next((field for field in self.mapped if field not in fields), None):
+        unknown = next((field for field in self.mapped if field not in fields), None)
+        if unknown:
             turned = f" Write {self.mapped[unknown]}={unknown}." if self.mapped[unknown] in fields else ""
             hint = turned or suggest(unknown, fields) or f" The fields are: {', '.join(fields)}."
-            raise BadInput(f"--map takes FIELD=COLUMN, and a {'wide ' * wide}table has no field {unknown!r}.{hint}")
+            table = "wide table" if wide else "table"
+            raise BadInput(f"--map takes FIELD=COLUMN, and a {table} has no field {unknown!r}.{hint}")
         needed = _REQUIRED[: 1 if wide else None]
         taken = self.ignored | set(self.mapped.values())
         self.column_of = {field: field for field in fields if field in needed or field not in taken} | self.mapped

@@ -30,7 +30,8 @@ _UNREADABLE = (ValueError, TypeError, ArithmeticError)
 
 
 def name_of(cell: Any) -> str | None:
-    if len(name := cells.name_of(cell)) > LONGEST_NAME:
+    name = cells.name_of(cell)
+    if len(name) > LONGEST_NAME:
         raise ValueError(f"is longer than {LONGEST_NAME:,} characters")
     if name in _ERROR_CELLS:
         raise ValueError("is a spreadsheet's error")
@@ -38,7 +39,8 @@ def name_of(cell: Any) -> str | None:
 
 
 def judge_of(cell: Any) -> str | None:
-    kind, colon, person = (name := name_of(cell) or "").partition(":")
+    name = name_of(cell) or ""
+    kind, colon, person = name.partition(":")
     return f"human{colon}{person.strip()}" if kind.strip().casefold() == "human" else name or None
 
 
@@ -46,7 +48,8 @@ def _types_of(cell: Any) -> list[str]:
     if isinstance(cell, str) and cell.startswith('["'):
         with suppress(ValueError, RecursionError):
             cell = json.loads(cell)
-    return [name for item in (cell if isinstance(cell, list) else [cell]) if (name := name_of(item))]
+    items = cell if isinstance(cell, list) else [cell]
+    return [name for name in map(name_of, items) if name]
 
 
 def _verbatim(cell: Any) -> str:
@@ -62,7 +65,8 @@ def _version_of(cell: Any) -> int:
 
 class Parser:
     def __init__(self, source: Source, layout: Layout) -> None:
-        self._source, self._layout = source, layout
+        self._source = source
+        self._layout = layout
         self._may_be_escaped = not (source.is_json or source.is_parquet)
         self._readers: dict[str, Read] = {
             **dict.fromkeys(("rollout", "task", "rubric", "capability", "policy"), name_of),
@@ -83,7 +87,8 @@ class Parser:
         columns = {}
         for field, read in self._readers.items():
             kind = _TYPES.get(field, pa.string())
-            if (name := self._layout.column_of.get(field, "")) in rows.columns:
+            name = self._layout.column_of.get(field, "")
+            if name in rows.columns:
                 columns[field] = pa.array(self._column(rows, rows.columns[name], field, read), kind)
             else:
                 columns[field] = pa.nulls(len(rows.spots), kind)
@@ -111,13 +116,16 @@ class Parser:
 
     @cached_property
     def _decimal_mark(self) -> str | None:
-        """That which the whole table shows. It takes a pass of its own, which only a doubtful cell asks for."""
+        """The decimal mark that the whole table shows. It takes a pass of its own, which only a doubtful cell asks
+        for.
+        """
         finders = dict.fromkeys(_NUMBERS, cells.decimal_mark) | {"step": cells.step_mark}
         marks = set()
         for rows in read_rows(self._source, self._layout.required):
             for field, find in finders.items():
                 marks.update(each(find, rows.columns.get(self._layout.column_of.get(field, ""), ())))
-        return found.pop() if len(found := marks - {None}) == 1 else None
+        marks.discard(None)
+        return marks.pop() if len(marks) == 1 else None
 
     def _mark_for(self, cell: Any) -> str | None:
         return self._decimal_mark if cells.needs_mark(cell) else None
@@ -126,7 +134,8 @@ class Parser:
         return cells.number_of(cell, self._mark_for(cell))
 
     def _score(self, cell: Any) -> float | None:
-        if (score := self._number(cell)) is not None and not 0 <= score <= 1:
+        score = self._number(cell)
+        if score is not None and not 0 <= score <= 1:
             raise ValueError("is not between 0 and 1")
         return score
 

@@ -32,21 +32,27 @@ def _first(table: pa.Table, wanted: pa.ChunkedArray) -> dict[str, str] | None:
 
 
 def _require_whole_rows(table: pa.Table, *, wide: bool) -> None:
-    if odd := _first(table, pc.is_null(table["rollout"])):
+    odd = _first(table, pc.is_null(table["rollout"]))
+    if odd:
         raise BadInput(f"{odd['place']}: the rollout is blank.")
     # An export gives every rollout its task, also one that is named "total".
     bare = table if wide else table.filter(pc.and_(pc.is_null(table["rubric"]), pc.is_null(table["task"])))
-    if odd := _first(bare, pc.match_substring_regex(bare["rollout"], cells.SUMMARY)):
+    odd = _first(bare, pc.match_substring_regex(bare["rollout"], cells.SUMMARY))
+    if odd:
         raise BadInput(f"{odd['place']}: {odd['rollout']!r} {cells.IS_A_SUMMARY}.")
-    if odd := _first(table, pc.xor(pc.is_null(table["rubric"]), pc.is_null(table["outcome"]))):
+    odd = _first(table, pc.xor(pc.is_null(table["rubric"]), pc.is_null(table["outcome"])))
+    if odd:
         blank = "outcome" if odd["rubric"] else "rubric"
         raise BadInput(f"{odd['place']}: the {blank} is blank. Give both rubric and outcome, or neither.")
 
 
 class _Table:
     def __init__(self, source: Source, layout: Layout, stage: Stage, texts: IO[bytes]) -> None:
-        self._source, self._layout, self._stage = source, layout, stage
-        self._parser, self._rollouts = Parser(source, layout), TableRollouts(stage, texts)
+        self._source = source
+        self._layout = layout
+        self._stage = stage
+        self._parser = Parser(source, layout)
+        self._rollouts = TableRollouts(stage, texts)
         self._wide = Wide(source, layout)
         self._spellings: dict[tuple[str, str], str] = {}
         self._titles: dict[str, None] = {}
@@ -81,16 +87,17 @@ class _Table:
         yield from ((Rollout, table) for table in self._rollouts.rollouts())
 
     def _rubrics(self) -> Iterator[pa.Table]:
-        """Of each thing that rows say of a rubric, the first wins."""
+        """The table's rubrics. Of each thing that rows say of one, the first wins."""
         firsts = ", ".join(f"arg_min({name}, seq) AS {name}" for name in (*OF_RUBRIC, "place"))
         said = "SELECT * RENAME (rubric AS id, rubric_version AS version) FROM wordings"
         self._stage.group("first_wordings", said, "id, version", f"{firsts}, min(seq) AS first")
         for name in OF_RUBRIC:
-            if other := self._stage.first(
+            other = self._stage.first(
                 f"""SELECT w.place, id FROM wordings w JOIN first_wordings f
                 ON rubric = id AND rubric_version IS NOT DISTINCT FROM version
                 WHERE w.{name} != f.{name} ORDER BY seq"""
-            ):
+            )
+            if other:
                 clash = f"{other['place']}: rubric {other['id']!r} has another {name} than before. The first is kept."
                 self._source.warn(name, clash)
         yield from map(pa.table, self._stage.batches("FROM first_wordings ORDER BY first"))
@@ -98,7 +105,8 @@ class _Table:
     def _note_spellings(self, table: pa.Table) -> None:
         for name in ("rubric", "judge", "capability") if len(self._spellings) < _REMEMBERED_SPELLINGS else ():
             for value in table[name].drop_null().unique().to_pylist():
-                if (first := self._spellings.setdefault((name, value.casefold()), value)) != value:
+                first = self._spellings.setdefault((name, value.casefold()), value)
+                if first != value:
                     place = table["place"][pc.index(table[name], value).as_py()]
                     twins = f"{place}: the {name} {value!r} differs from {first!r} only in case. They are kept apart."
                     self._source.warn(f"{name} in another case", twins)
@@ -115,7 +123,8 @@ class _Table:
                 )
 
     def _note_other_columns(self) -> None:
-        path, others = self._source.path, self._layout.others(self._titles)
+        path = self._source.path
+        others = self._layout.others(self._titles)
         if self._layout.wide and not self._wide.rubrics:
             raise BadInput(f"{path}: no column holds outcomes, such as pass and fail. Is it one row to a verdict?")
         missing = [name for name in self._layout.required if name not in self._titles]

@@ -21,17 +21,20 @@ _BATCH_BYTES = 8 * 2**20
 
 
 class TableRollouts:
-    """Prompts and responses wait in the file `texts`. SQL sees their hashes, and where they are."""
+    """Merges a table's rows into rollouts. Prompts and responses spill to the file `texts`, and SQL sees their
+    hashes.
+    """
 
     def __init__(self, stage: Stage, texts: IO[bytes]) -> None:
-        self._stage, self._texts = stage, texts
+        self._stage = stage
+        self._texts = texts
         self._started = False
 
     def add(self, rows: pa.Table) -> None:
-        """`rows` have the parser's columns, and `seq`."""
+        """Adds rows that have the parser's columns, and `seq`."""
         given = rows.drop_columns([*_TEXTS, "reason", "criterion"])
         for name in _TEXTS:
-            for suffix, column in zip(("", "_start", "_size"), self._put_away(rows[name]), strict=True):
+            for suffix, column in zip(("", "_start", "_size"), self._spill(rows[name]), strict=True):
                 given = given.append_column(name + suffix, column)
         said = ", ".join(("rollout", *OF_ROLLOUT, *_SPANS))
         queries = {
@@ -43,10 +46,12 @@ class TableRollouts:
             self._stage.execute(f"{into} {query}", given=given)
         self._started = True
 
-    def _put_away(self, column: pa.ChunkedArray) -> list[pa.Array]:
+    def _spill(self, column: pa.ChunkedArray) -> list[pa.Array]:
+        """Writes a column's distinct texts to the file, and returns each cell's hash, offset and size."""
         encoded = column.combine_chunks().dictionary_encode()
         texts = encoded.dictionary.cast(pa.binary()).to_pylist()
-        starts, sizes = [], list(map(len, texts))
+        starts = []
+        sizes = list(map(len, texts))
         end = self._texts.tell()
         for size in sizes:
             starts.append(end)
@@ -72,9 +77,11 @@ class TableRollouts:
         self._stage.execute(
             "INSERT INTO merged BY NAME SELECT *, true AS agree FROM mentions ANTI JOIN scattered USING (rollout)"
         )
-        if odd := self._stage.first("SELECT rollout FROM merged WHERE NOT agree ORDER BY seq"):
+        odd = self._stage.first("SELECT rollout FROM merged WHERE NOT agree ORDER BY seq")
+        if odd:
             self._refuse_disagreement(odd["rollout"])
-        if odd := self._stage.first("FROM merged WHERE step = 0 AND coalesce(split, 'train') = 'train' ORDER BY seq"):
+        odd = self._stage.first("FROM merged WHERE step = 0 AND coalesce(split, 'train') = 'train' ORDER BY seq")
+        if odd:
             raise BadInput(f"{odd['place']}: steps count from 1; only an evaluation before training has step 0.")
         self._stage.execute("DROP TABLE mentions; DROP TABLE scattered")
 
@@ -85,10 +92,11 @@ class TableRollouts:
             for row in batch.to_pylist():
                 row |= {name: self._text(row[f"{name}_start"], row[f"{name}_size"]) for name in _TEXTS}
                 for name in (name for name in OF_ROLLOUT if row[name] is not None):
-                    if (old := first.setdefault(name, (row[name], row["place"])))[0] != row[name]:
+                    value, place = first.setdefault(name, (row[name], row["place"]))
+                    if value != row[name]:
                         raise BadInput(
                             f"{row['place']}: rollout {rollout!r} has the {name} {row[name]!r:.60} here, and "
-                            f"{old[0]!r:.60} at {old[1]}. Each attempt needs an id of its own."
+                            f"{value!r:.60} at {place}. Each attempt needs an id of its own."
                         )
 
     def rollouts(self) -> Iterator[pa.Table]:
@@ -96,7 +104,8 @@ class TableRollouts:
         size = "coalesce(prompt_size, 0) + coalesce(response_size, 0) AS size"
         query = f"SELECT rollout AS id, {plain}, place, {', '.join(_SPANS)}, {size} FROM merged ORDER BY seq"
         for batch in self._stage.batches(query):
-            table, done = pa.table(batch), 0
+            table = pa.table(batch)
+            done = 0
             for _, members in groupby(pc.divide(pc.cumulative_sum(batch["size"]), _BATCH_BYTES).to_pylist()):
                 some = table.slice(done, len(list(members)))
                 done += some.num_rows

@@ -44,14 +44,14 @@ def _reading_xlsx(source: Source) -> Iterator[None]:
 
 
 def _value_of(cell: Any) -> Any:
-    """A number that is shown with leading zeros is an id, such as 007."""
+    """A cell's value. A number that is shown with leading zeros is an id, such as 007."""
     if type(cell.value) is int and re.fullmatch("00+", cell.number_format):
         return str(cell.value).zfill(len(cell.number_format))
     return "" if cell.value is None else cell.value
 
 
 def _has_uncalculated_formula(archive: zipfile.ZipFile) -> bool:
-    """openpyxl gives a blank for one, as for an empty cell."""
+    """Whether a formula has no stored value. openpyxl gives a blank for one, as for an empty cell."""
     for name in (name for name in archive.namelist() if name.startswith("xl/worksheets/")):
         with archive.open(name) as member:
             if _UNCALCULATED.search(member.read(2**20)):
@@ -111,19 +111,25 @@ def _parquet_rows(source: Source, required: Sequence[str]) -> Iterator[Rows]:
             columns = dict(zip(names, map(_parquet_cells, batch.columns), strict=True))
         except (ValueError, OverflowError, pa.ArrowException) as error:
             raise BadInput(f"{source.path} cannot be read as a table. {describe(error)}") from None
-        numbers = range(done + 1, (done := done + batch.num_rows) + 1)
+        numbers = range(done + 1, done + batch.num_rows + 1)
+        done += batch.num_rows
         yield Rows(f"{source.path}, row ", numbers, columns, dict(zip(names, titles, strict=True)))
 
 
 def _json_rows(source: Source, required: Sequence[str]) -> Iterator[Rows]:
-    records, where = source.records(), f"{source.path}, "
+    records = source.records()
+    where = f"{source.path}, "
     while True:
         names_by_keys: dict[tuple[str, ...], list[str]] = {}
-        spots, rows, full_at = [], [], source.batch_end()
+        spots = []
+        rows = []
+        full_at = source.batch_end()
         for place, value in islice(records, BATCH_ROWS):
             if not isinstance(value, dict):
                 raise NoHeader(f"{place}: a row of a plain table is an object, with {', '.join(required)}.")
-            if (names := names_by_keys.get(keys := tuple(value))) is None:
+            keys = tuple(value)
+            names = names_by_keys.get(keys)
+            if names is None:
                 names = names_by_keys[keys] = [column_name(key) for key in keys]
                 if required[0] not in names:
                     raise missing_columns(place, names, required)
@@ -140,7 +146,7 @@ def _json_rows(source: Source, required: Sequence[str]) -> Iterator[Rows]:
 
 
 def read_rows(source: Source, required: Sequence[str]) -> Iterator[Rows]:
-    """The format is told by the content, not the name. Titles above the header and empty rows are passed over."""
+    """A table's rows, in batches, without titles and empty rows. The format is told by the content, not the name."""
     if source.is_parquet:
         return _parquet_rows(source, required)
     if source.is_zip:

@@ -28,10 +28,11 @@ def _outcome_of(cell: Any) -> str | None:
 
 
 class Wide:
-    """A column with no outcome at all holds something else, such as notes. One with both is at fault."""
+    """Finds the columns that hold outcomes. One with none holds something else, and one with both is an error."""
 
     def __init__(self, source: Source, layout: Layout) -> None:
-        self._source, self._layout = source, layout
+        self._source = source
+        self._layout = layout
         self._faults: dict[str, str] = {}
         self.rubrics: set[str] = set()
 

@@ -1,4 +1,4 @@
-"""TOML files of `[[rubrics]]` and `[[skills]]`: a run's first pool, a library, or a reflector's catalogue."""
+"""TOML files of `[[rubrics]]`, `[[skills]]` or `[[types]]`: a first pool, a library, a catalogue or task types."""
 
 import os
 from pathlib import Path
@@ -29,20 +29,23 @@ def read_pool(path: str | os.PathLike[str], *, encoding: str | None = None) -> P
 
 
 def read_rubrics(path: str | os.PathLike[str], *, encoding: str | None = None) -> list[Pair]:
-    if not (rubrics := read_pool(path, encoding=encoding).rubrics):
+    """Reads the rubrics of a TOML file, with their skills."""
+    rubrics = read_pool(path, encoding=encoding).rubrics
+    if not rubrics:
         raise BadInput(f"{path} holds no rubrics. Start each with a line [[rubrics]].")
     return rubrics
 
 
 def read_skills(path: str | os.PathLike[str], *, encoding: str | None = None) -> list[LoneSkill]:
     """Reads the skills that belong to no rubric: from TOML, a SKILL.md, its folder, or a folder of such folders."""
-    if not (skills := read_pool(path, encoding=encoding).skills):
+    skills = read_pool(path, encoding=encoding).skills
+    if not skills:
         raise BadInput(f"{path} holds no skills. Start each with a line [[skills]].")
     return skills
 
 
 def first_pool(settings: Settings, folder: Path) -> PoolFile:
-    """The file of `rubrics` may hold skills too, as an exported one does. Those of `skills` go before them."""
+    """The rubrics and skills that a config names. Those of `skills` replace any of the same id in the rubrics' file."""
     rubrics, skills = read_pool(folder / Path(settings.rubrics).expanduser()) if settings.rubrics else ([], [])
     skills += read_skills(folder / Path(settings.skills).expanduser()) if settings.skills else []
     return PoolFile(rubrics, list({skill.id: skill for skill in skills}.values()))

@@ -38,7 +38,8 @@ def _skill_files(path: Path) -> list[Path]:
     files = {folder: _file_in(folder) for folder in _entries(path) if folder.is_dir()}
     if not any(files.values()):
         raise BadInput(f"The folder {path} holds no SKILL.md, and nor do the folders in it.")
-    if bare := [folder.name for folder, file in files.items() if file is None]:
+    bare = [folder.name for folder, file in files.items() if file is None]
+    if bare:
         logger.warning("%s: these folders have no SKILL.md, and were passed over: %.300s.", path, ", ".join(bare))
     return [file for file in files.values() if file is not None]
 
@@ -94,6 +95,7 @@ def read_skill_files(path: Path, encoding: str | None = None) -> list[LoneSkill]
         skill = _read_skill(file, encoding)
         if skills.setdefault(skill.id, skill) is not skill:
             raise BadInput(f"{file}: the name {skill.id!r} is used twice.")
-    if path.is_dir() and (more := [entry for file in files for entry in _entries(file.parent) if entry != file]):
+    more = [entry for file in files for entry in _entries(file.parent) if entry != file] if path.is_dir() else []
+    if more:
         logger.warning("Only a skill's SKILL.md is read, and not what lies beside it, such as %s.", more[0])
     return list(skills.values())

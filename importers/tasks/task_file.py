@@ -38,6 +38,7 @@ _WRAPPERS = ("tasks", "data", "rows", "examples", "items", "questions")
 
 
 def _cell_text(cell: Any) -> str:
+    """A cell as the text that a plain CSV file would hold."""
     if isinstance(cell, datetime) and cell.time() == time():
         return cell.date().isoformat()
     if isinstance(cell, bool):
@@ -47,7 +48,7 @@ def _cell_text(cell: Any) -> str:
 
 
 def _with_decimal_point(text: str, place: str, source: Source, *, is_a_number: bool) -> str:
-    """Spreadsheets separate cells by semicolons where the decimal mark is a comma. Elsewhere, 3,4 may be a pair."""
+    """Reads 3,4 as 3.4 in a column of numbers, or where semicolons separate the cells. Elsewhere it may be a pair."""
     if not _DECIMAL_COMMA.fullmatch(text):
         return text
     with_point = text.replace(",", ".")
@@ -107,7 +108,7 @@ def _source(path: Path, encoding: str | None) -> Iterator[Source]:
 
 
 def _json_records(source: Source, prompts: OneOf) -> Iterator[Record]:
-    """An object that has no prompt, and a list under a name such as `tasks`, stands for that list."""
+    """The file's rows. An object that has no prompt, and a list under a name such as `tasks`, stands for that list."""
     for place, value in source.records():
         is_wrapper = isinstance(value, dict) and all(value_at(value, name) is None for name in prompts)
         lists = [value[name] for name in _WRAPPERS if isinstance(value.get(name), list)] if is_wrapper else []
