@@ -29,7 +29,7 @@ def copy(
     checkpoints: bool = True,
     progress: Progress | None = None,
 ) -> dict[str, Any]:
-    """As `rubricdb copy`. The source is only read, and may be live."""
+    """Backs a ledger up, moves it or redacts it, as `rubricdb copy` does. The source is only read, and may be live."""
     if not str(destination).strip():
         raise BadInput("Name a new folder or topic to copy into.")
     if redact is not None and resume:
@@ -82,12 +82,15 @@ def _require_room(origin: Log, target: Log, *, resume: bool) -> None:
 
 
 def _fill(target: Log, origin: Log, redaction: Redaction | None, scratch: Path, progress: Progress | None) -> None:
-    """A new folder becomes a ledger in one step. A topic cannot, but is sent nothing of a redaction that fails."""
+    """Writes the copy. A new folder becomes a ledger atomically; a topic is sent nothing of a redaction that fails."""
     is_new_folder = isinstance(target, FileLog) and not target.chain.head
     if redaction or is_new_folder:
         private = FileLog(scratch / "ledger", may_be_new=True)
         private.create()
-        redaction.write(private, scratch, progress) if redaction else copy_commits(origin, private, scratch, progress)
+        if redaction:
+            redaction.write(private, scratch, progress)
+        else:
+            copy_commits(origin, private, scratch, progress)
         origin = private
     if is_new_folder:
         try:
@@ -108,7 +111,7 @@ def _files(path: Path) -> set[Path]:
 
 
 def _copy_whole(source: Path, target: Path, scratch: Path) -> None:
-    """Unless it is gone, or going: a live run deletes its older checkpoints."""
+    """Copies a checkpoint atomically, unless it is gone or going: a live run deletes its older ones."""
     private = scratch / "checkpoint"
     try:
         shutil.copytree(source, private) if source.is_dir() else shutil.copy2(source, private)

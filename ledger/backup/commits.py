@@ -1,3 +1,5 @@
+"""Copies sealed commits from one log to another."""
+
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -7,7 +9,7 @@ from ..log.disk import write_durably
 
 
 def set_aside(parts: Iterable[tuple[Part, bytes]], scratch: Path) -> dict[Part, Path]:
-    """As files, since a commit's parts need not fit in memory together."""
+    """Writes a commit's parts to files, since they need not fit in memory together."""
     files: dict[Part, Path] = {}
     for part, data in parts:
         files[part] = scratch / part.seal
@@ -22,7 +24,7 @@ def append_with_parts(target: Log, blob: Blob, parts: dict[Part, Path]) -> None:
 
 
 def copy_commits(origin: Log, target: Log, scratch: Path, progress: Progress | None) -> None:
-    """Those that the target lacks, up to the origin's head as it stands. Each is checked against its seal."""
+    """Copies the commits that the target lacks, up to the origin's head. Each is checked against its seal."""
     head = origin.chain.head
     for number in range(target.chain.head + 1, head + 1):
         blob = origin.read(number)

@@ -49,7 +49,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 class Mask:
-    """Each different text gets a number of its own, so that ids which held one stay apart and still refer."""
+    """Replaces what patterns match. Each text gets its own number, so that ids which held one stay apart."""
 
     def __init__(self, patterns: Sequence[str]) -> None:
         if not patterns:
@@ -63,7 +63,7 @@ class Mask:
         return len(self._masks)
 
     def text(self, text: str) -> str:
-        """Also behind the escapes of JSON that is held as text, as a tool call's arguments are."""
+        """Masks a text, also behind the escapes of JSON that it holds, as a tool call's arguments do."""
         masked = self._as_written(text)
         return _JSON_STRING.sub(self._unescaped, masked) if "\\" in masked else masked
 
@@ -75,7 +75,7 @@ class Mask:
         return literal[0] if (masked := self.text(value)) == value else json.dumps(masked)
 
     def _as_written(self, text: str) -> str:
-        """Matches that overlap become one mask, so that no pattern hides a part of a secret from another."""
+        """Masks the matches. Those that overlap become one, so that no pattern hides part of a secret from another."""
         spans = sorted(match.span() for pattern in self._patterns for match in pattern.finditer(text) if match[0])
         in_masks = {place for mask in _MASK.finditer(text) for place in range(*mask.span())} if spans else set[int]()
         joined: list[list[int]] = []
@@ -92,7 +92,7 @@ class Mask:
         return "".join(pieces) + text[done:]
 
     def json(self, stored: str, *, numbers_too: bool) -> str:
-        """By its values, since JSON's escapes would hide a secret from the pattern."""
+        """Masks stored JSON by its values, since its escapes would hide a secret from the pattern."""
         value = json.loads(stored)
         masked = self._value(value, numbers_too)
         return stored if masked == value else to_json(masked)
@@ -113,6 +113,8 @@ class Mask:
 
 
 class Redaction:
+    """A copy of a log with a mask applied to every text that users or models wrote."""
+
     def __init__(self, source: Database, mask: Mask) -> None:
         self._log = source.log
         self._mask = mask
@@ -134,7 +136,7 @@ class Redaction:
         return found
 
     def _may_spell_a_secret(self, rollouts: pa.Table) -> set[int]:
-        """Token ids hold a prompt that the transcript may leave out, and what was masked when it was recorded."""
+        """The rollouts whose token ids may hold a secret that their transcript leaves out, or has masked."""
         names = ("run", "task", "skills", "messages", "guidance")
         described = zip(*(rollouts[name].to_pylist() for name in names), strict=True)
         has_tokens = pc.or_(rollouts["token_ids"].is_valid(), rollouts["plain_prompt_ids"].is_valid()).to_pylist()
@@ -190,7 +192,7 @@ class Redaction:
         return run_key(self._mask.text(unquote(first))) + slash + rest if unquote(first) in self._runs else key
 
     def _masked(self, blob: Blob) -> Tables | None:
-        """None if nothing in it matches."""
+        """A blob's tables, masked; or None if nothing in it matches."""
         tables = blob.tables(bulk=True)
         masked = {event_type: self._table(event_type, table) for event_type, table in tables.items()}
         return masked if any(masked[event_type] is not table for event_type, table in tables.items()) else None
@@ -226,7 +228,7 @@ class Redaction:
 
 
 def _without_tokens(table: pa.Table, rows: set[int]) -> pa.Table:
-    """The tokenizer would turn them back into the text."""
+    """Drops these rollouts' token ids, which the tokenizer would turn back into the text."""
     is_changed = pa.array([row in rows for row in range(table.num_rows)])
     for name in _TOKEN_FIELDS:
         kept = pc.if_else(is_changed, pa.scalar(None, table[name].type), table[name])

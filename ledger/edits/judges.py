@@ -21,12 +21,13 @@ _OUTCOMES = [outcome for outcome in get_args(Outcome) if outcome != "error"]
 
 
 def require_judge(scope: Scope, judge: str) -> None:
-    if judge not in (known := known_judges(scope)):
+    known = known_judges(scope)
+    if judge not in known:
         raise unknown_judge(scope, judge, known)
 
 
 def _stances(trust: Sequence[TrustDecided], judge: str, steps: Steps) -> set[bool]:
-    """Whether it is distrusted, on the steps where that can change."""
+    """Whether a judge is distrusted, at each step of a range where that can change."""
     first, last = steps or (0, LARGEST_COUNT)
     edges = {first, *(step for one in trust for step in (one.first_step or 0, (one.last_step or 0) + 1))}
     return {judge in distrusted_judges(trust, step) for step in edges if first <= step <= last}
@@ -43,7 +44,7 @@ def set_trust(edit: EditTransaction, judge: str, steps: Steps, action: Literal["
 
 
 def set_verdict(scope: Scope, id_: str, rubric: str, outcome: str | bool, reason: str | None, by: str | None) -> Row:
-    """Records it on the version of the rubric that the rollout was judged on, else on the newest."""
+    """Records a person's verdict, on the version of the rubric that the rollout was judged on, else the newest."""
     reason = checked_reason(reason)
     actor = person_named(by)
     if isinstance(outcome, bool):

@@ -14,7 +14,7 @@ from .transaction import EditTransaction
 
 
 def _load_skill(edit: EditTransaction, id_: str, text: str, *, active: bool) -> list[Event]:
-    """Whether a skill that the run has is shown stays the run's to say."""
+    """Adds or revises a skill. Whether one that the run has is shown stays the run's to say."""
     known = edit.pool.skills.get(id_)
     if known is None:
         return skills.add(edit, id_, text, active=active)

@@ -18,16 +18,19 @@ from .transaction import EditTransaction
 
 
 def newest_version(edit: EditTransaction, id_: str) -> int:
-    """0 if there is none. Verdicts from outside can name a version that has no wording."""
+    """The newest version of a rubric that anyone has used, or 0. A verdict can name one that has no wording."""
     version = edit.newest_versions.get(id_, 0)
     while (id_, version + 1) in edit.pool.wordings:
         version += 1
-    return max(version, rubric.key[1]) if (rubric := edit.pool.rubrics.get(id_)) else version
+    rubric = edit.pool.rubrics.get(id_)
+    return max(version, rubric.key[1]) if rubric else version
 
 
 def pooled(edit: EditTransaction, id_: str) -> PoolRubric:
+    """A rubric of the pool. In a run that no recipe drives, any rubric with a verdict is taken in."""
     rubric = edit.pool.rubrics.get(id_)
-    if not edit.is_driven and (version := newest_version(edit, id_)):
+    version = 0 if edit.is_driven else newest_version(edit, id_)
+    if version:
         rubric = edit.pool.adopt(id_, version)
     if rubric is None:
         require_known(edit.scope, "rubric", id_, *RUBRICS_NAMED_IN)
@@ -43,6 +46,7 @@ def active(edit: EditTransaction, id_: str) -> PoolRubric:
 
 
 def _adopting(edit: EditTransaction, events: list[Event]) -> list[Event]:
+    """Marks decisions in an undriven run, whose rubrics no decision may have added."""
     if edit.is_driven:
         return events
     return [e.model_copy(update={"evidence": {ADOPTED: True}}) if isinstance(e, RubricDecided) else e for e in events]

@@ -23,6 +23,7 @@ def _checked_text(text: str | None) -> str:
 
 
 def _kept(edit: EditTransaction, id_: str) -> PoolSkill:
+    """The pool's skill of this id or rubric, unless it was deleted."""
     skill = edit.pool.skills.get(id_) or edit.pool.skills.get(skill_id(id_))
     if skill is None:
         if id_.removesuffix(SKILL_SUFFIX) in edit.pool.rubrics:
@@ -49,7 +50,7 @@ def _add_to_rubric(edit: EditTransaction, rubric: str, text: str, *, active: boo
         raise BadInput(f"The rubric {rubric!r} already has a skill. Use skill revise.")
     added = SkillDecided(actor=edit.actor, skill=skill_id(rubric), version=1, action="add")
     wording = Skill(id=added.skill, text=text, rubric=rubric, actor=edit.actor)
-    return [wording, added, *[added.model_copy(update={"action": "activate"})] * active]
+    return [wording, added, added.model_copy(update={"action": "activate"})] if active else [wording, added]
 
 
 def add(edit: EditTransaction, id_: str, text: str | None, *, active: bool) -> list[Event]:
@@ -78,7 +79,7 @@ def revise(edit: EditTransaction, id_: str, text: str | None) -> list[Event]:
 
 
 def set_shown(edit: EditTransaction, id_: str, *, shown: bool) -> list[Event]:
-    """In a library, that is a move between the cache and the reservoir."""
+    """Activates or hides a skill. In a library, that is a move between the cache and the reservoir."""
     skill = _kept(edit, id_)
     if (skill.status == "active") == shown:
         raise BadInput(f"The skill {skill.wording.id!r} is already {skill.status}.")

@@ -8,18 +8,17 @@ from collections import Counter
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import tomli_w
 
 from ...schemas.errors import BadInput
 from ...schemas.pair import SKILL_SUFFIX, WORDING
 from ...schemas.values import to_json
-from ..log.disk import naming, require_no_file_above, temporary_path
+from ..log.disk import replacing, require_no_file_above
 from ..projections.pool import PoolFold
 from ..reports.lookups import generated_task_ids
 from ..reports.pool import pool_of
-from ..reports.runs import Row
 from ..reports.scope import Scope
 from ..rules.pairs import unused_id
 from ..rules.values import PoolRubric, PoolSkill
@@ -30,8 +29,23 @@ _LONGEST_NAME, _LONGEST_DESCRIPTION = 64, 1024  # The Agent Skills specification
 _ROOM_FOR_A_NUMBER = 6
 
 
+class PoolExported(TypedDict):
+    run: str
+    path: str
+    rubrics: int
+    skills: int
+
+
+class SkillsExported(TypedDict):
+    run: str
+    path: str
+    skills: int
+    files: list[str]
+    stale: list[str]  # Files of an earlier export, whose skills the run no longer has.
+
+
 def first_names(rubrics: Sequence[PoolRubric]) -> dict[str, str]:
-    """By id, the id that each was proposed under, unless two would share that. Judges in code know it by that one."""
+    """The id that each rubric was proposed under, by which judges in code know it, unless two would share that."""
     wordings = [rubric.wording for rubric in rubrics]
     names = {one.id: "/".join(filter(None, (one.task, one.origin))) if one.origin else one.id for one in wordings}
     uses = Counter(names.values())
@@ -46,6 +60,7 @@ def _whole_pool(scope: Scope) -> PoolFold:
 
 
 def _sealed(data: bytes) -> bytes:
+    """The file with its own hash in its mark, so that a later export can tell whether anyone has changed it."""
     blank = _SEALED_MARK.sub(_MARK.encode(), data, count=1)
     return blank.replace(_MARK.encode(), _MARK.replace("0" * 10, sha256(blank).hexdigest()[:10]).encode(), 1)
 
@@ -68,15 +83,8 @@ def _write(file: Path, text: str) -> None:
     if file.exists() and not file.is_file():  # Such as /dev/stdout, which must not be replaced.
         file.write_bytes(_sealed(text.encode()))
         return
-    file = Path(os.path.realpath(file))
-    file.parent.mkdir(parents=True, exist_ok=True)
-    whole = temporary_path(file.parent)
-    try:
-        with naming(file):
-            whole.write_bytes(_sealed(text.encode()))
-        whole.replace(file)
-    finally:
-        whole.unlink(missing_ok=True)
+    with replacing(file) as temporary:
+        temporary.write_bytes(_sealed(text.encode()))
 
 
 def _rubric_table(pool: PoolFold, rubric: PoolRubric, name: str) -> dict[str, Any]:
@@ -91,8 +99,8 @@ def _rubric_table(pool: PoolFold, rubric: PoolRubric, name: str) -> dict[str, An
     return table
 
 
-def export_pool(scope: Scope, path: str | os.PathLike[str], *, retired: bool, force: bool) -> Row:
-    """Not the rubrics of tasks that the Generator wrote, since no other run has those tasks."""
+def export_pool(scope: Scope, path: str | os.PathLike[str], *, retired: bool, force: bool) -> PoolExported:
+    """Writes the pool as TOML. It leaves out the rubrics of generated tasks, which no other run has."""
     file = Path(path).expanduser()
     pool = _whole_pool(scope)
     written = generated_task_ids(scope)
@@ -121,7 +129,7 @@ def _folder_name(id_: str) -> str:
 
 
 def _yaml_text(text: str) -> str:
-    """JSON's strings are YAML's. Some readers end the front matter at any three hyphens."""
+    """A YAML string, written as JSON's. Some readers end the front matter at any three hyphens."""
     printable = "".join(c if c.isprintable() else " " for c in text)
     return json.dumps(printable, ensure_ascii=False).replace("---", "--\\u002d")
 
@@ -143,7 +151,8 @@ def _skill_page(scope: Scope, pool: PoolFold, skill: PoolSkill, name: str) -> st
     return "\n".join(["---", *front, "---", "", wording.text.strip(), ""])
 
 
-def export_skills(scope: Scope, path: str | os.PathLike[str], *, retired: bool, force: bool) -> Row:
+def export_skills(scope: Scope, path: str | os.PathLike[str], *, retired: bool, force: bool) -> SkillsExported:
+    """Writes a SKILL.md folder for each skill."""
     folder = Path(path).expanduser()
     pool = _whole_pool(scope)
     if folder.exists() and not folder.is_dir():

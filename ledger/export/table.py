@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO
+from typing import IO, TypedDict
 
 import pyarrow as pa
 import pyarrow.csv as csv
@@ -15,12 +15,16 @@ from ...schemas.errors import BadInput
 from ...schemas.spreadsheets import FORMULA_START
 from ...schemas.values import to_json
 from ..log.compute import pc
-from ..log.disk import naming, require_no_file_above, sync, temporary_path
+from ..log.disk import replacing, require_no_file_above
 from ..reports.export_rows import JSON_COLUMNS, look_alike_id, rollout_rows, verdict_rows
-from ..reports.runs import Row
 from ..reports.scope import Scope
 
 logger = logging.getLogger("rubricdb")
+
+
+class Exported(TypedDict):
+    path: str
+    rows: int
 
 
 def _parquet(reader: pa.RecordBatchReader, file: IO[bytes]) -> int:
@@ -66,8 +70,8 @@ WRITERS: dict[str, Callable[[pa.RecordBatchReader, IO[bytes]], int]] = {
 }
 
 
-def export(scope: Scope, where: str, path: Path, *, rollouts: bool, force: bool) -> Row:
-    """The file is whole or absent."""
+def export(scope: Scope, where: str, path: Path, *, rollouts: bool, force: bool) -> Exported:
+    """Writes the file atomically, in the format that its ending names."""
     write = WRITERS.get(path.suffix.lower())
     if write is None:
         raise BadInput(f"{path}: the ending chooses the format. Use {', '.join(WRITERS)}.")
@@ -76,18 +80,12 @@ def export(scope: Scope, where: str, path: Path, *, rollouts: bool, force: bool)
     if scope.database.log.folder.resolve() / "commits" in path.resolve().parents:
         raise BadInput(f"{path} is among the ledger's commits. Export to another folder.")
     require_no_file_above(path)
-    if not rollouts and (odd := look_alike_id(scope, where)):
+    odd = None if rollouts else look_alike_id(scope, where)
+    if odd:
         logger.warning("The id %r has blanks or unseen marks that an import of this file will drop.", odd)
-    target = path.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = temporary_path(target.parent)
-    try:
-        with naming(path), temporary.open("wb") as file:
-            rows = write((rollout_rows if rollouts else verdict_rows)(scope, where), file)
+    with replacing(path) as temporary:
+        with temporary.open("wb") as file:
+            rows = write(rollout_rows(scope, where) if rollouts else verdict_rows(scope, where), file)
         if not force and path.exists() and path.stat().st_size and not filecmp.cmp(path, temporary, shallow=False):
             raise BadInput(f"{path} exists, and holds something else. Pass --force to replace it.")
-        sync(temporary)
-        temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
     return {"path": str(path), "rows": rows}

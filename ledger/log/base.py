@@ -61,11 +61,11 @@ class Log(ABC):
 
     @abstractmethod
     def _land(self, offer: Offer, admit: Callable[[], int | None]) -> int:
-        """After losing a race, `admit` raises why the offer cannot stand, or names the commit that it repeats."""
+        """Gives an offer its number. After a lost race, `admit` raises or names the commit that the offer repeats."""
 
     @abstractmethod
     def forget_parts(self, parts: Collection[Part]) -> None:
-        """Only for those of an append that was refused."""
+        """Deletes the parts of an append that was refused."""
 
     @abstractmethod
     def read_again(self) -> None:

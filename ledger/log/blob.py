@@ -35,7 +35,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Footer:
-    """`seen` is the newest commit that the writer had read, and `driver` the key of the claim that it wrote under."""
+    """A commit's metadata. `seen` is the newest commit that its writer had read, and `driver` its fencing token."""
 
     format: int
     key: str
@@ -79,6 +79,7 @@ def seal(
     parts: Sequence[Part] = (),
     keep_times: bool = False,
 ) -> bytes:
+    """Encodes events as Parquet, with the SHA-256 of the whole written into the footer."""
     now = None if keep_times else datetime.now(UTC).replace(tzinfo=None)
     stored = pa.concat_tables([_stored(kind, table, now) for kind, table in tables.items()], promote_options="default")
     blocks = [(kind.tag, kind.type_version, table.num_rows) for kind, table in tables.items()]
@@ -134,7 +135,7 @@ class Blob:
         self._types = [known_event_type(tag, version, where) for tag, version, _ in self.footer.blocks]
 
     def blocks(self, commit: int, *, bulk: bool = False, only: EventTypes = Event, first_row: int = 0) -> list[Block]:
-        """This blob's own. `first_row` is where they start in the commit."""
+        """The events of this blob alone. `first_row` is where they start in the commit."""
         stored_names = self._file.schema_arrow.names
         common = self._file.read(list(COMMON_FIELDS), use_threads=False)
         blocks: list[Block] = []

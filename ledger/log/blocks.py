@@ -44,12 +44,12 @@ class Block:
 
 
 def table_rows(table: pa.Table, *names: str) -> Iterable[tuple[Any, ...]]:
-    """Of these columns, or of all."""
+    """A table's rows as tuples, of these columns or of all."""
     return zip(*(column.to_pylist() for column in (table.select(names) if names else table).columns), strict=True)
 
 
 def with_columns(table: pa.Table, columns: Mapping[str, Any], *, adding: bool = False) -> pa.Table:
-    """Those of `columns` that the table lacks are left out, unless `adding`."""
+    """A table with columns replaced. Those that it lacks are left out, unless `adding`."""
     own = dict(zip(table.column_names, table.columns, strict=True))
     return pa.table(own | {name: column for name, column in columns.items() if adding or name in own})
 
@@ -89,7 +89,7 @@ def to_tables(events: Iterable[Event]) -> dict[type[Event], pa.Table]:
 
 
 def from_row(event_type: type[E], row: Mapping[str, Any]) -> E:
-    """Fields that the row lacks, such as bulk that was not read, get their defaults."""
+    """The event that a row holds. Fields that it lacks, such as bulk that was not read, get their defaults."""
     fields = {
         column.name: json.loads(value) if column.kind == "json" else value
         for column in columns_of(event_type, bulk=True)

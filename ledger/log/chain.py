@@ -11,6 +11,8 @@ _ORIGIN = "0" * 64
 
 
 class Link(NamedTuple):
+    """One commit in the chain."""
+
     number: int
     key: str
     seal: str
@@ -19,6 +21,8 @@ class Link(NamedTuple):
 
 
 class Chain:
+    """The hash chain of the commits read so far, with their idempotency keys and each run's newest fencing token."""
+
     def __init__(self) -> None:
         self.links: list[Link] = []
         self._events_up_to = [0]

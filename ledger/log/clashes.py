@@ -16,6 +16,8 @@ _COMMITS_REMEMBERED = 64
 
 
 class Footprint(NamedTuple):
+    """The runs, rollouts and tasks that a commit bears on."""
+
     runs: set[str]
     whole_runs: set[str]
     subjects: set[tuple[str, str, str]]
@@ -27,7 +29,7 @@ class Footprint(NamedTuple):
 
 
 def footprint(tables: Tables) -> Footprint:
-    """Parts need not be read: only an import has them, and its first blob names each of its runs."""
+    """The footprint of a commit's first blob. Only an import has parts, and that blob names each of its runs."""
     found = Footprint(set(), set(), set(), PathImported in tables)
     for event_type, table in tables.items():
         runs = table["run"].unique().to_pylist()
@@ -42,6 +44,8 @@ def footprint(tables: Tables) -> Footprint:
 
 
 class Clashes:
+    """Finds write conflicts."""
+
     def __init__(self, read: Callable[[int], Blob]) -> None:
         self._of_commit = lru_cache(_COMMITS_REMEMBERED)(lambda number: footprint(read(number).tables()))
 

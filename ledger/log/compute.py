@@ -26,6 +26,6 @@ def _in_microseconds(field: pa.Field) -> pa.Field:
 
 
 def without_nanoseconds(columns: Columns) -> Columns:
-    """Python's times have none, and PyArrow gives them only where pandas is installed."""
+    """Rounds times to microseconds. PyArrow gives nanoseconds to Python only where pandas is installed."""
     schema = pa.schema(map(_in_microseconds, columns.schema))
     return columns if schema == columns.schema else columns.cast(schema, safe=False)

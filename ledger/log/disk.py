@@ -15,7 +15,7 @@ _STALE_AFTER_S = 3600
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """A failed write or fsync names no file, and so does not tell which disk is full."""
+    """Adds the path to an OSError. A failed write or fsync names none, and so does not tell which disk is full."""
     try:
         yield
     except OSError as error:
@@ -35,7 +35,7 @@ def sync(path: Path) -> None:
 
 
 def sync_parents(path: Path) -> None:
-    """Whoever made the folders above it may have died before they were durable."""
+    """Syncs the folders above a path, since whoever made them may have died before they were durable."""
     path = path.resolve()
     device = path.stat().st_dev
     for folder in path.parents:
@@ -75,7 +75,7 @@ def temporary_path(folder: Path) -> Path:
 
 @contextmanager
 def durable_file(folder: Path, data: bytes) -> Iterator[Path]:
-    """Under a temporary name, which goes at the end of the block."""
+    """Writes and syncs a temporary file, which is deleted at the end of the block."""
     path = temporary_path(folder)
     try:
         write_durably(path, data)
@@ -86,8 +86,23 @@ def durable_file(folder: Path, data: bytes) -> Iterator[Path]:
 
 
 @contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a temporary path to write to, which atomically becomes `path` if the block ends without an error."""
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    temporary = temporary_path(target.parent)
+    try:
+        with naming(path):
+            yield temporary
+        sync(temporary)
+        temporary.replace(target)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
 def private_folder(parent: Path) -> Iterator[Path]:
-    """It goes at the end of the block, and so do the folders that were made for it, unless they were put to use."""
+    """Makes a temporary folder. It goes at the end of the block, with any parents made for it that are empty."""
     made = [folder for folder in (parent, *parent.parents) if not folder.exists()]
     folder = temporary_path(parent)
     try:
@@ -101,7 +116,7 @@ def private_folder(parent: Path) -> Iterator[Path]:
 
 
 def sweep(folder: Path) -> None:
-    """A young temporary file may be another writer's, so only old ones go."""
+    """Deletes old temporary files. A young one may be another writer's."""
     for path in folder.glob(".tmp-*"):
         with suppress(OSError):
             newest = max(member.stat().st_mtime for member in (path, *path.rglob("*")))

@@ -31,6 +31,8 @@ def _require_ledger(store: CommitStore, *, may_be_new: bool) -> None:
 
 
 class FileLog(Log):
+    """A log whose commits are the numbered files of a folder."""
+
     def __init__(self, folder: Path, *, may_be_new: bool) -> None:
         super().__init__(str(folder), CommitStore(folder))
         _require_ledger(self.store, may_be_new=may_be_new)

@@ -15,7 +15,7 @@ Whereabouts = int | tuple[int, int]  # A commit. With a row too, only one part o
 def stream_events(
     log: Log, event_type: type[E], places: Iterable[Whereabouts], field: str, ids: Sequence[str]
 ) -> Iterator[E]:
-    """From these places, with their bulk, the events whose `field` is one of `ids`."""
+    """Reads from these places the events whose `field` is one of `ids`, with their bulk."""
     wanted = set(ids)
     rows_by_commit: dict[int, set[int | None]] = defaultdict(set)
     for commit, row in (place if isinstance(place, tuple) else (place, None) for place in places):

@@ -18,6 +18,8 @@ def _missing(path: Path) -> DamagedLedger:
 
 
 class CommitStore:
+    """The `commits` folder of a ledger or a mirror."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.commits = folder / "commits"
@@ -57,7 +59,7 @@ class CommitStore:
         return blob
 
     def sync(self, number: int) -> None:
-        """Its writer may have died between the link and the fsync."""
+        """Makes a commit's name durable. Its writer may have died between the link and the fsync."""
         sync(self.path(number).parent)
 
     def settle(self) -> None:
@@ -82,7 +84,7 @@ class CommitStore:
         return True
 
     def link_parts(self, parts: Mapping[str, Path]) -> None:
-        """Durable files, by their seals."""
+        """Stores durable files as parts, under their seals."""
         make_folder(self.commits / "parts")
         for seal, file in parts.items():
             try:

@@ -24,7 +24,7 @@ from ..rules.parts import Parts
 
 
 class Lesson(NamedTuple):
-    """A sample is to distil, with this weight, from a teacher that reads `context` as well as the prompt."""
+    """What a sample distils: with this weight, from a teacher that reads `context` as well as the prompt."""
 
     weight: float
     context: str
@@ -33,6 +33,8 @@ class Lesson(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
+    """One rollout of a batch, with its advantage."""
+
     rollout: Rollout
     advantage: float
     lesson: Lesson | None = None
@@ -66,7 +68,7 @@ class Sample:
 
     @property
     def sampled_logprobs(self) -> Floats | None:
-        """Of the generated tokens. None after a scaffold, since they were those of another prompt."""
+        """The generated tokens' logprobs as sampled. None after a scaffold, which was another prompt."""
         return None if self.is_scaffolded else np.asarray(self.rollout.logprobs)[self.positions]
 
     @property
@@ -133,8 +135,10 @@ class Batch:
             raise BadInput("This loss has a KL term: pass the reference model's logprobs, or set loss.kl to 0.")
         initial = None if reference is None else np.asarray(reference, dtype=np.float64)
         # A batch makes one update, so with no scaffold in the prompt, the probabilities before it are those now.
-        sampled = now if (given := sample.sampled_logprobs) is None else given
-        return self._loss.share(now, sampled, initial, self._advantages(sample, now, teacher), self.size)
+        sampled = sample.sampled_logprobs
+        return self._loss.share(
+            now, now if sampled is None else sampled, initial, self._advantages(sample, now, teacher), self.size
+        )
 
     def _advantages(self, sample: Sample, now: Floats, teacher: Any) -> float | Floats:
         lesson = sample.lesson
@@ -149,7 +153,7 @@ class Batch:
 
 
 class RecordedStep(NamedTuple):
-    """`trained_under` were in force at the update. They differ from the batch's if the step was resumed with others."""
+    """A finished step, read back. `trained_under` differ from the batch's settings if it was resumed with others."""
 
     number: int
     batch: Batch
@@ -167,6 +171,7 @@ def _lessons(log: Log, commit: int | None) -> dict[str | None, Lesson]:
 def read_batch(
     log: Log, address: BatchAddress, only: Collection[str] | None = None, whole: BatchSize | None = None
 ) -> Batch:
+    """Reads a batch from the log. A rank reads `only` its share, and is told the size of the `whole`."""
     (block,) = log.blocks(address.advantages, bulk=True, only=AdvantagesAssigned)
     (assigned,) = to_events(AdvantagesAssigned, block.table)
     pairs = zip(assigned.rollouts, assigned.advantages, strict=True)

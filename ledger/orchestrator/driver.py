@@ -43,12 +43,15 @@ Answer = Rollout | Verdict | Diagnosis | Proposal | ModelCall
 
 
 def _finite(value: Any) -> Any:
-    """A metric that overflowed is no reason to lose a step whose update has been made."""
+    """None for a metric that overflowed, which is no reason to lose a step whose update has been made."""
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 class Driver:
-    """Made by `Ledger.drive`. It writes nothing until it is first asked for a batch, an evaluation or a checkpoint."""
+    """Runs a recipe's steps, and hands their batches to a trainer. Made by `Ledger.drive`.
+
+    It writes nothing until it is first asked for a batch, an evaluation or a checkpoint.
+    """
 
     def __init__(self, database: Database, plan: Plan) -> None:
         self._database = database
@@ -212,7 +215,7 @@ class Driver:
         return recorded is not None and recorded.model_copy(update={"steps": self.settings.steps}) != self.settings
 
     def _warn_of_distrust(self, lease: Lease) -> None:
-        """A branch inherits the distrust of steps that it is about to make again."""
+        """Warns if a judge is distrusted on coming steps, as it can be on a branch that makes steps again."""
         trust = lease.state.trust
         coming = range(self.step + 1, self.settings.steps + 1)
         edges = {coming.start, *(step for one in trust for step in (one.first_step, (one.last_step or 0) + 1) if step)}
@@ -225,6 +228,7 @@ class Driver:
                 )
 
     def _started(self) -> Lease:
+        """The lease, up to date. The first call claims the run and records the plan."""
         if self._lease is None:
             self._lease = Lease(self._database, self._plan, self._point)
         self._lease.catch_up()
@@ -239,6 +243,7 @@ class Driver:
         return self._started()
 
     def _prepare(self) -> tuple[Batch, OpenStep]:
+        """Gets whatever the step lacks, until its batch is ready."""
         lease = self._started()
         state = lease.state
         # A step that an outage stopped asks again for what failed, whatever today's limit is.
@@ -263,6 +268,7 @@ class Driver:
             self._fetch(lease, step, needs.Judging(failed_judging(lease.state, step)))
 
     def _fetch(self, lease: Lease, step: OpenStep, need: needs.Need, *, has_trained: bool = False) -> None:
+        """Calls the policy, a judge or the reflector for one need, and commits the answers."""
         calls = ModelCalls(self._plan, lease.state)
         match need:
             case needs.Rollouts():
@@ -304,11 +310,11 @@ def judge_held_out(driver: Driver, rollouts: Sequence[Rollout], judged: Containe
     state = lease.state
     place = {"run": state.run, "branch": state.lineage.branch}
     placed = {rollout.id: rollout.model_copy(update=place) for rollout in rollouts if rollout.error is None}
-    wanted = [
-        needs.WantedJudging(id_, keys, diagnose=False)
-        for id_, rollout in placed.items()
-        if (keys := [k for k in rubrics_to_judge(state.pool, state.settings, [rollout.task]) if k[0] not in judged])
-    ]
+    wanted = []
+    for id_, rollout in placed.items():
+        keys = [key for key in rubrics_to_judge(state.pool, state.settings, [rollout.task]) if key[0] not in judged]
+        if keys:
+            wanted.append(needs.WantedJudging(id_, keys, diagnose=False))
     if wanted:
         lease.commit(
             rollouts[0].step, "held-out", ModelCalls(driver._plan, state).judge(wanted, placed, state.settings)

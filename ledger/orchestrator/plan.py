@@ -25,6 +25,8 @@ logger = logging.getLogger("rubricdb")
 
 @dataclass(frozen=True)
 class Plan:
+    """A run's settings, tasks, rubrics and models. Making one checks that they fit together."""
+
     run: str
     source: Source
     settings: Settings
@@ -108,10 +110,12 @@ class Plan:
                 name = getattr(part, "source", part.name)
                 raise BadInput(f"The recipe {self.settings.recipe!r}, with its {kind} {name!r}, needs {lack}")
         verifier = getattr(self.settings.reward, "verifier", None)
-        if verifier and verifier not in (ids := {pair.id for pair in self.pairs}):
+        ids = {pair.id for pair in self.pairs}
+        if verifier and verifier not in ids:
             raise BadInput(f"reward.verifier: there is no rubric {verifier!r}.{suggest(verifier, ids)}")
 
     def _lack(self, requirement: Requirement) -> str | None:
+        """What the plan lacks of a part's requirement, as the end of a message."""
         is_driven = self.source == "drive"
         match requirement:
             case "judge" if not self.judges:

@@ -40,6 +40,8 @@ _TEXT_AS = {"refine": "skill", "coach": "memory"}
 
 
 class Proposer:
+    """Asks the reflector, or the policy, for the proposals of an open step."""
+
     def __init__(self, plan: Plan, lease: Lease, step: OpenStep) -> None:
         self._reflector = plan.reflector
         self._lease = lease
@@ -60,6 +62,7 @@ class Proposer:
         return events
 
     def _begin(self, wanted: WantedProposal, played: Mapping[str, Rollout], notes: Notes) -> Any:
+        """Starts one call. Returns its answer, an awaitable of that, or the exception that it raised."""
         if wanted.purpose == "task":
             return [read_written_task(played[wanted.rollouts[0]])]
         if wanted.purpose == "skill":
@@ -100,6 +103,7 @@ class Proposer:
         return CoachRequest(task, attempts=[own | self._deeds(one) for own, one in pairs], notes=notes, **details)
 
     def _deeds(self, rollout: Rollout) -> dict[str, Any]:
+        """What a rollout did, as the coach is told it."""
         if rollout.role == "generator":
             return {"query": next(iter(self._step.items("task", rollout.id)), {}).get("query")}
         return {"made_calls": [{"name": name, "arguments": arguments} for name, arguments in calls_made(rollout)]}
@@ -131,8 +135,9 @@ class Proposer:
         try:
             if isinstance(answer, BaseException):
                 raise answer
-            given = [{_TEXT_AS[wanted.purpose]: answer}] * bool(answer) if wanted.purpose in _TEXT_AS else answer
-            items = [item.model_dump(mode="json") if isinstance(item, BaseModel) else item for item in given]
+            if wanted.purpose in _TEXT_AS:
+                answer = [{_TEXT_AS[wanted.purpose]: answer}] if answer else []
+            items = [item.model_dump(mode="json") if isinstance(item, BaseModel) else item for item in answer]
             return Proposal(items=masked(items, self._calls.secrets), **fields)
         except USER_CODE_ERRORS as error:
             return Proposal(error=masked(describe(error), self._calls.secrets), **fields)

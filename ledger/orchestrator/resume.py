@@ -40,6 +40,7 @@ class ResumePoint:
 
 
 def resume_point(database: Database, plan: Plan) -> ResumePoint:
+    """The run's newest checkpoint, or the step that the plan asks for."""
     runs = list_runs(database, plan.run)
     if not runs:
         if plan.from_step is not None:
@@ -75,18 +76,22 @@ class _Edited(NamedTuple):
 
 def _as_edited(pool: PoolFold, decision: RubricDecided | SkillDecided) -> _Edited:
     skill = pool.skills.get(decision.skill) if isinstance(decision, SkillDecided) else None
-    rubric = pool.rubrics.get((skill.wording.rubric if skill else decision.rubric) or "")
-    return _Edited(decision, *deepcopy((rubric, pool.skills.get(rubric.skill or "") if rubric else skill)))
+    rubric_id = skill.wording.rubric if skill else decision.rubric
+    rubric = pool.rubrics.get(rubric_id or "")
+    if rubric:
+        skill = pool.skills.get(rubric.skill or "")
+    return _Edited(decision, deepcopy(rubric), deepcopy(skill))
 
 
 def _again(edited: _Edited) -> list[Event]:
+    """The events that put an edited pair into a new branch's pool as it was."""
     decision, rubric, skill = edited
     signed = {"actor": decision.actor, "reason": decision.reason, "cause": _CAUSE}
     wordings: list[Rubric | Skill] = [one.wording for one in (rubric, skill) if one]
     events: list[Event] = [wording.model_copy(update={"actor": DRIVER_ACTOR, "time": None}) for wording in wordings]
     if rubric:
         about = signed | {"rubric": rubric.key[0], "version": rubric.key[1]}
-        actions = ["add", *["retire"] * (rubric.status == "retired")]
+        actions = ["add", "retire"] if rubric.status == "retired" else ["add"]
         events += [RubricDecided.model_validate(about | {"action": action}) for action in actions]
     if skill:
         about = signed | {"skill": skill.wording.id, "version": skill.wording.version, "rubric": skill.wording.rubric}
@@ -97,7 +102,11 @@ def _again(edited: _Edited) -> list[Event]:
 
 
 def inherited_events(scope: Scope, step: int) -> list[Event]:
-    """For a branch that is about to go on from `step`. Not the rubrics of a task that is abandoned with them."""
+    """The events that keep people's edits in force on a branch that goes on from `step`.
+
+    A branch inherits every such decision. Where only an abandoned step had added its subject, that is added again,
+    unless it belongs to a task that is abandoned too.
+    """
     subjects = edited_subjects(scope)
     if not subjects:
         return []

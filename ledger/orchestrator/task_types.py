@@ -15,7 +15,7 @@ _TASKS_PER_COMMIT = 256
 
 
 def type_tasks(lease: Lease, plan: Plan, on_phase: Callable[[str], None]) -> None:
-    """A task that the typer fails on stays untyped, and is tried again when the run is next resumed."""
+    """Records types for the untyped tasks. One that the typer fails on is tried again at the next resume."""
     if plan.typer is None or plan.settings.typer is None:
         return
     state = lease.state

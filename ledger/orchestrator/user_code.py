@@ -25,18 +25,21 @@ def allow_import(name: str, folder: str | os.PathLike[str] = ".") -> None:
 
 
 def own_parts_of(settings: Settings) -> dict[str, OwnPart]:
-    return {kind: part for kind in PART_KINDS if isinstance(part := getattr(settings, kind), OwnPart)}
+    parts = {kind: getattr(settings, kind) for kind in PART_KINDS}
+    return {kind: part for kind, part in parts.items() if isinstance(part, OwnPart)}
 
 
 def import_own_parts(settings: Settings, folder: Path, only: Collection[str] | None = None) -> None:
-    """`only` is for settings that were partly read from a ledger."""
+    """Imports the users' parts that settings name. `only` limits that, for settings partly read from a ledger."""
     for kind, part in own_parts_of(settings).items():
         if only is None or part.source in only:
             ALLOWED[part.source] = load_object(part.source, kind, folder)
 
 
 def as_judges(given: AnyJudge | Mapping[str, AnyJudge] | None) -> dict[str, Judge]:
-    named: Mapping[str, Any] = {} if given is None else given if isinstance(given, Mapping) else {"main": given}
+    if given is None:
+        return {}
+    named: Mapping[str, Any] = given if isinstance(given, Mapping) else {"main": given}
     return {name: judge if isinstance(judge, Judge) else FunctionJudge(judge) for name, judge in named.items()}
 
 

@@ -49,7 +49,7 @@ def _used(sql: str, parameters: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def _fetched(connection: Connection, sql: str, parameters: dict[str, Any]) -> Rows:
-    """Not through Arrow, for which DuckDB binds a query twice."""
+    """A query's rows as dicts. It does not go through Arrow, for which DuckDB binds a query twice."""
     result = connection.execute(sql, parameters)
     names = [column[0] for column in result.description]
     return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
@@ -138,7 +138,7 @@ class Database:
         return self._trying(sql, parameters, lambda on, text, used: on.sql(text, params=used).to_arrow_table())
 
     def batches(self, sql: str, parameters: Mapping[str, Any] | None = None) -> pa.RecordBatchReader:
-        """For results of any size. Read it to its end before the next query."""
+        """Streams a result of any size. Read it to its end before the next query."""
         return self._trying(
             sql, parameters, lambda on, text, used: on.sql(text, params=used).to_arrow_reader(_ROWS_PER_BATCH)
         )
@@ -147,12 +147,12 @@ class Database:
         return self._trying(sql, parameters, _fetched)
 
     def value(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Any:
-        """Of a query that gives one row and one column."""
+        """The result of a query that gives one row and one column."""
         (row,) = self.rows(sql, parameters)
         return next(iter(row.values()))
 
     def remembered(self, sql: str, parameters: Mapping[str, str] | None = None) -> Rows:
-        """As `rows`, for what every report asks. It is asked once for each head."""
+        """As `rows`, cached until the log's head moves. It is for what every report asks."""
         key = (sql, *(parameters or {}).items())
         with self.exclusive():
             if self._remembered_at != self.log.chain.head:
@@ -181,7 +181,7 @@ class Database:
                 return attempt()
 
     def add_user_views(self) -> None:
-        """These take long to bind, so they are made only for those who query them."""
+        """Adds the views of `rubricdb sql`, which take long to bind."""
         if not self._user_views:
             self._user_views = True
             self._views_made = False
@@ -194,7 +194,7 @@ class Database:
         return connection
 
     def close(self, *, publish: bool = False) -> None:
-        """A writer publishes what it wrote, and anyone a file that is missing. A reader leaves a good file alone."""
+        """Closes the connection and the log. With `publish`, a writer updates the file, and anyone makes a missing one."""
         self._connection.interrupt()  # After a Ctrl-C, a query runs on in DuckDB's threads, and closing waits for it.
         if publish and (self.log.has_written or not (self._stored or self._failed_at)):
             self.publish()
@@ -227,6 +227,7 @@ class Database:
         self._attached_at = time.monotonic()
 
     def _ready(self) -> Connection:
+        """The connection, with the commits that the file lacks loaded into memory."""
         connection = self._connection
         links = self.log.chain.links
         tables = database_tables()

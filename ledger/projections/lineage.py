@@ -8,12 +8,14 @@ from .database import Database
 
 @dataclass(frozen=True)
 class Lineage:
+    """A branch, with the steps that it inherits from each earlier one."""
+
     branch: int = 0
     last_steps: Mapping[int, int] = field(default_factory=dict)  # Of each earlier branch, the last that counts.
 
     @staticmethod
     def of(branch: int, starts: Mapping[int, int]) -> "Lineage":
-        """`starts` gives, for each branch but the first, the step that it goes on from."""
+        """A branch's lineage. `starts` gives, for each branch but the first, the step that it goes on from."""
         earlier = range(branch)
         return Lineage(branch, {old: min(starts[new] for new in range(old + 1, branch + 1)) for old in earlier})
 

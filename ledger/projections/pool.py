@@ -38,6 +38,8 @@ def retag(wording: Rubric, tags: list[str], actor: str) -> list[Event]:
 
 @dataclass
 class PoolFold(Pool):
+    """The pool, kept up by applying events in the log's order."""
+
     skill_wordings: dict[tuple[str, int], Skill] = field(default_factory=dict)
     configured: dict[tuple[str, str], Rubric | Skill] = field(default_factory=dict)  # As a config last gave them.
     overridden: set[tuple[int, str]] = field(default_factory=set)  # Commit and subject.
@@ -58,7 +60,7 @@ class PoolFold(Pool):
         return self.rubrics.setdefault(id_, PoolRubric(wording, "", skill=skill))
 
     def is_overridden(self, decision: RubricDecided | SkillDecided) -> bool:
-        """A person overrides a rule that had not seen their decision, as none has in the step that was under way."""
+        """Whether a person decided on this subject unseen by the decision's author, or in the rule's own step."""
         edit = self._last_edits.get(self._pair_of(decision))
         if edit is None or is_person(decision.actor):
             return False
@@ -75,7 +77,7 @@ class PoolFold(Pool):
             pooled.wording = pooled.wording.model_copy(update={"tags": event.tags})
 
     def _pair_of(self, decision: RubricDecided | SkillDecided) -> tuple[str, str]:
-        """A rubric and its skill are one subject, or a race could retire the one and show the other."""
+        """A decision's subject. A rubric and its skill are one, or a race could retire the one and show the other."""
         if isinstance(decision, RubricDecided):
             return Rubric.tag, decision.rubric
         rubric = decision.rubric or getattr(self.skill_wordings.get((decision.skill, decision.version)), "rubric", None)

@@ -52,6 +52,8 @@ def _score(opinion: Opinion) -> Fraction | None:
 
 @dataclass
 class StepFacts:
+    """One split of one step: its rollouts, verdicts and diagnoses, by rollout."""
+
     attempts: dict[str, Attempt] = field(default_factory=dict)
     opinions: dict[str, dict[RubricKey, tuple[Opinion, ...]]] = field(default_factory=dict)
     diagnosed: dict[str, Diagnosed] = field(default_factory=dict)
@@ -59,7 +61,7 @@ class StepFacts:
 
 @dataclass
 class RunState:
-    """Holds facts only for the steps of the open window, so its size does not grow with the run."""
+    """The `RunView` that rules read. It holds facts only for the open window, so it does not grow with the run."""
 
     run: str
     lineage: Lineage = field(default_factory=Lineage)
@@ -256,6 +258,7 @@ def folded_blocks(database: Database, run: str, head: int) -> Iterator[Block]:
 
 
 def rebuild_state(database: Database, run: str, head: int) -> RunState:
+    """Folds a run's events from the database, up to a commit."""
     state = RunState(run, current_lineage(database, run))
     for block in folded_blocks(database, run, head):
         state.apply(block)

@@ -25,14 +25,14 @@ _FRUGAL_MEMORY = "320MB"
 
 
 def connect() -> duckdb.DuckDBPyConnection:
-    """In memory: a connection to the file itself would lock it, and would go on seeing it once replaced."""
+    """Opens an in-memory database. A connection to the file would lock it, and go on seeing it once replaced."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
     connection.execute("SET enable_progress_bar = false")
     return connection
 
 
 def connect_frugally(spill: Path) -> duckdb.DuckDBPyConnection:
-    """What does not fit in a fixed amount of memory goes to the folder `spill`. Each thread needs room of its own."""
+    """As `connect`, in a fixed amount of memory. What does not fit goes to the folder `spill`."""
     connection = connect()
     connection.execute(f"SET threads = 2; SET memory_limit = '{_FRUGAL_MEMORY}'; SET temp_directory = {quoted(spill)}")
     return connection
@@ -72,7 +72,7 @@ def attach(connection: duckdb.DuckDBPyConnection, folder: Path) -> list[Link]:
 
 
 def require_commits(log: Log, held: int) -> None:
-    """Call this after the file was read, or a live writer could make the log look shorter than it."""
+    """Raises if the log is shorter than the file. Read the file first, or a live writer could make it look so."""
     length = log.length(held)
     if length < held:
         raise DamagedLedger(
@@ -88,7 +88,7 @@ def _positioned(block: Block) -> pa.Table:
 
 
 def _append(connection: duckdb.DuckDBPyConnection, target: str, incoming: pa.Table, *also: str) -> None:
-    """DuckDB finds `incoming` among the locals. A table that is registered would be held until the transaction ends."""
+    """Inserts `incoming`, which DuckDB finds among the locals. A registered table would be held until the commit."""
     for statement in (f"INSERT INTO {target} FROM incoming", *also):
         connection.execute(statement)
 
@@ -107,7 +107,7 @@ def _insert(connection: duckdb.DuckDBPyConnection, schema: str, tables: dict[str
 
 
 def _insert_parts(connection: duckdb.DuckDBPyConnection, schema: str, log: Log, number: int) -> None:
-    """A commit in parts is an import, which holds one verdict at most for a rollout, rubric version and judge."""
+    """Loads an import, which holds one verdict at most for a rollout, rubric version and judge."""
     for block in log.blocks(number):
         _append(connection, f"{schema}.{block.event_type.table}", _positioned(block))
     connection.execute(_tallying(schema, f"{schema}.verdicts WHERE commit = {number:d}", "false"))
@@ -172,9 +172,9 @@ def publish(log: Log, *, afresh: bool, frugally: bool = False) -> None:
             connection.execute(f"ATTACH {quoted(private)} AS next (TYPE duckdb, STORAGE_VERSION 'v1.2.0'); USE next")
             if afresh:
                 _create(connection)
-            held, built_as = connection.execute("SELECT (SELECT count(*) FROM commits), layout FROM about").fetchall()[
-                0
-            ]
+            ((held, built_as),) = connection.execute(
+                "SELECT (SELECT count(*) FROM commits), layout FROM about"
+            ).fetchall()
             if built_as != layout():  # Another release has just replaced the file.
                 return
             load(connection, "next", log, log.chain.links[held:])

@@ -1,5 +1,7 @@
 """The SQL behind the database's views. Reports use the same queries, narrowed to their scope."""
 
+import re
+
 from ...schemas.columns import EVENT_TYPES, columns_of
 from ...schemas.parts import AdaptiveSampler
 from ...schemas.values import GENERAL, UNTYPED
@@ -23,23 +25,24 @@ def person(column: str) -> str:
     return f"coalesce({column} = 'human' OR starts_with({column}, 'human:'), false)"
 
 
+_ABANDONED = "e.run = ends.run AND e.branch = ends.branch AND e.step > ends.last_step"
+_ABANDONED_UNLESS_A_PERSONS = f"{_ABANDONED} AND NOT {person('e.actor')}"  # Every branch inherits people's decisions.
+_BRANCH_FILTER = re.compile(r"/\*branches\*/.*?/\*end\*/")
+
+
 def _abandons(table: str) -> str:
-    inherited = f" AND NOT {person('e.actor')}" if table in _WITH_ACTOR else ""
-    return f"e.run = ends.run AND e.branch = ends.branch AND e.step > ends.last_step{inherited}"
-
-
-def _less_the_abandoned(table: str) -> str:
-    return f" ANTI JOIN branch_ends ends ON {_abandons(table)})"
+    return _ABANDONED_UNLESS_A_PERSONS if table in _WITH_ACTOR else _ABANDONED
 
 
 def live(table: str, where: str = "true") -> str:
     """The rows that count: those of each run's current branch, with what it inherits."""
-    return f"(SELECT e.* FROM (FROM {table} WHERE {where}) e{_less_the_abandoned(table)}"
+    less_the_abandoned = f"/*branches*/ ANTI JOIN branch_ends ends ON {_abandons(table)} /*end*/"
+    return f"(SELECT e.* FROM (FROM {table} WHERE {where}) e {less_the_abandoned})"
 
 
 def without_branches(sql: str) -> str:
-    """The same query for a ledger that has none. DuckDB takes longer to plan those joins than to run most reports."""
-    return sql.replace(_less_the_abandoned("rollouts"), ")").replace(_less_the_abandoned("tasks"), ")")
+    """A query less the joins that `live` has marked. DuckDB takes longer to plan them than to run most reports."""
+    return _BRANCH_FILTER.sub("", sql)
 
 
 def _contested(known: str) -> str:

@@ -45,7 +45,7 @@ class Deduplication:
         self.warnings: list[str] = []
 
     def steps(self) -> list[Callable[[], None]]:
-        """To be called in order."""
+        """The stages of the pass, to be called in order."""
         return [self._runs, self._rollouts, self._tasks, self._rubrics, self._versions, self._verdicts]
 
     def _make(self, name: str, sql: str, given: pa.Table | None = None) -> None:
@@ -74,7 +74,7 @@ class Deduplication:
         self._make("runs", "FROM given", given=pa.Table.from_pylist(runs))
 
     def _tasks(self) -> None:
-        """A recorded task is recorded again if the file gives what it lacks. A recipe's tasks are its own."""
+        """Makes `new_tasks`. A task is recorded again if the file gives what it lacks, but not in a driven run."""
         self._copy(Task, "*", ("id", Task))
         given = "nullif(prompt, '') AS prompt, nullif(types, []) AS types, nullif(data, '{}') AS data"
         newest = "row_number() OVER (PARTITION BY run, id ORDER BY commit DESC, row DESC) = 1"
@@ -103,7 +103,7 @@ class Deduplication:
             )
 
     def _rubrics(self) -> None:
-        """Where a file gives no version, its wording says which is meant."""
+        """Makes `new_rubrics`. Where a file gives no version, its wording says which is meant."""
         self._copy(Rubric, KEYS[Rubric])
         self._make(
             "worded",
@@ -276,7 +276,7 @@ class Deduplication:
         )
 
     def _first_with_none(self, condition: str) -> dict[str, Any] | None:
-        """A judge that changed its mind has several verdicts recorded, and a file may repeat any of them."""
+        """The first staged verdict that meets the condition with none of its judge's recorded ones."""
         others = f"(SELECT seq FROM known WHERE {condition})"
         return self._stage.first(f"FROM (FROM known WHERE NOT {condition}) ANTI JOIN {others} USING (seq) ORDER BY seq")
 

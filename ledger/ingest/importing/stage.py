@@ -71,7 +71,10 @@ def numbered(table: pa.Table, first: int) -> pa.Table:
 
 
 class Stage:
-    """A null is a value that the file leaves out: it agrees with whatever is recorded, and else takes the default."""
+    """An import's facts on disk, with a scratch database of their keys.
+
+    A null is a value that the file leaves out: it agrees with whatever is recorded, and else takes the default.
+    """
 
     def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection) -> None:
         self.folder = folder
@@ -87,7 +90,7 @@ class Stage:
         return sum(piece.first + piece.rows for piece in self.pieces[event_type][-1:])
 
     def add(self, run: str, event_type: type[Event], table: pa.Table) -> None:
-        """`table` has some of the type's columns, already validated, and `place`, for messages."""
+        """Stages a table that has some of the type's columns, already validated, and `place`, for messages."""
         self.runs[checked_name(run)] = None
         if not table.num_rows:
             return
@@ -113,7 +116,7 @@ class Stage:
             self._connection.unregister("given")
 
     def _with_room(self, statement: Callable[[], T]) -> T:
-        """Not all that DuckDB does can spill. Using more memory is better than refusing the file."""
+        """Runs a statement, raising the memory limit if it must: not all that DuckDB does can spill to disk."""
         while True:
             try:
                 return statement()
@@ -125,7 +128,7 @@ class Stage:
                 self._connection.execute(f"SET memory_limit = '{limit}'")
 
     def execute(self, sql: str, given: pa.Table | pa.RecordBatch | None = None) -> None:
-        """Here and in `query`, the SQL sees `given` under that name."""
+        """Runs a statement. Here and in `query`, the SQL sees `given` under that name."""
         with self._given(given):
             self._with_room(lambda: self._connection.execute(sql))
 
@@ -151,14 +154,14 @@ class Stage:
         return next(iter(self.query(f"{sql} LIMIT 1").to_pylist()), None)
 
     def batches(self, sql: str) -> Iterator[pa.RecordBatch]:
-        """Other statements may run meanwhile."""
+        """Streams a query's result. Other statements may run meanwhile."""
         with self._connection.cursor() as cursor:
             yield from cursor.sql(sql).to_arrow_reader(_ROWS_PER_BATCH)
 
 
 @contextmanager
 def staging(ledger_folder: Path | None) -> Iterator[Stage]:
-    """In the ledger's folder, whose disk the commit's parts must be on. With none, in the system's own."""
+    """Opens a stage in the ledger's folder, whose disk the commit's parts must be on; with none, in the system's."""
     parent = ledger_folder or Path(tempfile.gettempdir())
     try:
         with private_folder(parent) as folder, closing(connect_frugally(folder / "spill")) as connection:

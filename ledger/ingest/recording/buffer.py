@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from itertools import chain, groupby
 from operator import attrgetter
+from typing import TypeVar
 
 import pyarrow as pa
 
@@ -17,6 +18,8 @@ from .deduplication import new_facts, placed, versioned, without_repeats
 from .facts import Facts, Verdicts, judged_rollouts
 
 logger = logging.getLogger("rubricdb")
+
+E = TypeVar("E", bound=Event)
 
 
 class RunBuffer:
@@ -99,10 +102,13 @@ class RunBuffer:
             return self._tables()
         except Unstorable:
             self._objects = self._storable(self._objects)
-            self._verdicts = [(b, self._storable(v) if isinstance(v, list) else v) for b, v in self._verdicts]
+            self._verdicts = [
+                (branch, self._storable(group) if isinstance(group, list) else group)
+                for branch, group in self._verdicts
+            ]
             return self._tables()
 
-    def _storable(self, facts: Sequence[Event]) -> list:
+    def _storable(self, facts: Sequence[E]) -> list[E]:
         """Drops the objects that were changed after they were validated, so that they cost no other fact."""
         kept = []
         for fact in facts:

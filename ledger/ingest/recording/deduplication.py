@@ -2,20 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from ....schemas.errors import BadInput
 from ....schemas.event import Event
-from ....schemas.facts import Rollout, Rubric, Task
+from ....schemas.facts import Task
 from ....schemas.values import is_person
 from ...log.blocks import table_rows, with_columns
 from ...projections.index import Place
 from ...writer import Identity, RunWriter, differing_field, identity
 
-F = TypeVar("F", bound=Task | Rubric | Rollout)
 Opinion = tuple[Any, ...]
 
 _SUBJECT = ("branch", "rollout", "rubric", "version", "judge")
@@ -23,11 +22,11 @@ _OPINION = ("outcome", "score", "reason", "cause", "fingerprint", "second_opinio
 
 
 def new_facts(
-    writer: RunWriter, facts: Sequence[F], buffered: Mapping[Identity, Event]
-) -> tuple[list[F], list[BadInput]]:
+    writer: RunWriter, facts: Sequence[Event], buffered: Mapping[Identity, Event]
+) -> tuple[list[Event], list[BadInput]]:
     """The facts that neither the run nor the buffer holds, and the writer's refusals of others."""
     known = writer.recorded(facts)
-    new: list[F] = []
+    new: list[Event] = []
     refusals: list[BadInput] = []
     for fact in facts:
         key = identity(fact)
@@ -40,8 +39,8 @@ def new_facts(
             new.append(fact)
         elif isinstance(fact, Task) and differing_field(earlier, fact, fact.model_fields_set - {"step"}):
             given = {name: getattr(fact, name) for name in fact.model_fields_set}
-            known[key] = merged = earlier.model_copy(update=given)
-            new.append(merged)  # pyright: ignore[reportArgumentType]
+            known[key] = earlier.model_copy(update=given)
+            new.append(known[key])
     return new, refusals
 
 

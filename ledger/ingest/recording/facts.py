@@ -57,9 +57,9 @@ def judged_rollouts(verdicts: Verdicts) -> list[str]:
 
 
 def _objects(given: Any, kind: type[Fact]) -> Iterator[Fact]:
-    if isinstance(given, Fact | Mapping):
-        given = [given]
-    rows = given.iter_rows(named=True) if hasattr(given, "iter_rows") else given  # pyright: ignore[reportAttributeAccessIssue]
+    rows = given.iter_rows(named=True) if hasattr(given, "iter_rows") else given
+    if isinstance(rows, Fact | Mapping):
+        rows = [rows]
     if isinstance(rows, str) or not isinstance(rows, Iterable):
         raise BadInput(f"record() takes lists or Polars frames of rollouts and verdicts, not a {type(given).__name__}.")
     for index, row in enumerate(rows):
@@ -106,7 +106,8 @@ def _of_frame(frame: Any) -> Mapping[str, pa.Array]:
 def _of_dicts(rows: list[Any]) -> Mapping[str, pa.Array]:
     if set(map(type, rows)) != {dict}:
         raise _Unusual
-    _require_fields(names := set().union(*rows))
+    names = set().union(*rows)
+    _require_fields(names)
     return {name: _of_one_type(list(map(dict.get, rows, repeat(name)))) for name in names}
 
 

@@ -18,12 +18,15 @@ def is_kafka(location: str) -> bool:
 
 def _server(text: str) -> str:
     match = _SERVER.fullmatch(text.strip())
-    if match is None or not 0 < (port := int(match[2] or _USUAL_PORT)) < 2**16:
+    port = int(match[2] or _USUAL_PORT) if match else 0
+    if match is None or not 0 < port < 2**16:
         raise BadInput(f"{_FORM}, and {text!r:.80} is not a host with a port from 1 to 65535.")
     return f"{match[1]}:{port}"
 
 
 class Address(NamedTuple):
+    """A topic, and the bootstrap servers of its cluster."""
+
     servers: tuple[str, ...]
     topic: str
 

@@ -23,7 +23,7 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunk:
-    """The last of an attempt is sent once the others are acknowledged. It alone has the last three fields."""
+    """One record of an attempt. The last is sent once the others are acknowledged, and has the last three fields."""
 
     attempt: str
     index: int
@@ -50,7 +50,7 @@ def _is_sound(chunk: Chunk) -> bool:
 
 
 def decoded(record: Record, where: str) -> Chunk | None:
-    """None for a record that some other program wrote."""
+    """The chunk that a record holds, or None if some other program wrote it."""
     if not record.key.startswith(f'{{"{_MARK}":'.encode()):
         return None
     try:
@@ -66,7 +66,7 @@ def decoded(record: Record, where: str) -> Chunk | None:
 
 
 def joined(last: Chunk, others: Iterable[Chunk]) -> bytes | None:
-    """None while a chunk is lacking. One that a retry sent twice does no harm."""
+    """An attempt's bytes, or None while a chunk is lacking. One that a retry sent twice does no harm."""
     found = {chunk.index: chunk.data for chunk in (*others, last) if chunk.attempt == last.attempt}
     is_whole = len(found) == last.count == max(found) + 1
     return b"".join(found[index] for index in range(last.count)) if is_whole else None

@@ -23,7 +23,7 @@ _OF_A_TOPIC = 2
 
 
 def batch_of(key: bytes, value: bytes) -> bytes:
-    """With no producer id: readers ignore a record that came twice."""
+    """Encodes one record as a batch. It has no producer id, since readers ignore a record that came twice."""
     builder = records.MemoryRecordsBuilder(magic=2, compression_type=0, batch_size=0)
     builder.append(int(time.time() * 1000), key, value)
     builder.close()
@@ -55,7 +55,7 @@ class Found(NamedTuple):
 
 
 class Cluster:
-    """`find` comes first, and again after `disconnect`."""
+    """A client of one topic's brokers. `find` comes first, and again after `disconnect`."""
 
     def __init__(self, address: Address, security: Security) -> None:
         self.request_s = ANSWER_WITHIN_S
@@ -72,7 +72,7 @@ class Cluster:
         return bool(self._wires)
 
     def disconnect(self) -> None:
-        """Another broker is asked for the leader next, in case this one is cut off from the rest."""
+        """Closes every connection. Another broker is asked for the leader next, in case this one is cut off."""
         wires = self._wires
         self._wires = {}
         self._leader = ""
@@ -119,7 +119,7 @@ class Cluster:
         return {one.name: one.value for one in checked(answer.results[0]).configs if one.value is not None}
 
     def offset(self, which: int) -> int:
-        """`LATEST` follows the records that all in-sync replicas have. A new leader withholds it until it is sure."""
+        """The first offset, or the one after the records that all in-sync replicas have. A new leader may withhold it."""
         kind = consumer.ListOffsetsRequest.ListOffsetsTopic
         partition = kind.ListOffsetsPartition(partition_index=0, current_leader_epoch=-1, timestamp=which)
         topic = kind(name=self._address.topic, partitions=[partition])
@@ -163,7 +163,7 @@ class Cluster:
         return int(self.request_s * 1000)
 
     def _metadata(self) -> tuple[str, Any]:
-        """From the first server that can be reached."""
+        """The topic's metadata, from the first server that can be reached."""
 
         def of(server: str, seconds: float) -> tuple[str, Any]:
             topics = [metadata.MetadataRequest.MetadataRequestTopic(name=self._address.topic)]

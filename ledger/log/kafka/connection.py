@@ -25,6 +25,8 @@ _SAY_SO_AFTER_S = 2.0
 
 
 class Connection:
+    """A cluster's client with retries and backoff."""
+
     def __init__(self, address: Address) -> None:
         self._address = address
         self._security = security()
@@ -42,7 +44,7 @@ class Connection:
         self._cluster.disconnect()
 
     def ask(self, request: Callable[[Cluster], T]) -> T:
-        """`request` must be harmless to repeat."""
+        """Sends a request until it is answered or patience runs out. It must be idempotent."""
         began = time.monotonic()
         doubted_since = None
         pause = _FIRST_PAUSE_S
@@ -87,7 +89,7 @@ class Connection:
         return answer
 
     def _patience_for(self, error: Exception) -> float:
-        """None after it has run out once, or each of the steps of shutting down would wait as long again."""
+        """How long to retry. Not at all once that has failed, or each step of shutting down would wait again."""
         if self._has_given_up or not self._cluster.brokers:
             return 0
         patience = self._patience_s if self._is_patient else _PATIENCE_AT_OPENING_S

@@ -88,7 +88,7 @@ def _login() -> Login:
 
 
 def security() -> Security:
-    """A login goes over TLS unless the protocol is set to one without it."""
+    """The TLS and SASL settings. A login goes over TLS unless the protocol is set to one without it."""
     known = [PREFIX + name for name in NAMES]
     if unknown := next((name for name in os.environ if name.startswith(PREFIX) and name not in known), None):
         near = suggest(unknown.removeprefix(PREFIX), NAMES).replace(" '", f" '{PREFIX}")

@@ -69,7 +69,7 @@ def cause(error: Exception) -> str:
 
 
 def refusal(address: Address, error: Exception) -> Exception:
-    """For a failure that no waiting will mend."""
+    """The error to raise for a failure that no waiting will mend."""
     if usual := _LOGIN.get(type(error)):
         return BadInput(
             f"{address} refused the login: {_detail(error) or usual}. "

@@ -14,6 +14,8 @@ logger = logging.getLogger("rubricdb")
 
 
 class Follower:
+    """A consumer of the topic that keeps each commit in the mirror."""
+
     def __init__(self, topic: Topic, mirror: Mirror) -> None:
         self.chain = Chain()
         self._topic = topic
@@ -25,7 +27,7 @@ class Follower:
         self._has_met_a_stranger = False
 
     def skip_to_bookmark(self, known: Chain) -> None:
-        """If the mirror and the topic both bear it out. `known` saves reading the mirror's commits."""
+        """Goes on from the bookmark, if mirror and topic both bear it out. `known` saves reading commits."""
         bookmark = self._mirror.bookmark()
         if bookmark is None:
             return
@@ -86,7 +88,7 @@ class Follower:
         return data
 
     def _admits(self, blob: Blob, last: Chunk) -> bool:
-        """What is refused once is refused ever after, so a record that was sent twice changes nothing."""
+        """Whether an attempt is a commit. A refusal is final, so a record that was sent twice changes nothing."""
         head = self.chain.head
         return (
             last.number in (None, head + 1)

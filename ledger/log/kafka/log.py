@@ -25,7 +25,7 @@ _BEFORE_THE_FIRST_RECORD = ".empty"
 
 
 class KafkaLog(Log):
-    """Its folder is named by the topic's first attempt, so a topic that is made again gets another."""
+    """A log in a topic. Its mirror is named by the topic's first attempt, so a topic made again gets another."""
 
     def __init__(self, address: Address, *, may_be_new: bool) -> None:
         self._mirrors = mirrors_of(address.topic)
@@ -120,7 +120,7 @@ class KafkaLog(Log):
             return read()
 
     def _mirror(self) -> Mirror | None:
-        """None while the topic is absent or empty."""
+        """This host's mirror, or None while the topic is absent or empty."""
         if not isinstance(self.store, Mirror):
             first = next(self._topic.records(0), None) if self._topic.exists() else None
             if first is None:

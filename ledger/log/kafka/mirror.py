@@ -19,7 +19,7 @@ def is_mirror(folder: Path) -> bool:
 
 
 def mirrors_of(topic: str) -> Path:
-    """Not under a cache folder, which gets cleaned: the checkpoints of this host's runs are kept here too."""
+    """The folder of a topic's mirrors. It is in no cache, which gets cleaned, since checkpoints are kept here too."""
     data = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
     return Path(os.environ.get("RUBRICDB_MIRRORS") or data / "rubricdb").expanduser().absolute() / topic
 
@@ -42,7 +42,7 @@ class Mirror(CommitStore):
         sweep(self.commits)
 
     def require(self, number: int) -> None:
-        """Someone may clear it away under a process that has it open."""
+        """Raises if a commit's file is gone. Someone may clear the mirror away under a process that has it open."""
         path = self.path(number) if number else self.commits
         if not path.exists():
             raise DamagedLedger(f"{path} is missing.")
@@ -75,7 +75,7 @@ class Mirror(CommitStore):
                 self.link_parts({blob.footer.seal: file})
 
     def _holds(self, path: Path, blob: Blob) -> bool:
-        """A damaged file is mended. A sound one that differs may be the last copy of what the topic has lost."""
+        """Whether a file is this blob. A damaged one is mended; a sound one that differs may be a last copy, and raises."""
         try:
             data = path.read_bytes()
         except FileNotFoundError:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 def new_topic(brokers: int) -> NewTopic:
-    """Kafka acknowledges before its disks have a record, and relies on copies. With too few, it has to flush."""
+    """Durable settings. Kafka acknowledges before its disks have a record, so with too few replicas it must flush."""
     settings = {
         "cleanup.policy": "delete",
         "retention.ms": "-1",
@@ -42,8 +42,9 @@ def _batch_limits(settings: Mapping[str, str]) -> dict[str, int]:
 
 def _faults(partitions: int, settings: Mapping[str, str]) -> list[str]:
     policies = {policy.strip() for policy in settings["cleanup.policy"].split(",")}
-    faults = [f"it has {partitions} partitions, and a ledger has one order"] * (partitions != 1)
-    faults += ["it compacts records (set cleanup.policy=delete)"] * ("compact" in policies)
+    faults = [f"it has {partitions} partitions, and a ledger has one order"] if partitions != 1 else []
+    if "compact" in policies:
+        faults.append("it compacts records (set cleanup.policy=delete)")
     for name in ("retention.ms", "retention.bytes"):
         if "delete" in policies and int(settings[name]) >= 0:
             faults.append(f"it expires records, as {name} is {settings[name]} (set {name}=-1)")
@@ -53,8 +54,8 @@ def _faults(partitions: int, settings: Mapping[str, str]) -> list[str]:
     if codec in _CODECS_NOT_INSTALLED:
         faults.append(f"it compresses records again, with {codec} (set compression.type=producer)")
     for name, limit in _batch_limits(settings).items():
-        if limit < (least := _SMALLEST_CHUNK + _AROUND_A_CHUNK):
-            faults.append(f"its records are too small (set {name} to {least} or more)")
+        if limit < _SMALLEST_CHUNK + _AROUND_A_CHUNK:
+            faults.append(f"its records are too small (set {name} to {_SMALLEST_CHUNK + _AROUND_A_CHUNK} or more)")
     return faults
 
 
@@ -100,7 +101,7 @@ class Topic:
             self._connection.ask(create)
 
     def records(self, start: int, end: int | None = None) -> Iterator[Record]:
-        """Up to `end`, or else all that had been acknowledged at the first call. Offsets may have gaps."""
+        """Reads up to `end`, or else all that had been acknowledged at the first call. Offsets may have gaps."""
         end = self._ask(self._end) if end is None else end
         while start < end:
             found, start = self._ask(partial(self._fetch, start=start))
@@ -109,7 +110,7 @@ class Topic:
             yield from (record for record in found if record.offset < end)
 
     def send(self, key: bytes, value: bytes) -> int:
-        """Returns its offset once all in-sync replicas have it. After a failure, it may be there twice."""
+        """Produces a record, and returns its offset once all in-sync replicas have it. A retry may add it twice."""
         offset = self._ask(lambda cluster: cluster.produce(key, value))
         self._note(offset, key)
         return offset
@@ -139,7 +140,7 @@ class Topic:
         return self._connection.ask(ask)
 
     def _require_no_loss(self, cluster: Cluster) -> None:
-        """A broker may come back from an old backup, and others may have written to it since."""
+        """Checks the newest known record after a reconnect: a broker may come back from an old backup."""
         self._end(cluster)
         if self._newest:
             offset, key = self._newest
@@ -148,7 +149,7 @@ class Topic:
                 raise SeemsLost(f"has lost records: offset {offset:,} holds another than it did")
 
     def _end(self, cluster: Cluster) -> int:
-        """Requests name the topic, so only its id tells if the name has passed to another."""
+        """The end offset. Requests name the topic, so only its id tells if the name has passed to another."""
         found = cluster.find()
         if found is None:
             raise SeemsLost("has been deleted")

@@ -5,6 +5,7 @@ import struct
 import threading
 import time
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
 from .environment import Login, Security
@@ -15,7 +16,7 @@ _LONGEST_THROTTLE_S = 30.0
 
 
 def _look_up(host: str, port: int, seconds: float) -> list[Any]:
-    """In a thread, since the resolver takes no deadline."""
+    """Resolves a host in a thread, since the resolver takes no deadline."""
     found: Future[list[Any]] = Future()
 
     def look_up() -> None:
@@ -47,7 +48,7 @@ def _connected(host: str, port: int, seconds: float) -> socket.socket:
 
 
 class Wire:
-    """After any exception it must be closed, as half of a request or an answer may be left on it."""
+    """A socket to a broker. After any exception it must be closed, as half of a message may be left on it."""
 
     def __init__(self, server: str, security: Security, seconds: float) -> None:
         host, _, port = server.rpartition(":")
@@ -70,7 +71,7 @@ class Wire:
             raise
 
     def close(self) -> None:
-        """With no shutdown, so that a forked process leaves the connection to its parent."""
+        """Closes with no shutdown, so that a forked process leaves the connection to its parent."""
         self._socket.close()
 
     def ask(self, request: Any, seconds: float) -> Any:
@@ -101,11 +102,12 @@ class Wire:
         self._socket.settimeout(seconds)
         self._socket.sendall(request.encode(header=True, framed=True))
         size = int.from_bytes(self._received(4))
-        if 4 <= size <= _LARGEST_ANSWER and int.from_bytes((frame := self._received(size))[:4]) == self._requests:
-            try:
+        if not 4 <= size <= _LARGEST_ANSWER:
+            raise errors.KafkaProtocolError
+        frame = self._received(size)
+        if int.from_bytes(frame[:4]) == self._requests:
+            with suppress(ValueError, IndexError, struct.error):
                 return request.header.get_response_class().decode(frame, header=True)
-            except (ValueError, IndexError, struct.error):
-                pass
         raise errors.KafkaProtocolError
 
     def _received(self, size: int) -> bytes:
