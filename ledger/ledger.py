@@ -45,7 +45,7 @@ class Ledger:
 
     @classmethod
     def open(cls, path: Location | None = None, *, create: bool = True) -> Self:
-        """A folder or `kafka://HOST:PORT/TOPIC`; by default `$RUBRICDB_LEDGER`, else `./rubricdb-data`.
+        """Opens a folder or `kafka://HOST:PORT/TOPIC`; by default `$RUBRICDB_LEDGER`, else `./rubricdb-data`.
 
         A new one is made at the first write.
         """
@@ -169,11 +169,11 @@ class Ledger:
 
 
 def drive_plan(ledger: Ledger, plan: "Plan") -> "Driver":
-    """For this package's own trainers, whose plans come from a config."""
+    """Starts or resumes a run for one of this package's own trainers, whose plans come from a config."""
     return ledger._drive(plan)
 
 
 def database_of(ledger: Ledger) -> Database:
-    """For this package's own trainers, up to date."""
+    """A ledger's database, flushed and up to date, for this package's own trainers."""
     with ledger._snapshot() as database:
         return database

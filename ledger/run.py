@@ -29,10 +29,10 @@ from .ingest.recording.recorder import Recorder
 from .log.base import Progress
 from .projections.database import Database
 from .reports.history import HistoryRow, history
+from .reports.results import Edited, Exported, PoolExported, Rejudged, SkillsExported, Trusted, VerdictSet
 from .reports.rollouts import RolloutDetails, RolloutRow, find_rollouts, show
 from .reports.rubrics import RubricRow, pass_rates
 from .reports.rubrics import rubrics as rubric_rows
-from .reports.runs import Row
 from .reports.sampling import PriorityRow, priorities
 from .reports.scope import Scope, make_scope
 from .reports.skills import SkillRow, skills
@@ -135,7 +135,7 @@ class Run:
 
     def export(
         self, path: str | os.PathLike[str], *, rollouts: bool = False, force: bool = False, **within: Unpack[Within]
-    ) -> Row:
+    ) -> Exported:
         """The verdicts that count as a plain table, or with `rollouts` the transcripts. By default of every split."""
         from .export.table import export  # Reports have no use for Arrow's writers, which are slow to import.
 
@@ -195,39 +195,39 @@ class Run:
         about: Sequence[str] | None,
         reason: str | None,
         by: str | None,
-    ) -> Row:
+    ) -> Edited:
         self.flush()
         return EditTransaction(self._database, self.name, reason, by, about).commit(make)
 
-    def add_rubric(self, id: str, criterion: str, *, reason: str, by: str | None = None, **fields: Any) -> Row:
-        """`fields` are those of a rubric file, such as `capability`, `weight`, `task` and `skill`."""
+    def add_rubric(self, id: str, criterion: str, *, reason: str, by: str | None = None, **fields: Any) -> Edited:
+        """Adds a rubric. `fields` are those of a rubric file, such as `capability`, `weight`, `task` and `skill`."""
         pair = rubric_edits.new_pair(id, criterion, fields)
         return self._decide(lambda edit: rubric_edits.add(edit, pair), [pair.full_id], reason, by)
 
     def revise_rubric(
         self, id: str, criterion: str | None = None, *, reason: str, by: str | None = None, **fields: Any
-    ) -> Row:
+    ) -> Edited:
         """Starts a new version, whose verdicts are never mixed with the old one's."""
         given = {name: value for name, value in (fields | {"criterion": criterion}).items() if value is not None}
         return self._decide(lambda edit: rubric_edits.revise(edit, id, given), [id], reason, by)
 
-    def retire_rubric(self, id: str, *, reason: str, by: str | None = None) -> Row:
+    def retire_rubric(self, id: str, *, reason: str, by: str | None = None) -> Edited:
         return self._decide(lambda edit: rubric_edits.retire(edit, id), [id], reason, by)
 
-    def reinstate_rubric(self, id: str, *, reason: str, by: str | None = None) -> Row:
+    def reinstate_rubric(self, id: str, *, reason: str, by: str | None = None) -> Edited:
         return self._decide(lambda edit: rubric_edits.reinstate(edit, id), [id], reason, by)
 
-    def add_skill(self, id: str, text: str, *, reason: str, by: str | None = None, active: bool = False) -> Row:
-        """With a rubric's id, it is that rubric's skill."""
+    def add_skill(self, id: str, text: str, *, reason: str, by: str | None = None, active: bool = False) -> Edited:
+        """Adds a skill. With a rubric's id, it is that rubric's skill."""
         return self._decide(lambda edit: skill_edits.add(edit, id, text, active=active), [id], reason, by)
 
-    def revise_skill(self, id: str, text: str, *, reason: str, by: str | None = None) -> Row:
+    def revise_skill(self, id: str, text: str, *, reason: str, by: str | None = None) -> Edited:
         return self._decide(lambda edit: skill_edits.revise(edit, id, text), [id], reason, by)
 
-    def activate_skill(self, id: str, *, reason: str, by: str | None = None) -> Row:
+    def activate_skill(self, id: str, *, reason: str, by: str | None = None) -> Edited:
         return self._decide(lambda edit: skill_edits.set_shown(edit, id, shown=True), [id], reason, by)
 
-    def hide_skill(self, id: str, *, reason: str, by: str | None = None) -> Row:
+    def hide_skill(self, id: str, *, reason: str, by: str | None = None) -> Edited:
         return self._decide(lambda edit: skill_edits.set_shown(edit, id, shown=False), [id], reason, by)
 
     def load_pool(
@@ -237,7 +237,7 @@ class Run:
         *,
         reason: str,
         by: str | None = None,
-    ) -> Row:
+    ) -> Edited:
         """Adds what is new and revises what reads otherwise, as in `load_pool(*read_pool(path), reason=…)`."""
         pairs = pair_list(rubrics, "rubrics")
         lone = skill_list(skills, "skills")
@@ -245,19 +245,22 @@ class Run:
 
     def export_pool(
         self, path: Location, *, retired: bool = False, force: bool = False, at_step: int | None = None
-    ) -> Row:
-        """As a TOML file that another run can name as its `rubrics`."""
+    ) -> PoolExported:
+        """Writes the pool as a TOML file that another run can name as its `rubrics`."""
         with self._scope({"at_step": at_step}) as scope:
             return pool_export.export_pool(scope, path, retired=retired, force=force)
 
     def export_skills(
         self, path: Location, *, retired: bool = False, force: bool = False, at_step: int | None = None
-    ) -> Row:
-        """As a folder with a SKILL.md for each."""
+    ) -> SkillsExported:
+        """Writes a folder with a SKILL.md for each skill."""
         with self._scope({"at_step": at_step}) as scope:
             return pool_export.export_skills(scope, path, retired=retired, force=force)
 
-    def set_verdict(self, rollout: str, rubric: str, outcome: str | bool, *, reason: str, by: str | None = None) -> Row:
+    def set_verdict(
+        self, rollout: str, rubric: str, outcome: str | bool, *, reason: str, by: str | None = None
+    ) -> VerdictSet:
+        """Records a person's verdict, which counts before any judge's."""
         with self._scope({}) as scope:
             return judge_edits.set_verdict(scope, rollout, rubric, outcome, reason, by)
 
@@ -270,22 +273,22 @@ class Run:
         by: str | None = None,
         dry_run: bool = False,
     ) -> Distrust:
-        """Also says what rested on those verdicts. A dry run does only that, and needs no reason."""
+        """Makes a judge's verdicts count for nothing, and says what rested on them. A dry run needs no reason."""
         with self._scope({"steps": steps}) as scope:
             judge_edits.require_judge(scope, judge)
             rested: Distrust = {**impact(scope, judge), "dry_run": dry_run, "notes": []}
         if dry_run:
             return rested
         decided = self._decide(lambda edit: judge_edits.set_trust(edit, judge, steps, "distrust"), (), reason, by)
-        return cast(Distrust, rested | decided)
+        return cast(Distrust, {**rested, **decided})
 
     def trust_judge(
         self, judge: str, steps: tuple[int, int] | None = None, *, reason: str, by: str | None = None
-    ) -> Row:
+    ) -> Trusted:
         with self._scope({"steps": steps}) as scope:
             judge_edits.require_judge(scope, judge)
         decided = self._decide(lambda edit: judge_edits.set_trust(edit, judge, steps, "trust"), (), reason, by)
-        return decided | {"judge": judge, "steps": steps}
+        return {**decided, "judge": judge, "steps": steps}
 
     def rejudge(
         self,
@@ -297,7 +300,7 @@ class Run:
         style: JudgingSettings | None = None,
         progress: Progress | None = None,
         old_wordings: bool = False,
-    ) -> Row:
+    ) -> Rejudged:
         """Judges each rollout again on the rubrics that it has verdicts for. A second call does only what is left.
 
         A rubric that has been revised since is asked as it is worded now, unless `old_wordings` is set.

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from ..ledger.ledger import Ledger, database_of
 from ..ledger.orchestrator.evaluation.checkpoint import CheckpointEvaluation
 from ..ledger.projections.checkpoints import checkpoints_on_disk, location
+from ..ledger.reports.results import Evaluated
 from ..schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput
 from ..schemas.facts import CheckpointSaved
@@ -51,7 +52,7 @@ class EvaluateCommand:
         require_extras(config.settings)
         self._cleanups = ExitStack()
 
-    def run(self) -> dict[str, Any]:
+    def run(self) -> Evaluated:
         self._observer.phase("reaching the servers")
         require_servers(self._plan)
         with self._cleanups:

@@ -1,10 +1,8 @@
 """How the results of a person's edits read as text."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from ...ledger.audit.commands import command
 from ...ledger.reports.figures import counted
+from ...ledger.reports.results import Edited, PoolExported, Rejudged, SkillsExported, Trusted, VerdictSet
 from .audit import steps_text
 from .output import say, say_next
 
@@ -12,7 +10,7 @@ _PAST = {"add": "Added", "hide": "Hid"}
 _CHANGES_IN_TEXT = 50
 
 
-def pool_edit(result: Mapping[str, Any], flags: str) -> None:
+def pool_edit(result: Edited, flags: str) -> None:
     changes = result["changes"]
     if not changes:
         say("No wording or status changed." if result["notes"] else "Nothing needed changing, so nothing was written.")
@@ -28,28 +26,28 @@ def pool_edit(result: Mapping[str, Any], flags: str) -> None:
     say_next(command("why", changes[0]["id"]), flags)
 
 
-def pool_export(result: Mapping[str, Any]) -> None:
+def pool_export(result: PoolExported) -> None:
     lone = f", and {counted(result['skills'], 'other skill')}," if result["skills"] else ""
     say(
         f"Wrote {counted(result['rubrics'], 'rubric')}{lone} to {result['path']}. Name it as a run's setting `rubrics`."
     )
 
 
-def skill_export(result: Mapping[str, Any]) -> None:
+def skill_export(result: SkillsExported) -> None:
     say(f"Wrote {counted(result['skills'], 'skill')} into {result['path']}.")
 
 
-def verdict(result: Mapping[str, Any], flags: str) -> None:
+def verdict(result: VerdictSet, flags: str) -> None:
     before = f", in place of {result['before']['outcome']} by {result['before']['judge']}" if result["before"] else ""
     say(f"{result['rollout']} now has {result['outcome']} on {result['rubric']}, by {result['actor']}{before}.")
     say_next(command("why", result["rubric"]), flags)
 
 
-def trust(result: Mapping[str, Any]) -> None:
+def trust(result: Trusted) -> None:
     say(f"{result['judge']} is trusted again on {steps_text(result['steps'])}.")
 
 
-def rejudging(result: Mapping[str, Any], judge: str, flags: str) -> None:
+def rejudging(result: Rejudged, judge: str, flags: str) -> None:
     say(
         f"{judge} gave {counted(result['verdicts'], 'verdict')} and {counted(result['errors'], 'error')} on "
         f"{counted(result['rollouts'], 'rollout')}; {result['skipped']:,} were there already."

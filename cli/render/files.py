@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...ledger.reports.figures import counted
+from ...ledger.reports.results import Copied, Exported, Redacted
 from .output import cell, say, say_next, say_table, shortened
 
 _LONGEST_TEXT = 300
@@ -50,11 +51,11 @@ def imported(result: Mapping[str, Any], flags_for: Callable[[str], str], *, dry_
         say_next("rubricdb rubrics" if read[0]["verdicts"] else "rubricdb stats", flags_for(read[0]["run"]))
 
 
-def exported(result: Mapping[str, Any]) -> None:
+def exported(result: Exported) -> None:
     say(f"Wrote {counted(result['rows'], 'row')} to {result['path']}.")
 
 
-def _say_what_was_masked(redacted: Mapping[str, Any]) -> None:
+def _say_what_was_masked(redacted: Redacted) -> None:
     if redacted["texts"]:
         say(f"Masked {counted(redacted['texts'], 'different text')} in {', '.join(redacted['fields'])}.")
     else:
@@ -67,7 +68,7 @@ def _say_what_was_masked(redacted: Mapping[str, Any]) -> None:
         say("The source still holds the text, and so do its backups, mirrors and exports.")
 
 
-def copied(result: Mapping[str, Any], flags: str) -> None:
+def copied(result: Copied, flags: str) -> None:
     held = [counted(result["commits"], "commit"), counted(result["events"], "event")]
     if result["checkpoints"]:
         held.append(counted(len(result["checkpoints"]), "checkpoint"))

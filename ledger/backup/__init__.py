@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 from ...schemas.errors import BadInput, Conflict, DamagedLedger
 from ..log.base import Log, Progress
@@ -14,6 +13,7 @@ from ..log.files import FileLog
 from ..log.locations import Location, open_log
 from ..projections.checkpoints import checkpoints_in_ledger
 from ..projections.database import Database
+from ..reports.results import Copied
 from .commits import copy_commits
 from .redacting import Mask, Redaction
 
@@ -28,7 +28,7 @@ def copy(
     resume: bool = False,
     checkpoints: bool = True,
     progress: Progress | None = None,
-) -> dict[str, Any]:
+) -> Copied:
     """Backs a ledger up, moves it or redacts it, as `rubricdb copy` does. The source is only read, and may be live."""
     if not str(destination).strip():
         raise BadInput("Name a new folder or topic to copy into.")

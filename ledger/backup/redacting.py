@@ -25,6 +25,7 @@ from ..log.compute import pc
 from ..log.keys import run_key
 from ..projections.database import Database
 from ..projections.lookups import distinct_texts, redacted_texts, run_names
+from ..reports.results import Redacted
 from .commits import append_with_parts, set_aside
 
 _MASK = re.compile(r"\[redacted-\d+\]")
@@ -151,7 +152,7 @@ class Redaction:
             )
         }
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Redacted:
         return {"texts": self._mask.texts, "rollouts": self._rollouts, "fields": sorted(self._fields)}
 
     def write(self, target: Log, scratch: Path, progress: Progress | None) -> None:

@@ -10,7 +10,7 @@ from ...schemas.facts import Verdict
 from ...schemas.values import LARGEST_COUNT, SET_BY_HAND, Outcome
 from ..reports.lookups import counting_verdict, rollout_place, version_to_judge
 from ..reports.names import RUBRICS_NAMED_IN, known_judges, require_known, unknown_judge
-from ..reports.runs import Row
+from ..reports.results import VerdictSet
 from ..reports.scope import Scope
 from ..rules.counting import distrusted_judges
 from ..writer import RunWriter
@@ -43,7 +43,9 @@ def set_trust(edit: EditTransaction, judge: str, steps: Steps, action: Literal["
     return [TrustDecided(actor=edit.actor, judge=judge, action=action, first_step=first, last_step=last)]
 
 
-def set_verdict(scope: Scope, id_: str, rubric: str, outcome: str | bool, reason: str | None, by: str | None) -> Row:
+def set_verdict(
+    scope: Scope, id_: str, rubric: str, outcome: str | bool, reason: str | None, by: str | None
+) -> VerdictSet:
     """Records a person's verdict, on the version of the rubric that the rollout was judged on, else the newest."""
     reason = checked_reason(reason)
     actor = person_named(by)
@@ -69,4 +71,4 @@ def set_verdict(scope: Scope, id_: str, rubric: str, outcome: str | bool, reason
         notes.append(f"It does not count, since {actor} is distrusted on step {step}.")
     if scope.run["driven"] and split == "train" and step <= scope.run["step"]:
         notes.append(f"Step {step} is finished, so this changes pass rates but not its update.")
-    return {"run": scope.name, "step": step, "actor": actor, **about, "before": before, "notes": notes}
+    return VerdictSet(run=scope.name, step=step, actor=actor, **about, before=before, notes=notes)

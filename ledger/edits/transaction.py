@@ -15,7 +15,7 @@ from ..projections.database import Database
 from ..projections.pool import POOL_EVENTS, subject_of
 from ..reports import lookups
 from ..reports.pool import events_about, folded_pool, pool_of, trust_decisions
-from ..reports.runs import Row
+from ..reports.results import Edited, PoolChange
 from ..reports.scope import make_scope
 from ..reports.settings import recorded_settings
 from ..writer import RunWriter
@@ -108,7 +108,7 @@ class EditTransaction:
                 self.pool.apply(event, number)
             self._head = number
 
-    def commit(self, make: Callable[["EditTransaction"], Sequence[Event]]) -> Row:
+    def commit(self, make: Callable[["EditTransaction"], Sequence[Event]]) -> Edited:
         """Commits the events that `make` returns. It raises if the edit makes no sense as the run now stands."""
 
         def decide() -> list[Event]:
@@ -119,7 +119,7 @@ class EditTransaction:
             return self._writer.stamp(events, step=self._step)
 
         events = self._writer.transact(decide, "edit")
-        changes = [
+        changes: list[PoolChange] = [
             {
                 "kind": "skill" if isinstance(one, SkillDecided) else "rubric",
                 "id": subject_of(one),
@@ -129,5 +129,12 @@ class EditTransaction:
             for one in events
             if isinstance(one, RubricDecided | SkillDecided)
         ]
-        signed = {"run": self.scope.name, "step": self._step, "actor": self.actor, "reason": self.reason}
-        return {**signed, "changes": changes, "driven": self.is_driven, "notes": self._notes}
+        return Edited(
+            run=self.scope.name,
+            step=self._step,
+            actor=self.actor,
+            reason=self.reason,
+            changes=changes,
+            driven=self.is_driven,
+            notes=self._notes,
+        )

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any
 
 import tomli_w
 
@@ -19,6 +19,7 @@ from ..log.disk import replacing, require_no_file_above
 from ..projections.pool import PoolFold
 from ..reports.lookups import generated_task_ids
 from ..reports.pool import pool_of
+from ..reports.results import PoolExported, SkillsExported
 from ..reports.scope import Scope
 from ..rules.pairs import unused_id
 from ..rules.values import PoolRubric, PoolSkill
@@ -27,21 +28,6 @@ _MARK = "Exported by rubricdb (0000000000)"  # The zeros become a hash of the fi
 _SEALED_MARK = re.compile(rb"Exported by rubricdb \(\w{10}\)")
 _LONGEST_NAME, _LONGEST_DESCRIPTION = 64, 1024  # The Agent Skills specification's limits.
 _ROOM_FOR_A_NUMBER = 6
-
-
-class PoolExported(TypedDict):
-    run: str
-    path: str
-    rubrics: int
-    skills: int
-
-
-class SkillsExported(TypedDict):
-    run: str
-    path: str
-    skills: int
-    files: list[str]
-    stale: list[str]  # Files of an earlier export, whose skills the run no longer has.
 
 
 def first_names(rubrics: Sequence[PoolRubric]) -> dict[str, str]:

@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, TypedDict
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.csv as csv
@@ -17,14 +17,10 @@ from ...schemas.values import to_json
 from ..log.compute import pc
 from ..log.disk import replacing, require_no_file_above
 from ..reports.export_rows import JSON_COLUMNS, look_alike_id, rollout_rows, verdict_rows
+from ..reports.results import Exported
 from ..reports.scope import Scope
 
 logger = logging.getLogger("rubricdb")
-
-
-class Exported(TypedDict):
-    path: str
-    rows: int
 
 
 def _parquet(reader: pa.RecordBatchReader, file: IO[bytes]) -> int:

@@ -20,6 +20,7 @@ from ..log.reading import stream_events
 from ..projections.pool import PoolFold
 from ..reports.lookups import rollouts_to_rejudge
 from ..reports.pool import pool_of, positioned_events, trust_decisions
+from ..reports.results import Rejudged
 from ..reports.runs import Row
 from ..reports.scope import Scope
 from ..reports.settings import recorded_settings
@@ -123,7 +124,7 @@ class Rejudging:
                 f"{self._causes.most_common(1)[0][0]}. What it gave is kept, and running this again goes on from here."
             )
 
-    def run(self, progress: Progress | None = None) -> Row:
+    def run(self, progress: Progress | None = None) -> Rejudged:
         judge = self._judge
         size = 1 if isinstance(judge, FunctionJudge) else _CASES_AT_ONCE
         secrets = []
@@ -145,7 +146,7 @@ class Rejudging:
         finally:
             self._commit()
         counts = {name: self._counts[name] for name in ("rollouts", "verdicts", "errors", "skipped")}
-        return {"run": self._scope.name, "judge": self._name, **counts, "notes": self._notes()}
+        return Rejudged(run=self._scope.name, judge=self._name, **counts, notes=self._notes())
 
     def _notes(self) -> list[str]:
         counts = self._counts

@@ -194,7 +194,7 @@ class Database:
         return connection
 
     def close(self, *, publish: bool = False) -> None:
-        """Closes the connection and the log. With `publish`, a writer updates the file, and anyone makes a missing one."""
+        """Closes the log too. With `publish`, a writer updates the file, and anyone makes a missing one."""
         self._connection.interrupt()  # After a Ctrl-C, a query runs on in DuckDB's threads, and closing waits for it.
         if publish and (self.log.has_written or not (self._stored or self._failed_at)):
             self.publish()

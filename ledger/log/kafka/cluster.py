@@ -119,7 +119,7 @@ class Cluster:
         return {one.name: one.value for one in checked(answer.results[0]).configs if one.value is not None}
 
     def offset(self, which: int) -> int:
-        """The first offset, or the one after the records that all in-sync replicas have. A new leader may withhold it."""
+        """The first offset, or the one after the records that all in-sync replicas have."""
         kind = consumer.ListOffsetsRequest.ListOffsetsTopic
         partition = kind.ListOffsetsPartition(partition_index=0, current_leader_epoch=-1, timestamp=which)
         topic = kind(name=self._address.topic, partitions=[partition])

@@ -75,7 +75,7 @@ class Mirror(CommitStore):
                 self.link_parts({blob.footer.seal: file})
 
     def _holds(self, path: Path, blob: Blob) -> bool:
-        """Whether a file is this blob. A damaged one is mended; a sound one that differs may be a last copy, and raises."""
+        """Whether a file is this blob. A damaged one is mended; another sound one may be a last copy, and raises."""
         try:
             data = path.read_bytes()
         except FileNotFoundError:

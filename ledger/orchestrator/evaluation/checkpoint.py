@@ -8,8 +8,8 @@ from ....schemas.event import Event
 from ...projections.database import Database
 from ...projections.state import rebuild_state
 from ...reports.evaluations import EvaluationRecords
+from ...reports.results import Evaluated, HeldOutRubric, Retention
 from ...reports.rubrics import NO_COUNTS, with_interval
-from ...reports.runs import Row
 from ...rules.numbers import exact
 from ...writer import RunWriter
 from ..plan import Plan
@@ -35,7 +35,7 @@ class CheckpointEvaluation:
         self._records = EvaluationRecords(database, plan.run, step, fingerprints=fingerprints)
         self._trials = Trials(database, self._plan, self._state, step, self._records)
 
-    def run(self, on_phase: Callable[[str], None]) -> Row:
+    def run(self, on_phase: Callable[[str], None]) -> Evaluated:
         held_out = self._trials.held_out
         runner = TrialRunner(self._plan, self._state, self._step, self._log, self._records, self._commit, on_phase)
         problems = [one for trial in (held_out, *self._trials.retention.values()) for one in runner.complete(trial)]
@@ -58,7 +58,7 @@ class CheckpointEvaluation:
     def _latest_ids(self, trial: Trial) -> list[str]:
         return [row["id"] for row in self._records.latest_tries(trial.ids).values()]
 
-    def _rubric_rows(self, ids: list[str]) -> list[Row]:
+    def _rubric_rows(self, ids: list[str]) -> list[HeldOutRubric]:
         counts = self._records.counts(ids)
         rows = []
         for id_, version in sorted(self._trials.held_out.rubrics):
@@ -67,7 +67,7 @@ class CheckpointEvaluation:
             rows.append({"id": id_, "version": version, "status": pooled.status if pooled else "active", **results})
         return rows
 
-    def _retention_rows(self) -> list[Row]:
+    def _retention_rows(self) -> list[Retention]:
         """For each rubric that retired as mastered, whether the checkpoint still passes it as often."""
         trials = self._trials.retention
         counts = {window: self._records.counts(self._latest_ids(trial)) for window, trial in trials.items()}
