@@ -5,7 +5,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints, is_typeddic
 
 import pytest
 
-from rubricdb.ledger import Ledger, verify
+from rubricdb.ledger import Ledger, copy, verify
 
 from support import toy
 
@@ -70,3 +70,17 @@ def test_reports_are_of_their_types(ledger, source):
     ]
     expected = filled + if_driven if source == "driven" else filled
     assert [number for number, rows in enumerate(expected) if not rows] == [], "an empty report checks nothing"
+
+
+def test_what_writes_returns_its_type(ledger, tmp_path):
+    toy.train(toy.drive(ledger), 1)
+    run = ledger.run("toy")
+    assert checked(run.revise_rubric, "tidy", "Is neat.", reason="Clearer.")["changes"]
+    assert checked(run.set_verdict, "1-0000-0", "tidy", "fail", reason="Wrong.")["before"]
+    assert checked(run.rejudge, lambda: True, "second")["notes"]
+    run.distrust_judge("main", reason="Broken.")
+    checked(run.trust_judge, "main", (1, 1), reason="Mended.")
+    checked(run.export, tmp_path / "rows.csv")
+    checked(run.export_pool, tmp_path / "pool.toml")
+    assert checked(run.export_skills, tmp_path / "skills")["files"]
+    assert checked(copy, ledger.location, tmp_path / "copy", redact="Done")["redacted"]
