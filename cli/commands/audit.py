@@ -7,15 +7,7 @@ from typer import Argument, Option
 
 from .. import render
 from ..render.output import note, say, say_notes
-from .options import (
-    AllowImportFlag,
-    LedgerFlags,
-    ReportFlags,
-    SetFlag,
-    VersionFlag,
-    allow_imports,
-    setting_layers,
-)
+from .options import AllowImportFlag, LedgerFlags, ReportFlags, SetFlag, VersionFlag, allow_imports, setting_layers
 
 
 def why(

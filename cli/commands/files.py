@@ -8,16 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from .. import render
-from .options import (
-    AtStepFlag,
-    EncodingFlag,
-    JsonFlag,
-    LedgerFlags,
-    RunFlags,
-    StepsFlag,
-    column_map,
-    step_range,
-)
+from .options import AtStepFlag, EncodingFlag, JsonFlag, LedgerFlags, RunFlags, StepsFlag, column_map, step_range
 
 if TYPE_CHECKING:
     from ...schemas.task_rows import TaskSet

@@ -7,12 +7,7 @@ from typer import Argument, Option
 
 from .. import render
 from ..render.output import say_notes
-from .options import (
-    EditFlags,
-    StepsFlag,
-    command_group,
-    step_range,
-)
+from .options import EditFlags, StepsFlag, command_group, step_range
 from .training import ConfigArgument, ConfigFlags
 
 JudgeArgument = Annotated[str, Argument(metavar="NAME", help="The judge.")]

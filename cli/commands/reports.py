@@ -6,11 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from .. import render
-from .options import (
-    LedgerFlags,
-    ReportFlags,
-    VersionFlag,
-)
+from .options import LedgerFlags, ReportFlags, VersionFlag
 
 _ROWS_IN_TEXT = 50
 

@@ -6,15 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from .. import render
-from .options import (
-    AtStepFlag,
-    EditFlags,
-    EncodingFlag,
-    ForceFlag,
-    RetiredFlag,
-    RunFlags,
-    command_group,
-)
+from .options import AtStepFlag, EditFlags, EncodingFlag, ForceFlag, RetiredFlag, RunFlags, command_group
 
 IdArgument = Annotated[str, Argument(metavar="ID", help="The rubric.")]
 FileArgument = Annotated[Path, Argument(metavar="FILE", help="A TOML file of rubrics and skills.")]

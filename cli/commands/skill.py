@@ -7,14 +7,7 @@ from typer import Argument, Option
 
 from .. import render
 from ..render.output import note
-from .options import (
-    AtStepFlag,
-    EditFlags,
-    ForceFlag,
-    RetiredFlag,
-    RunFlags,
-    command_group,
-)
+from .options import AtStepFlag, EditFlags, ForceFlag, RetiredFlag, RunFlags, command_group
 
 IdArgument = Annotated[str, Argument(metavar="ID", help="The skill, or the rubric that it belongs to.")]
 TextFlag = Annotated[str, Option("--text", metavar="TEXT", help="What the policy is shown.", show_default=False)]

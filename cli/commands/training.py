@@ -9,13 +9,7 @@ from typer import Argument, Exit, Option
 
 from .. import render
 from ..render.output import note, say
-from .options import (
-    AllowImportFlag,
-    LedgerFlags,
-    SetFlag,
-    allow_imports,
-    setting_layers,
-)
+from .options import AllowImportFlag, LedgerFlags, SetFlag, allow_imports, setting_layers
 
 ConfigArgument = Annotated[Path, Argument(metavar="CONFIG", help="A TOML file; see docs/training.md.")]
 _SIMULATION_LINES_EVERY = 10
