@@ -58,17 +58,17 @@ def draw(*layers: Spec, height: int = 180, **more: Any) -> None:
     st.vega_lite_chart(spec=spec | {"autosize": {"type": "fit-x", "contains": "padding"}}, width="stretch")
 
 
-def _thinned(rows: Sequence[Point]) -> list[Point]:
+def _downsampled(rows: Sequence[Point]) -> list[Point]:
     """Downsamples each line that has more points than a chart has room for, to the means of neighbours."""
     by_line = defaultdict(list)
     for row in rows:
         by_line[row["series"], row.get("line")].append(row)
-    thinned = []
+    downsampled = []
     for points in by_line.values():
         size = math.ceil(len(points) / _MOST_POINTS_IN_A_LINE)
         for some in (points[first : first + size] for first in range(0, len(points), size)):
-            thinned.append(some[-1] | {"value": sum(row["value"] / len(some) for row in some)})
-    return thinned
+            downsampled.append(some[-1] | {"value": sum(row["value"] / len(some) for row in some)})
+    return downsampled
 
 
 def _present(named: Mapping[str, str], rows: Sequence[Point]) -> dict[str, str]:
@@ -87,7 +87,7 @@ def lines(rows: Sequence[Point], y: Spec, named: Mapping[str, str], last_step: i
     few = [row for row in rows if sizes[row["series"]] <= _MOST_POINTS_MARKED and not stairs]
     dash = {"condition": {"test": "datum.dashed", "value": [5, 3]}, "value": [1, 0]}
     draw(
-        layer(rows if stairs else _thinned(rows), mark, **encoding, detail={"field": "line"}, strokeDash=dash),
+        layer(rows if stairs else _downsampled(rows), mark, **encoding, detail={"field": "line"}, strokeDash=dash),
         layer(few, {"type": "point", "filled": True, "size": 45, "opacity": 1}, **encoding),
     )
 

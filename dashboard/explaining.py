@@ -1,7 +1,7 @@
 """`why`, as a part of a page."""
 
 from ..ledger import Explanation
-from ..ledger.audit.explanation import Moment
+from ..ledger.audit.explanation import DecisionEntry
 from . import html
 from .html import Columns
 
@@ -12,16 +12,16 @@ def explanation(why: Explanation) -> None:
         html.problem(warning)
 
 
-def _cause(moment: Moment) -> str:
+def _cause(entry: DecisionEntry) -> str:
     """A decision's cause, unless its summary has it already."""
-    return moment.cause if moment.cause and moment.cause not in moment.summary() else ""
+    return entry.cause if entry.cause and entry.cause not in entry.summary() else ""
 
 
 def decisions(why: Explanation) -> None:
-    columns: Columns[Moment] = {
+    columns: Columns[DecisionEntry] = {
         "Step": lambda one: one.step,
         "Decision": lambda one: html.badge(one.action),
-        "On what": Moment.summary,
+        "On what": DecisionEntry.summary,
     }
     if any(map(_cause, why.decisions)):
         columns["Why"] = _cause
@@ -39,4 +39,4 @@ def revisions(why: Explanation) -> None:
     if rows:
         html.paged_table(rows[::-1], {"Step": "step", "By": "by", "Of": "field", "Change": "change"}, "revisions")
     else:
-        html.nothing("Its wording has never changed.")
+        html.notice("Its wording has never changed.")

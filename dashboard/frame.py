@@ -83,7 +83,7 @@ def _show_page(location: str) -> None:
     head = source.head
     runs = {row["run"]: row for row in source.ledger.runs()}
     if not runs:
-        html.nothing(f"The ledger at {location} has no runs yet. Start one with rubricdb train, simulate or import.")
+        html.notice(f"The ledger at {location} has no runs yet. Start one with rubricdb train, simulate or import.")
         return _follow(source, head)
     asked = url.get("run")
     if asked and asked not in runs:

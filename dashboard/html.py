@@ -101,8 +101,8 @@ def faint(text: Any) -> None:
     write(box("faint", text))
 
 
-def nothing(why: str) -> None:
-    write(box("note", why))
+def notice(text: str) -> None:
+    write(box("note", text))
 
 
 def problem(message: str) -> None:

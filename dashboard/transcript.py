@@ -53,7 +53,7 @@ def _message(message: dict[str, Any], is_prompt: bool) -> Markup:
 def chat(rollout: RolloutDetails) -> None:
     messages = rollout["messages"]
     if not messages:
-        return html.nothing("No transcript was recorded for this rollout.")
+        return html.notice("No transcript was recorded for this rollout.")
     left_out = len(messages) - _MOST_MESSAGES
     more = html.box("faint", f"{left_out:,} more messages, which rubricdb show prints.") if left_out > 0 else ""
     shown = (_message(one, n < (rollout["prompt_messages"] or 0)) for n, one in enumerate(messages[:_MOST_MESSAGES]))

@@ -24,12 +24,12 @@ class View:
     split: str | None = None
 
     @property
-    def about(self) -> RunRow:
+    def run_row(self) -> RunRow:
         return self.runs[self.name]
 
     @property
     def step(self) -> int:
-        return self.at_step or self.about["step"]
+        return self.at_step or self.run_row["step"]
 
     @property
     def run(self) -> Run:

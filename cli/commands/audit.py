@@ -109,6 +109,7 @@ def verify(
     with render.progress.meter("verifying") as progress:
         result = verify_log(flags.ledger, head, progress)
     flags.show(result, render.audit.verification)
-    for problem in result["problems"] if flags.json else ():
-        note(problem)
+    if flags.json:
+        for problem in result["problems"]:
+            note(problem)
     raise typer.Exit(0 if result["ok"] else 1)

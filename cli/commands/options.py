@@ -23,23 +23,17 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 _LEDGER_HELP = "A folder, or kafka://HOST:PORT/TOPIC. Default: $RUBRICDB_LEDGER, else ./rubricdb-data."
+_SPLIT_HELP = "train, eval or probe. Default: train, if the run has any."
+_BY_HELP = "Your name. Default: $RUBRICDB_USER, else the login name."
 LedgerFlag = Annotated[str | None, Option("--ledger", metavar="PATH", help=_LEDGER_HELP)]
-RunFlag = Annotated[str | None, Option("--run", metavar="NAME", help="The run. May be left out if there is one.")]
 JsonFlag = Annotated[bool, Option("--json", help="Print one JSON value, and nothing else.")]
 AtStepFlag = Annotated[int | None, Option("--at-step", metavar="N", help="What was known when step N ended.")]
 StepsFlag = Annotated[str | None, Option("--steps", metavar="A-B", help="Only the steps from A to B.")]
-SplitFlag = Annotated[
-    str | None, Option("--split", metavar="SPLIT", help="train, eval or probe. Default: train, if the run has any.")
-]
 SetFlag = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting, such as lifecycle.retire_at=0.95.")
 ]
 EncodingFlag = Annotated[
     str | None, Option("--encoding", metavar="NAME", help="That of text files, such as cp1250. Detected if left out.")
-]
-ReasonFlag = Annotated[str, Option("--reason", metavar="TEXT", help="Why. Required.", show_default=False)]
-ByFlag = Annotated[
-    str | None, Option("--by", metavar="NAME", help="Your name. Default: $RUBRICDB_USER, else the login name.")
 ]
 VersionFlag = Annotated[
     int | None, Option("--version", metavar="N", help="Which version of the rubric. Default: the newest.")
@@ -79,10 +73,13 @@ class LedgerFlags:
 
 @dataclass
 class RunFlags(LedgerFlags):
-    run: RunFlag = None
+    """The flags of a command on one run."""
+
+    run: Annotated[str | None, Option(metavar="NAME", help="The run. May be left out if there is one.")] = None
 
     @property
     def again(self) -> str:
+        """The flags that a suggested command needs, to find this run again."""
         return self.repeated(self.run)
 
     @contextmanager
@@ -97,9 +94,11 @@ class RunFlags(LedgerFlags):
 
 @dataclass
 class ReportFlags(RunFlags):
+    """The flags of a report, which narrow it to some steps or a split."""
+
     at_step: AtStepFlag = None
     steps: StepsFlag = None
-    split: SplitFlag = None
+    split: Annotated[str | None, Option("--split", metavar="SPLIT", help=_SPLIT_HELP)] = None
 
     @property
     def within(self) -> "Within":
@@ -111,8 +110,10 @@ class ReportFlags(RunFlags):
 
 @dataclass
 class EditFlags(RunFlags):
-    reason: ReasonFlag = ""
-    by: ByFlag = None
+    """The flags of a person's edit: who makes it, and why."""
+
+    reason: Annotated[str, Option(metavar="TEXT", help="Why. Required.", show_default=False)] = ""
+    by: Annotated[str | None, Option(metavar="NAME", help=_BY_HELP)] = None
 
     @property
     def signed(self) -> dict[str, Any]:

@@ -17,6 +17,8 @@ _SIMULATION_LINES_EVERY = 10
 
 @dataclass
 class ConfigFlags(LedgerFlags):
+    """The flags of a command that reads a config."""
+
     run: Annotated[str | None, Option("--run", metavar="NAME", help="Instead of the config's run.")] = None
     set_: SetFlag = None
 
@@ -26,8 +28,8 @@ class ConfigFlags(LedgerFlags):
         return [*setting_layers(self.set_), {} if self.run is None else {"run": self.run}]
 
 
-def _follow_if_not_rank_0() -> None:
-    """Under a launcher every rank runs the command, and all but the first only take its orders."""
+def _serve_if_not_rank_0() -> None:
+    """On any rank but 0, serves rank 0's requests and exits. Under a launcher, every rank runs the command."""
     from ...trainers.distributed.trainer import serve
     from ...trainers.placement import placement_from_launcher
     from ..render.progress import stdout_to_stderr
@@ -55,7 +57,7 @@ def train(
     from ...trainers.training import Training
     from ..render.progress import RunProgress, meter, stdout_to_stderr
 
-    _follow_if_not_rank_0()
+    _serve_if_not_rank_0()
     allow_imports(allow_import, config.parent)
     read = with_launcher_world_size(read_config(config, flags.overrides))
     with stdout_to_stderr(), flags.open_ledger(create=True) as ledger:
@@ -107,7 +109,7 @@ def retrain(
     from ...trainers.retraining import retrain as train_again
     from ..render.progress import RunProgress, meter, stdout_to_stderr
 
-    _follow_if_not_rank_0()
+    _serve_if_not_rank_0()
     read = read_config(config, flags.overrides)
     with stdout_to_stderr(), flags.open_ledger() as ledger, meter("retraining") as progress:
         result = train_again(ledger, read, flags.overrides, to.expanduser(), RunProgress(progress))
@@ -136,14 +138,8 @@ def simulate(
     from ..render.progress import RunProgress, meter
 
     allow_imports(allow_import)
-    given: dict[str, Any] = {
-        "recipe": recipe,
-        "steps": steps,
-        "seed": seed,
-        "rollout.batch": batch,
-        "rollout.group": group,
-    }
-    given |= {"simulator.tasks": tasks, "simulator.faults": plant or None}
+    given: dict[str, Any] = {"recipe": recipe, "steps": steps, "seed": seed, "rollout.batch": batch}
+    given |= {"rollout.group": group, "simulator.tasks": tasks, "simulator.faults": plant or None}
     layers = [{name: value for name, value in given.items() if value is not None}, *setting_layers(set_)]
     with flags.open_ledger(create=True) as ledger:
         with meter("simulating") as progress:

@@ -21,7 +21,7 @@ def _gaps(view: View, rows: list[GateRow]) -> None:
     which = "each group" if stride < 2 else f"one group in {stride}"
     html.title("Reward gaps", f"Guided less plain, for {which}. The dashed line is the threshold.")
     if not compared:
-        return html.nothing("This gate has compared no guided rollouts with plain ones. The gate reward-gap does.")
+        return html.notice("This gate has compared no guided rollouts with plain ones. The gate reward-gap does.")
     points = []
     for row in compared[::stride]:
         series = "distilled" if row["weight"] else "not distilled"
@@ -51,9 +51,9 @@ def show(view: View) -> None:
     rows = view.ask(gates)
     if not rows:
         cause = (
-            "its recipe has no gate, or has not reached one" if view.about["driven"] else "no recipe of ours drove it"
+            "its recipe has no gate, or has not reached one" if view.run_row["driven"] else "no recipe of ours drove it"
         )
-        return html.nothing(f"No gate has decided anything in this run: {cause}.")
+        return html.notice(f"No gate has decided anything in this run: {cause}.")
     totals = Counter(row["result"] for row in rows)
     html.tiles({"Groups": len(rows)} | {result.capitalize(): totals[result] for result in _RESULTS})
     left, right = st.columns(2, gap="large")

@@ -68,7 +68,7 @@ def _replay(view: View) -> None:
     bar.empty()
     mismatches = result["mismatches"]
     if not mismatches:
-        return html.nothing(f"Replayed {result['decisions']:,} decisions, with no mismatch.")
+        return html.notice(f"Replayed {result['decisions']:,} decisions, with no mismatch.")
     html.problem(
         f"Replayed {result['decisions']:,} decisions, with {len(mismatches):,} mismatches. "
         "rubricdb replay prints them in full."
@@ -88,7 +88,7 @@ def _verify(view: View) -> None:
     result = verify(view.source.ledger.location, progress=_meter(bar))
     bar.empty()
     if result["ok"]:
-        html.nothing(
+        html.notice(
             f"The log is whole: {result['commits']:,} commits and {result['events']:,} events. "
             f"Its head is {result['head']}."
         )
@@ -103,8 +103,8 @@ def show(view: View) -> None:
     if rows:
         _stepper(rows)
     else:
-        cause = "" if view.about["driven"] else " No recipe of ours drove this run."
-        html.nothing(f"No such decision has been recorded.{cause}")
+        cause = "" if view.run_row["driven"] else " No recipe of ours drove this run."
+        html.notice(f"No such decision has been recorded.{cause}")
     html.title(
         "Checks", "Replay recomputes every decision of the whole run. Verify checks every commit's seal, and the chain."
     )

@@ -101,14 +101,14 @@ def _charts(views: Sequence[View]) -> None:
         with cell:
             html.title(title)
             if not _draw({view.name: series(view) for view in views}, y, last_step, stairs=series is _pool):
-                html.nothing(why_empty)
+                html.notice(why_empty)
 
 
 def _decisions(view: View) -> None:
     changes = [row for row in view.ask(pool_changes) if row["actor"] and row["action"] != "add"]
     html.title("Latest changes to the pool")
     if not changes:
-        return html.nothing("No rubric has been retired or revised, and no skill shown.")
+        return html.notice("No rubric has been retired or revised, and no skill shown.")
     columns: Columns[PoolChange] = {
         "Step": "step",
         "Decision": lambda row: html.badge(row["action"]),
@@ -125,9 +125,9 @@ def _warnings(view: View) -> None:
         "Warnings", f"As of step {audit.step:,}." if audit and audit.step != view.step and not audit.error else ""
     )
     if audit is None or audit.error:
-        return html.problem(f"The audit failed: {audit.error}") if audit else html.nothing("The audit is running…")
+        return html.problem(f"The audit failed: {audit.error}") if audit else html.notice("The audit is running…")
     if not audit.warnings:
-        return html.nothing("The audit found nothing to warn of.")
+        return html.notice("The audit found nothing to warn of.")
     columns: Columns[AuditWarning] = {
         "Kind": lambda row: html.badge(row["kind"]),
         "About": lambda row: row["subject"] if row["kind"].startswith("judge") else html.to_rubric(row["subject"]),
@@ -139,7 +139,7 @@ def _warnings(view: View) -> None:
 def show(view: View) -> None:
     steps = view.ask(curves)
     if not steps:
-        return html.nothing("This run has no rollouts yet. They show here as they come.")
+        return html.notice("This run has no rollouts yet. They show here as they come.")
     current = [row for row in steps if not row["abandoned"]]
     trained_on = _latest(row["trained_reward"] for row in current)
     html.tiles(

@@ -28,19 +28,19 @@ _DEFAULT_REASON = "Labelled in the dashboard."
 # Keys of the session's state.
 _RESULT = "review-result"
 _NAME = "review-name"
-_ON_SHOW = "review-on-show"
+_TARGET = "review-on-show"
 
 
-def _is_open(view: View) -> bool:
+def _can_edit(view: View) -> bool:
     return view.may_edit and view.at_step is None
 
 
-def _carry_out(
+def _apply_edit(
     view: View, done: str, edit: Callable[..., Mapping[str, Any]], reason_key: str, default_reason: str = ""
 ) -> None:
     """Makes an edit and keeps its message. It checks access again, since a disabled button is no guard."""
     try:
-        if not _is_open(view):
+        if not _can_edit(view):
             raise BadInput("Editing is off.")
         result = edit(reason=st.session_state.get(reason_key) or default_reason, by=st.session_state.get(_NAME, ""))
     except (RubricdbError, OSError) as error:
@@ -57,32 +57,32 @@ def _key(name: str, target: LabelTarget) -> str:
 
 
 def _move_on(skip: int) -> None:
-    st.session_state.pop(_ON_SHOW, None)
+    st.session_state.pop(_TARGET, None)
     url.put(rollout=None, skip=skip or None)
 
 
 def _label(view: View, target: LabelTarget, outcome: str) -> None:
-    if st.session_state.get(_ON_SHOW, (None, None))[1] != target:  # The second half of a double click.
+    if st.session_state.get(_TARGET, (None, None))[1] != target:  # The second half of a double click.
         return
     edit = partial(view.run.set_verdict, target["rollout"], target["rubric"], outcome)
     done = f"{target['rollout']} now has {outcome.replace('_', ' ')} on {target['rubric']}."
-    _carry_out(view, done, edit, _key("reason", target), _DEFAULT_REASON)
+    _apply_edit(view, done, edit, _key("reason", target), _DEFAULT_REASON)
     if st.session_state[_RESULT][0]:
         _move_on(html.skipped())
 
 
-def _on_show(view: View, rubric: str | None, outcome: str | None) -> LabelTarget | None:
+def _current_target(view: View, rubric: str | None, outcome: str | None) -> LabelTarget | None:
     """The verdict to label. It stays until it is labelled or skipped, though a live run changes what comes next."""
     chosen = url.get("rollout")
     skip = html.skipped()
-    asked = view.name, view.about["branch"], view.at_step, rubric, outcome, chosen, skip
-    before, target = st.session_state.get(_ON_SHOW, (None, None))
+    asked = view.name, view.run_row["branch"], view.at_step, rubric, outcome, chosen, skip
+    before, target = st.session_state.get(_TARGET, (None, None))
     if before != asked or target is None:
         if chosen and rubric:
             target = LabelTarget(rollout=chosen, rubric=rubric)
         else:
             target = view.ask(next_to_label, rubric, outcome, skip)
-        st.session_state[_ON_SHOW] = asked, target
+        st.session_state[_TARGET] = asked, target
     return target
 
 
@@ -93,10 +93,10 @@ def _versions(view: View, id_: str) -> list[RubricRow]:
 def _labelling(view: View, rubric: str | None, outcome: str | None) -> None:
     chosen = url.get("rollout")
     skip = html.skipped()
-    target = _on_show(view, rubric, outcome)
+    target = _current_target(view, rubric, outcome)
     if target is None:
         skipped = f" You skipped {skip:,}." if skip else ""
-        return html.nothing(f"No verdict that counts and matches the filters is left to label.{skipped}")
+        return html.notice(f"No verdict that counts and matches the filters is left to label.{skipped}")
     rollout = view.ask(read_rollout, target["rollout"])
     given = [row for row in rollout["verdicts"] if row["rubric"] == target["rubric"]]
     versions = _versions(view, target["rubric"])
@@ -110,11 +110,11 @@ def _labelling(view: View, rubric: str | None, outcome: str | None) -> None:
         html.title(
             html.joined(["Does it meet ", html.to_rubric(target["rubric"]), "?"]), (wording["criterion"] or "") + fault
         )
-        st.text_input("Reason", key=_key("reason", target), placeholder=_DEFAULT_REASON, disabled=not _is_open(view))
+        st.text_input("Reason", key=_key("reason", target), placeholder=_DEFAULT_REASON, disabled=not _can_edit(view))
         with st.container(horizontal=True):
             for value, label in _LABELS.items():
                 key = _key(value, target)
-                st.button(label, key=key, on_click=_label, args=(view, target, value), disabled=not _is_open(view))
+                st.button(label, key=key, on_click=_label, args=(view, target, value), disabled=not _can_edit(view))
             st.button("Skip", on_click=_move_on, args=(skip if chosen else skip + 1,), type="tertiary")
         with st.expander("What the judge said", expanded=bool(chosen), key=_key("judge", target), on_change="rerun"):
             columns: Columns[VerdictRow] = {"Judge": "judge", "Outcome": lambda row: html.badge(row["outcome"])}
@@ -131,9 +131,9 @@ def _agreement(view: View) -> None:
         html.faint(" ".join([f"{row['judges'][1]}:", *row["notes"]]))
     rows = [row for row in compared if row["pairs"]]
     if not rows and any(row["notes"] for row in compared):
-        return html.nothing("No person has labelled a verdict on a rubric's newest version yet.")
+        return html.notice("No person has labelled a verdict on a rubric's newest version yet.")
     if not rows:
-        return html.nothing("No person has labelled a verdict of this run yet.")
+        return html.notice("No person has labelled a verdict of this run yet.")
     columns: Columns[Agreement] = {
         "Judge": lambda row: row["judges"][1],
         "Agrees on": lambda row: rate_of(row["pairs"] - len(row["disagreements"]), row["pairs"]),
@@ -159,13 +159,13 @@ def _agreement(view: View) -> None:
         html.paged_table(differing, differences, "differing")
 
 
-def _deciding(view: View, id_: str | None) -> None:
+def _rubric_editor(view: View, id_: str | None) -> None:
     html.title("Retire, reinstate or revise")
     if id_ is None:
-        return html.nothing("Choose a rubric above.")
+        return html.notice("Choose a rubric above.")
     rubric = _versions(view, id_)[-1]
     run = view.run
-    closed = not _is_open(view)
+    closed = not _can_edit(view)
     is_active = rubric["status"] == "active"
     key = f"criterion-{hash((view.name, id_, rubric['version']))}"
     html.faint(html.joined([html.to_rubric(id_), f", version {rubric['version']}, is {rubric['status']}."]))
@@ -181,14 +181,14 @@ def _deciding(view: View, id_: str | None) -> None:
     with st.container(horizontal=True):
         for label, edit in edits.items():
             st.button(
-                label, on_click=_carry_out, args=(view, f"{label}d {id_}.", edit, "rubric-reason"), disabled=closed
+                label, on_click=_apply_edit, args=(view, f"{label}d {id_}.", edit, "rubric-reason"), disabled=closed
             )
 
 
 def show(view: View) -> None:
     ids = view.ask(rubric_ids)
     if not ids:
-        return html.nothing("There is nothing to review: this run has no rubric in its pool, and no verdict, so far.")
+        return html.notice("There is nothing to review: this run has no rubric in its pool, and no verdict, so far.")
     if not view.may_edit:
         html.problem(
             "Editing is off, since this dashboard is reached from beyond its own machine. "
@@ -206,13 +206,13 @@ def show(view: View) -> None:
             st.session_state[_NAME] = ""
             with suppress(BadInput):
                 st.session_state[_NAME] = person_named(None).removeprefix("human:")
-        st.text_input("Your name", key=_NAME, disabled=not _is_open(view), persist_state="session")
+        st.text_input("Your name", key=_NAME, disabled=not _can_edit(view), persist_state="session")
     with st.container():
         if result := st.session_state.pop(_RESULT, None):
-            (html.nothing if result[0] else html.problem)(result[1])
+            (html.notice if result[0] else html.problem)(result[1])
     asked = url.get("rubric")
     if asked and rubric is None:
         return html.problem(f"This run has no rubric {asked!r}.")
     _labelling(view.where_judged(rubric), rubric, outcome)
-    _deciding(view, rubric)
+    _rubric_editor(view, rubric)
     _agreement(view)

@@ -50,14 +50,14 @@ def _find(view: View) -> None:
     if rows:
         rollout_table(rows[: html.ROWS])
     else:
-        html.nothing("No rollout matches." if any(search) or split else "This run has no rollouts yet.")
+        html.notice("No rollout matches." if any(search) or split else "This run has no rollouts yet.")
     html.pager(len(rows) > html.ROWS)
 
 
 def _verdicts(view: View, rollout: RolloutDetails) -> None:
     html.title("Verdicts")
     if not rollout["verdicts"]:
-        return html.nothing("It was not judged on any rubric.")
+        return html.notice("It was not judged on any rubric.")
     order = {"fail": 0, "error": 1, "pass": 2, "not_applicable": 3}
     rows = sorted(rollout["verdicts"], key=lambda row: (not row["counts"], order[row["outcome"]]))
     columns: Columns[VerdictRow] = {

@@ -27,7 +27,7 @@ _SHOWN = "skill shown"
 
 def _pool(view: View) -> None:
     if not view.ask(rubric_ids):
-        return html.nothing("This run has no rubric in its pool, and no verdict, so far. rubricdb rubric add adds one.")
+        return html.notice("This run has no rubric in its pool, and no verdict, so far. rubricdb rubric add adds one.")
     cells = st.columns([2, 1, 1])
     with cells[0]:
         wanted = url.text("Find", "find", "Part of an id or a criterion", ["skip", "lives"]).casefold()
@@ -42,7 +42,7 @@ def _pool(view: View) -> None:
         if status in (None, row["status"]) and wanted in f"{row['id']} {row['criterion'] or ''}".casefold()
     ]
     if not rows:
-        return html.nothing("No rubric matches.")
+        return html.notice("No rubric matches.")
     points = view.ask(pool_changes)
     order = {id_: number for number, id_ in enumerate(dict.fromkeys(point["rubric"] for point in points))}
     rows.sort(key=lambda row: (row["task"] is not None, order.get(row["id"], len(order))))
@@ -51,7 +51,8 @@ def _pool(view: View) -> None:
     if view.step < 2:
         lived = []
         html.faint("With only one step so far, there is no timeline to draw.")
-    if ids := lived[skip : skip + timeline.MOST_RUBRICS]:
+    ids = lived[skip : skip + timeline.MOST_RUBRICS]
+    if ids:
         html.title("Lives")
         timeline.timeline(points, ids, view.step)
     html.pager(skip + timeline.MOST_RUBRICS < len(lived), len(lived), "lives", timeline.MOST_RUBRICS)
@@ -86,7 +87,7 @@ def _pass_rate_chart(view: View, explained: Explanation) -> None:
             about = {name: row[name] for name in ("step", "version", "passed", "failed")}
             rates.append(about | {"rate": row["pass_rate"], "low": interval[0], "high": interval[1]})
     if not rates:
-        return html.nothing("No verdict on it has been a pass or a fail so far.")
+        return html.notice("No verdict on it has been a pass or a fail so far.")
     shown = consecutive(view.ask(shown_steps, skill_id(explained.id)))
     periods = [{"start": first - 1, "end": last, "series": _SHOWN} for first, last in shown]
     thresholds = _thresholds(explained, view.step)
@@ -134,7 +135,7 @@ def _one(view: View, id_: str) -> None:
         rollout_table(failing)
         html.links(html.link("All that fail it", url.address("rollouts", rubric=id_, outcome="fail", split=view.split)))
     else:
-        html.nothing("No verdict that counts has failed it.")
+        html.notice("No verdict that counts has failed it.")
     if explained.decisions:
         html.title("Decisions")
         explaining.decisions(explained)

@@ -51,11 +51,11 @@ def _priorities(view: View) -> None:
     rows = view.ask(priorities_over_time)
     if not rows:
         html.title("Priorities")
-        return html.nothing(
+        return html.notice(
             "There are none: they need ARISE's sampler, or an imported run, and verdicts on a rubric in the pool."
         )
-    if not view.about["driven"]:
-        html.nothing(
+    if not view.run_row["driven"]:
+        html.notice(
             "No sampler of ours chose this run's tasks. These are what ARISE's would favour, given its verdicts."
         )
     steps = sorted({row["step"] for row in rows})
@@ -82,7 +82,7 @@ def show(view: View) -> None:
             y = charts.amount("value", "Share", share=True, whole_range=True)
             charts.lines(rows, y, dict(zip(names.values(), charts.PALETTE, strict=False)), view.step)
         else:
-            html.nothing("Only ARISE's sampler keeps track of coverage.")
+            html.notice("Only ARISE's sampler keeps track of coverage.")
     with right:
         html.title("How each batch was filled", "By the path that picked each task.")
         rows = [{"step": row["step"], "value": row["share"], "series": row["path"]} for row in view.ask(picks)]
@@ -90,4 +90,4 @@ def show(view: View) -> None:
             named = dict(zip(sorted({row["series"] for row in rows}), cycle(charts.PALETTE)))
             charts.shares_by_step(rows, "Share of the batch", named, view.step, share=True)
         else:
-            html.nothing("No sampler of ours has selected a batch in this run.")
+            html.notice("No sampler of ours has selected a batch in this run.")

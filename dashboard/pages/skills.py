@@ -40,7 +40,7 @@ def _results(view: View, skill: SkillRow) -> None:
         "Since it was added. The two differ in their steps and tasks, so this is no experiment.",
     )
     if not skill["seen_by"]:
-        return html.nothing("No rollout has been shown it.")
+        return html.notice("No rollout has been shown it.")
     rows = view.ask(skill_results, skill["id"], skill["rubric"])
     columns: Columns[SkillResults] = {"": lambda row: _SHOWN[row["shown"]], "Rollouts": "rollouts"}
     columns["Mean reward"] = "reward"
@@ -100,7 +100,7 @@ def _one(view: View, id_: str, rows: list[SkillRow]) -> None:
 def show(view: View) -> None:
     rows = view.ask(skills)
     if not rows:
-        return html.nothing(
+        return html.notice(
             "This run has no skills so far. ARISE pairs one with each rubric, and a skill library writes its own."
         )
     id_ = url.get("skill")

@@ -68,12 +68,12 @@ def _why(row: WhatIfRow) -> str:
 def show(view: View) -> None:
     recorded = view.ask(pool_changes)
     if not recorded:
-        return html.nothing("There is nothing to decide on: this run has no rubrics so far.")
+        return html.notice("There is nothing to decide on: this run has no rubrics so far.")
     changes = _changes(view)
     if changes is None:
         return html.problem("The rate at which a skill is shown must be below the rate at which a rubric retires.")
     result = view.ask(what_if, changes, None)
-    html.nothing(_headline(result))
+    html.notice(_headline(result))
     if not result["decisions"]:
         return
     differing, decided = ({row["rubric"] for row in result[name]} for name in ("differences", "decisions"))

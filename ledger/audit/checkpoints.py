@@ -12,7 +12,7 @@ from ..reports.figures import counted, span, spans
 from ..reports.runs import Row
 from ..reports.scope import Scope
 from .commands import command
-from .explanation import Explanation
+from .explanation import Details, Explanation
 from .provenance import distrust_today, read_by_updates, updates
 
 _BY_STEP = re.compile(r"(?:(?:checkpoint|ckpt|step)[-_:/@ ]?)?(\d{1,10}|latest)|checkpoint")
@@ -87,7 +87,7 @@ def _warnings(scope: Scope, read: Sequence[Row]) -> list[str]:
     ]
 
 
-def _lines(details: Row) -> list[str]:
+def _lines(details: Details) -> list[str]:
     lines = []
     if details["path"]:
         gone = ", which is gone" if details["on_disk"] is False else ""

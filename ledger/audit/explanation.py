@@ -9,13 +9,14 @@ from ...schemas.values import Frozen, author_of
 from ..reports.figures import counted, interval_text, percent, span
 from .commands import with_flags
 
+Details = dict[str, Any]  # What an explanation holds beyond its decisions. Its keys depend on the kind.
 Kind = Literal["rubric", "skill", "gate", "rollout", "task", "checkpoint"]
 SIMULATED = "This run is simulated: no real model or judge took part."
 _PAST = {"retire": "retired", "reinstate": "reinstated"}
 
 
-class Moment(Frozen):
-    """One decision. A review has counts, over the steps from `first_step` to `step`."""
+class DecisionEntry(Frozen):
+    """One decision in an explanation. A review has counts, over the steps from `first_step` to `step`."""
 
     step: int
     action: str
@@ -85,13 +86,13 @@ class Explanation(Frozen):
     text: str | None = None
     capability: str | None = None
     steps: tuple[int, int] | None = None
-    decisions: list[Moment]
+    decisions: list[DecisionEntry]
     warnings: list[str] = Field(default_factory=list)
     simulated: bool
     totals: dict[str, Any] | None = None
     judges: list[str] = Field(default_factory=list)
     still_failing: list[str] = Field(default_factory=list)
-    details: dict[str, Any] = Field(default_factory=dict)  # Of all but a rubric.
+    details: Details = Field(default_factory=dict)  # Empty for a rubric.
     next: str  # The command to type next, less the flags that name the ledger and the run.
     headline: str | None = Field(default=None, exclude=True)
     lines: list[str] = Field(default_factory=list, exclude=True)  # The evidence, where it is not a pass rate.
@@ -104,12 +105,12 @@ class Explanation(Frozen):
 
     def to_text(self, flags: str = "") -> str:
         """The whole text. `flags` are added to the command that it suggests, to name the ledger and the run."""
-        width = max((len(str(moment.step)) for moment in self.decisions), default=0)
+        width = max((len(str(entry.step)) for entry in self.decisions), default=0)
         lines = [self.text] if self.text else []
         lines += self.evidence()
-        for moment in self.decisions:
-            lines.append(f"step {moment.step:>{width}}  {moment.action:<9} {moment.summary()}")
-            lines += [f"{'':<{width + 7}}{line}" for line in moment.change_lines()]
+        for entry in self.decisions:
+            lines.append(f"step {entry.step:>{width}}  {entry.action:<9} {entry.summary()}")
+            lines += [f"{'':<{width + 7}}{line}" for line in entry.change_lines()]
         lines += [f"Warning: {warning}" for warning in self.warnings]
         if self.simulated:
             lines.append(SIMULATED)
@@ -127,7 +128,7 @@ class Explanation(Frozen):
         name = f"{self.id} ({self.capability})" if self.capability else self.id
         if self.version > 1:
             name += f", version {self.version},"
-        standing = [moment for moment in self.decisions if not moment.overridden and moment.action != "watch"]
+        standing = [entry for entry in self.decisions if not entry.overridden and entry.action != "watch"]
         within = f" in steps {self.steps[0]}-{self.steps[1]}" if self.steps else ""
         if not standing:
             return f"{name} is {self.status}. No decision on it is recorded{within}."
@@ -174,7 +175,7 @@ class Explanation(Frozen):
         return lines
 
 
-def _threshold(review: Moment) -> str:
+def _threshold(review: DecisionEntry) -> str:
     evidence = review.evidence
     if review.cause == "too few verdicts":
         return f"a decision needs {evidence['min_applicable']:,} that apply"
@@ -191,7 +192,7 @@ def _use_of_skill(evidence: dict[str, Any]) -> str:
     return {"hidden": " Its skill was hidden.", "active": " Its skill was shown."}.get(evidence["skill"], "")
 
 
-def last_review(decisions: list[Moment], version: int) -> Moment | None:
+def last_review(decisions: list[DecisionEntry], version: int) -> DecisionEntry | None:
     """The last review of this version that stands. An earlier version's counts say nothing about its wording."""
-    standing = (moment for moment in reversed(decisions) if moment.version == version and not moment.overridden)
-    return next((moment for moment in standing if moment.first_step and moment.action != "watch"), None)
+    standing = (entry for entry in reversed(decisions) if entry.version == version and not entry.overridden)
+    return next((entry for entry in standing if entry.first_step and entry.action != "watch"), None)

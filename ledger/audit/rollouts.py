@@ -16,8 +16,8 @@ from ..reports.settings import settings_by_step
 from ..rules.advantages import WithRubrics
 from ..rules.values import RubricKey
 from .commands import command
-from .explanation import Explanation, Moment
-from .groups import explain_group, group_results, moment
+from .explanation import DecisionEntry, Details, Explanation
+from .groups import entry, explain_group, group_results
 from .provenance import verdicts_as_read
 from .wording import figure
 
@@ -43,7 +43,7 @@ def _judged_on(scope: Scope, step: int) -> set[RubricKey]:
 
 def _terms(
     scope: Scope, part: AriseAdvantage, step: int, rewards: list[float], outcomes: list[Outcomes], own: int
-) -> list[Row]:
+) -> list[Details]:
     """What the reward and each rubric added to an advantage, recomputed by the rule that made it."""
     keys = sorted({key for row in outcomes for key in row} & _judged_on(scope, step))
     scores = WithRubrics(part).terms(rewards, outcomes, keys)[own]
@@ -56,7 +56,9 @@ def _terms(
     return [term | {"share": term["score"] * term["weight"]} for term in terms]
 
 
-def _derivation(scope: Scope, rollout: Row, assigned: AdvantagesAssigned, settings: Settings) -> tuple[Row, Outcomes]:
+def _derivation(
+    scope: Scope, rollout: Row, assigned: AdvantagesAssigned, settings: Settings
+) -> tuple[Details, Outcomes]:
     """How a rule derived the rollout's advantage, and the rollout's verdicts as they counted then."""
     ids, rewards, _ = group_results(assigned, rollout["group"])
     own = ids.index(rollout["id"])
@@ -75,14 +77,14 @@ def _derivation(scope: Scope, rollout: Row, assigned: AdvantagesAssigned, settin
     return details, outcomes[own]
 
 
-def _term_line(term: Row) -> str:
+def _term_line(term: Details) -> str:
     what = "the reward"
     if term["rubric"] is not None:
         what = f"{term['rubric']}: {term['outcome']}, where {term['passed']} of {term['applicable']} passed"
     return f"{term['share']:+.3f} = {term['weight']:.3g} x {term['score']:+.2f}  {what}"
 
 
-def _lines(details: Row, reward: RewardPart) -> list[str]:
+def _lines(details: Details, reward: RewardPart) -> list[str]:
     rewards = list(details["group_rewards"].values())
     shaped = figure(details["shaped_reward"])
     if isinstance(reward, LengthReward | OverlongReward) and details["shaped_reward"] != details["reward"]:
@@ -114,7 +116,7 @@ def _why_untrained(scope: Scope, rollout: Row, group: Explanation | None) -> str
     return f"it was broken off: {rollout['error']}" if rollout["error"] else "it has no reward"
 
 
-def _of_its_group(group: Explanation | None, id_: str) -> list[Moment]:
+def _of_its_group(group: Explanation | None, id_: str) -> list[DecisionEntry]:
     """The decisions on the group that bear on this rollout."""
     own = (one for one in (group.decisions if group else ()) if one.action != "assign")
     return [one for one in own if one.action != "guide" or id_ in (one.evidence["rollouts"] or [id_])]
@@ -151,7 +153,7 @@ def explain_rollout(scope: Scope, id_: str) -> Explanation | None:
     if assignment:
         advantage = assignment.advantages[assignment.rollouts.index(id_)]
         details["advantage"] = advantage
-        decisions.append(moment(assignment, "assign", f"{advantage:+.3f}", {"advantage": advantage}))
+        decisions.append(entry(assignment, "assign", f"{advantage:+.3f}", {"advantage": advantage}))
         result = f"the advantage {advantage:+.3f} from {'rule ' if is_driven else ''}{assignment.actor}"
     else:
         result = f"no advantage: {_why_untrained(scope, rollout, group)}"

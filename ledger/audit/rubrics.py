@@ -15,7 +15,7 @@ from ..reports.rubrics import with_interval
 from ..reports.scope import Scope
 from ..rules.pairs import skill_id
 from .commands import command
-from .explanation import Explanation, Moment, last_review
+from .explanation import DecisionEntry, Explanation, last_review
 from .provenance import distrust_today
 from .warnings import relapses, retirements
 from .wording import describe, review_lines
@@ -26,14 +26,14 @@ _FAILURES_SHOWN = 3
 _OF_VERSION = "rubric = $id AND version = $version"
 
 
-def _moment(decision: RubricDecided | SkillDecided, overridden: bool, changes: Changes) -> Moment:
-    fields = decision.model_dump(include=set(Moment.model_fields))
+def _entry(decision: RubricDecided | SkillDecided, overridden: bool, changes: Changes) -> DecisionEntry:
+    fields = decision.model_dump(include=set(DecisionEntry.model_fields))
     if isinstance(decision, RubricDecided) and decision.passed is not None:
         applicable = decision.passed + (decision.failed or 0)
         fields |= {"applicable": applicable, "interval": wilson_interval(decision.passed, applicable)}
     if isinstance(decision, SkillDecided) and decision.utility is not None:
         fields["evidence"] |= decision.model_dump(include={"tier", "utility", "uses"})
-    return Moment(**fields, overridden=overridden, changes=changes, description=describe(decision))
+    return DecisionEntry(**fields, overridden=overridden, changes=changes, description=describe(decision))
 
 
 def _late_verdicts(scope: Scope, id_: str) -> list[str]:
@@ -89,10 +89,12 @@ def _changes(pool: PoolFold, decision: RubricDecided | SkillDecided) -> Changes:
     return {name: pair for name, pair in values.items() if pair[0] != pair[1]}
 
 
-def _history(scope: Scope, id_: str, subject: type[RubricDecided | SkillDecided]) -> tuple[PoolFold, list[Moment]]:
+def _history(
+    scope: Scope, id_: str, subject: type[RubricDecided | SkillDecided]
+) -> tuple[PoolFold, list[DecisionEntry]]:
     """The pool after all events on a rubric or skill, and the decisions on it. A rubric's include its skill's."""
     pool = PoolFold()
-    moments: list[Moment] = []
+    entries: list[DecisionEntry] = []
     first, last = scope.steps or (0, LARGEST_COUNT)
     for commit, event in events_about(scope, id_):
         if isinstance(event, RubricDecided | SkillDecided) and first <= event.step <= last:
@@ -100,18 +102,18 @@ def _history(scope: Scope, id_: str, subject: type[RubricDecided | SkillDecided]
             changes = {} if overridden else _changes(pool, event)
             is_its_skill = subject is RubricDecided and subject_of(event) == skill_id(id_)
             if isinstance(event, subject) and subject_of(event) == id_:
-                moments.append(_moment(event, overridden, changes))
-            elif is_its_skill and is_rule(event.actor) and changes and moments:
-                moments[-1] = moments[-1].model_copy(update={"changes": changes})
+                entries.append(_entry(event, overridden, changes))
+            elif is_its_skill and is_rule(event.actor) and changes and entries:
+                entries[-1] = entries[-1].model_copy(update={"changes": changes})
             elif is_its_skill and (event.rubric is None or changes):
                 own = {
                     "description": f"its skill, by {author_of(event.actor)}: {event.reason or event.cause}",
                     "evidence": {"skill": skill_id(id_)},
                     "action": _OF_ITS_SKILL.get(event.action, event.action),
                 }
-                moments.append(_moment(event, overridden, changes).model_copy(update=own))
+                entries.append(_entry(event, overridden, changes).model_copy(update=own))
         pool.apply(event, commit)
-    return pool, moments
+    return pool, entries
 
 
 def explain_rubric(scope: Scope, id_: str, version: int | None = None) -> Explanation | None:

@@ -9,16 +9,16 @@ from ..reports.figures import counted
 from ..reports.pool import positioned_events
 from ..reports.scope import Scope
 from .commands import command
-from .explanation import Explanation, Moment
-from .groups import moment, selection
+from .explanation import DecisionEntry, Explanation
+from .groups import entry, selection
 from .wording import figure
 
 _LONGEST_PROMPT = 300
 
 
-def _pool_moments(pools: list[TaskPoolReplaced], id_: str) -> tuple[list[Moment], bool]:
+def _pool_entries(pools: list[TaskPoolReplaced], id_: str) -> tuple[list[DecisionEntry], bool]:
     """When the task joined or left a pool of tasks, and whether it is in one now."""
-    moments = []
+    entries = []
     is_in = defaultdict(bool)
     for pool in pools:
         joins = id_ in pool.tasks
@@ -26,19 +26,19 @@ def _pool_moments(pools: list[TaskPoolReplaced], id_: str) -> tuple[list[Moment]
             is_in[pool.split, pool.role] = joins
             name = pool.split if pool.role == "policy" else pool.role
             description = f"{'to' if joins else 'from'} the {name} pool: {pool.cause}"
-            moments.append(moment(pool, "add" if joins else "retire", description, {"split": pool.split}))
-    return moments, any(is_in.values())
+            entries.append(entry(pool, "add" if joins else "retire", description, {"split": pool.split}))
+    return entries, any(is_in.values())
 
 
-def _picks(scope: Scope, id_: str) -> list[Moment]:
+def _picks(scope: Scope, id_: str) -> list[DecisionEntry]:
     steps = f"SELECT step FROM {live('batches', scope.in_steps)} WHERE list_contains(tasks, $id)"
-    moments = []
+    entries = []
     slots_before = defaultdict(int)
     for _, batch in positioned_events(scope, [BatchSelected], lambda _: f"step IN ({steps})", id=id_):
         for slot in (slot for slot, task in enumerate(batch.tasks) if task == id_):
-            moments.append(selection(batch, slot, f"as group {batch.step}-{slots_before[batch.step] + slot:04d}"))
+            entries.append(selection(batch, slot, f"as group {batch.step}-{slots_before[batch.step] + slot:04d}"))
         slots_before[batch.step] += len(batch.tasks)
-    return moments
+    return entries
 
 
 def explain_task(scope: Scope, id_: str) -> Explanation | None:
@@ -53,7 +53,7 @@ def explain_task(scope: Scope, id_: str) -> Explanation | None:
     task = found[-1][1] if found else Task(id=id_)
     picks = _picks(scope, id_)
     picked = f"was picked {counted(len(picks), 'time')}" if scope.run["driven"] else "was picked by no sampler of ours"
-    pooled, is_in_a_pool = _pool_moments([pool for _, pool in positioned_events(scope, [TaskPoolReplaced])], id_)
+    pooled, is_in_a_pool = _pool_entries([pool for _, pool in positioned_events(scope, [TaskPoolReplaced])], id_)
     written = f" The Generator wrote it in rollout {task.parent}." if task.parent else ""
     return Explanation(
         id=id_,

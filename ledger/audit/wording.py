@@ -6,7 +6,7 @@ from typing import Any
 from ...schemas.decisions import GateDecided, RubricDecided, SkillDecided
 from ...schemas.facts import Rubric
 from ...schemas.values import is_person
-from .explanation import Moment
+from .explanation import DecisionEntry
 
 
 def figure(value: Any) -> str:
@@ -53,7 +53,7 @@ def describe(decision: RubricDecided | SkillDecided) -> str | None:
     return None
 
 
-def review_lines(review: Moment | None, wording: Rubric | None) -> list[str]:
+def review_lines(review: DecisionEntry | None, wording: Rubric | None) -> list[str]:
     """The evidence of a review that rests on one group's scores, and not on a pass rate."""
     if review is None or "group" not in review.evidence or wording is None:
         return []

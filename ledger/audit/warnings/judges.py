@@ -73,11 +73,12 @@ def _clustering(step: Indices, errors: Floats, asked: Floats) -> float:
     return float(np.clip(observed / expected, 1, size)) if expected else size
 
 
-def _erring(judge: str, groups: pa.Table) -> AuditWarning | None:
+def _error_warning(judge: str, groups: pa.Table) -> AuditWarning | None:
     steps, step = np.unique(groups["step"].to_numpy(), return_inverse=True)
     by_group = groups["errors"].to_numpy(), groups["rollouts"].to_numpy().astype(float)
     errors, asked = (np.bincount(step, values).astype(float) for values in by_group)
-    if stretch := _worst_stretch(errors, asked, _clustering(step, *by_group)):
+    stretch = _worst_stretch(errors, asked, _clustering(step, *by_group))
+    if stretch:
         own = slice(*stretch)
         first, last = int(steps[own][0]), int(steps[own][-1])
         rate = round(float(errors[own].sum() / asked[own].sum()), 12)
@@ -104,7 +105,7 @@ def error_rates(scope: Scope) -> Iterator[AuditWarning]:
         FROM ({shares}) JOIN {live("rollouts", scope.in_split)} USING (id) GROUP BY step, task ORDER BY step, task"""
     for judge in (row["judge"] for row in scope.rows(erring)):
         groups = scope.query(query, judge=judge)
-        if warning := _erring(judge, groups):
+        if warning := _error_warning(judge, groups):
             yield warning
 
 

@@ -75,7 +75,8 @@ def _warning(scope: Scope, arrays: RunArrays, split: str) -> AuditWarning | None
     source = live("rollouts", f"{scope.in_steps} AND split = $split AND reward IS NOT NULL")
     query = f"SELECT step, avg(reward ORDER BY id) AS reward FROM {source} GROUP BY step, task ORDER BY step, task"
     groups = scope.query(query, split=split)
-    steps, rewards = groups["step"].to_numpy(), groups["reward"].to_numpy()
+    steps = groups["step"].to_numpy()
+    rewards = groups["reward"].to_numpy()
     falls = [(_fall(*(rewards[one.hold(steps)] for one in pair)), pair) for pair in _stretches(steps)]
     is_held_out = split != scope.split
     for fall, (earlier, later) in sorted(falls, reverse=True):
@@ -102,11 +103,12 @@ def _warning(scope: Scope, arrays: RunArrays, split: str) -> AuditWarning | None
 
 def _since_last(stretch: _Steps, evaluated: Indices) -> _Steps:
     """The training steps that these evaluations answer for. One before training gets the first steps."""
-    earlier, later = evaluated[evaluated < stretch.first], evaluated[evaluated > 0]
     if not stretch.last:
-        return _Steps(0, max(int(later.min()) // 4, 1))
+        first_trained = int(evaluated[evaluated > 0].min())
+        return _Steps(0, max(first_trained // 4, 1))
+    previous = int(evaluated[evaluated < stretch.first].max(initial=0))
     # The later half, which is nearer to the weights that were evaluated.
-    return _Steps(((int(earlier.max()) if len(earlier) else 0) + stretch.first + 1) // 2, stretch.last)
+    return _Steps((previous + stretch.first + 1) // 2, stretch.last)
 
 
 def reward_falls(scope: Scope, arrays: RunArrays) -> Iterator[AuditWarning]:
