@@ -6,8 +6,7 @@ from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.pair import WORDING, Pair
 from ...schemas.skill_card import LoneSkill
-from ..export.pool import first_names
-from ..projections.pool import retag
+from ..projections.pool import first_names, retag
 from ..rules.pairs import skill_id
 from . import rubrics, skills
 from .transaction import EditTransaction

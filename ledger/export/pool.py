@@ -4,7 +4,6 @@ import json
 import os
 import re
 import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
@@ -16,7 +15,7 @@ from ...schemas.errors import BadInput
 from ...schemas.pair import SKILL_SUFFIX, WORDING
 from ...schemas.values import to_json
 from ..log.disk import replacing, require_no_file_above
-from ..projections.pool import PoolFold
+from ..projections.pool import PoolFold, first_names
 from ..reports.lookups import generated_task_ids
 from ..reports.pool import pool_of
 from ..reports.results import PoolExported, SkillsExported
@@ -28,14 +27,6 @@ _MARK = "Exported by rubricdb (0000000000)"  # The zeros become a hash of the fi
 _SEALED_MARK = re.compile(rb"Exported by rubricdb \(\w{10}\)")
 _LONGEST_NAME, _LONGEST_DESCRIPTION = 64, 1024  # The Agent Skills specification's limits.
 _ROOM_FOR_A_NUMBER = 6
-
-
-def first_names(rubrics: Sequence[PoolRubric]) -> dict[str, str]:
-    """The id that each rubric was proposed under, by which judges in code know it, unless two would share that."""
-    wordings = [rubric.wording for rubric in rubrics]
-    names = {one.id: "/".join(filter(None, (one.task, one.origin))) if one.origin else one.id for one in wordings}
-    uses = Counter(names.values())
-    return {id_: name if uses[name] == 1 else id_ for id_, name in names.items()}
 
 
 def _whole_pool(scope: Scope) -> PoolFold:

@@ -35,6 +35,10 @@ class Offer(NamedTuple):
     number: int | None = None  # Of a copy, which takes this number or none.
 
 
+def no_ledger(location: object) -> str:
+    return f"There is no ledger at {location}. Name one with --ledger, or make one with train, simulate or import."
+
+
 class Log(ABC):
     """An append-only, hash-chained list of commits. Events go in through `writer.py`."""
 

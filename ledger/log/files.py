@@ -4,15 +4,11 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ...schemas.errors import BadInput
-from .base import Log, Offer
+from .base import Log, Offer, no_ledger
 from .blob import Part
 from .disk import durable_file, make_folder, sweep
 from .kafka.mirror import is_mirror
 from .store import CommitStore
-
-
-def no_ledger(location: object) -> str:
-    return f"There is no ledger at {location}. Name one with --ledger, or make one with train, simulate or import."
 
 
 def _require_ledger(store: CommitStore, *, may_be_new: bool) -> None:

@@ -1,5 +1,7 @@
 """The pool of rubrics and skills, as a fold over their wordings and decisions."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -25,6 +27,14 @@ class _Edit(NamedTuple):
     commit: int
     branch: int
     step: int
+
+
+def first_names(rubrics: Sequence[PoolRubric]) -> dict[str, str]:
+    """The id that each rubric was proposed under, by which judges in code know it, unless two would share that."""
+    wordings = [rubric.wording for rubric in rubrics]
+    names = {one.id: "/".join(filter(None, (one.task, one.origin))) if one.origin else one.id for one in wordings}
+    uses = Counter(names.values())
+    return {id_: name if uses[name] == 1 else id_ for id_, name in names.items()}
 
 
 def retag(wording: Rubric, tags: list[str], actor: str) -> list[Event]:

@@ -8,9 +8,8 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ....schemas.errors import BadInput, DamagedLedger
-from ..base import Log, Offer
+from ..base import Log, Offer, no_ledger
 from ..blob import Blob, Part
-from ..files import no_ledger
 from ..store import CommitStore
 from .address import Address
 from .chunks import Chunk, decoded
