@@ -18,6 +18,7 @@ from ..ledger.log.blocks import with_columns
 from ..ledger.log.compute import pc
 from ..ledger.log.disk import temporary_path
 from ..ledger.projections.database import Database
+from ..ledger.projections.lookups import imported_paths
 from ..schemas.errors import BadInput, Conflict
 from ..schemas.event import Event
 from ..schemas.facts import PathImported, Rollout, Verdict
@@ -126,9 +127,8 @@ def _masked(message: str, readings: Iterable[Reading]) -> str:
 
 
 def _shared_names(database: Database, imported: Iterable[PathImported]) -> list[str]:
-    """Two experiments' files often have the same name."""
-    query = "SELECT run, list(DISTINCT path) AS paths FROM runs LEFT JOIN imports USING (run) GROUP BY run"
-    earlier = {row["run"]: row["paths"] for row in database.rows(query)}
+    """Warnings for files that join an older run by their name, as two experiments' files often would."""
+    earlier = imported_paths(database)
     return [
         f"The run {one.run!r} was there before {one.path}, which is added to it. To keep a file apart, pass --run."
         for one in imported

@@ -166,6 +166,7 @@ class RunIndex:
         self._forget_wordings()
         if not starts:
             self._places_head = head
+            self._newest_versions = {}
         self._head = head
 
     def _load_places(self) -> None:
@@ -211,5 +212,5 @@ class RunIndex:
             case Rubric():
                 if event.id in self._ids_in_pool:
                     self._pool.apply(event, 0)
-                if event.version > 1:
-                    self._newest_versions = None
+                if self._newest_versions is not None and event.version > self._newest_versions.get(event.id, 1):
+                    self._newest_versions[event.id] = event.version

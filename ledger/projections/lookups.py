@@ -1,4 +1,4 @@
-"""The small queries of those who write to a ledger: drivers, the TRL adapter and backups."""
+"""The small queries of those who write to a ledger: drivers, the TRL adapter, imports and backups."""
 
 from collections.abc import Sequence
 
@@ -69,6 +69,14 @@ def finished_steps(database: Database, run: str, first: int, last: int) -> Rows:
 
 def run_names(database: Database) -> set[str]:
     return {row["run"] for row in database.rows("SELECT run FROM runs")}
+
+
+def imported_paths(database: Database) -> dict[str, list[str | None]]:
+    """For each run, the files and folders that were imported into it."""
+    rows = database.rows(
+        "SELECT run, list(DISTINCT path) AS paths FROM runs LEFT JOIN imports USING (run) GROUP BY run"
+    )
+    return {row["run"]: row["paths"] for row in rows}
 
 
 def last_redaction_of_rollouts(database: Database) -> int:

@@ -116,12 +116,12 @@ def test_a_failed_call_is_an_error_that_the_next_try_makes_good(run, folder):
     assert (run.rejudge(flaky, "second")["verdicts"], run.rubrics("second")[0]["errors"]) == (8, 0)
 
 
-def test_each_rollout_is_judged_on_the_version_that_it_had(ledger):
+def test_with_old_wordings_each_rollout_is_judged_on_the_version_that_it_had(ledger):
     driver = toy.drive(ledger)
     toy.train(driver, 1)
     ledger.run().revise_rubric("tidy", "Is spotless.", reason="Too lax.")
     toy.train(driver, 2)
-    ledger.run().rejudge(lambda rubric: rubric.criterion == "Is tidy.", "second")
+    ledger.run().rejudge(lambda rubric: rubric.criterion == "Is tidy.", "second", old_wordings=True)
     assert [(row["version"], row["passed"], row["failed"]) for row in ledger.run().rubrics("second")] == [
         (1, 8, 0),
         (2, 0, 8),
