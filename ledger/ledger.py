@@ -67,6 +67,8 @@ class Ledger:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        if self._database.is_inherited:  # A fork is leaving its parent's block.
+            return
         if kind is None:
             self._database.log.create()
         self.close()

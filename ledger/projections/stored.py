@@ -1,11 +1,14 @@
 """`ledger.duckdb`: a copy of the log's events for querying. It is replaced whole, never written in place."""
 
+import ctypes
+import os
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from weakref import WeakSet
 
 import duckdb
 import pyarrow as pa
@@ -24,10 +27,23 @@ _ROWS_PER_LOAD = 200_000
 _FRUGAL_MEMORY = "320MB"
 
 
+_connections: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
+
+
+def _keep_inherited_connections() -> None:
+    """Keeps a forked process from ever freeing a connection, which would join threads that it lacks, and crash."""
+    for connection in _connections:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection))
+
+
+os.register_at_fork(after_in_child=_keep_inherited_connections)
+
+
 def connect() -> duckdb.DuckDBPyConnection:
     """Opens an in-memory database. A connection to the file would lock it, and go on seeing it once replaced."""
     connection = duckdb.connect(config={"autoinstall_known_extensions": False, "temp_directory": ""})
     connection.execute("SET enable_progress_bar = false")
+    _connections.add(connection)
     return connection
 
 

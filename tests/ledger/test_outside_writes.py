@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import sys
 import threading
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
@@ -15,7 +16,7 @@ from rubricdb.ledger import Ledger
 from rubricdb.ledger.log.blocks import to_events, to_table
 from rubricdb.schemas import BadInput, Conflict, Rollout, Rubric, Task, Verdict
 
-from support import toy
+from support import processes, toy
 
 FIRST = "1-0000-0"
 SLOW = {"rollout": FIRST, "rubric": "tidy", "outcome": "fail", "judge": "slow"}
@@ -229,3 +230,20 @@ def test_a_forked_process_is_told_at_once_to_open_its_own_ledger(ledger):
     done.set()
     assert process.exitcode == 7
     assert [row["id"] for row in run.rollouts()] == ["parent"]
+
+
+FORK = """
+import os, sys
+from rubricdb.ledger import Ledger
+with Ledger.open() as ledger:
+    ledger.run("r").record([{"id": "parent", "task": "t"}])
+    if not os.fork():
+        with Ledger.open() as own:
+            own.run("r").record([{"id": "child", "task": "t"}])
+        sys.exit()
+    print(os.wait()[1], [row["id"] for row in ledger.run("r").rollouts()])
+"""
+
+
+def test_a_forked_process_with_a_ledger_of_its_own_exits_cleanly(folder):
+    assert processes.run(sys.executable, "-c", FORK).stdout.strip() == "0 ['child', 'parent']"
