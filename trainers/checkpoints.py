@@ -1,4 +1,4 @@
-"""A run's checkpoint folders. An old one goes only once the ledger holds a newer one that is whole."""
+"""Saves a run's checkpoints. An old one is deleted only once the ledger has recorded a newer one that is whole."""
 
 import json
 import shutil
@@ -15,17 +15,18 @@ from ..schemas.errors import RubricdbError, describe
 
 
 def folder_name(run: str, *more: str) -> str:
+    """A name that is safe as a path, and unique to the run and `more`."""
     readable = "".join(letter if letter.isascii() and letter.isalnum() else "-" for letter in run)[:40]
     return f"{readable}-{sha256('/'.join([run, *more]).encode()).hexdigest()[:8]}"
 
 
-def write_about(folder: Path, **about: Any) -> None:
-    (folder / "rubricdb.json").write_text(json.dumps(about, indent=2) + "\n", "utf-8")
+def write_metadata(folder: Path, **metadata: Any) -> None:
+    (folder / "rubricdb.json").write_text(json.dumps(metadata, indent=2) + "\n", "utf-8")
 
 
 @contextmanager
-def _filling(folder: Path) -> Iterator[None]:
-    """Half a checkpoint would keep a full disk full."""
+def _removed_on_failure(folder: Path) -> Iterator[None]:
+    """Makes the folder, and removes it if the block fails: half a checkpoint would keep a full disk full."""
     try:
         make_folder(folder)
         with naming(folder):
@@ -45,14 +46,15 @@ def save_checkpoint(driver: Driver, ledger: Path, run: str, save: Callable[[Path
     home = ledger / "checkpoints" / folder_name(run)
     # A name of its own each time, so that no branch and no rival process writes over a recorded one.
     folder = home / f"step-{driver.step:06d}-{uuid.uuid4().hex[:8]}"
-    head, older = driver.head, list(home.glob("step-*"))
-    with _filling(folder):
+    head = driver.head
+    older = list(home.glob("step-*"))
+    with _removed_on_failure(folder):
         save(folder)
-        write_about(folder, run=run, step=driver.step, head=head, weights_sha256=weights_sha256)
+        write_metadata(folder, run=run, step=driver.step, head=head, weights_sha256=weights_sha256)
     driver.checkpoint(folder, weights_sha256)
-    counting = [Path(path).name for path in driver.checkpoints()]
+    current = [Path(path).name for path in driver.checkpoints()]
     # Those of a branch that was left stay: they are the only copy of what it had learnt.
     kept = {Path(path).name for path in driver.checkpoints(abandoned_too=True)}
-    kept -= set(counting[: -driver.settings.train.keep_checkpoints])
+    kept -= set(current[: -driver.settings.train.keep_checkpoints])
     for stale in (path for path in older if path.name not in kept):
         shutil.rmtree(stale, ignore_errors=True)

@@ -18,6 +18,7 @@ from ..ledger.ledger import Ledger, database_of
 from ..ledger.orchestrator.plan import Plan
 from ..ledger.orchestrator.user_code import import_own_parts
 from ..ledger.reports.runs import find_run
+from ..ledger.reports.training import first_seed
 from ..ledger.rules.parts import Parts
 from ..ledger.rules.recipes import resolve_settings
 from ..plugins.loading import load_object
@@ -45,8 +46,9 @@ def _parsed(path: Path, overrides: Sequence[Mapping[str, Any]], needs: Sequence[
     layers = [read_toml(path), *map(dict, overrides)]
     runs = [layer.pop("run") for layer in layers if "run" in layer]
     settings = resolve_settings(*layers, where=f"{path} with --set" if any(layers[1:]) else str(path))
-    for name in ("run", *needs):
-        if not (runs if name == "run" else getattr(settings, name)):
+    given = {"run": runs} | {name: getattr(settings, name) for name in needs}
+    for name, value in given.items():
+        if not value:
             listing = f"{', '.join(('run', *needs[:-1]))} and {needs[-1]}"
             raise BadInput(f"{path}: the setting {name!r} is missing. A config needs {listing}.")
     if isinstance(runs[-1], bool) or not isinstance(runs[-1], str | int):
@@ -55,10 +57,11 @@ def _parsed(path: Path, overrides: Sequence[Mapping[str, Any]], needs: Sequence[
 
 
 def read_judge(path: Path, overrides: Sequence[Mapping[str, Any]], name: str | None) -> tuple[Config, str, Judge]:
-    """From a config that needs only `run` and `judges`. With no name, its only judge."""
+    """Reads one judge from a config that needs only `run` and `judges`. With no name, its only judge."""
     config = _parsed(path, overrides, ["judges"])
     judges = config.settings.judges
-    name = next(iter(judges)) if name is None and len(judges) == 1 else name
+    if name is None and len(judges) == 1:
+        name = next(iter(judges))
     if name not in judges:
         lack = "name a judge with --judge." if name is None else f"there is no judge {name!r}."
         raise BadInput(f"{path}: {lack}{suggest(name or '', judges) or ' It has: ' + ', '.join(judges) + '.'}")
@@ -82,35 +85,36 @@ def read_config(path: Path, overrides: Sequence[Mapping[str, Any]] = ()) -> Conf
 
 
 def with_launcher_world_size(config: Config) -> Config:
-    """Under a launcher, it is the launcher that says how many ranks there are."""
-    place, settings = placement_from_launcher(), config.settings
-    if place is None or place.size == settings.train.ranks:
+    """The config with `train.ranks` set to the world size, if `torchrun` or `deepspeed` started this process."""
+    placement = placement_from_launcher()
+    settings = config.settings
+    if placement is None or placement.size == settings.train.ranks:
         return config
     if settings.train.ranks > 1:
         logger.warning(
-            "The launcher started %d ranks, so train.ranks is that, not %d.", place.size, settings.train.ranks
+            "The launcher started %d ranks, so train.ranks is that, not %d.", placement.size, settings.train.ranks
         )
-    train = settings.train.model_copy(update={"ranks": place.size})
+    train = settings.train.model_copy(update={"ranks": placement.size})
     return replace(config, settings=settings.model_copy(update={"train": train}))
 
 
 def trained_run(ledger: Ledger, run: str) -> tuple[int, Settings]:
-    """The step that it has reached, and its settings there."""
-    database = database_of(ledger)
-    row = find_run(database, run)
-    if row["source"] != "train" or (settings := ledger.settings(run)) is None:
+    """The step that a run of `rubricdb train` has reached, and its settings there."""
+    row = find_run(database_of(ledger), run)
+    settings = ledger.settings(run) if row["source"] == "train" else None
+    if settings is None:
         raise BadInput(f"Run {run!r} was not made by rubricdb train, so it has no model to go with it.")
     return row["step"], settings
 
 
-def first_seed(ledger: Ledger, config: Config) -> int:
-    """The run's own, whatever the setting is now, so that its first weights can always be made again."""
-    database = database_of(ledger)
-    rows = database.rows("SELECT seed FROM runs WHERE run = $run", {"run": config.run})
-    return rows[0]["seed"] if rows else config.settings.seed
+def initial_seed(ledger: Ledger, config: Config) -> int:
+    """The seed of the run's first weights: the one it started with, so that they can always be made again."""
+    recorded = first_seed(database_of(ledger), config.run)
+    return config.settings.seed if recorded is None else recorded
 
 
 def require_unchanged(config: Config, recorded: Settings | None, names: tuple[str, ...], fix: str) -> None:
+    """Refuses a change to any setting that starts with one of `names`. `fix` ends the message."""
     changes = differences(recorded.model_dump(), config.settings.model_dump()) if recorded else {}
     for name, (old, new) in changes.items():
         if name.startswith(names):
@@ -125,9 +129,9 @@ def _judge(config: Config, name: str, settings: JudgeSettings) -> Judge:
         prompts: dict[str, Any] = {"prompts": config.path(settings.prompts)} if settings.prompts else {}
         return LlmJudge(name=name, **settings.model_dump() | prompts)
     found = load_object(settings.function, f"judges.{name}.function", config.folder)
-    return (
-        found if isinstance(found, Judge) and not isinstance(found, type) else FunctionJudge(found, settings.timeout_s)
-    )
+    if isinstance(found, Judge) and not isinstance(found, type):
+        return found
+    return FunctionJudge(found, settings.timeout_s)
 
 
 def _reflector(config: Config, judges: Mapping[str, Any]) -> Reflector | None:
@@ -138,11 +142,13 @@ def _reflector(config: Config, judges: Mapping[str, Any]) -> Reflector | None:
 
 
 def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None) -> Plan:
+    """The driver's plan for a config. Reads its tasks and rubrics, and makes its judges."""
     settings = config.settings
     assert settings.tasks is not None
     import_own_parts(settings, config.folder)  # Again, in case a config that was read since has parts of these names.
     judges: dict[str, Any] = {name: _judge(config, name, judge) for name, judge in settings.judges.items()}
-    typer, pool = settings.typer, first_pool(settings, config.folder)
+    typer = settings.typer
+    pool = first_pool(settings, config.folder)
     tasks, eval_tasks = read_task_files(settings.tasks, config.folder)
     plan = Plan(
         run=config.run,
@@ -167,7 +173,8 @@ def _require_runnable(plan: Plan, environments: Environments) -> None:
     for tasks in (plan.tasks, plan.eval_tasks):
         unjudged = plan.without_rubrics(tasks) if "rubrics or task reward" in wanted else ()
         environments.require_runnable(tasks, set(tasks.tasks if "task reward" in wanted else unjudged))
-    if (bare := environments.without_tools(plan.briefs())) and getattr(plan.settings.reward, "grounding", False):
+    bare = environments.without_tools(plan.briefs())
+    if bare and getattr(plan.settings.reward, "grounding", False):
         raise BadInput(
             f"env.name: the Generator is rewarded only for tasks that rest on tool calls, and {bare!r} has no tools. "
             "Name an environment that has, or set reward.grounding = false or lifecycle.generator_steps = 0."

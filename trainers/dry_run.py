@@ -25,24 +25,24 @@ def _failed(cause: str) -> RunStopped:
 
 def _rollout(plan: Plan, task: Task, secrets: list[str], tell: Callable[[str], None], role: Role = "policy") -> Rollout:
     seed = derived_seed(plan.settings.seed, "check")
-    (episode,) = settled(
-        plan.policy([RolloutRequest("check", task, 0, "probe", seed, seed, "", plan.settings.rollout, role)])
-    )
+    request = RolloutRequest("check", task, 0, "probe", seed, seed, "", plan.settings.rollout, role)
+    (episode,) = settled(plan.policy([request]))
     if episode.error or (episode.reward is None and "task reward" in Parts(plan.settings).requirements):
         cause = masked(episode.error, secrets) or "the environment ended it with no reward"
         raise _failed(f"in a rollout of the task {task.id!r}, {cause}.")
-    rollout = Rollout(
-        id="check", task=task.id, split="probe", **dict(episode) | {"messages": masked(episode.messages, secrets)}
-    )
+    fields = dict(episode) | {"messages": masked(episode.messages, secrets)}
+    rollout = Rollout(id="check", task=task.id, split="probe", **fields)
     turns = sum(message["role"] == "assistant" for message in rollout.messages)
     reward = "no reward of its own" if rollout.reward is None else f"reward {rollout.reward:g}"
     about = f"{reward}, {turns} turns, {rollout.generated_tokens} tokens"
-    tell(f"check: a rollout of {task.id} has {about}{', and was cut off' * rollout.truncated}")
+    if rollout.truncated:
+        about += ", and was cut off"
+    tell(f"check: a rollout of {task.id} has {about}")
     return rollout
 
 
 def _try_judge(name: str, judge: Judge, case: Case, secrets: list[str], tell: Callable[[str], None]) -> set[str]:
-    """Returns the rubrics that it gave a verdict on."""
+    """Asks one judge about the case, and returns the rubrics that it gave a verdict on."""
     answers = Panel({name: judge}, secrets).judge([case])
     verdicts = [answer for answer in answers if isinstance(answer, Verdict) and answer.judge == name]
     errors = [f"on {verdict.rubric!r}: {verdict.cause}" for verdict in verdicts if verdict.outcome == "error"]
@@ -67,5 +67,6 @@ def dry_run(plan: Plan, tell: Callable[[str], None]) -> None:
     for name, judge in plan.judges.items():
         own = replace(case, rubrics=[_ANY_RUBRIC]) if isinstance(judge, LlmJudge) and not rubrics else case
         judged |= _try_judge(name, judge, own, secrets, tell)
-    if plan.judges and (left := [rubric.id for rubric in rubrics if rubric.id not in judged]):
+    left = [rubric.id for rubric in rubrics if rubric.id not in judged]
+    if plan.judges and left:
         raise _failed(f"no judge takes the rubric {left[0]!r}.")

@@ -1,4 +1,4 @@
-"""`rubricdb evaluate`: a checkpoint's weights play in one process, with no optimizer."""
+"""`rubricdb evaluate`: rolls out a checkpoint's weights in one process, with no optimizer."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -23,10 +23,12 @@ from .weight_sync import WeightSync
 
 
 def _chosen(ledger: Ledger, run: str, step: int | None) -> CheckpointSaved | None:
-    """None is the model that the run started from."""
+    """The checkpoint of this step, by default the newest. None stands for the model before training."""
     saved = {checkpoint.step: checkpoint for checkpoint in checkpoints_on_disk(database_of(ledger), run)}
-    if step == 0 or (step is None and saved) or step in saved:
-        return saved.get(max(saved) if step is None else step)
+    if step is None and saved:
+        return saved[max(saved)]
+    if step is not None and (step == 0 or step in saved):
+        return saved.get(step)
     listed = ", ".join(map(str, sorted({0, *saved})))
     raise BadInput(
         f"Run {run!r} has no checkpoint{'' if step is None else f' of step {step}'} on disk. --checkpoint takes "
@@ -39,11 +41,16 @@ def _no_scores(requests: Sequence[ScoreRequest]) -> NoReturn:
 
 
 class EvaluateCommand:
+    """One `rubricdb evaluate`. The model is loaded only when a rollout is needed."""
+
     def __init__(self, ledger: Ledger, config: Config, step: int | None, observer: Observer) -> None:
-        self._ledger, self._config, self._observer = ledger, config, observer
+        self._ledger = ledger
+        self._config = config
+        self._observer = observer
         _, recorded = trained_run(ledger, config.run)
         require_unchanged(config, recorded, ("model.name", "model.lora_"), "Give it as the run had it.")
-        checkpoint, database = _chosen(ledger, config.run, step), database_of(ledger)
+        checkpoint = _chosen(ledger, config.run, step)
+        database = database_of(ledger)
         self._saved = checkpoint and (Path(location(database, checkpoint) or ""), checkpoint.weights_sha256)
         self._plan = plan_of(config, self._roll_out, _no_scores)
         self._plan.warn()
@@ -69,7 +76,8 @@ class EvaluateCommand:
         from .rollouts.transformers_engine import TransformersEngine
         from .rollouts.vllm_weights import prepare_for_vllm, probe, send_and_check
 
-        config, device = self._config, pick_device()
+        config = self._config
+        device = pick_device()
         settings = config.settings
         assert settings.model is not None
         dtype = pick_dtype(settings.train.precision, device)

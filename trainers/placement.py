@@ -1,11 +1,14 @@
-"""Which of how many processes this is."""
+"""A process's rank and world size."""
 
 import os
 from typing import NamedTuple
 
 
 class Placement(NamedTuple):
-    """With a `store_file` file the ranks are this package's own, on one host. With none, a launcher started them."""
+    """A rank's place among the others.
+
+    `store_file` is the rendezvous of ranks that `LocalLauncher` started. Under `torchrun` or `deepspeed` there is none.
+    """
 
     rank: int = 0
     size: int = 1
@@ -15,7 +18,7 @@ class Placement(NamedTuple):
 
 
 def placement_from_launcher() -> Placement | None:
-    """As `torchrun` and `deepspeed` tell it, if one of them started several ranks."""
+    """The placement that `torchrun` or `deepspeed` gave this process, if one of them started several ranks."""
     size = int(os.environ.get("WORLD_SIZE") or 1)
     if size == 1 or "RANK" not in os.environ or "MASTER_ADDR" not in os.environ:
         return None

@@ -1,4 +1,4 @@
-"""What can be found wrong before a run starts, each with its fix."""
+"""Checks made before a run starts: packages, servers and tools. Each error names its fix."""
 
 from collections.abc import Iterable
 from contextlib import closing, suppress
@@ -13,17 +13,20 @@ from ..schemas.settings import Settings
 from ..schemas.task_rows import TaskSet
 from .config import Config
 from .environments.loading import EnvFactory, Environments
+from .environments.protocol import close_environment
 from .rollouts.tool_check import tools_refused
 from .rollouts.vllm_server import VllmServer
 
 _FOR_TRAINING = ("torch", "deepspeed", "transformers", "peft", "trl")
 
 
-def require_extras(settings: Settings, *, plays: bool = True) -> None:
-    runs_vllm = plays and settings.rollout.engine == "vllm" and not settings.rollout.base_url
+def require_extras(settings: Settings, *, samples: bool = True) -> None:
+    runs_vllm = samples and settings.rollout.engine == "vllm" and not settings.rollout.base_url
     extra = "vllm" if runs_vllm else "train"
-    if missing := [name for name in (*_FOR_TRAINING, *["vllm"] * runs_vllm) if find_spec(name) is None]:
-        or_a_server = " Or name a running vLLM server as rollout.base_url." * (missing == ["vllm"])
+    needed = (*_FOR_TRAINING, "vllm") if runs_vllm else _FOR_TRAINING
+    missing = [name for name in needed if find_spec(name) is None]
+    if missing:
+        or_a_server = " Or name a running vLLM server as rollout.base_url." if missing == ["vllm"] else ""
         raise BadInput(missing_extra(missing, extra) + or_a_server)
 
 
@@ -37,7 +40,7 @@ def require_servers(plan: Plan) -> None:
 
 
 def refuse_tools(config: Config, task_sets: Iterable[TaskSet], problem: str) -> None:
-    """For a model that has this `problem` with tools: raises if an environment of the tasks offers any."""
+    """Raises if an environment of these tasks offers tools, which the model cannot use because of `problem`."""
     environments = Environments(config.settings, config.folder)
     one_of_each = {task.environment: task for tasks in task_sets for task in tasks.tasks.values()}
     if any(_offers_tools(environments.env_factory(task), task) for task in one_of_each.values()):
@@ -45,7 +48,7 @@ def refuse_tools(config: Config, task_sets: Iterable[TaskSet], problem: str) -> 
 
 
 def _offers_tools(env_factory: EnvFactory, task: Task) -> bool:
-    """An environment may learn of its tools in `reset`. If that fails, it is for the rollouts to report."""
+    """Whether the environment has tools after a `reset`. If that fails, it is for the rollouts to report."""
     offered = []
 
     async def look() -> None:
@@ -54,8 +57,7 @@ def _offers_tools(env_factory: EnvFactory, task: Task) -> bool:
             await called(environment.reset, task.model_copy(deep=True), 0)
         finally:
             offered.extend(getattr(environment, "tools", None) or ())
-            if hasattr(environment, "close"):
-                await called(environment.close)
+            await close_environment(environment)
 
     worker = Worker()
     with suppress(Exception):

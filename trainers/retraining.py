@@ -17,8 +17,8 @@ from ..schemas.dotted import differences
 from ..schemas.errors import BadInput
 from ..schemas.parts import PART_KINDS
 from ..schemas.settings import Settings
-from .checkpoints import write_about
-from .config import Config, first_seed, trained_run, with_launcher_world_size
+from .checkpoints import write_metadata
+from .config import Config, initial_seed, trained_run, with_launcher_world_size
 from .distributed.trainer import DistributedTrainer
 from .observer import Observer
 from .preflight import require_extras
@@ -36,11 +36,12 @@ def repeat_updates(
     observer: Observer,
     adjusted: Callable[[Settings], Settings] = lambda settings: settings,
 ) -> list[dict[str, Any]]:
-    """Returns, for each step that had a checkpoint, whether the weights came out the same."""
+    """Trains on recorded steps again. Returns, for each that had a checkpoint, whether the weights match it."""
     compared = []
     for step in steps:
         if step.batch.samples and step.batch.address:
-            settings, metrics = adjusted(step.batch.settings), json.loads(step.metrics)
+            settings = adjusted(step.batch.settings)
+            metrics = json.loads(step.metrics)
             batch = replace(step.batch, settings=settings, address=step.batch.address._replace(settings=settings))
             # The number of threads decides the order in which a CPU adds.
             threads = metrics.get("threads") if metrics.get("device") == "cpu" else None
@@ -58,7 +59,8 @@ def _require_free(target: Path, ledger: Path) -> None:
         raise BadInput(f"--to: {target} is inside the ledger's log.")
 
 
-def _require_of_use(recorded: Settings, wanted: Settings) -> None:
+def _require_retrainable(recorded: Settings, wanted: Settings) -> None:
+    """Refuses an override that would have changed the batches, and warns of one that changes nothing."""
     changed = differences(recorded.model_dump(), wanted.model_dump())
     for name in (name for name in changed if not name.startswith(_MAY_CHANGE)):
         if name.partition(".")[0] in _DECIDED_THE_BATCHES:
@@ -72,7 +74,7 @@ def _require_of_use(recorded: Settings, wanted: Settings) -> None:
 def retrain(
     ledger: Ledger, config: Config, overrides: Sequence[Mapping[str, Any]], target: Path, observer: Observer
 ) -> dict[str, Any]:
-    """Each step's settings are those that were recorded with it, with `overrides` laid over them."""
+    """Trains a run's weights again into `target`, with each step's recorded settings under `overrides`."""
     reached, recorded = trained_run(ledger, config.run)
     layers = [{name: value for name, value in layer.items() if name != "run"} for layer in overrides]
 
@@ -80,7 +82,7 @@ def retrain(
         wanted = resolve_settings(settings.model_dump(), *layers, where="--set")
         return settings.model_copy(update={name: getattr(wanted, name) for name in _MAY_CHANGE})
 
-    _require_of_use(recorded, resolve_settings(recorded.model_dump(), *layers, where="--set"))
+    _require_retrainable(recorded, resolve_settings(recorded.model_dump(), *layers, where="--set"))
     last = min(reached, adjusted(recorded).steps) if any("steps" in layer for layer in layers) else reached
     if not last:
         raise BadInput(f"Run {config.run!r} has finished no step, so there is nothing to train on.")
@@ -88,24 +90,25 @@ def retrain(
     database = database_of(ledger)
     first = next(recorded_steps(database, config.run, 1, 1))
     start = with_launcher_world_size(replace(config, settings=adjusted(first.trained_under)))
-    require_extras(start.settings, plays=False)
+    require_extras(start.settings, samples=False)
     unused = differences(adjusted(recorded).model_dump(), config.settings.model_dump())
-    if names := [name for name in unused if name.startswith(_SHAPES_THE_WEIGHTS)]:
+    names = [name for name in unused if name.startswith(_SHAPES_THE_WEIGHTS)]
+    if names:
         logger.warning("The run's recorded %s holds, not the config's. --set changes it.", ", ".join(names))
-    private = temporary_path(target.absolute().parent)
-    private.mkdir(parents=True)  # Now, so that a place which cannot be written to is found before the work.
+    staging = temporary_path(target.absolute().parent)
+    staging.mkdir(parents=True)  # Now, so that a place which cannot be written to is found before the work.
     try:
         with closing(DistributedTrainer(start, ledger, observer.phase)) as trainer:
-            trainer.start(first_seed(ledger, config))
+            trainer.start(initial_seed(ledger, config))
             compared = repeat_updates(trainer, recorded_steps(database, config.run, 1, last), observer, adjusted)
             result = {"run": config.run, "step": last, "weights_sha256": trainer.weights_sha256()}
-            trainer.export(private)
-        write_about(private, **result, retrained=True)
-        sync_tree(private)
+            trainer.export(staging)
+        write_metadata(staging, **result, retrained=True)
+        sync_tree(staging)
         target.mkdir(exist_ok=True)
-        for file in private.iterdir():
+        for file in staging.iterdir():
             shutil.move(file, target)
     finally:
-        shutil.rmtree(private, ignore_errors=True)
+        shutil.rmtree(staging, ignore_errors=True)
     matches = all(row["matches"] for row in compared) if compared else None
     return result | {"checkpoint": str(target.absolute()), "matches": matches, "compared": compared}

@@ -9,11 +9,11 @@ from typing import Any
 
 from ..ledger.ledger import Ledger, database_of, drive_plan
 from ..ledger.orchestrator.batch import Batch, recorded_steps
-from ..ledger.projections.views import live
+from ..ledger.reports.training import had_a_reward
 from ..schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput, DamagedLedger, RubricdbError, RunStopped, describe
 from .checkpoints import save_checkpoint
-from .config import Config, first_seed, plan_of, require_unchanged
+from .config import Config, initial_seed, plan_of, require_unchanged
 from .distributed.trainer import DistributedTrainer
 from .dry_run import dry_run
 from .observer import Observer
@@ -26,7 +26,7 @@ _SHAPES_A_CHECKPOINT = ("model.name", "model.lora_", "train.zero", "train.precis
 
 
 class Training:
-    """Making one checks all that can be checked without the model and the servers, and writes nothing."""
+    """One `rubricdb train`. Making it checks all that needs neither the model nor a server, and writes nothing."""
 
     def __init__(
         self,
@@ -36,7 +36,10 @@ class Training:
         observer: Observer,
         from_step: int | None = None,
     ) -> None:
-        self._ledger, self._config, self._idle_trainer, self._observer = ledger, config, trainer, observer
+        self._ledger = ledger
+        self._config = config
+        self._idle_trainer = trainer
+        self._observer = observer
         self._plan = replace(plan_of(config, self._roll_out, self._score), from_step=from_step)
         self._driver = drive_plan(ledger, self._plan)
         self._driver.on_phase = observer.phase
@@ -44,8 +47,9 @@ class Training:
         require_extras(config.settings)
         checkpoint = self._driver.resume_checkpoint
         self._has_updates_to_repeat = from_step is not None and from_step > (checkpoint.step if checkpoint else 0)
-        is_saved = checkpoint and not self._has_updates_to_repeat
-        self._saved = (self._driver.step, checkpoint.weights_sha256) if checkpoint and is_saved else None
+        self._saved: tuple[int, str | None] | None = None  # The newest checkpoint's step, and its weights' hash.
+        if checkpoint and not self._has_updates_to_repeat:
+            self._saved = self._driver.step, checkpoint.weights_sha256
         if not self._plan.judges and config.settings.teacher is None:
             logger.warning("There is no judge, so this run trains on the task reward alone.")
 
@@ -56,7 +60,9 @@ class Training:
         return {"run": self._config.run, "step": self._driver.step, "dry_run": True}
 
     def run(self, *, check: bool = False) -> dict[str, Any]:
-        driver, settings = self._driver, self._config.settings
+        """Trains up to `steps`. With `check`, a dry run comes first."""
+        driver = self._driver
+        settings = self._config.settings
         self._observer.started(driver.step, settings.steps)
         if driver.step < settings.steps:
             self._trainer.prepare_engine()  # A model that does not load must fail before anything is written.
@@ -76,43 +82,32 @@ class Training:
             if driver.is_between_steps:
                 self._checkpoint()
             raise
-        if driver.step and not self._had_a_reward():
+        if driver.step and not had_a_reward(database_of(self._ledger), self._config.run):
             raise RunStopped("No rollout had a reward, so nothing was trained. `rubricdb rollouts` gives the causes.")
         result = {"run": self._config.run, "step": driver.step, "weights_sha256": self._checkpoint()}
         return result | {"checkpoint": driver.checkpoints()[-1]}
 
-    def _had_a_reward(self) -> bool:
-        """In a group that was trained on, or in one that a gate dropped for another reason than that."""
-        database, where = database_of(self._ledger), "run = $run AND "
-        trained, dropped = (
-            live("steps", where + "rollouts > 0"),
-            live("gates", where + "action = 'drop' AND cause != 'no rewards'"),
-        )
-        return bool(
-            database.rows(
-                f"SELECT 1 FROM {trained} UNION ALL SELECT 1 FROM {dropped} LIMIT 1", {"run": self._config.run}
-            )
-        )
-
     def _require_resumable(self) -> None:
-        path, step = self._driver.resume_from, self._driver.step
+        path = self._driver.resume_from
         # With no weights to take over, the recorded rollouts still hold one model's token ids.
         fixed = _SHAPES_A_CHECKPOINT if path or self._plan.from_step else ("model.name",)
         require_unchanged(self._config, self._ledger.settings(self._config.run), fixed, "Start a new run with --run.")
         if path and not Path(path).is_dir():
             raise BadInput(
                 f"The run's newest checkpoint, {path}, is gone, or on another host. Restore it, or make its weights "
-                f"again from the recorded batches with --from-step {step}."
+                f"again from the recorded batches with --from-step {self._driver.step}."
             )
 
     @cached_property
     def _trainer(self) -> DistributedTrainer:
-        """With the weights of the step that the run goes on from."""
-        trainer, checkpoint = self._idle_trainer, self._driver.resume_checkpoint
+        """The trainer, started on first use with the weights of the step that the run resumes from."""
+        trainer = self._idle_trainer
+        checkpoint = self._driver.resume_checkpoint
+        path = self._driver.resume_from
         self._observer.phase("reaching the servers")
         require_servers(self._plan)
-        trainer.start(first_seed(self._ledger, self._config))
-        if (path := self._driver.resume_from) and checkpoint:
+        trainer.start(initial_seed(self._ledger, self._config))
+        if path and checkpoint:
             try:
                 trainer.load(Path(path))
             except RubricdbError:
@@ -122,17 +117,18 @@ class Training:
             if trainer.weights_sha256() != checkpoint.weights_sha256:
                 raise DamagedLedger(f"The checkpoint {path} does not hold the weights that the ledger recorded for it.")
         if self._has_updates_to_repeat:
-            first, last = checkpoint.step + 1 if checkpoint else 1, self._driver.step
+            first = checkpoint.step + 1 if checkpoint else 1
+            last = self._driver.step
             logger.warning("No checkpoint holds step %d, so steps %d to %d are trained again.", last, first, last)
             steps = recorded_steps(database_of(self._ledger), self._config.run, first, last)
-            if differing := [
-                row["step"] for row in repeat_updates(trainer, steps, self._observer) if not row["matches"]
-            ]:
+            compared = repeat_updates(trainer, steps, self._observer)
+            differing = [row["step"] for row in compared if not row["matches"]]
+            if differing:
                 logger.warning("At step %d the weights are not bit for bit those that were recorded.", differing[0])
         return trainer
 
     def _branch(self) -> None:
-        _ = self._trainer
+        _ = self._trainer  # Weights that do not load must fail before the branch is recorded.
         self._driver.begin()
         if self._has_updates_to_repeat or self._saved is None:
             self._checkpoint()
@@ -157,7 +153,8 @@ class Training:
         return loss, metrics
 
     def _evaluate_if_due(self) -> None:
-        step, settings = self._driver.step, self._config.settings
+        step = self._driver.step
+        settings = self._config.settings
         due = step in (0, settings.steps) or (settings.eval.every and step % settings.eval.every == 0)
         if due and self._plan.eval_tasks.tasks:
             self._observer.evaluated(self._driver.evaluate())

@@ -12,6 +12,8 @@ from .config import Config
 
 
 class WeightSync:
+    """Hands out a folder for each export of the weights, and deletes the older ones."""
+
     def __init__(self, config: Config, ledger: Ledger, purpose: str = "train") -> None:
         given = config.settings.rollout.weights_dir
         # With a dot, since a folder that holds other files and no commits is not taken for a ledger.
@@ -21,7 +23,7 @@ class WeightSync:
 
     @contextmanager
     def next_folder(self) -> Iterator[Path]:
-        """A new name each time, since vLLM caches by name. Older folders go once the block has loaded this one."""
+        """Yields a new folder, since vLLM caches by name. Older ones go once the block has loaded this one."""
         self._is_used = True
         older = list(self._home.glob("weights-*"))
         folder = self._home / f"weights-{uuid.uuid4().hex[:12]}"

@@ -1,1 +1,1 @@
-"""Several processes, one for each device. Rank 0 drives the run, and tells the others what to do."""
+"""Data-parallel training, with a process for each device. Rank 0 drives the run, and calls methods on every rank."""

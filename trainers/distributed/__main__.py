@@ -1,4 +1,4 @@
-"""A rank that `LocalLauncher` started. Its arguments are its number, the number of ranks, and where they meet."""
+"""A rank that `LocalLauncher` started. Its arguments are its rank, the world size and the rendezvous file."""
 
 import os
 import signal
@@ -18,7 +18,7 @@ def main() -> None:
     signal.signal(signal.SIGINT, lambda *_: None)  # A Ctrl-C is rank 0's to handle.
     signal.signal(signal.SIGUSR1, lambda *_: sys.exit(1))
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
-    rank, size = int(sys.argv[1]), int(sys.argv[2])
+    rank, size = map(int, sys.argv[1:3])
     from .trainer import serve
 
     serve(Placement(rank, size, rank, size, sys.argv[3]))

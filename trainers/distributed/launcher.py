@@ -1,4 +1,4 @@
-"""The other ranks as this process's children, for `train.ranks` without a launcher."""
+"""Starts the other ranks as this process's children, for `train.ranks` without `torchrun` or `deepspeed`."""
 
 import os
 import shutil
@@ -18,19 +18,22 @@ _TO_END_S = 30.0
 
 
 class RankLost(RubricdbError):
-    """No checkpoint can be saved without it."""
+    """A rank has died. No checkpoint can be saved without it."""
 
 
-def interrupt_then_exit(interruption: signal.Signals, has_worked: threading.Event, last_words: str = "") -> None:
-    """Lets the main thread close its environments. NCCL and the rendezvous wait out of a signal's reach, though."""
+def interrupt_then_exit(interruption: signal.Signals, has_unwound: threading.Event, message: str = "") -> None:
+    """Signals the main thread, so that it closes its environments, and exits if it has not unwound in time.
+
+    A wait inside NCCL or the rendezvous is out of a signal's reach.
+    """
     signal.pthread_kill(threading.main_thread().ident or 0, interruption)
-    if not has_worked.wait(_TO_END_S):
-        print(last_words, end="", file=sys.stderr, flush=True)
+    if not has_unwound.wait(_TO_END_S):
+        print(message, end="", file=sys.stderr, flush=True)
         os._exit(1)
 
 
 class LocalLauncher:
-    """Each ends when its standard input does, so none outlives this process, however that ends."""
+    """Ranks 1 and up. Each exits when its standard input closes, so none outlives this process, however that ends."""
 
     def __init__(self, size: int) -> None:
         self._folder = tempfile.mkdtemp(prefix="rubricdb-")
@@ -42,15 +45,16 @@ class LocalLauncher:
             )
             for rank in range(1, size)
         ]
-        self.are_awaited = False
+        self.is_awaited = False
         self._ended = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
 
-    def loss(self, within_s: float = 0) -> RankLost | None:
+    def lost_rank(self, within_s: float = 0) -> RankLost | None:
         deadline = time.monotonic() + within_s
         while True:
             for rank, process in enumerate(self._processes, 1):
-                if (status := process.poll()) is not None:
+                status = process.poll()
+                if status is not None:
                     how = f"was killed by signal {-status}, perhaps for want of memory" if status < 0 else "failed"
                     return RankLost(f"Rank {rank} {how}. All that was recorded is kept, and the same command resumes.")
             if time.monotonic() >= deadline:
@@ -58,16 +62,18 @@ class LocalLauncher:
             time.sleep(0.05)
 
     def _watch(self) -> None:
-        """Gloo raises when a peer dies, but only once this rank next turns to it."""
+        """Interrupts rank 0 if a rank that it waits for has died. Gloo raises only at the next collective."""
         while not self._ended.wait(1):
-            if self.are_awaited and (loss := self.loss()) and not self._ended.wait(_TO_NOTICE_S):
-                return interrupt_then_exit(signal.SIGINT, self._ended, f"Error: {loss}\n")
+            lost = self.lost_rank() if self.is_awaited else None
+            if lost and not self._ended.wait(_TO_NOTICE_S):
+                return interrupt_then_exit(signal.SIGINT, self._ended, f"Error: {lost}\n")
 
-    def end(self, *, were_dismissed: bool) -> None:
+    def end(self, *, were_told_to_exit: bool) -> None:
         self._ended.set()
-        for process in self._processes if were_dismissed else ():
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(_TO_END_S)
+        if were_told_to_exit:
+            for process in self._processes:
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_TO_END_S)
         for process in self._processes:
             assert process.stdin is not None
             process.stdin.close()

@@ -1,4 +1,4 @@
-"""What each rank holds, and the orders that all of them carry out together."""
+"""What each rank holds, and the methods that all of them run together."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -34,26 +34,29 @@ _DIGEST = "weights-sha256.txt"
 
 
 class Rank:
+    """One process's learners and rollout engine. `DistributedTrainer` calls its methods by name."""
+
     def __init__(self, group: ProcessGroup, on_progress: Callable[[str], None] = lambda text: None) -> None:
-        self._group, self._on_progress = group, on_progress
+        self._group = group
+        self._on_progress = on_progress
         self._learners: dict[Role, Learner] = {}
         self._agent: Agent | None = None
         self._vllm: SeparateEngine | None = None
         self._log: Log | None = None
 
     def execute(self, method: str, arguments: Sequence[Any]) -> list[Any]:
-        """On rank 0, returns every rank's answer."""
+        """Runs one method. On rank 0, returns every rank's result."""
         answer = None
         with self._group.failing_together():
             answer = getattr(self, method)(*arguments)
         return self._group.gather(answer)
 
     def serve(self) -> None:
-        """The life of a rank other than 0. What stops an method is rank 0's to report."""
+        """Runs what rank 0 sends, until it sends None. An error of ours is rank 0's to report."""
         try:
-            while method := self._group.scatter():
+            for call in iter(self._group.scatter, None):
                 with suppress(RubricdbError):
-                    self.execute(*method)
+                    self.execute(*call)
         finally:
             self.close()
         self._group.leave()
@@ -71,7 +74,7 @@ class Rank:
         self._learner("policy")
 
     def _learner(self, role: Role) -> Learner:
-        """The Generator has weights of its own, which start as the policy's did."""
+        """The role's learner. The Generator has weights of its own, which start as the policy's did."""
         owner: Role = "generator" if role == "generator" else "policy"
         if owner not in self._learners:
             self._learners[owner] = Learner(self._config.settings, self._config.folder, self._group)
@@ -79,14 +82,17 @@ class Rank:
 
     def load(self, folder: Path) -> None:
         self._learner("policy").load(folder)
-        if (own := folder / _GENERATOR).is_dir():
-            (generator := self._learner("generator")).load(own)
+        own = folder / _GENERATOR
+        if own.is_dir():
+            generator = self._learner("generator")
+            generator.load(own)
             if generator.weights_sha256() != (own / _DIGEST).read_text("ascii") and self._group.rank == 0:
                 raise DamagedLedger(f"The checkpoint {own} does not hold the weights that were saved in it.")
 
     def save(self, folder: Path) -> None:
         self._learner("policy").save(folder)
-        if generator := self._learners.get("generator"):
+        generator = self._learners.get("generator")
+        if generator:
             generator.save(folder / _GENERATOR)
             digest = generator.weights_sha256()
             if self._group.rank == 0:
@@ -111,20 +117,25 @@ class Rank:
         assert self._agent is not None
         return probe(self._agent.engine, self._agent.chat)
 
+    def shares_prompts(self, current: TrainSettings) -> bool:
+        return self._learner("policy").shares_prompts(current)
+
     def weights_sha256(self) -> str:
         return self._learner("policy").weights_sha256()
 
     def prepare_engine(self, exported: Path | None, role: Role) -> None:
-        """With vLLM, `exported` holds the role's weights as they are now."""
-        config, learner = self._config, self._learner(role)
+        """Makes the agent that rolls out for a role. With vLLM, `exported` holds the role's current weights."""
+        learner = self._learner(role)
         if exported is None:
             model = learner.initial_model if role == "initial" else learner.whole_model()
             engine = BatchedEngine(TransformersEngine(model, learner.device))
         else:
             torch.cuda.empty_cache()
-            engine = self._vllm = self._vllm or start_vllm(config, learner.device, leads=self._group.rank == 0)
+            engine = self._vllm = self._vllm or start_vllm(
+                self._config, learner.device, is_rank_0=self._group.rank == 0
+            )
             engine.load(exported)
-        self._agent = agent_of(config, engine, learner.chat, self._on_progress)
+        self._agent = agent_of(self._config, engine, learner.chat, self._on_progress)
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
         return [self._learner("policy").score(request) for request in requests]
@@ -139,7 +150,7 @@ class Rank:
         address: BatchAddress,
         whole: BatchSize,
         micro_batches: Sequence[MicroBatch],
-        today: TrainSettings,
+        current: TrainSettings,
         threads: int | None,
     ) -> Update:
         if threads:
@@ -148,8 +159,8 @@ class Rank:
         learner = self._learner(address.role)
         with self._group.failing_together():
             if self._vllm:
-                self._vllm.rest()
+                self._vllm.sleep()
             self._log = self._log or open_log(ledger, may_be_new=False)
-            share = read_batch(self._log, address, ids, whole)
-            learner.require_vocabulary(share)
-        return learner.update(share, micro_batches, today)
+            shard = read_batch(self._log, address, ids, whole)
+            learner.require_vocabulary(shard)
+        return learner.update(shard, micro_batches, current)

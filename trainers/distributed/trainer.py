@@ -18,7 +18,6 @@ from ...schemas.errors import BadInput, RubricdbError
 from ...schemas.settings import TrainSettings
 from ...schemas.values import Role
 from ..config import Config
-from ..learning.packing import pack
 from ..placement import Placement, placement_from_launcher
 from ..preflight import refuse_tools
 from ..weight_sync import WeightSync
@@ -33,6 +32,7 @@ _TO_SEE_A_DEATH_S = 2.0
 
 
 def serve(placement: Placement) -> None:
+    """The main loop of a rank other than 0."""
     from ..learning.process_group import ProcessGroup
     from .rank import Rank
 
@@ -45,21 +45,23 @@ def serve(placement: Placement) -> None:
 
 
 class DistributedTrainer:
-    """Nothing is started or imported before the first method."""
+    """Calls methods of `Rank` on all ranks together. Nothing is started or imported before the first call."""
 
     def __init__(self, config: Config, ledger: Ledger, on_progress: Callable[[str], None]) -> None:
-        self._config, self._ledger, self._on_progress = config, ledger.location, on_progress
+        self._config = config
+        self._location = ledger.location
+        self._on_progress = on_progress
         self._size = config.settings.train.ranks
-        self._launched = placement_from_launcher()
+        self._external = placement_from_launcher()  # Under torchrun or deepspeed.
         self._launcher: LocalLauncher | None = None
         self._joined: tuple[ProcessGroup, Rank] | None = None
-        self._is_in_step = True  # False once the ranks may be waiting in different places.
-        self._playing: Role | None = None  # Whose weights the engine has.
+        self._is_in_sync = True  # False once the ranks may be waiting in different places.
+        self._engine_role: Role | None = None  # Whose weights the engine has.
         self._is_checked = False
         self._weight_sync = WeightSync(config, ledger)
 
     def start(self, seed: int) -> None:
-        """`seed` draws a new adapter's first weights."""
+        """Loads the model on every rank. `seed` draws a new adapter's first weights."""
         self._on_progress("loading the model")
         settings = self._config.settings.model_copy(update={"seed": seed})
         self._call("start", replace(self._config, settings=settings), sys.path)
@@ -77,11 +79,11 @@ class DistributedTrainer:
         return self._call("weights_sha256")[0]
 
     def prepare_engine(self, role: Role = "policy") -> None:
-        """The engine gets the weights once after a start or an update, and whenever another role is to play.
+        """Gives the rollout engine this role's weights, unless it has them since the last update.
 
         The first call also checks that the model can use the run's tools, and that vLLM takes what it is sent.
         """
-        if self._playing == role:
+        if self._engine_role == role:
             return
         if not self._is_checked:
             self._check_tools()
@@ -93,7 +95,7 @@ class DistributedTrainer:
             from ..rollouts.vllm_weights import send_and_check
 
             send_and_check(partial(self._send_weights, role), partial(self._call, "probe_engine"))
-        self._playing = role
+        self._engine_role = role
         self._is_checked = True
 
     def _check_tools(self) -> None:
@@ -108,44 +110,48 @@ class DistributedTrainer:
             self._call("prepare_engine", folder, role)
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
-        """Every rank makes the same passes, which under ZeRO 3 are collectives."""
+        """Log-probabilities of given texts. Every rank makes the same passes, which under ZeRO 3 are collectives."""
         return self._call("score", requests)[0]
 
     def roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
         by_role = (list(own) for _, own in groupby(requests, lambda request: request.role))
-        return [episode for own in by_role for episode in self._play(own)]
+        return [episode for own in by_role for episode in self._roll_out_role(own)]
 
-    def _play(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
-        """A group stays on one rank where it can, since its rollouts share their prompt."""
+    def _roll_out_role(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
+        """Spreads one role's requests over the ranks. A group stays on one where it can, to share its prompt."""
         self.prepare_engine("policy" if requests[0].role == "writer" else requests[0].role)
         groups = [list(group) for _, group in groupby(requests, lambda request: request.group_seed)]
         parts = groups if len(groups) >= self._size else [[request] for request in requests]
-        shares = [[request for part in parts[rank :: self._size] for request in part] for rank in range(self._size)]
-        answers = self._call_each("roll_out", [(share,) for share in shares])
+        shards = [[request for part in parts[rank :: self._size] for request in part] for rank in range(self._size)]
+        answers = self._call_each("roll_out", [(shard,) for shard in shards])
         episodes = {
             request.id: episode
-            for share, answer in zip(shares, answers, strict=True)
-            for request, episode in zip(share, answer, strict=True)
+            for shard, answer in zip(shards, answers, strict=True)
+            for request, episode in zip(shard, answer, strict=True)
         }
         return [episodes[request.id] for request in requests]
 
-    def update(self, batch: Batch, today: TrainSettings, threads: int | None = None) -> "Update":
-        """The ranks are told which rollouts are theirs, and read them from the ledger."""
-        if bare := next((sample.rollout.id for sample in batch if sample.rollout.token_ids is None), None):
+    def update(self, batch: Batch, current: TrainSettings, threads: int | None = None) -> "Update":
+        """One optimizer step. Each rank is sent the ids of its rollouts, and reads them from the ledger."""
+        from ..learning.packing import pack
+
+        bare = next((sample.rollout.id for sample in batch if sample.rollout.token_ids is None), None)
+        if bare:
             raise BadInput(
                 f"Step {batch.step} cannot be trained on: its rollout {bare} has no token ids, as after a redaction. "
                 "Go on from a later checkpoint, or stop before this step."
             )
-        self._playing = None
-        shares = pack(batch, today, self._size)
-        orders = [(self._ledger, batch.address, batch.size, share, today, threads) for share in shares]
-        return self._call_each("update", orders)[0]
+        self._engine_role = None
+        shares_prompts = self._size == 1 and self._call("shares_prompts", current)[0]
+        shards = pack(batch, current, self._size, shares_prompts=shares_prompts)
+        arguments = [(self._location, batch.address, batch.size, shard, current, threads) for shard in shards]
+        return self._call_each("update", arguments)[0]
 
     def close(self) -> None:
-        """A launcher's ranks are waiting even if they were never needed."""
-        is_orderly = self._is_in_step and bool(self._joined or self._launched)
+        """Tells the other ranks to exit. Under `torchrun` they are waiting even if they were never needed."""
+        is_orderly = self._is_in_sync and bool(self._joined or self._external)
         try:
-            if is_orderly and not (self._launcher and self._launcher.loss()):
+            if is_orderly and not (self._launcher and self._launcher.lost_rank()):
                 group, _ = self._join()
                 group.scatter([None] * self._size)
                 group.leave()
@@ -153,18 +159,18 @@ class DistributedTrainer:
             if self._joined:
                 self._joined[1].close()
             if self._launcher:
-                self._launcher.end(were_dismissed=is_orderly and not self._launcher.loss())
+                self._launcher.end(were_told_to_exit=is_orderly and not self._launcher.lost_rank())
             self._weight_sync.clear()
 
     def _join(self) -> "tuple[ProcessGroup, Rank]":
         if self._joined is None:
-            if self._size > 1 and self._launched is None:
+            if self._size > 1 and self._external is None:
                 self._launcher = LocalLauncher(self._size)
-                self._launcher.are_awaited = True
+                self._launcher.is_awaited = True
             from ..learning.process_group import ProcessGroup
             from .rank import Rank
 
-            group = ProcessGroup(self._launcher.placement if self._launcher else self._launched)
+            group = ProcessGroup(self._launcher.placement if self._launcher else self._external)
             self._joined = group, Rank(group, self._on_progress)
         return self._joined
 
@@ -178,20 +184,21 @@ class DistributedTrainer:
 
     @contextmanager
     def _awaiting_the_others(self) -> Iterator[None]:
-        self._is_in_step = False
+        self._is_in_sync = False
         if self._launcher:
-            self._launcher.are_awaited = True
+            self._launcher.is_awaited = True
         try:
             yield
-            self._is_in_step = True
+            self._is_in_sync = True
         except RubricdbError:
-            self._is_in_step = self._joined is not None
+            self._is_in_sync = self._joined is not None
             raise
         except (RuntimeError, KeyboardInterrupt) as error:
             patience_s = _TO_SEE_A_DEATH_S if isinstance(error, RuntimeError) else 0
-            if self._launcher and (loss := self._launcher.loss(patience_s)):
-                raise loss from error
+            lost = self._launcher.lost_rank(patience_s) if self._launcher else None
+            if lost:
+                raise lost from error
             raise
         finally:
             if self._launcher:
-                self._launcher.are_awaited = False
+                self._launcher.is_awaited = False

@@ -91,5 +91,5 @@ def _quantity(text: str) -> Decimal | None:
 
 
 def _words(text: str) -> list[str]:
-    """Punctuation is dropped, but no sign that tells C++ from C, or -x from x."""
+    """The text's words, without punctuation but for signs that tell C++ from C, or -x from x."""
     return re.findall(r"\w+|[+/<>=#]|(?<![\w\s])-(?=\w)|^\W+$", text.strip().casefold())

@@ -1,4 +1,4 @@
-"""From `env` and `envs` to something that makes environments, checked before a model is loaded."""
+"""Loads the environments that `env` and `envs` name, and checks them before a model is loaded."""
 
 import inspect
 import logging
@@ -22,11 +22,13 @@ _BUILT_IN: dict[str, Any] = {"qa": QuestionAnswering, "lookup": Lookup}
 
 
 class EnvFactory(NamedTuple):
+    """Makes a new environment for each rollout."""
+
     make: Callable[[], Environment]
     settings: EnvSettings
 
 
-def _kind(settings: EnvSettings, where: str, folder: Path) -> Any:
+def _load_class(settings: EnvSettings, where: str, folder: Path) -> Any:
     name = settings.name
     if name not in _BUILT_IN and ":" not in name:
         hint = suggest(name, _BUILT_IN) or f" Choose from {', '.join(_BUILT_IN)}, or name your own as module:Class."
@@ -34,7 +36,8 @@ def _kind(settings: EnvSettings, where: str, folder: Path) -> Any:
     kind = _BUILT_IN.get(name) or load_object(name, f"{where}.name", folder)
     if not callable(kind):
         raise BadInput(f"{where}.name: {name} is not a class.")
-    if missing := [method for method in ("reset", "step") if inspect.isclass(kind) and not hasattr(kind, method)]:
+    missing = [method for method in ("reset", "step") if not hasattr(kind, method)]
+    if missing and inspect.isclass(kind):
         raise BadInput(f"{where}.name: {name} has no {' and no '.join(missing)}. See docs/training.md.")
     try:
         inspect.signature(kind).bind(**settings.options)
@@ -49,38 +52,42 @@ def _ask(kind: Any, check: str, task: Task) -> str | None:
 
 
 class Environments:
-    """Those of `envs`, by name. `env` plays every task if there are none, and else those that name none."""
+    """A run's environments, by name. `env` takes every task if `envs` is empty, and else those that name none."""
 
     def __init__(self, settings: Settings, folder: Path) -> None:
         self._settings: dict[str | None, EnvSettings] = {**settings.envs}
         if not settings.envs or settings.env.name != EnvSettings().name or settings.env.options:
             self._settings[None] = settings.env
-        self._kinds = {
-            name: _kind(own, "env" if name is None else f"envs.{name}", folder) for name, own in self._settings.items()
+        self._classes = {
+            name: _load_class(own, "env" if name is None else f"envs.{name}", folder)
+            for name, own in self._settings.items()
         }
 
     def _name_for(self, task: Task) -> str | None:
-        is_plain = len(self._kinds) == 1 and (None in self._kinds or task.environment is None)
-        return next(iter(self._kinds)) if is_plain else task.environment
+        is_plain = len(self._classes) == 1 and (None in self._classes or task.environment is None)
+        return next(iter(self._classes)) if is_plain else task.environment
 
     def env_factory(self, task: Task) -> EnvFactory:
-        if (name := self._name_for(task)) not in self._kinds:
+        name = self._name_for(task)
+        if name not in self._classes:
             raise BadInput(f"The task {task.id!r} is for the environment {name!r}, which is no longer under 'envs'.")
-        kind, settings = self._kinds[name], self._settings[name]
-        return EnvFactory(lambda: kind(**deepcopy(settings.options)), settings)
+        settings = self._settings[name]
+        return EnvFactory(lambda: self._classes[name](**deepcopy(settings.options)), settings)
 
     def require_runnable(self, tasks: TaskSet, scored: Collection[str]) -> None:
-        """Refuses a task that cannot be played, or has no reward though it is among those to be `scored`."""
-        names = [name for name in self._kinds if name]
+        """Refuses a task that cannot be rolled out, or has no reward though it is among those to be `scored`."""
+        names = [name for name in self._classes if name]
         unused_answers: list[str] = []
         for id_, task in tasks.tasks.items():
-            if (name := self._name_for(task)) not in self._kinds:
+            name = self._name_for(task)
+            if name not in self._classes:
                 hint = (name and suggest(name, names)) or f" Choose from {', '.join(names)}."
                 said = f"there is no environment {name!r} under 'envs'" if name else "the task names no 'environment'"
                 raise BadInput(f"{tasks.places[id_]}: {said}.{hint}")
-            if problem := _ask(self._kinds[name], "problem_with", task):
+            problem = _ask(self._classes[name], "problem_with", task)
+            if problem:
                 raise BadInput(f"{tasks.places[id_]}: {problem}.")
-            why_unscored = _ask(self._kinds[name], "why_unscored", task)
+            why_unscored = _ask(self._classes[name], "why_unscored", task)
             if why_unscored and id_ in scored:
                 raise BadInput(f"{tasks.places[id_]}: {why_unscored}.")
             if why_unscored and task.answer:
@@ -90,6 +97,6 @@ class Environments:
             logger.warning("%s tasks get no reward for their answer. The first is %s.", count, unused_answers[0])
 
     def without_tools(self, tasks: Iterable[Task]) -> str | None:
-        """The name of one that is known to have none."""
+        """The name of an environment of these tasks that is known to have no tools."""
         used = (self._settings[self._name_for(task)].name for task in tasks)
         return next((name for name in used if name in _BUILT_IN), None)

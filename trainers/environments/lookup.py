@@ -17,7 +17,7 @@ _EXAMPLE = (
 
 
 class Lookup:
-    """The reward needs the right key, and an answer whose only number is the right one. A looser one gets gamed."""
+    """Rewards the right key, then an answer whose only number is the right one. A looser reward gets hacked."""
 
     tools = ()
 
@@ -36,7 +36,7 @@ class Lookup:
         return [{"role": role, "content": content} for role, content in (*_EXAMPLE, ("user", task.prompt))]
 
     def guide(self, messages: list[Message], text: str) -> list[Message]:
-        """A model this small ignores its system prompt, so the skills follow the tool's result."""
+        """Keeps the skills to show after the tool's result, since a model this small ignores its system prompt."""
         self._guidance = " ".join(text.split())
         return messages
 

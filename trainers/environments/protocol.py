@@ -1,10 +1,11 @@
-"""What an environment is, and the looser answers that are taken from one."""
+"""The `Environment` protocol, and the conversion of the looser values that an environment may return."""
 
 import json
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from ...plugins.worker import called
 from ...schemas.facts import Task
 from ...schemas.values import Message, to_json
 
@@ -37,14 +38,19 @@ def opening_messages(task: Task) -> list[Message]:
     return list(task.messages or [{"role": "user", "content": task.prompt}])
 
 
+async def close_environment(environment: Any) -> None:
+    """Calls its `close`, which a user's environment may lack."""
+    close = getattr(environment, "close", None)
+    if close:
+        await called(close)
+
+
 def as_messages(value: Any, source: str) -> list[Message]:
-    listed = (
-        [{"role": "user", "content": value}]
-        if isinstance(value, str)
-        else [value]
-        if isinstance(value, Mapping)
-        else value
-    )
+    listed = value
+    if isinstance(value, str):
+        listed = [{"role": "user", "content": value}]
+    elif isinstance(value, Mapping):
+        listed = [value]
     if not isinstance(listed, list | tuple) or not all(isinstance(one, Mapping) and "role" in one for one in listed):
         raise TypeError(f"{source} should give a list of messages, each with a role, not {value!r:.200}")
     return json.loads(to_json(listed))

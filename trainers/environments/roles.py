@@ -1,4 +1,4 @@
-"""Where a request is played, by its role: the task's environment, that environment's tools alone, or none."""
+"""The environment for a request, by its role: the task's own, that one's tools alone, or a single reply."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,17 +11,19 @@ from ...schemas.parts import SelfPlayLifecycle
 from ...schemas.settings import EnvSettings, Settings
 from ...schemas.values import Message
 from .loading import EnvFactory, Environments
-from .protocol import Environment, Step, as_step, opening_messages
+from .protocol import Environment, Step, as_step, close_environment, opening_messages
 from .qa import QuestionAnswering
 
 _NO_MORE = "No more tool calls. Reply with the JSON object now."
 
 
 class GeneratorEnvironment:
-    """The Generator's: it is given its brief in place of a task, and ends when it replies with no tool call."""
+    """Lets the Generator call another environment's tools. It starts from its brief, and ends with no tool call."""
 
     def __init__(self, inner: Environment, rounds: int, *, needs_tools: bool = True) -> None:
-        self._inner, self._rounds_left, self._needs_tools = inner, rounds, needs_tools
+        self._inner = inner
+        self._rounds_left = rounds
+        self._needs_tools = needs_tools
         self.tools: Sequence[Mapping[str, Any]] = ()
 
     async def reset(self, task: Task, seed: int) -> list[Message]:
@@ -38,11 +40,12 @@ class GeneratorEnvironment:
         if not results.messages:
             return Step(done=True)
         self._rounds_left = 0 if results.done else self._rounds_left - 1
-        return Step([*results.messages, *[{"role": "user", "content": _NO_MORE}] * (not self._rounds_left)])
+        if self._rounds_left:
+            return Step(results.messages)
+        return Step([*results.messages, {"role": "user", "content": _NO_MORE}])
 
     async def close(self) -> None:
-        if close := getattr(self._inner, "close", None):
-            await called(close)
+        await close_environment(self._inner)
 
 
 def env_factory_for(environments: Environments, settings: Settings, request: RolloutRequest) -> EnvFactory:
@@ -52,8 +55,6 @@ def env_factory_for(environments: Environments, settings: Settings, request: Rol
     if request.role != "generator":
         return env_factory
     rounds = getattr(settings.lifecycle, "tool_rounds", SelfPlayLifecycle().tool_rounds)
-    needs_tools, limits = getattr(settings.reward, "grounding", False), {"max_turns": rounds + 1}
-    return EnvFactory(
-        lambda: GeneratorEnvironment(env_factory.make(), rounds, needs_tools=needs_tools),
-        env_factory.settings.model_copy(update=limits),
-    )
+    needs_tools = getattr(settings.reward, "grounding", False)
+    limits = env_factory.settings.model_copy(update={"max_turns": rounds + 1})
+    return EnvFactory(lambda: GeneratorEnvironment(env_factory.make(), rounds, needs_tools=needs_tools), limits)

@@ -1,1 +1,1 @@
-"""The model, and its updates under DeepSpeed."""
+"""The policy's updates under DeepSpeed."""

@@ -29,7 +29,7 @@ from ..model.loading import (
 )
 from ..rollouts.chat import Chat
 from .gradient_checkpointing import GradientCheckpointing
-from .packing import MicroBatch, pack, pack_to_share
+from .packing import MicroBatch, pack
 from .process_group import ProcessGroup
 from .teacher import Teacher, load_teacher
 from .zero import gathered, set_step_settings, start_engine
@@ -42,21 +42,25 @@ class Update(NamedTuple):
     metrics: dict[str, Any]
 
 
-class _Tally(NamedTuple):
-    """Of one sequence. A gap is between a token's log-probability now and that which its engine gave."""
+class _SequenceStats(NamedTuple):
+    """One sequence's loss, and the gaps between its tokens' log-probabilities now and when they were sampled."""
 
     loss: float
     tokens: int
     summed_gap: float
     largest_gap: float
-    taught: int = 0  # Rollouts that had a lesson.
+    distilled: int  # Rollouts that a teacher scored.
 
 
 class Learner:
+    """A model, its optimizer and DeepSpeed's engine, on one rank."""
+
     def __init__(self, settings: Settings, folder: Path, group: ProcessGroup | None = None) -> None:
         assert settings.model is not None
         self.group = group = group or ProcessGroup()
-        self.device, self._settings, self._folder = group.device, settings, folder
+        self.device = group.device
+        self._settings = settings
+        self._folder = folder
         with group.failing_together():
             dtype = pick_dtype(settings.train.precision, self.device)
             self.model, self.tokenizer = load_model(settings.model, folder, dtype, settings.seed)
@@ -74,25 +78,31 @@ class Learner:
         self._forward = Forward(self.model, self.device, self.engine)
 
     def update(
-        self, batch: Batch, micro_batches: Sequence[MicroBatch] | None = None, today: TrainSettings | None = None
+        self, batch: Batch, micro_batches: Sequence[MicroBatch] | None = None, current: TrainSettings | None = None
     ) -> Update:
-        """`today`'s settings, not the batch's, say how to save memory: that is how one gets past a full one."""
-        settings, today = batch.settings.train, today or self._settings.train
+        """One optimizer step on this rank's `micro_batches`, by default the whole batch.
+
+        The `current` settings, not the batch's, say how to save memory: that is how a run gets past running out of it.
+        """
+        settings = batch.settings.train
+        current = current or self._settings.train
         lr = settings.lr * min(1.0, (batch.policy_version + 1) / max(settings.warmup_steps, 1))
         set_step_settings(self.engine, settings, lr)
-        self._save_memory(today)
-        if self._forward.is_sharing:
-            micro_batches = pack_to_share(batch, today)
-        micro_batches = micro_batches or pack(batch, today)[0]
+        if self._replica is not None:
+            self._replica.cpu()
+        self._checkpointing.is_on = self._checkpoints_gradients(current)
+        self._forward.is_sharing = self.shares_prompts(current)
+        micro_batches = micro_batches or pack(batch, current, shares_prompts=self._forward.is_sharing)[0]
         samples = {sample.rollout.id: sample for sample in batch}
-        tallies: list[_Tally] = []
+        stats: list[_SequenceStats] = []
         for number, micro_batch in enumerate(micro_batches, 1):
             self.engine.set_gradient_accumulation_boundary(number == len(micro_batches))
-            tallies += self._backward(batch, [[samples[id_] for id_ in equal] for equal in micro_batch])
+            stats += self._backward(batch, [[samples[id_] for id_ in equal] for equal in micro_batch])
             if number < len(micro_batches):
                 self.engine.step()
-        tallies = [tally for own in self.group.all_gather(tallies) for tally in own]
-        if not math.isfinite(loss := sum(tally.loss for tally in tallies)):
+        stats = [one for own in self.group.all_gather(stats) for one in own]
+        loss = sum(one.loss for one in stats)
+        if not math.isfinite(loss):
             raise RunStopped(f"The loss of step {batch.step} is not a number, so no update was made.")
         self.engine.step()
         norm = self.engine.get_global_grad_norm()
@@ -100,11 +110,11 @@ class Learner:
             "lr": lr,
             "grad_norm": None if norm is None else float(norm),
             "skipped": not self.engine.was_step_applied(),
-            "sequences": len(tallies),
-            "distilled": sum(tally.taught for tally in tallies),
+            "sequences": len(stats),
+            "distilled": sum(one.distilled for one in stats),
             "micro_batches": len(micro_batches),
-            "logprob_gap": sum(tally.summed_gap for tally in tallies) / max(1, sum(tally.tokens for tally in tallies)),
-            "max_logprob_gap": max(tally.largest_gap for tally in tallies),
+            "logprob_gap": sum(one.summed_gap for one in stats) / max(1, sum(one.tokens for one in stats)),
+            "max_logprob_gap": max(one.largest_gap for one in stats),
             "device": self.device.type,
             "threads": torch.get_num_threads(),
         }
@@ -116,15 +126,14 @@ class Learner:
 
     @torch.no_grad()
     def score(self, request: ScoreRequest) -> list[list[float]]:
-        """A prompt that leaves too little room loses its beginning."""
+        """The log-probabilities of each text's tokens after the task's prompt, which is cut from the left to fit."""
         texts = [self.chat.ids(text)[: request.max_tokens] for text in request.texts]
         room = max(1, context_tokens(self.model) - max(map(len, texts)))
-        prompt, size = (
-            self.chat.opening(opening_messages(request.task), ())[1][-room:],
-            self._settings.train.micro_batch,
-        )
+        prompt = self.chat.opening(opening_messages(request.task), ())[1][-room:]
+        size = self._settings.train.micro_batch
         scored = []
-        for some in (texts[start : start + size] for start in range(0, len(texts), size)):
+        for start in range(0, len(texts), size):
+            some = texts[start : start + size]
             positions = [range(len(prompt), len(prompt) + len(text)) for text in some]
             scored += self._forward.generated_logprobs([prompt + text for text in some], positions, 1.0)
         return [own.tolist() for own in scored]
@@ -134,51 +143,59 @@ class Learner:
         if any(max(sample.rollout.token_ids or [0]) >= known for sample in batch):
             raise BadInput(f"model.name: step {batch.step} has token ids that this model lacks. It is not the run's.")
 
-    def _save_memory(self, today: TrainSettings) -> None:
-        if self._replica is not None:
-            self._replica.cpu()
-        wanted = today.gradient_checkpointing
-        self._checkpointing.is_on = self.device.type == "cuda" if wanted is None else wanted
-        # A shared prefix is a pass more, which the other ranks may not make, and a cache, which recomputing would fill
-        # a second time.
-        self._forward.may_share = self.group.size == 1 and not self._checkpointing.is_on
+    def shares_prompts(self, current: TrainSettings) -> bool:
+        """Whether an update computes equal prompts once.
 
-    def _backward(self, batch: Batch, sequences: Sequence[list[Sample]]) -> list[_Tally]:
-        """With no sequences, it keeps the other ranks company by a pass that adds nothing."""
-        ids = [same[0].token_ids for same in sequences] or [[0, 0]]
-        inputs = ids, [same[0].positions for same in sequences] or [[1]], batch.settings.rollout.temperature
+        That takes a pass more, which other ranks may not make, and a cache, which gradient checkpointing would fill a
+        second time.
+        """
+        return self._forward.can_share and self.group.size == 1 and not self._checkpoints_gradients(current)
+
+    def _checkpoints_gradients(self, current: TrainSettings) -> bool:
+        wanted = current.gradient_checkpointing
+        return self.device.type == "cuda" if wanted is None else wanted
+
+    def _backward(self, batch: Batch, sequences: Sequence[list[Sample]]) -> list[_SequenceStats]:
+        """Accumulates one micro-batch's gradient. An empty one makes a dummy pass, to join the other ranks'
+        collectives.
+        """
+        firsts = [same[0] for same in sequences]
+        ids = [sample.token_ids for sample in firsts] or [[0, 0]]
+        positions = [sample.positions for sample in firsts] or [[1]]
+        inputs = ids, positions, batch.settings.rollout.temperature
         references = self._reference(*inputs) if batch.needs_reference else [None] * len(ids)
-        taught = self._taught(batch, [same[0] for same in sequences]) if batch.distils else {}
+        taught = {}
+        if batch.distils:
+            taught = self._teacher(batch.settings.teacher).logprobs(firsts, self.chat, batch.settings)
         logprobs = self._forward.generated_logprobs(*inputs)
-        tallies, gradients = [], []
+        stats, gradients = [], []
         for same, own, reference in zip(sequences, logprobs, references, strict=False):
-            now, sampled, teacher = np.array(own.tolist()), same[0].sampled_logprobs, taught.get(same[0].rollout.id)
+            now = np.array(own.tolist())
+            sampled = same[0].sampled_logprobs
+            teacher = taught.get(same[0].rollout.id)
             shares = [batch.loss(sample, now, reference, now if teacher is None else teacher) for sample in same]
             loss = sum(share.value for share in shares) if np.isfinite(now).all() else math.nan
             gaps = np.zeros(0) if sampled is None else np.abs(now - sampled)
-            lessons = len(same) * (teacher is not None)
-            tallies.append(_Tally(loss, len(gaps), float(gaps.sum()), float(gaps.max(initial=0)), lessons))
+            distilled = 0 if teacher is None else len(same)
+            stats.append(_SequenceStats(loss, len(gaps), float(gaps.sum()), float(gaps.max(initial=0)), distilled))
             gradients.append(np.sum([share.gradient for share in shares], axis=0))
         # The shares are of the whole batch's loss, and DeepSpeed takes the mean over ranks where the sum is wanted.
         scaled = np.concatenate(gradients or [[0.0]]) * self.group.size
         weights = torch.tensor(scaled, dtype=torch.float32, device=self.device)
         self.engine.backward((torch.cat(logprobs) * weights).sum())
-        return tallies
+        return stats
 
     def _teacher(self, settings: TeacherSettings | None) -> Teacher:
         if settings is None:
-            return Teacher(self.model, self._forward, keeps_company=self.group.size > 1)
+            return Teacher(self.model, self._forward, is_collective=self.group.size > 1)
         if self._loaded_teacher is None or self._loaded_teacher[0] != settings:
             teacher = load_teacher(settings, self._folder, self.model.dtype, self.device, self.tokenizer)
             self._loaded_teacher = settings, teacher
         return self._loaded_teacher[1]
 
-    def _taught(self, batch: Batch, samples: Sequence[Sample]) -> dict[str, list[float]]:
-        return self._teacher(batch.settings.teacher).logprobs(samples, self.chat, batch.settings)
-
     @cached_property
     def initial_model(self) -> Any:
-        """Loaded only for a loss or a lifecycle that needs it, which a later step's may be."""
+        """The frozen model before training. It is loaded only for a loss or a lifecycle that needs it."""
         assert self._settings.model is not None
         model, _ = load_model(self._settings.model, self._folder, self.model.dtype, self._settings.seed)
         return model.to(self.device).requires_grad_(False)
@@ -191,13 +208,13 @@ class Learner:
         return [own.tolist() for own in Forward(self.initial_model, self.device).generated_logprobs(*inputs)]
 
     def _trained_weights(self) -> Iterator[tuple[str, torch.Tensor]]:
-        """One at a time, since a device that holds a shard may have no room for all. Each is valid until the next."""
+        """Gathers the trained weights one at a time, since all may not fit. Each is valid until the next."""
         for name, weight in sorted(self._trained.items()):
             with gathered([weight], self.group):
                 yield name, weight.detach()
 
     def whole_model(self) -> Any:
-        """One that this rank can run by itself, with today's weights."""
+        """An unsharded model with the newest weights, which this rank can run by itself."""
         if self._replica is None:
             return self.model
         self._replica.to(self.device)
@@ -206,16 +223,18 @@ class Learner:
         return self._replica
 
     def weights_sha256(self) -> str:
-        """Of the weights that train: with LoRA, the adapter's. Only rank 0 works it out."""
+        """A hash of the weights that train: with LoRA, the adapter's. Only rank 0 works it out."""
         return weights_digest(named for named in self._trained_weights() if self.group.rank == 0)
 
     def export(self, folder: Path, *, with_tokenizer: bool = True) -> None:
-        """In the form that `from_pretrained` and vLLM load: the whole model, or the adapter."""
-        leads = self.group.rank == 0
+        """Saves the model or the adapter, in the form that `from_pretrained` and vLLM load."""
+        is_rank_0 = self.group.rank == 0
         whole = {
-            id(self._trained[name]): weight.to("cpu", copy=True) for name, weight in self._trained_weights() if leads
+            id(self._trained[name]): weight.to("cpu", copy=True)
+            for name, weight in self._trained_weights()
+            if is_rank_0
         }
-        if not leads:
+        if not is_rank_0:
             return
         # By identity, so that tied weights stay tied.
         held = self.model.state_dict(keep_vars=True).items()

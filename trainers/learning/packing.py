@@ -5,6 +5,7 @@ from typing import Any
 
 from ...ledger.orchestrator.batch import Batch, Sample
 from ...schemas.settings import TrainSettings
+from ..model.forward import tokens_when_sharing
 
 MicroBatch = list[list[str]]  # For each sequence, the ids of the rollouts that consist of it.
 
@@ -14,19 +15,18 @@ def _length(equal: list[Sample]) -> int:
 
 
 def _distinct_sequences(batch: Batch) -> list[list[Sample]]:
-    """Equal rollouts share one forward pass, and those with no gradient get none. Shortest first, to pad little."""
+    """The samples that have a gradient, with equal ones together in one list. Shortest first, to pad little."""
     equal: dict[tuple[Any, ...], list[Sample]] = defaultdict(list)
     for sample in batch:
         if sample.advantage or sample.lesson or batch.needs_reference:
-            equal[tuple(sample.token_ids), tuple(sample.positions), sample.lesson and sample.lesson.context].append(
-                sample
-            )
+            context = sample.lesson and sample.lesson.context
+            equal[tuple(sample.token_ids), tuple(sample.positions), context].append(sample)
     # With no gradient at all there is still an update, by the optimizer's momentum, and a gap to measure.
     return sorted(equal.values(), key=_length) or [[batch.samples[0]]]
 
 
 def _within_budget(sequences: list[list[Sample]], settings: TrainSettings) -> list[list[list[Sample]]]:
-    """Padding counts as tokens. A sequence that is over the budget goes alone."""
+    """Splits sequences into micro-batches. Padding counts as tokens, and one over the budget goes alone."""
     packed: list[list[list[Sample]]] = []
     for equal in sequences:
         width = max(map(_length, [*packed[-1], equal])) if packed else 0
@@ -44,23 +44,22 @@ def _prompt(equal: list[Sample]) -> tuple[int, ...]:
     return tuple(equal[0].token_ids[: min(equal[0].positions, default=0)])
 
 
-def _tokens_when_sharing(micro_batch: list[list[Sample]]) -> int:
-    prompts = set(map(_prompt, micro_batch))
-    longest_rest = max(_length(equal) - len(_prompt(equal)) for equal in micro_batch)
-    return len(prompts) * max(map(len, prompts)) + len(micro_batch) * longest_rest
+def _cost_when_sharing(packed: list[list[list[Sample]]]) -> int:
+    return sum(tokens_when_sharing(list(map(_prompt, one)), list(map(_length, one))) for one in packed)
 
 
-def pack(batch: Batch, settings: TrainSettings, ranks: int = 1) -> list[list[MicroBatch]]:
-    """Every rank gets as many micro-batches, some perhaps empty, since ZeRO's ranks make each pass together."""
-    sequences = _distinct_sequences(batch)
-    shares = [_by_id(_within_budget(sequences[rank::ranks], settings)) for rank in range(ranks)]
-    passes = max(map(len, shares))
-    return [share + [[] for _ in range(passes - len(share))] for share in shares]
+def pack(
+    batch: Batch, settings: TrainSettings, ranks: int = 1, *, shares_prompts: bool = False
+) -> list[list[MicroBatch]]:
+    """Each rank's micro-batches. All get as many, some perhaps empty, since ZeRO's ranks make each pass together.
 
-
-def pack_to_share(batch: Batch, settings: TrainSettings) -> list[MicroBatch]:
-    """For one rank that computes equal prompts once. Groups stay together, unless that pads more than it saves."""
+    `shares_prompts` is for a single rank that computes equal prompts once. Groups then stay together, unless that pads
+    more than it saves.
+    """
     by_length = _distinct_sequences(batch)
-    by_prompt = sorted(by_length, key=lambda equal: (len(prompt := _prompt(equal)), prompt))
-    packings = (_within_budget(sequences, settings) for sequences in (by_length, by_prompt))
-    return _by_id(min(packings, key=lambda packed: sum(map(_tokens_when_sharing, packed))))
+    packings = [_within_budget(by_length[rank::ranks], settings) for rank in range(ranks)]
+    if shares_prompts:
+        by_prompt = sorted(by_length, key=lambda equal: (len(_prompt(equal)), _prompt(equal)))
+        packings = [min(packings[0], _within_budget(by_prompt, settings), key=_cost_when_sharing)]
+    passes = max(map(len, packings))
+    return [_by_id(packed) + [[] for _ in range(passes - len(packed))] for packed in packings]

@@ -1,4 +1,4 @@
-"""The ranks' process groups. On one host, nothing listens beyond it."""
+"""The ranks' process groups, and collectives of Python objects. On one host, nothing listens beyond it."""
 
 import atexit
 import os
@@ -25,13 +25,14 @@ def pick_device(placement: Placement | None = None) -> torch.device:
     placement = placement or Placement()
     if not torch.cuda.is_available():
         return torch.device("cpu")
-    if placement.local_size > (count := torch.cuda.device_count()):
+    count = torch.cuda.device_count()
+    if placement.local_size > count:
         raise BadInput(f"train.ranks: {placement.local_size} ranks need a GPU each, and this host shows {count}.")
     return torch.device("cuda", placement.local_rank)
 
 
 def _rendezvous(placement: Placement) -> dict[str, Any]:
-    """PyTorch's own listens on every interface, whatever address it is given."""
+    """How `init_process_group` finds the other ranks. PyTorch's own way listens on every interface."""
     launched = placement.size > 1 and placement.store_file is None
     if launched and os.environ["MASTER_ADDR"] not in _THIS_HOST:
         return {"init_method": "env://"}
@@ -51,11 +52,13 @@ def _rendezvous(placement: Placement) -> dict[str, Any]:
 
 
 class ProcessGroup:
-    """Making one waits for all the other ranks to make theirs."""
+    """This rank's device, and its link to the others. Making one waits for all the other ranks to make theirs."""
 
     def __init__(self, placement: Placement | None = None) -> None:
         self.placement = placement = placement or Placement()
-        self.rank, self.size, self.device = placement.rank, placement.size, pick_device(placement)
+        self.rank = placement.rank
+        self.size = placement.size
+        self.device = pick_device(placement)
         self.backend = "nccl" if self.device.type == "cuda" else "gloo"
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
@@ -64,21 +67,22 @@ class ProcessGroup:
         if not dist.is_initialized():
             # Unless it is told the device, NCCL warns at a barrier. That has been tried on one rank only.
             alone = self.device if self.backend == "nccl" and self.size == 1 else None
-            store_file = _rendezvous(placement)
-            dist.init_process_group(self.backend, rank=self.rank, world_size=self.size, device_id=alone, **store_file)
+            rendezvous = _rendezvous(placement)
+            dist.init_process_group(self.backend, rank=self.rank, world_size=self.size, device_id=alone, **rendezvous)
             if self.size == 1:
                 atexit.register(dist.destroy_process_group)
         elif dist.get_world_size() != self.size:
             raise BadInput("train.ranks: this process has trained with another number of ranks. Start a new one.")
-        # Orders and answers go over gloo, since NCCL would hold a GPU while it waits, and soon give up.
+        # Calls and results go over gloo, since NCCL would hold a GPU while it waits, and soon give up.
         self._control: Any = dist.new_group(backend="gloo", timeout=_WHILE_RANK_0_WORKS) if self.size > 1 else None
 
     def _barrier(self) -> None:
-        """A wait inside gloo is deaf to Ctrl-C, and this one can last as long as another rank's rollouts."""
+        """Waits for all ranks by polling, since a wait inside gloo is deaf to Ctrl-C and this one can be long."""
         barrier: Any = dist.barrier(self._control, async_op=True)
         pause_s = 0.0005
         while not barrier.is_completed():
-            time.sleep(pause_s := min(2 * pause_s, 0.02))
+            pause_s = min(2 * pause_s, 0.02)
+            time.sleep(pause_s)
         barrier.wait()
 
     def scatter(self, values: Sequence[Any] | None = None) -> Any:
@@ -107,14 +111,15 @@ class ProcessGroup:
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:
-        """If the block stops one rank, it stops all. Else the others would wait for it in the next collective."""
+        """Raises on every rank if the block fails on one. Else the others would hang in the next collective."""
         try:
             yield
         except RubricdbError as error:
             self.all_gather(error)
             raise
-        if error := next(filter(None, self.all_gather(None)), None):
-            raise error
+        for error in self.all_gather(None):
+            if error:
+                raise error
 
     def leave(self) -> None:
         if self.size > 1:

@@ -23,7 +23,8 @@ def with_context(sample: Sample, context: str, chat: Chat, place: str) -> tuple[
     earlier = sample.final_reply if place == "last_message" else 0
     if earlier:
         *_, previous, last = (n for n, message in enumerate(rollout.messages) if message["role"] == "assistant")
-        end, unread = positions[earlier - 1], after_the_last(rollout.messages[previous + 1 : last], context)
+        end = positions[earlier - 1]
+        unread = after_the_last(rollout.messages[previous + 1 : last], context)
         calls = rollout.messages[previous].get("tool_calls", ())
         before = ids[: end + 1] + chat.continuation(ids[end], unread, calls, rollout.tools or ())
     else:
@@ -35,15 +36,15 @@ def with_context(sample: Sample, context: str, chat: Chat, place: str) -> tuple[
 
 @dataclass
 class Teacher:
-    """`keeps_company`: its passes are collectives, so it makes one even where this rank has no lesson."""
+    """The model that is distilled from. If its passes are collectives, it makes one even with nothing to score."""
 
     model: Any
     forward: Forward
-    keeps_company: bool = False
+    is_collective: bool = False
 
     @torch.no_grad()
     def logprobs(self, samples: Sequence[Sample], chat: Chat, settings: Settings) -> dict[str, list[float]]:
-        """By rollout. One that the teacher cannot read whole is left out, and so does not distil."""
+        """Its log-probabilities, by rollout id. One that it cannot read whole is left out, and does not distil."""
         known = self.model.config.get_text_config().vocab_size
         read = {}
         for sample in samples:
@@ -51,7 +52,7 @@ class Teacher:
                 ids, positions = with_context(sample, sample.lesson.context, chat, settings.distil.context_in)
                 if len(ids) <= context_tokens(self.model) and max(ids) < known:
                     read[sample.rollout.id] = ids, positions
-        if not read and not self.keeps_company:
+        if not read and not self.is_collective:
             return {}
         sequences, places = zip(*(read.values() or [([0, 0], [1])]), strict=True)
         logprobs = self.forward.generated_logprobs(sequences, places, settings.rollout.temperature)

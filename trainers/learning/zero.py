@@ -59,5 +59,5 @@ def set_step_settings(engine: Any, settings: TrainSettings, lr: float) -> None:
 
 
 def gathered(parameters: list[Any], group: ProcessGroup) -> Any:
-    """A context in which these are whole, which under ZeRO 3 they otherwise are not. All ranks must enter it."""
+    """A context in which these parameters are unsharded, as ZeRO 3 does not keep them. All ranks must enter it."""
     return _deepspeed(group.device, group.placement, group.backend).zero.GatheredParameters(parameters)

@@ -1,4 +1,4 @@
-"""Forward passes that skip what is not needed: logits of other positions, and repeats of a prompt or a beginning."""
+"""Forward passes that skip what is not needed: the logits of other positions, and repeats of a prompt or a prefix."""
 
 import inspect
 from collections.abc import Sequence
@@ -16,22 +16,29 @@ _LOGITS_AT_ONCE = 2**27
 
 
 def _padded(rows: Sequence[Sequence[int]]) -> tuple[list[list[int]], list[list[int]]]:
-    """Ids, and which are attended to: by length, since tool output is too, and an end token may equal the padding."""
+    """Right-padded ids, and the attention mask. That goes by length, since an end token may equal the padding."""
     width = max(map(len, rows))
     ids = [[*row, *[0] * (width - len(row))] for row in rows]
     return ids, [[1] * len(row) + [0] * (width - len(row)) for row in rows]
 
 
-def _common_beginning(sequences: Sequence[Sequence[int]]) -> list[int]:
+def _common_prefix(sequences: Sequence[Sequence[int]]) -> list[int]:
     return [column[0] for column in takewhile(lambda column: len(set(column)) == 1, zip(*sequences, strict=False))]
 
 
-def _saved_by_sharing(prompts: Sequence[tuple[int, ...]], lengths: Sequence[int]) -> int:
-    """In tokens. Prompts and the rests are padded apart, which can cost more than it saves."""
-    alike, rows = len(_common_beginning(prompts)), len(prompts)
+def tokens_when_sharing(prompts: Sequence[tuple[int, ...]], lengths: Sequence[int], cached: int = 0) -> int:
+    """The tokens of a pass that computes equal prompts once, less `cached` that all begin with.
+
+    Prompts and the rests are padded apart, which can cost more than it saves.
+    """
     longest_rest = max(length - len(prompt) for prompt, length in zip(prompts, lengths, strict=True))
-    shared = len(set(prompts)) * (max(map(len, prompts)) - alike) + rows * longest_rest
-    return rows * (max(lengths) - alike) - shared
+    return len(set(prompts)) * (max(map(len, prompts)) - cached) + len(prompts) * longest_rest
+
+
+def _is_worth_sharing(prompts: Sequence[tuple[int, ...]], lengths: Sequence[int]) -> bool:
+    cached = len(_common_prefix(prompts))
+    plain = len(prompts) * (max(lengths) - cached)
+    return plain - tokens_when_sharing(prompts, lengths, cached) >= _WORTH_A_PASS
 
 
 def _logprobs(logits: torch.Tensor, tokens: torch.Tensor, temperature: float) -> torch.Tensor:
@@ -39,22 +46,19 @@ def _logprobs(logits: torch.Tensor, tokens: torch.Tensor, temperature: float) ->
 
 
 class Forward:
-    """`call` is the model itself, or DeepSpeed's engine around it."""
+    """A model's forward passes, which `call` makes: the model itself, or DeepSpeed's engine around it."""
 
     def __init__(self, model: Any, device: torch.device, call: Any = None) -> None:
-        self._call, self._device = call or model, device
+        self._call = call or model
+        self._device = device
         base = model.get_base_model() if hasattr(model, "get_base_model") else model
-        self._takes = inspect.signature(base.forward).parameters
-        self._cache_name = "cache" if "cache" in self._takes else "past_key_values"
+        self._parameters = inspect.signature(base.forward).parameters
+        self._cache_name = "cache" if "cache" in self._parameters else "past_key_values"
         # A sliding window or a recurrent state would count the padding between a prefix and the rest.
         full_attention = all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
         full_attention &= "local" not in getattr(model.config, "attention_layers", ())  # GPT-Neo's name for a window.
-        self._can_share = full_attention and "position_ids" in self._takes
-        self.may_share = True
-
-    @property
-    def is_sharing(self) -> bool:
-        return self._can_share and self.may_share
+        self.can_share = full_attention and "position_ids" in self._parameters
+        self.is_sharing = self.can_share
 
     def tensor(self, values: Any) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.long, device=self._device)
@@ -62,18 +66,19 @@ class Forward:
     def logits(
         self, ids: torch.Tensor, attended: torch.Tensor, cache: Any, columns: Sequence[int], *, keep_cache: bool
     ) -> tuple[torch.Tensor, Any]:
-        """`attended` covers the cache too. Returns the logits of these columns of `ids`, and the new cache."""
+        """The logits of these columns of `ids`, and the new KV cache. The mask `attended` covers the cache too."""
         inputs = {"input_ids": ids, "attention_mask": attended, self._cache_name: cache}
-        if "position_ids" in self._takes:
+        if "position_ids" in self._parameters:
             inputs["position_ids"] = (attended.cumsum(-1) - 1).clamp(min=0)[:, -ids.shape[1] :]
-        if selects := "logits_to_keep" in self._takes:
+        selects = "logits_to_keep" in self._parameters
+        if selects:
             inputs["logits_to_keep"] = self.tensor(columns)
         output = self._call(**inputs, use_cache=keep_cache or cache is not None)
         return output.logits if selects else output.logits[:, list(columns)], output.get(self._cache_name)
 
     def shared_prefix(self, sequences: Sequence[Sequence[int]], limit: int) -> tuple[int, Any]:
-        """The length of what all begin with, up to `limit`, and its cache for each. Gradients flow through it."""
-        prefix = _common_beginning(sequences)[:limit]
+        """The length of the common prefix, up to `limit`, and its KV cache for each row. Gradients flow through it."""
+        prefix = _common_prefix(sequences)[:limit]
         if not self.is_sharing or len(sequences) < 2 or len(prefix) < _SHORTEST_PREFIX:
             return 0, None
         ids = self.tensor([prefix])
@@ -87,7 +92,7 @@ class Forward:
         """For each prompt: how many of its tokens the cache holds, and where. Equal ones are computed once."""
         distinct = {prompt: row for row, prompt in enumerate(dict.fromkeys(prompts))}
         shortest = min(map(len, prompts))
-        if not self.is_sharing or not shortest or _saved_by_sharing(prompts, lengths) < _WORTH_A_PASS:
+        if not self.is_sharing or not shortest or not _is_worth_sharing(prompts, lengths):
             shared, cache = self.shared_prefix(prompts, shortest)
             return [shared] * len(prompts), self.tensor([[1] * shared] * len(prompts)), cache
         shared, cache = self.shared_prefix(list(distinct), shortest)

@@ -24,7 +24,7 @@ def has_native_bf16(device: torch.device) -> bool:
 
 
 def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """Emulated bf16 is many times slower than fp32. A CPU gets bf16 only if asked, so that CPUs agree by default."""
+    """The dtype for `train.precision`. Emulated bf16 is far slower than fp32, and a CPU gets bf16 only if asked."""
     if precision == "bf16" and not has_native_bf16(device):
         raise BadInput(f"train.precision: this {device.type} device has no native bf16. Use 'auto' or 'fp32'.")
     wanted = precision == "bf16" or (precision == "auto" and device.type == "cuda" and has_native_bf16(device))
@@ -32,7 +32,7 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
 
 
 def model_source(settings: ModelSettings, folder: Path) -> str:
-    """The name is a folder, relative to `folder`, or a model on the Hugging Face hub."""
+    """What `from_pretrained` is given: a local folder, relative to `folder`, or else a name on the Hugging Face hub."""
     local = folder / Path(settings.name).expanduser()
     return str(local) if local.is_dir() else settings.name
 
@@ -40,7 +40,7 @@ def model_source(settings: ModelSettings, folder: Path) -> str:
 def load_model(
     settings: ModelSettings, folder: Path, dtype: torch.dtype | str, seed: int, setting: str = "model"
 ) -> tuple[Any, Any]:
-    """The model and its tokenizer."""
+    """Loads the model, with a new LoRA adapter if the settings ask for one, and its tokenizer."""
     source = model_source(settings, folder)
     options: dict[str, Any] = {"revision": settings.revision, "trust_remote_code": False}
     torch.manual_seed(seed)
@@ -66,7 +66,8 @@ def load_trained(
     try:
         if base:
             require_same_base(checkpoint, fingerprint(base[0]))
-            model, tokenizer = PeftModel.from_pretrained(base[0], checkpoint, local_files_only=True).eval(), base[1]
+            model, tokenizer = base
+            model = PeftModel.from_pretrained(model, checkpoint, local_files_only=True).eval()
         else:
             model, tokenizer = load_model(whole, folder, "auto", 0)
     except Exception as error:
@@ -82,7 +83,7 @@ def load_trained(
 
 
 def save_model(model: Any, folder: Path, state: dict[str, Any] | None = None) -> None:
-    """The whole model, or its adapter alone."""
+    """Saves the whole model, or its adapter alone."""
     options: dict[str, Any] = {"save_embedding_layers": False} if isinstance(model, PeftModel) else {}
     model.save_pretrained(str(folder), state_dict=state, **options)
 
@@ -113,7 +114,8 @@ def _with_lora(model: Any, settings: ModelSettings) -> Any:
         if isinstance(module, torch.nn.Linear | transformers.pytorch_utils.Conv1D) and module is not head
     ]
     kinds = sorted({parts[-1] for _, parts in linear})
-    if unknown := set(settings.lora_modules or ()) - set(kinds):
+    unknown = set(settings.lora_modules or ()) - set(kinds)
+    if unknown:
         raise BadInput(f"model.lora_modules: the model has no {', '.join(sorted(unknown))}. It has {', '.join(kinds)}.")
     targets = [
         name

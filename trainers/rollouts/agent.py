@@ -30,7 +30,7 @@ _SLICES_OF_A_WAIT = 10
 
 @dataclass(frozen=True)
 class Agent:
-    """Plays requests. With a `tool_problem`, a rollout whose environment offers tools stops the run."""
+    """Rolls out requests. With a `tool_problem`, a rollout whose environment offers tools stops the run."""
 
     engine: Engine
     chat: Chat
@@ -49,12 +49,15 @@ class _Call:
     rollout: LiveRollout
     name: str
     deadline: float = math.inf
-    is_passed_over: bool = False
+    is_straggler: bool = False
 
 
 class _Scheduler:
+    """The event loop of one batch: it passes each rollout between the engine and its environment's thread."""
+
     def __init__(self, agent: Agent, requests: Sequence[RolloutRequest]) -> None:
-        self._agent, self._settings = agent, requests[0].settings
+        self._agent = agent
+        self._settings = requests[0].settings
         self._sampling = Sampling(agent.chat.end_ids, self._settings.temperature, self._settings.top_p)
         self._rollouts = [LiveRollout(request, agent.chat, agent.env_factory_for(request)) for request in requests]
         self._unstarted = deque(self._rollouts)
@@ -86,7 +89,7 @@ class _Scheduler:
             self._ask(rollout, "reset", rollout.reset)
 
     def _ask(self, rollout: LiveRollout, name: str, function: Callable[[], Any], timeout_s: float = math.inf) -> None:
-        deadline = time.monotonic() + min(timeout_s, rollout.env_factory.settings.timeout_s)
+        deadline = time.monotonic() + min(timeout_s, rollout.env_settings.timeout_s)
         self._await(self._workers[rollout].start(function), _Call(rollout, name, deadline))
 
     def _await(self, future: Future[Any], call: _Call) -> None:
@@ -96,35 +99,39 @@ class _Scheduler:
     def _submit_ready(self) -> None:
         if self._ready and self._agent.engine.wants_whole_batches:
             self._wait_for_quick_calls()
-        for rollout in (
-            rollout for rollout in self._workers if rollout in self._ready
-        ):  # In the order of the requests.
-            self._await(self._agent.engine.submit(self._ready.pop(rollout), self._sampling), _Call(rollout, "sample"))
+        for rollout in self._workers:  # In the order of the requests.
+            if rollout in self._ready:
+                future = self._agent.engine.submit(self._ready.pop(rollout), self._sampling)
+                self._await(future, _Call(rollout, "sample"))
 
     def _wait_for_quick_calls(self) -> None:
-        """Who shares a batch decides how its sums round. So quick tools are waited for, and a run can be repeated.
+        """Waits for quick tools, so that a run can be repeated: which prompts share a batch decides how its sums round.
 
         The wait is counted in slices, so that a pause of this whole process costs one of them and not all.
         """
         slices = _SLICES_OF_A_WAIT
-        while slices and not all(call.is_passed_over for call in self._calls.values()):
-            slices -= not self._take_answers(self._settings.wait_s / _SLICES_OF_A_WAIT)
+        while slices and not all(call.is_straggler for call in self._calls.values()):
+            if not self._take_answers(self._settings.wait_s / _SLICES_OF_A_WAIT):
+                slices -= 1
         for call in self._calls.values():
-            call.is_passed_over = True
+            call.is_straggler = True
 
     def _until_a_deadline(self) -> float | None:
         deadline = min(call.deadline for call in self._calls.values())
         return None if deadline == math.inf else max(0.0, deadline - time.monotonic())
 
     def _take_answers(self, timeout_s: float | None) -> bool:
-        """Returns whether any came."""
+        """Handles the calls that have finished or timed out, and returns whether any finished."""
         has_come = False
         try:
             while True:
                 future, at = self._answered.get(timeout=0 if has_come else timeout_s)
                 has_come = True
-                if call := self._calls.pop(future, None):
-                    self._time_out(call) if at > call.deadline else self._take(call, future)
+                call = self._calls.pop(future, None)
+                if call and at > call.deadline:
+                    self._time_out(call)
+                elif call:
+                    self._take(call, future)
         except Empty:
             now = time.monotonic()
             for future in [future for future, call in self._calls.items() if call.deadline <= now and future.cancel()]:
@@ -132,22 +139,25 @@ class _Scheduler:
         return has_come
 
     def _take(self, call: _Call, future: Future[Any]) -> None:
-        """An environment that raises or hangs costs its own rollout its reward, and nothing more."""
+        """Moves a rollout on by a call's result. An environment that raises costs only its own rollout its reward."""
         rollout = call.rollout
         if call.name == "close":
             self._close_error = self._close_error or (None if future.cancelled() else future.exception())
             return self._release(rollout)
         if call.name == "sample":
-            if reply := rollout.take_reply(future.result()):
+            reply = rollout.take_reply(future.result())
+            if reply:
                 return self._ask(rollout, "step", partial(rollout.step, reply))
         else:
+            take = rollout.begin if call.name == "reset" else rollout.take_step
             try:
-                (rollout.begin if call.name == "reset" else rollout.take_step)(future.result())
+                take(future.result())
             except Exception as error:
                 rollout.fail(f"the environment's {call.name} failed: {describe(error)}")
             if rollout.tools and self._agent.tool_problem:
                 raise tools_refused(self._agent.tool_problem)
-        if not rollout.done and (prompt := self._next_prompt(rollout)):
+        prompt = None if rollout.done else self._next_prompt(rollout)
+        if prompt:
             self._ready[rollout] = prompt
         else:
             self._ask(rollout, "close", rollout.close)
@@ -155,9 +165,7 @@ class _Scheduler:
     def _time_out(self, call: _Call) -> None:
         if call.name == "close":
             return self._release(call.rollout)
-        call.rollout.fail(
-            f"the environment's {call.name} timed out after {call.rollout.env_factory.settings.timeout_s:g} s"
-        )
+        call.rollout.fail(f"the environment's {call.name} timed out after {call.rollout.env_settings.timeout_s:g} s")
         self._ask(call.rollout, "close", call.rollout.close, _CLOSE_AFTER_TIMEOUT_S)
 
     def _release(self, rollout: LiveRollout) -> None:
@@ -165,7 +173,8 @@ class _Scheduler:
         self._admit()
 
     def _next_prompt(self, rollout: LiveRollout) -> Prompt | None:
-        settings, context = self._settings, self._agent.engine.context_tokens
+        settings = self._settings
+        context = self._agent.engine.context_tokens
         try:
             unread = rollout.unread_ids()
         except Exception as error:
@@ -176,8 +185,8 @@ class _Scheduler:
             rollout.fail(f"the prompt has {len(rollout.token_ids):,} tokens, and the model reads {context:,}")
             return None
         budget = min(room, settings.max_tokens - rollout.generated_tokens, settings.max_turn_tokens or room)
-        if budget <= 0 or rollout.turns >= rollout.env_factory.settings.max_turns:
-            rollout.run_out()
+        if budget <= 0 or rollout.turns >= rollout.env_settings.max_turns:
+            rollout.truncate()
             return None
         rollout.extend(unread)
         return Prompt(tuple(rollout.token_ids), budget, derived_seed(rollout.request.seed, f"turn {rollout.turns}"))
@@ -188,9 +197,7 @@ class _Scheduler:
         for future in self._calls.keys() - set(closing.values()):
             future.cancel()
         futures = [closing.get(rollout) or worker.start(rollout.close) for rollout, worker in self._workers.items()]
-        wait(
-            futures,
-            min(_CLOSE_WHEN_STOPPING_S, max(rollout.env_factory.settings.timeout_s for rollout in self._rollouts)),
-        )
+        longest_s = max(rollout.env_settings.timeout_s for rollout in self._rollouts)
+        wait(futures, min(_CLOSE_WHEN_STOPPING_S, longest_s))
         for worker in self._workers.values():
             worker.stop()

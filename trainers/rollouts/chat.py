@@ -30,7 +30,7 @@ def with_system_text(messages: Sequence[Message], text: str) -> list[Message]:
 
 
 def before_the_question(messages: Sequence[Message], text: str) -> list[Message]:
-    """The question is the user's last message."""
+    """The messages with this text at the start of the user's last one."""
     asked = [index for index, message in enumerate(messages) if message.get("role") == "user"]
     if not asked:
         return with_system_text(messages, text)
@@ -163,7 +163,7 @@ class Chat:
         return turns
 
     def _guarded(self, value: Any, held: list[str]) -> Any:
-        """Text that spells a special token stays text, or a tool's output could end its turn and speak as another."""
+        """Puts placeholders for text that spells a special token, or a tool's output could speak as another role."""
 
         def hold(match: re.Match[str]) -> str:
             held.append(match[0])

@@ -1,4 +1,4 @@
-"""What the turn loop needs of whatever samples tokens."""
+"""The interface of a rollout engine, which samples tokens."""
 
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future
@@ -19,7 +19,7 @@ class Sampling(NamedTuple):
 
 
 class Completion(NamedTuple):
-    """`logprobs` are at the sampling temperature, before any top-p. An end token is the last of `token_ids`."""
+    """Sampled tokens, with any end token last. `logprobs` are at the sampling temperature, before any top-p."""
 
     token_ids: list[int]
     logprobs: list[float]
@@ -42,13 +42,13 @@ class Engine(Protocol):
 
 
 class SeparateEngine(Engine, Protocol):
-    """One with a copy of the weights of its own."""
+    """An engine with its own copy of the weights."""
 
     def load(self, folder: Path) -> None:
-        """A whole model or a LoRA adapter, in a folder whose name was never used before."""
+        """Loads a whole model or a LoRA adapter, from a folder whose name was never used before."""
         ...
 
-    def rest(self) -> None:
+    def sleep(self) -> None:
         """Leaves the device to the trainer until the next `load`."""
         ...
 

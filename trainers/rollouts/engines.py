@@ -20,12 +20,12 @@ if TYPE_CHECKING:
     import torch
 
 
-def start_vllm(config: Config, device: "torch.device", *, leads: bool = True) -> SeparateEngine:
+def start_vllm(config: Config, device: "torch.device", *, is_rank_0: bool = True) -> SeparateEngine:
     from ..model.loading import model_source, pick_dtype
 
     settings = config.settings
     if settings.rollout.base_url:
-        return VllmServer(settings, leads=leads)
+        return VllmServer(settings, is_rank_0=is_rank_0)
     assert settings.model is not None
     dtype = str(pick_dtype(settings.train.precision, device)).removeprefix("torch.")
     gpu = device.index if device.type == "cuda" else None

@@ -8,7 +8,7 @@ from ...plugins.worker import called
 from ...schemas.calls import PLAIN_PROMPT, Episode, RolloutRequest
 from ...schemas.values import Message, to_json
 from ..environments.loading import EnvFactory
-from ..environments.protocol import Environment, Step, as_messages, as_step
+from ..environments.protocol import Environment, Step, as_messages, as_step, close_environment
 from .chat import Chat, before_the_question, with_system_text
 from .engine import Completion
 from .template import Tools
@@ -22,10 +22,12 @@ class Opening(NamedTuple):
 
 
 class LiveRollout:
-    """The async methods run in the environment's thread and change nothing here but `_environment`."""
+    """A rollout under way. Its async methods run in the environment's thread, and change only `_environment`."""
 
     def __init__(self, request: RolloutRequest, chat: Chat, env_factory: EnvFactory) -> None:
-        self.request, self.env_factory = request, env_factory
+        self.request = request
+        self.env_settings = env_factory.settings
+        self._make_environment = env_factory.make
         self._chat = chat
         self._environment: Environment | None = None
         self.tools: Tools = ()
@@ -35,7 +37,7 @@ class LiveRollout:
         self._logprobs: list[float] = []
         self._rewards: list[float] = []
         self._terms: dict[str, float] = {}
-        self._about_the_prompt: dict[str, Any] = {}
+        self._prompt_fields: dict[str, Any] = {}
         self._unread: list[Message] = []
         self.turns = 0
         self.error: str | None = None
@@ -47,14 +49,14 @@ class LiveRollout:
         return sum(self._loss_mask)
 
     async def reset(self) -> Opening:
-        environment = self._environment = self.env_factory.make()
+        environment = self._environment = self._make_environment()
         task = self.request.task.model_copy(deep=True)
         messages = unguided = as_messages(await called(environment.reset, task, self.request.group_seed), "reset()")
-        if guidance := self.request.guidance:
+        if self.request.guidance:
             # An environment has no say in where a scaffold goes, since that has to be taken out again.
             guides = {"scaffold": with_system_text, "question": before_the_question}
             guide = guides.get(self.request.placement) or getattr(environment, "guide", with_system_text)
-            messages = as_messages(await called(guide, deepcopy(messages), guidance), "guide()")
+            messages = as_messages(await called(guide, deepcopy(messages), self.request.guidance), "guide()")
         return Opening(messages, unguided, json.loads(to_json(list(getattr(environment, "tools", None) or ()))))
 
     async def step(self, message: Message) -> Step:
@@ -62,19 +64,18 @@ class LiveRollout:
         return as_step(await called(self._environment.step, deepcopy(message)))
 
     async def close(self) -> None:
-        if close := getattr(self._environment, "close", None):
-            await called(close)
+        await close_environment(self._environment)
 
     def begin(self, opening: Opening) -> None:
         self.tools = opening.tools
         self.messages, ids = self._chat.opening(opening.messages, self.tools)
         self.extend(ids)
-        self._about_the_prompt = {"prompt_messages": len(self.messages), "tools": self.tools or None}
+        self._prompt_fields = {"prompt_messages": len(self.messages), "tools": self.tools or None}
         if self.request.placement == "scaffold":
-            self._about_the_prompt["plain_prompt_ids"] = self._chat.opening(opening.unguided, self.tools)[1]
+            self._prompt_fields["plain_prompt_ids"] = self._chat.opening(opening.unguided, self.tools)[1]
         elif opening.messages != opening.unguided and hasattr(self._environment, "guide"):
             # It may have reworded the guidance, which then could not be cut out for the judge.
-            self._about_the_prompt["details"] = {PLAIN_PROMPT: self._chat.opening(opening.unguided, self.tools)[0]}
+            self._prompt_fields["details"] = {PLAIN_PROMPT: self._chat.opening(opening.unguided, self.tools)[0]}
 
     def unread_ids(self) -> list[int]:
         if not self.turns:
@@ -104,17 +105,19 @@ class LiveRollout:
     def take_step(self, step: Step) -> None:
         self._unread = list(step.messages)
         self.messages += step.messages
-        self._rewards += [] if step.reward is None else [step.reward]
+        if step.reward is not None:
+            self._rewards.append(step.reward)
         self._terms |= {name: self._terms.get(name, 0.0) + amount for name, amount in (step.terms or {}).items()}
         self.done = step.done
 
-    def run_out(self) -> None:
-        """Using up the turns or the tokens is the policy's failure, so it scores 0 and is not merely absent."""
+    def truncate(self) -> None:
+        """Ends a rollout that has used up its turns or tokens. That is the policy's failure, so it scores 0."""
         self.truncated = self.done = True
         self._rewards.append(0.0)
 
     def fail(self, cause: str) -> None:
-        self.error, self.done = cause, True
+        self.error = cause
+        self.done = True
 
     def episode(self) -> Episode:
         # A written task has no answer to check, so whatever the environment makes of it means nothing.
@@ -128,5 +131,5 @@ class LiveRollout:
             loss_mask=self._loss_mask,
             logprobs=self._logprobs,
             terms=self._terms or None,
-            **self._about_the_prompt,
+            **self._prompt_fields,
         )

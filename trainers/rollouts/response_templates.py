@@ -54,7 +54,7 @@ class ReplyFormat:
         self._without_calls = {**template, "fields": {name: fields[name] for name in fields if name != "tool_calls"}}
 
     def parse(self, text: str, prompt: str, tools: Tools) -> Parsed:
-        """With no tools, what looks like a call is text. Raises one of `PARSE_ERRORS` if a call is malformed."""
+        """Splits a reply, or raises one of `PARSE_ERRORS` at a malformed call. With no tools, a call is plain text."""
         template = self._with_calls if tools and self.call_tag in text else self._without_calls
         if template is self._with_calls:
             text = _GEMMA_CALL.sub(_with_json_nulls, text)
@@ -73,7 +73,7 @@ class ReplyFormat:
 
 
 def _with_json_nulls(call: re.Match[str]) -> str:
-    """Gemma 4's first chat templates write a null as None, which no response template can read within JSON."""
+    """A call with `None` as `null`. Gemma 4's first chat templates write the former, which is not JSON."""
     return _GEMMA_STRING_OR_NONE.sub(lambda match: match["string"] or "null", call[0])
 
 

@@ -24,13 +24,13 @@ _TAGGED_CALLS = {
 
 
 class MalformedCall(Exception):
-    """Its message goes back to the policy. `content` is the reply, as the ledger is to keep it."""
+    """A tool call that cannot be made. Its message goes back to the policy, and `content` is the reply to record."""
 
     content = ""
 
 
 def tool_instructions(tools: Tools) -> str:
-    """For a chat template that has no place for tools."""
+    """A system prompt that lists the tools, for a chat template that has no place for them."""
     listed = [to_json(function_of(tool)) for tool in tools]
     return "\n".join([f"To call a tool, write {_PLAIN_FORM}. The tools are:", *listed])
 
@@ -105,7 +105,7 @@ def _parse(reply: str, prompt: str, tools: Tools, native: ReplyFormat | None) ->
 
 
 def _parse_native(reply: str, prompt: str, tools: Tools, native: ReplyFormat) -> Parsed:
-    """A call that the family's form does not fit is left in the content, if it may be in the plain form."""
+    """Reads the family's own form. A call that does not fit is left in the content, if it may be in the plain form."""
     try:
         return native.parse(reply, prompt, tools)
     except PARSE_ERRORS:
@@ -115,7 +115,7 @@ def _parse_native(reply: str, prompt: str, tools: Tools, native: ReplyFormat) ->
 
 
 def _parse_plain(text: str, tools: Tools) -> Parsed:
-    """Each call holds JSON or tags."""
+    """Reads calls in the plain form, each of which holds JSON or tags."""
     content = ""
     calls = []
     for piece in re.split("(?<=</tool_call>)", text):
@@ -133,7 +133,7 @@ def _unreadable(native: ReplyFormat | None) -> MalformedCall:
 
 
 def _with_references_followed(tool: Mapping[str, Any]) -> dict[str, Any]:
-    """Tags hold text, and the parser types it by the schema. It does not follow a `$ref`, as Pydantic writes them."""
+    """The tool's schema with each `$ref` resolved, since the parser types tagged values by it and follows none."""
     function = function_of(tool)
     parameters = function.get("parameters") or {}
     definitions = parameters.get("$defs") or parameters.get("definitions") or {}

@@ -46,9 +46,11 @@ class TransformersEngine:
                 completions[n].logprobs.append(logprob)
                 if token not in end_ids and len(completions[n].token_ids) < prompts[n].max_tokens:
                     next_rows[n] = continuing.setdefault((row, token), len(continuing))
-            if not (rows := next_rows):
+            if not next_rows:
                 return completions
-            if (parents := [row for row, _ in continuing]) != list(range(len(ids))):
+            rows = next_rows
+            parents = [row for row, _ in continuing]
+            if parents != list(range(len(ids))):
                 cache.reorder_cache(self._tensor(parents))
             ids = self._tensor([[token] for _, token in continuing])
             attended = torch.cat([attended[self._tensor(parents)], torch.ones_like(ids)], dim=1)

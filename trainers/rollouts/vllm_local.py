@@ -25,7 +25,7 @@ _OF_THE_TRAINERS_GROUP = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"
 
 @contextmanager
 def _alone_on(gpu: int | None) -> Iterator[None]:
-    """The environment that the child process inherits."""
+    """Sets the variables that vLLM's child process inherits: this GPU alone, and none of the trainer's group."""
     rank = os.environ.get("RANK", "0")
     changes: dict[str, str | None] = dict.fromkeys(_OF_THE_TRAINERS_GROUP)
     if gpu is not None:
@@ -40,7 +40,10 @@ def _alone_on(gpu: int | None) -> Iterator[None]:
 
     def apply(values: dict[str, str | None]) -> None:
         for name, value in values.items():
-            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
     apply(changes)
     try:
@@ -51,7 +54,7 @@ def _alone_on(gpu: int | None) -> Iterator[None]:
 
 @contextmanager
 def _stopping_the_run() -> Iterator[None]:
-    """So that the trainer, whose weights are whole, saves them."""
+    """Turns vLLM's errors into `RunStopped`, so that the trainer, whose weights are whole, saves them."""
     try:
         yield
     except Exception as error:
@@ -67,9 +70,11 @@ def _engine_arguments(settings: Settings, source: str, dtype: str, gpu: int | No
         "logprobs_mode": "processed_logprobs",  # The default ignores the temperature.
         "generation_config": "vllm",
     }
-    if rank := settings.model.lora_rank:
+    rank = settings.model.lora_rank
+    if rank:
         fixed |= {"enable_lora": True, "max_lora_rank": next((n for n in _LORA_RANKS if n >= rank), rank)}
-    if taken := sorted(settings.rollout.options.keys() & fixed):
+    taken = sorted(settings.rollout.options.keys() & fixed)
+    if taken:
         raise BadInput(f"rollout.options.{taken[0]} is set by rubricdb. Leave it out.")
     return defaults | settings.rollout.options | fixed
 
@@ -93,7 +98,8 @@ class LocalVllm:
                 ) from error
         self._engine = self._llm.llm_engine
         self.context_tokens: int = self._llm.model_config.max_model_len
-        self._is_lora, self._sleeps = "enable_lora" in arguments, arguments["enable_sleep_mode"]
+        self._is_lora = "enable_lora" in arguments
+        self._sleeps = arguments["enable_sleep_mode"]
         self._is_asleep = False
         self._adapter: Any = None
         self._failure: Exception | None = None
@@ -121,8 +127,8 @@ class LocalVllm:
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("it kept the prefixes that it had cached with the old weights")
 
-    def rest(self) -> None:
-        """A failure waits for the next `load`: the update can still be made, and then be saved."""
+    def sleep(self) -> None:
+        """Frees the device. A failure waits for the next `load`, so that the update can still be made and saved."""
         if self._sleeps and not self._is_asleep:
             try:
                 # Level 2 forgets the weights, which with LoRA are the base model's and are never sent.

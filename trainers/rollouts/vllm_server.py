@@ -32,13 +32,14 @@ class _Refusal(RunStopped):
 
 
 class VllmServer:
-    """Every rank has one, and only that which `leads` sends weights."""
+    """A client of the server. Every rank has one, and only rank 0's sends weights."""
 
     wants_whole_batches = False
 
-    def __init__(self, settings: Settings, *, leads: bool = True) -> None:
+    def __init__(self, settings: Settings, *, is_rank_0: bool = True) -> None:
         assert settings.model and settings.rollout.base_url
-        self._settings, self._leads = settings.rollout, leads
+        self._settings = settings.rollout
+        self._is_rank_0 = is_rank_0
         self._is_lora = bool(settings.model.lora_rank)
         self._root = settings.rollout.base_url.removesuffix("/v1")
         self._key = read_key(settings.rollout.api_key_env, "rollout")
@@ -49,18 +50,25 @@ class VllmServer:
         try:
             listed = self._call("get", "/v1/models", timeout_s=_QUICK_S)["data"]
             (base, *_) = (card for card in listed if not card.get("parent"))
-            self._base, self.context_tokens = base["id"], int(base["max_model_len"])
+            self._base = base["id"]
+            self.context_tokens = int(base["max_model_len"])
         except _Refusal as error:
-            fix = "Give its key's variable as rollout.api_key_env." if error.status in (401, 403) else self._start_it()
+            fix = (
+                "Give its key's variable as rollout.api_key_env."
+                if error.status in (401, 403)
+                else self._how_to_start()
+            )
             raise BadInput(f"rollout.base_url: {error} {fix}") from None
         except (LookupError, TypeError, ValueError, AttributeError):
-            raise BadInput(f"rollout.base_url: the server at {self._root} is not vLLM. {self._start_it()}") from None
+            raise BadInput(
+                f"rollout.base_url: the server at {self._root} is not vLLM. {self._how_to_start()}"
+            ) from None
 
-    def _start_it(self) -> str:
+    def _how_to_start(self) -> str:
         return f"Start it as: {_FOR_LORA if self._is_lora else _FOR_ALL_WEIGHTS} --logprobs-mode processed_logprobs"
 
     def require_usable(self) -> None:
-        """That the server takes weights, and that its log-probabilities follow the temperature."""
+        """Checks that the server takes weights, and that its log-probabilities follow the temperature."""
         try:
             if self._is_lora:  # Where the route exists, it refuses the empty name.
                 self._call("post", "/v1/load_lora_adapter", {"lora_name": "", "lora_path": ""}, _QUICK_S)
@@ -68,11 +76,13 @@ class VllmServer:
                 self._call("post", "/reset_prefix_cache", {}, _QUICK_S)
         except _Refusal as error:
             if error.status != 400:
-                raise BadInput(f"rollout.base_url: the server takes no weights. {error} {self._start_it()}") from None
-        if self._settings.temperature != 1 and math.isclose(self._lead_at(1.0), self._lead_at(2.0), rel_tol=0.2):
-            raise BadInput(f"rollout.base_url: its log-probabilities ignore the temperature. {self._start_it()}")
+                raise BadInput(
+                    f"rollout.base_url: the server takes no weights. {error} {self._how_to_start()}"
+                ) from None
+        if self._settings.temperature != 1 and math.isclose(self._top_gap(1.0), self._top_gap(2.0), rel_tol=0.2):
+            raise BadInput(f"rollout.base_url: its log-probabilities ignore the temperature. {self._how_to_start()}")
 
-    def _lead_at(self, temperature: float) -> float:
+    def _top_gap(self, temperature: float) -> float:
         """How far the likeliest token is ahead of the fifth."""
         body = {"model": self._base, "prompt": [1, 2, 3], "max_tokens": 1, "temperature": temperature, "logprobs": 5}
         reply = self._call("post", "/v1/completions", body | _PLAIN_SAMPLING | {"return_tokens_as_token_ids": True})
@@ -81,11 +91,11 @@ class VllmServer:
 
     def load(self, folder: Path) -> None:
         if self._is_lora:
-            if self._leads:
+            if self._is_rank_0:
                 self._call("post", "/v1/load_lora_adapter", {"lora_name": folder.name, "lora_path": str(folder)})
             self._unload()
             self._adapter = folder.name
-        elif self._leads:
+        elif self._is_rank_0:
             self._call("post", "/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}})
             self._worker.call(self._drop_cached_prefixes)
 
@@ -97,12 +107,12 @@ class VllmServer:
         raise RunStopped("vLLM keeps the prefixes that it cached with the old weights. Is another client using it?")
 
     def _unload(self) -> None:
-        if self._leads and self._adapter:
+        if self._is_rank_0 and self._adapter:
             with suppress(_Refusal):  # One that lingers is never asked for again.
                 self._call("post", "/v1/unload_lora_adapter", {"lora_name": self._adapter}, _QUICK_S)
 
-    def rest(self) -> None:
-        """The server has devices of its own."""
+    def sleep(self) -> None:
+        """Does nothing: the server has devices of its own."""
 
     def submit(self, prompt: Prompt, sampling: Sampling) -> Future[Completion]:
         return self._worker.start(self._complete, prompt, sampling)
@@ -146,5 +156,6 @@ class VllmServer:
                     return await self._client.get(path, cast_to=object)
                 return await self._client.post(path, cast_to=object, body=body)
         except (APIError, TimeoutError, ValueError) as error:
-            cause, status = cause_of(error, self._key), getattr(error, "status_code", None)
+            cause = cause_of(error, self._key)
+            status = getattr(error, "status_code", None)
             raise _Refusal(f"The vLLM server at {self._root} failed on {path} ({cause}).", status) from None

@@ -54,7 +54,7 @@ def _scramble(folder: Path) -> None:
 
 
 def _rewrite(file: Path, tensors: dict[str, torch.Tensor]) -> None:
-    """By way of another file, since the tensors may be mapped from this one."""
+    """Replaces a safetensors file by way of another, since the tensors may be mapped from this one."""
     partial = file.with_suffix(".partial")
     save_file(tensors, partial, {"format": "pt"})
     partial.replace(file)

@@ -20,19 +20,22 @@ JUDGE = "simulated"
 WATCHED_SHARE = 0.25
 _NEED_RETIREMENTS = ("thin-evidence", "retired-under-guidance", "late-verdicts", "relapse")
 _DEFAULT_WINDOW = 10
-_ERROR_RATE, _LOST_REWARD = 0.4, 0.9
+_ERROR_RATE = 0.4
+_LOST_REWARD = 0.9
 
 Script = Callable[[Rollout], bool | None]
 
 
 class Faults:
+    """Wraps the sound policy and judge, so that they show the run's planted faults."""
+
     def __init__(self, settings: Settings) -> None:
         assert settings.simulator is not None
-        self._settings, self._kinds = settings, settings.simulator.faults
+        self._settings = settings
+        self._kinds = settings.simulator.faults
         self._every: int = getattr(settings.lifecycle, "every", _DEFAULT_WINDOW)
-        if not settings.lifecycle.reviews_pass_rates and (
-            needy := [kind for kind in self._kinds if kind in _NEED_RETIREMENTS]
-        ):
+        needy = [kind for kind in self._kinds if kind in _NEED_RETIREMENTS]
+        if needy and not settings.lifecycle.reviews_pass_rates:
             raise BadInput(f"The fault {needy[0]!r} is one of ARISE's lifecycle, and this run has another.")
         self._scripts = {id_: script for kind in self._kinds for id_, script in self._scripts_of(kind).items()}
         self._is_late_due = "late-verdicts" in self._kinds
@@ -47,14 +50,15 @@ class Faults:
         def chance(by_window: Sequence[float]) -> Script:
             return lambda one: self._draw(one.id, kind) < by_window[min(self._window(one.step), len(by_window) - 1)]
 
-        name, half_the_rollouts = f"planted-{kind}", self._settings.rollout.max_tokens / 4
+        name = f"planted-{kind}"
+        median_tokens = self._settings.rollout.max_tokens / 4
         scripts: dict[Fault, dict[str, Script]] = {
             "thin-evidence": {name: lambda one: (one.step % self._every == 0 and one.id[-7:-1] == "-0000-") or None},
             "retired-under-guidance": {name: lambda one: f"{name}/skill" in one.skills},
             "late-verdicts": {name: chance([1])},
             "relapse": {name: chance([1, 0.3])},
             "reward-falls": {name: chance([0.35, 0.6, 0.8])},
-            "tracks-length": {name: lambda one: (one.generated_tokens or 0) > half_the_rollouts},
+            "tracks-length": {name: lambda one: (one.generated_tokens or 0) > median_tokens},
             "always-agree": {name: chance([0.5]), f"{name}-too": chance([0.5])},
             "never-applies": {name: lambda one: None},
             # Something to judge from the first step on, when ARISE's own pool is still empty.
@@ -90,7 +94,8 @@ class Faults:
         return f"{sound}-2" if "judge-changed" in self._kinds and self._window(step) >= 2 else sound
 
     def assessment(self, case: Case, sound: Assessment) -> Assessment:
-        rollout, judgements = case.rollout, dict(sound.judgements)
+        rollout = case.rollout
+        judgements = dict(sound.judgements)
         is_down = "judge-errors" in self._kinds and self._window(rollout.step) == 1
         if is_down and self._draw(rollout.id, "outage") < _ERROR_RATE:
             return Assessment(dict.fromkeys(judgements, OUTAGE), (), OUTAGE.reason)
@@ -102,9 +107,10 @@ class Faults:
         return replace(sound, judgements=judgements)
 
     def after_step(self, run: Run, step: int) -> None:
-        """The judge changes its mind on the first window, once that has closed. A resumed run adds nothing by it."""
+        """Records late verdicts on the first window, once it has closed. This is idempotent, for a resumed run."""
         if self._is_late_due and step >= self._every:
-            self._is_late_due, rubric = False, "planted-late-verdicts"
+            self._is_late_due = False
+            rubric = "planted-late-verdicts"
             judged = run.rollouts(rubric, steps=(1, self._every))[::2]
             late = {"rubric": rubric, "outcome": "fail", "judge": JUDGE, "reason": "On a second look."}
             run.record(verdicts=[Verdict.model_validate(late | {"rollout": row["id"]}) for row in judged])
@@ -113,7 +119,8 @@ class Faults:
 
 class _FaultyJudge:
     def __init__(self, faults: Faults, sound: Judge) -> None:
-        self._faults, self._sound = faults, sound
+        self._faults = faults
+        self._sound = sound
         self.fingerprint = sound.fingerprint
 
     def assess(self, cases: Sequence[Case]) -> list[Assessment]:

@@ -23,7 +23,8 @@ class SimulatedGenerator:
     def write(self, request: RolloutRequest, like: str, random: np.random.Generator) -> Episode:
         advised = _HELP_OF_ADVICE * (ADVICE in request.guidance)
         explores, keeps_form, asks_much = random.random(3) < sigmoid(self.habits + advised)
-        world, kind = self._world, request.task.types[0]
+        world = self._world
+        kind = request.task.types[0]
         easiest = sorted(world.early(like), key=lambda pair: -world.habit[world.index[pair.id]])
         written = {
             "query": f"Simulated task: {kind}, topic {random.integers(_TOPICS)}, {_MUCH if asks_much else 'briefly'}.",

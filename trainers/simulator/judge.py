@@ -8,7 +8,8 @@ from ...schemas.settings import SimulatorSettings
 from .world import Transcript, World
 
 _PASS, _FAIL, _NOT_APPLICABLE = Judgement("pass"), Judgement("fail"), Judgement("not_applicable")
-_GRADED, _IN_PART = {True: _PASS._replace(score=1.0), False: _FAIL._replace(score=0.0)}, _FAIL._replace(score=0.5)
+_GRADED = {True: _PASS._replace(score=1.0), False: _FAIL._replace(score=0.0)}
+_IN_PART = _FAIL._replace(score=0.5)
 OUTAGE = Judgement("error", "simulated outage")
 
 
@@ -33,13 +34,17 @@ class SimulatedJudge:
         for rubric in case.rubrics:
             truth = done.get(self._behaviour_of.get(rubric.criterion, rubric.origin or rubric.id))
             mistaken = random.random() < self._settings.judge_noise
-            judgement = _NOT_APPLICABLE if truth is None else _PASS if truth != mistaken else _FAIL
-            is_graded = case.style.graded and truth is not None
-            judgements[rubric.id] = (_IN_PART if mistaken else _GRADED[bool(truth)]) if is_graded else judgement
+            if truth is None:
+                judgements[rubric.id] = _NOT_APPLICABLE
+            elif case.style.graded:
+                judgements[rubric.id] = _IN_PART if mistaken else _GRADED[truth]
+            else:
+                judgements[rubric.id] = _PASS if truth != mistaken else _FAIL
         skipped = [rubric for rubric in case.candidates if done.get(rubric.id) is False]
         faults = random.sample(skipped, min(len(skipped), MAX_FINDINGS))
         findings = [Finding("fault", rubric.capability, f"Skipped: {rubric.criterion}", rubric.id) for rubric in faults]
-        if good := [rubric for rubric in case.candidates if done.get(rubric.id)]:
+        good = [rubric for rubric in case.candidates if done.get(rubric.id)]
+        if good:
             rubric = random.choice(good)
             findings.append(Finding("strategy", rubric.capability, rubric.criterion, rubric.id))
         return Assessment(judgements, findings)

@@ -1,3 +1,5 @@
+"""The loop of `rubricdb simulate`."""
+
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,28 +23,20 @@ from .world import World
 
 _SIMULATED = {"simulator": {}, "reflector": {}, "judges": {JUDGE: {"function": "simulated"}}}
 _OF_THE_RECIPE = (*PART_KINDS, "judging", "teacher")
-_NEEDS_A_REAL_RUN = (
-    "model",
-    "tasks",
-    "env",
-    "envs",
-    "judges",
-    "reflector.catalogue",
-    "reflector.judge",
-    "typer",
-)
+_NEEDS_A_REAL_RUN = ("model", "tasks", "env", "envs", "judges", "reflector.catalogue", "reflector.judge", "typer")
 
 
 def _watching(kept: Mapping[str, Any], layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """A planted relapse needs a watch on retired rubrics, or nobody would see it."""
+    """The setting that watches retired rubrics, if a planted relapse would go unseen without it."""
     given = {name: value for layer in layers for name, value in flatten(layer).items()}
-    faults, is_arise = given.get("simulator.faults"), given.get("recipe", DEFAULT_RECIPE) == DEFAULT_RECIPE
+    faults = given.get("simulator.faults")
+    is_arise = given.get("recipe", DEFAULT_RECIPE) == DEFAULT_RECIPE
     is_needed = not kept and is_arise and isinstance(faults, list) and "relapse" in faults
     return {"lifecycle.watch_retired": WATCHED_SHARE} if is_needed else {}
 
 
 def _settings(recorded: Settings | None, layers: Sequence[Mapping[str, Any]]) -> Settings:
-    """A resumed run keeps what is not given again. Another recipe brings its own parts."""
+    """The run's settings. A resumed run keeps what is not given again, and another recipe brings its own parts."""
     for name in (name for layer in layers for name in flatten(layer)):
         if any(name == real or name.startswith(f"{real}.") for real in _NEEDS_A_REAL_RUN):
             raise BadInput(f"{name} is a setting of real runs, and means nothing to the simulator.")
@@ -50,8 +44,10 @@ def _settings(recorded: Settings | None, layers: Sequence[Mapping[str, Any]]) ->
     if any(layer.get("recipe", kept.get("recipe")) != kept.get("recipe") for layer in layers):
         kept = {name: value for name, value in kept.items() if name not in _OF_THE_RECIPE}
     settings = resolve_settings(_SIMULATED, kept, _watching(kept, layers), *layers, simulated=True)
-    before = recorded.simulator.faults if recorded and recorded.simulator else None
-    if before is not None and settings.simulator and (late := set(settings.simulator.faults) - set(before)):
+    late = set()
+    if recorded and recorded.simulator and settings.simulator:
+        late = set(settings.simulator.faults) - set(recorded.simulator.faults)
+    if late:
         raise BadInput(f"The fault {min(late)!r} follows a script from step 1, so plant it in a new run, with --run.")
     given = {value for layer in layers for value in flatten(layer).values() if isinstance(value, str)}
     import_own_parts(settings, Path.cwd(), only=given)
@@ -59,12 +55,14 @@ def _settings(recorded: Settings | None, layers: Sequence[Mapping[str, Any]]) ->
 
 
 def simulate(ledger: Ledger, run: str, layers: Sequence[Mapping[str, Any]], observer: Observer) -> int:
-    """Returns the step that the run has reached."""
+    """Starts or resumes a simulated run, and returns the step that it has reached."""
     settings = _settings(ledger.settings(run), layers)
     assert settings.simulator and settings.reflector
     world = World(settings.seed, settings.simulator.tasks)
-    policy, faults = SimulatedPolicy(world), Faults(settings)
-    made_up, given = supplies(world, settings), first_pool(settings, Path.cwd())
+    policy = SimulatedPolicy(world)
+    faults = Faults(settings)
+    made_up = supplies(world, settings)
+    given = first_pool(settings, Path.cwd())
     plan = Plan(
         run=run,
         source="simulate",

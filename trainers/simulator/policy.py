@@ -24,7 +24,7 @@ _USES_THE_TOOL = 0.9
 
 
 class SimulatedPolicy:
-    """It learns from advantages and lessons alone: it never sees a reward, a verdict or a decision."""
+    """The simulator's policy. It learns from advantages and lessons alone, never from a reward or a verdict."""
 
     def __init__(self, world: World) -> None:
         self._world = world
@@ -37,7 +37,8 @@ class SimulatedPolicy:
         return {"learnt": self.learnt.tolist(), "competence": self.competence, "generator": self._generator.habits}
 
     def load(self, state: Mapping[str, Any]) -> None:
-        self.learnt, self.competence = np.array(state["learnt"]), state["competence"]
+        self.learnt = np.array(state["learnt"])
+        self.competence = state["competence"]
         self._generator.habits = np.array(state["generator"])
 
     def __call__(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
@@ -45,7 +46,7 @@ class SimulatedPolicy:
         return [self._answer(request, helps[request.guidance]) for request in requests]
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
-        """A skill is the likelier, the more the task strains its behaviour. Each counts as one token."""
+        """One log-probability for each skill: the more the task strains its behaviour, the likelier it is."""
         strains = (self._world.strain.get(request.task.id, 0 * self.learnt) for request in requests)
         return [
             [[min(0.0, round(4 * float(strain[self._help(text).argmax()]) - 6, 9))] for text in request.texts]
@@ -53,6 +54,7 @@ class SimulatedPolicy:
         ]
 
     def _help(self, guidance: str) -> np.ndarray:
+        """How much this guidance adds to the log-odds of each behaviour."""
         pairs = self._world.pairs if guidance else ()
         helps = np.zeros(len(self._ids))
         for index, pair in enumerate(pairs):
@@ -65,14 +67,16 @@ class SimulatedPolicy:
         if request.role == "writer":
             card = as_card(self._world.pairs[random.integers(len(self._ids))])
             return Episode(messages=[{"role": "assistant", "content": to_json(card)}])
-        if (task := self._world.model_for(request.task)) is None:  # A step that was open when tasks were taken away.
+        task = self._world.model_for(request.task)
+        if task is None:  # A step that was open when tasks were taken away.
             return Episode(error="the task is no longer in the simulated world")
         if request.role == "generator":
             return self._generator.write(request, task, random)
         return self._solve(request, task, help_, random)
 
     def _solve(self, request: RolloutRequest, task: str, help_: np.ndarray, random: np.random.Generator) -> Episode:
-        world, draws = self._world, random.random(len(self._ids) + 3)
+        world = self._world
+        draws = random.random(len(self._ids) + 3)
         learnt, competence = (0.0, 0.0) if request.role == "initial" else (self.learnt, self.competence)
         arises = world.calls_for[task] & (world.arises_at <= competence)
         does = draws[1:-2] < world.ceiling * sigmoid(world.habit + learnt + help_ - world.strain[task])
@@ -103,7 +107,7 @@ class SimulatedPolicy:
         self.competence = round(self.competence + lr * _COMPETENCE_RATE * float(credit[-1]), 9)
 
     def _taught(self, batch: Batch) -> Any:
-        """A lesson moves each habit a little towards what the teacher, with its context, would do."""
+        """The pull of distillation on each habit: a little towards what the teacher, with its context, would do."""
         lessons = Counter(sample.lesson for sample in batch if sample.lesson)
         lead = _TEACHERS_LEAD if batch.settings.teacher else 0.0
         pull = sum(count * lesson.weight * (lead + self._help(lesson.context)) for lesson, count in lessons.items())

@@ -13,28 +13,30 @@ _POINTS_OF_ADVICE = 2
 
 
 class SimulatedReflector(CatalogueReflector):
-    def _uncovered(self, request: CriteriaRequest, *, telling: bool) -> list[Pair]:
+    def _uncovered(self, request: CriteriaRequest, *, discriminating: bool) -> list[Pair]:
         """Behaviours that no rubric is about yet: those on which the rollouts differ, or else those they agree on."""
         transcripts = [Transcript.of(rollout) for rollout in request.rollouts]
         did, skipped = ({id_ for transcript in transcripts for id_ in transcript[side]} for side in (0, 1))
-        wanted, judged = did & skipped if telling else did ^ skipped, " ".join(one.criterion for one in request.rubrics)
+        wanted = did & skipped if discriminating else did ^ skipped
+        judged = " ".join(one.criterion for one in request.rubrics)
         return [pair for id_, pair in self.pairs.items() if id_ in wanted and pair.criterion not in judged]
 
     def contrast(self, request: CriteriaRequest) -> list[dict[str, Any]]:
-        """As a model does, it also offers one that will turn out to tell nothing."""
-        found = [*self._uncovered(request, telling=False)[:1], *self._uncovered(request, telling=True)][: request.limit]
+        """Criteria that tell the rollouts apart and, as a model would offer, one that does not."""
+        found = [*self._uncovered(request, discriminating=False)[:1], *self._uncovered(request, discriminating=True)][
+            : request.limit
+        ]
         pairs = (as_fault(pair) if number % 3 == 2 else pair for number, pair in enumerate(found))
         return [{"title": pair.id, "description": pair.criterion, "weight": pair.weight} for pair in pairs]
 
     def elicit(self, request: CriteriaRequest) -> list[dict[str, Any]]:
-        found = self._uncovered(request, telling=True)[:1]
+        found = self._uncovered(request, discriminating=True)[:1]
         return [{"title": pair.id, "criterion": pair.criterion, "weight": 1} for pair in found]
 
     def merge(self, request: CriteriaRequest) -> list[dict[str, Any]]:
         counts = Counter(item["criterion"] for item in request.criteria)
-        return list(
-            {one["criterion"]: {**one, "weight": counts[one["criterion"]]} for one in request.criteria}.values()
-        )
+        merged = {one["criterion"]: {**one, "weight": counts[one["criterion"]]} for one in request.criteria}
+        return list(merged.values())
 
     def coach(self, request: CoachRequest) -> str:
         if request.role == "generator":

@@ -22,7 +22,8 @@ class Supplies(NamedTuple):
 
 def _own_rubrics(world: World, task: str, number: int, *, signed: bool) -> list[Pair]:
     early = world.early(task) or world.pairs
-    chosen = {pair.id: pair for n in range(_OWN_RUBRICS) if (pair := early[(number + n) % len(early)])}
+    picks = (early[(number + n) % len(early)] for n in range(_OWN_RUBRICS))
+    chosen = {pair.id: pair for pair in picks}
     return [
         (as_fault(pair) if signed and n == _OWN_RUBRICS - 1 else pair).model_copy(update={"task": task, "skill": ""})
         for n, pair in enumerate(chosen.values())
@@ -30,7 +31,8 @@ def _own_rubrics(world: World, task: str, number: int, *, signed: bool) -> list[
 
 
 def supplies(world: World, settings: Settings) -> Supplies:
-    parts, rubrics = Parts(settings), []
+    parts = Parts(settings)
+    rubrics = []
     required = parts.requirements
     if "task rubrics" in required or "task reward" not in required:
         for number, task in enumerate(world.tasks):

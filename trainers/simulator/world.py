@@ -18,22 +18,20 @@ _TASKS_PER_TYPE = 21
 _AS_A_FAULT = "Fails at this: "
 
 
+def _pair(id_: str, criterion: str, capability: str) -> Pair:
+    habit = criterion[0].lower() + criterion[1:]
+    skill = f"A good agent {habit}."
+    refinements = [f"Before you finish, make sure that you are an agent that {habit}.", f"Rule: an agent {habit}."]
+    return Pair(id=id_, criterion=f"{criterion}.", capability=capability, skill=skill, refinements=refinements)
+
+
 def catalogue() -> list[Pair]:
+    """A rubric and a skill for each behaviour in `behaviours.toml`."""
     by_capability = tomllib.loads(files(__package__ or "").joinpath("behaviours.toml").read_text("utf-8"))
     return [
-        Pair(
-            id=id_,
-            criterion=f"{criterion}.",
-            capability=capability,
-            skill=f"A good agent {habit}.",
-            refinements=[
-                f"Before you finish, make sure that you are an agent that {habit}.",
-                f"Rule: an agent {habit}.",
-            ],
-        )
+        _pair(id_, criterion, capability)
         for capability, behaviours in by_capability.items()
         for id_, criterion in behaviours.items()
-        if (habit := criterion[0].lower() + criterion[1:])
     ]
 
 
@@ -77,7 +75,8 @@ class World:
         self.strain: dict[str, np.ndarray] = {}
         for number in range(tasks):
             own = sorted(set(random.randint(len(types), size=random.randint(1, 3))))
-            id_, kinds = f"task-{number:04d}", [types[index] for index in own]
+            id_ = f"task-{number:04d}"
+            kinds = [types[index] for index in own]
             prompt = f"Simulated task {number}: {' and '.join(kind.replace('-', ' the ') for kind in kinds)}."
             self.tasks.append(Task(id=id_, prompt=prompt, types=kinds, environment=_ENVIRONMENTS[own[0] % 3]))
             self._examples.update((kind, id_) for kind in kinds if kind not in self._examples)
@@ -101,7 +100,8 @@ def as_fault(pair: Pair) -> Pair:
 
 
 def as_card(pair: Pair) -> dict[str, Any]:
-    name, steps = pair.id.replace("-", "_"), ["Notice when it is called for.", "Do it."]
+    name = pair.id.replace("-", "_")
+    steps = ["Notice when it is called for.", "Do it."]
     return {"skill_name": name, "problem_type": pair.capability, "key_insight": pair.criterion, "method": steps}
 
 

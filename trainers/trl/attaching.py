@@ -1,3 +1,5 @@
+"""`attach`, which connects a TRL `GRPOTrainer` to a ledger."""
+
 from collections.abc import Mapping
 from typing import Any
 
@@ -31,7 +33,8 @@ def attach(
     require_task_column(trainer, task)
     checked_name(run)
     for_a_recipe = {"rubrics": rubrics, "judge": judge, "reflector": reflector, "settings": settings}
-    if recipe is None and (given := [name for name, value in for_a_recipe.items() if value is not None]):
+    given = [name for name, value in for_a_recipe.items() if value is not None]
+    if given and recipe is None:
         raise BadInput(f'attach() uses {given[0]}= only with a recipe. Pass recipe="arise", or leave it out.')
 
     # These import torch, which is known to be there only now.
@@ -41,7 +44,8 @@ def attach(
     from .sampler import TrlSampler
     from .steering import Steering
 
-    sampler, opened = TrlSampler(trainer, task), ledger if isinstance(ledger, Ledger) else Ledger.open(ledger)
+    sampler = TrlSampler(trainer, task)
+    opened = ledger if isinstance(ledger, Ledger) else Ledger.open(ledger)
     if recipe is None:
         mode = Recording(sampler, opened, run)
     else:

@@ -1,4 +1,4 @@
-"""TRL's evaluations, which no rule reads."""
+"""Records TRL's evaluations, which no rule reads."""
 
 from collections.abc import Sequence
 
@@ -10,11 +10,13 @@ from .sampler import Sampled, TrlSampler
 
 class HeldOut:
     def __init__(self, sampler: TrlSampler, run: Run, past: Past) -> None:
-        self._sampler, self._run, self._past = sampler, run, past
+        self._sampler = sampler
+        self._run = run
+        self._past = past
         self._next_slot: int | None = None
 
     def record(self, sampled: Sequence[Sampled], step: int, tasks: list[Task], rubrics: list[Rubric]) -> list[Rollout]:
-        """A second evaluation of the same weights adds its samples to those of the first."""
+        """Records held-out samples. A second evaluation of the same weights adds its own to those of the first."""
         prefix = f"eval-{step}"
         first = self._past.next_slot(prefix, step) if self._next_slot is None else self._next_slot
         rollouts = list(self._sampler.rollouts(sampled, prefix, first, step=step, split="eval", policy_version=step))
@@ -25,6 +27,6 @@ class HeldOut:
         return rollouts
 
     def flush(self) -> None:
-        """At the end of each evaluation."""
+        """Ends an evaluation, and commits it."""
         self._next_slot = None
         self._run.flush()

@@ -12,7 +12,10 @@ from .sampler import Sampled, Tensors, TrlSampler
 
 
 class Mode(Protocol):
-    """Every rank calls `generate`. Only the first calls the rest."""
+    """What the hooks call: `Recording`, or `Steering` with a recipe.
+
+    Every rank calls `generate`. Only the first calls the rest.
+    """
 
     def begin(self, step: int, last_step: int) -> None: ...
 
@@ -31,13 +34,16 @@ class Mode(Protocol):
 
 class Hooks(TrainerCallback):
     def __init__(self, sampler: TrlSampler, mode: Mode) -> None:
-        self._sampler, self._mode, self._trainer = sampler, mode, sampler.trainer
-        self._training_step, self._evaluation_loop = self._trainer.training_step, self._trainer.evaluation_loop
+        self._sampler = sampler
+        self._mode = mode
+        self._trainer = sampler.trainer
+        self._training_step = self._trainer.training_step
+        self._evaluation_loop = self._trainer.evaluation_loop
         self._losses: list[Any] = []
         self._has_ended = False
 
     def install(self) -> None:
-        """On the instance, so that other trainers in the process stay as they are."""
+        """Replaces the trainer's methods on the instance, so that other trainers in the process stay as they are."""
         self._trainer._generate_and_score_completions = self._generate
         self._trainer._calculate_rewards = self._sampler.calculate_rewards
         self._trainer.training_step = self._train_on
@@ -73,8 +79,8 @@ class Hooks(TrainerCallback):
         on_first_rank(lambda: self._mode.begin(state.global_step, state.max_steps))
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        own, self._losses = sum(self._losses), []
-        loss = self._trainer.accelerator.gather(own).float().mean().item()
+        loss = self._trainer.accelerator.gather(sum(self._losses)).float().mean().item()
+        self._losses = []
         on_first_rank(lambda: self._mode.finish_step(state.global_step, loss if math.isfinite(loss) else None))
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:

@@ -1,12 +1,13 @@
 """Tells the user when a dataset's rows have rubrics of their own that nothing will judge."""
 
 import logging
-from collections.abc import Mapping, Sized
+from collections.abc import Sized
 from typing import Any, cast
 
 from ...schemas.storable import storable
 from ...schemas.task_fields import suspects_in, unread_fields
 from ...schemas.task_rubrics import find_rubrics
+from .supported import splits_of
 
 logger = logging.getLogger("rubricdb")
 
@@ -34,8 +35,7 @@ def _unreadable_column(dataset: Any) -> str | None:
 
 
 def _rubrics_column(dataset: Any) -> str | None:
-    splits = dataset.values() if isinstance(dataset, Mapping) else [dataset]
-    return next(filter(None, map(_column_of_split, splits)), None)
+    return next(filter(None, map(_column_of_split, splits_of(dataset))), None)
 
 
 def warn_of_unjudged_rubrics(trainer: Any, *, has_judge: bool) -> None:

@@ -1,4 +1,4 @@
-"""Only the first rank touches the ledger. Every rank must make these calls, in the same order."""
+"""Broadcasts from the first rank, which alone touches the ledger. Every rank makes these calls, in the same order."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -19,11 +19,6 @@ def send(message: Any) -> None:
     broadcast_object_list([message])
 
 
-def send_error(error: Exception) -> None:
-    """Else the other ranks would wait for the first until they time out."""
-    send(error if isinstance(error, RubricdbError) else RunStopped(f"The first rank failed. {describe(error)}"))
-
-
 def receive() -> Any:
     (message,) = broadcast_object_list([None])
     if isinstance(message, Exception):
@@ -32,13 +27,14 @@ def receive() -> Any:
 
 
 def on_first_rank(work: Callable[[], T]) -> T:
-    """Every rank gets its result, or its error."""
+    """Runs `work` on the first rank. Every rank gets its result, or its error."""
     if not is_first_rank():
         return receive()
     try:
         result = work()
     except Exception as error:
-        send_error(error)
+        # Else the other ranks would wait for the first until they time out.
+        send(error if isinstance(error, RubricdbError) else RunStopped(f"The first rank failed. {describe(error)}"))
         raise
     send(result)
     return result

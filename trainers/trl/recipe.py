@@ -26,7 +26,7 @@ _SET_IN_TRL = ("steps", "rollout", "train", "loss", "eval", "model", "env", "env
 
 
 class RecipeArguments(NamedTuple):
-    """As they were passed to `attach`."""
+    """The arguments of `attach` that belong to its recipe."""
 
     recipe: str
     rubrics: Pairs | None
@@ -39,7 +39,8 @@ def _require_fit_trainer(trainer: Any) -> None:
     args = trainer.args
     if not isinstance(trainer.train_dataset, Dataset):
         raise BadInput("A recipe chooses among all the tasks, so train_dataset must be a Dataset, not a stream.")
-    if (served := args.steps_per_generation * args.num_iterations) != args.gradient_accumulation_steps:
+    served = args.steps_per_generation * args.num_iterations
+    if served != args.gradient_accumulation_steps:
         raise BadInput(
             "A recipe needs one generation for each optimizer step, so steps_per_generation times num_iterations "
             f"({served}) must equal gradient_accumulation_steps ({args.gradient_accumulation_steps})."
@@ -57,9 +58,10 @@ def _require_own_settings(given: Mapping[str, Any]) -> None:
             raise BadInput(f"settings: pass {name}= to attach() itself.")
 
 
-def _as_trl_has_them(sampler: TrlSampler) -> dict[str, Any]:
-    """So that the run's settings tell how it was really trained, as far as they have words for it."""
-    trainer, args = sampler.trainer, sampler.trainer.args
+def _settings_from_trl(sampler: TrlSampler) -> dict[str, Any]:
+    """TRL's configuration as the run's settings, as far as they have words for it."""
+    trainer = sampler.trainer
+    args = trainer.args
     rollout = {"batch": args.generation_batch_size // args.num_generations, "group": args.num_generations}
     rollout |= {"max_tokens": args.max_completion_length, "temperature": args.temperature, "top_p": args.top_p}
     train = {"lr": args.learning_rate, "weight_decay": args.weight_decay, "max_grad_norm": args.max_grad_norm}
@@ -101,7 +103,8 @@ def _require_judged(rubrics: Sequence[Pair | Rubric], functions: RewardFunctions
 
 
 def _tasks(sampler: TrlSampler, *, with_rubrics: bool) -> tuple[TaskSet, dict[str, int]]:
-    tasks, rows = TaskSet(), {}
+    tasks = TaskSet()
+    rows = {}
     for index, row in enumerate(sampler.trainer.train_dataset):
         task = sampler.task_of(row)
         tasks.add(task if with_rubrics else Task(**dict(task)), f"train_dataset[{index}]")
@@ -110,15 +113,17 @@ def _tasks(sampler: TrlSampler, *, with_rubrics: bool) -> tuple[TaskSet, dict[st
 
 
 def plan_for(sampler: TrlSampler, run: str, arguments: RecipeArguments, policy: Policy) -> tuple[Plan, dict[str, int]]:
-    """With the dataset's row for each task."""
+    """The driver's plan, and the index of each task's row in the dataset."""
     recipe, rubrics, judge, reflector, settings = arguments
     _require_fit_trainer(sampler.trainer)
     _require_own_settings(settings)
-    functions, others, reflecting = sampler.functions, as_judges(judge), as_reflector(reflector)
+    functions = sampler.functions
+    others = as_judges(judge)
+    reflecting = as_reflector(reflector)
     if JUDGE in others:
         raise BadInput(f"judge: the name {JUDGE!r} is kept for the reward functions.")
     judges = {JUDGE: FunctionJudge(functions.judge), **others}
-    layers = {"recipe": recipe}, _as_trl_has_them(sampler), settings_for(judges, reflecting), settings
+    layers = {"recipe": recipe}, _settings_from_trl(sampler), settings_for(judges, reflecting), settings
     resolved = resolve_settings(*layers)
     _require_fit_parts(resolved)
     import_own_parts(resolved, Path.cwd())

@@ -16,7 +16,7 @@ JUDGE = "trl"
 
 
 def as_written(value: float) -> float:
-    """TRL holds rewards as 32-bit floats, in which 0.1 is 0.10000000149."""
+    """The shortest decimal for a 32-bit float, as TRL holds rewards: 0.1, not 0.10000000149."""
     return float(str(np.float32(value)))
 
 
@@ -26,7 +26,7 @@ class RewardFunction(NamedTuple):
     description: str
 
     def judgement(self, value: float) -> Judgement:
-        """With a negative weight it measures a fault, and a pass still means the desired behaviour."""
+        """A value as a verdict. With a negative weight it measures a fault, and a pass is still what is desired."""
         if math.isnan(value):
             return Judgement("not_applicable")
         if math.isinf(value):
@@ -40,7 +40,7 @@ class RewardFunction(NamedTuple):
 
 
 def _description(function: Any) -> str:
-    """The docstring of a model's class says nothing about what the model rewards."""
+    """The first paragraph of a function's docstring. That of a model's class says nothing of what it rewards."""
     while isinstance(function, partial):
         function = function.func
     text = inspect.getdoc(function) if inspect.isroutine(function) else None
@@ -48,7 +48,7 @@ def _description(function: Any) -> str:
 
 
 class RewardFunctions:
-    """`values` hold one number for each function, in TRL's order, with NaN for its None."""
+    """A trainer's reward functions. `values` hold one number for each, in TRL's order, with NaN for its None."""
 
     def __init__(self, trainer: Any) -> None:
         self.by_name: dict[str, RewardFunction] = {}
@@ -79,7 +79,8 @@ class RewardFunctions:
         ]
 
     def judge(self, rollout: Rollout, rubric: Rubric) -> Any:
-        """For a recipe. It reads what TRL computed, so no function runs twice."""
-        if (function := self.by_name.get(rubric.id)) is None:
+        """A recipe's judge. It reads what TRL computed, so no function runs twice."""
+        function = self.by_name.get(rubric.id)
+        if function is None:
             return NotImplemented
         return function.judgement((rollout.terms or {}).get(rubric.id, math.nan))

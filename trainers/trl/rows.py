@@ -49,7 +49,7 @@ def guided(prompt: Prompt, guidance: str) -> Prompt:
 
 
 def unguided(shown: Prompt, plain: Prompt) -> Prompt:
-    """`shown` may have gained an environment's observation or an image since it was made from `plain`."""
+    """`shown` without its guidance. It may have gained an observation or an image since it was made from `plain`."""
     if isinstance(shown, str) or isinstance(plain, str):
         return plain
     return [*(one for one in plain[:1] if one.get("role") == "system"), *shown[1:]]

@@ -37,7 +37,7 @@ class _Scored(NamedTuple):
 
 
 def _secrets_of_the_process() -> list[str]:
-    """A model with a shell can print the trainer's environment."""
+    """The secrets in this process's environment, which a model with a shell can print."""
     variables = {name: value for name, value in os.environ.items() if name not in ("PWD", "OLDPWD")}
     return sorted(secrets_in(variables), key=len, reverse=True)
 
@@ -51,11 +51,17 @@ def _tool_schemas(trainer: Any) -> list[dict[str, Any]] | None:
 
 
 class TrlSampler:
+    """Wraps a trainer's generation and reward methods, and turns their results into episodes."""
+
     def __init__(self, trainer: Any, task_column: str | None) -> None:
-        self.trainer, self.functions = trainer, RewardFunctions(trainer)
+        self.trainer = trainer
+        self.functions = RewardFunctions(trainer)
         self.model_name: str | None = getattr(trainer.model.config, "name_or_path", None) or None
-        self._task_column, self._secrets, self._tools = task_column, _secrets_of_the_process(), _tool_schemas(trainer)
-        self._generate, self._calculate_rewards = trainer._generate_and_score_completions, trainer._calculate_rewards
+        self._task_column = task_column
+        self._secrets = _secrets_of_the_process()
+        self._tools = _tool_schemas(trainer)
+        self._generate = trainer._generate_and_score_completions
+        self._calculate_rewards = trainer._calculate_rewards
         self._plain_prompts: list[Prompt | None] = []
         self._scored: _Scored | None = None
         tokenizer = getattr(trainer.processing_class, "tokenizer", trainer.processing_class)
@@ -64,12 +70,13 @@ class TrlSampler:
     def task_of(self, row: Row) -> Task:
         return task_of(row, self._task_column, self._secrets)
 
-    def local_slice(self, everyones: Sequence[Any]) -> list[Any]:
-        size, rank = len(everyones) // self.trainer.accelerator.num_processes, self.trainer.accelerator.process_index
-        return list(everyones[rank * size : (rank + 1) * size])
+    def local_slice(self, of_all_ranks: Sequence[Any]) -> list[Any]:
+        size = len(of_all_ranks) // self.trainer.accelerator.num_processes
+        rank = self.trainer.accelerator.process_index
+        return list(of_all_ranks[rank * size : (rank + 1) * size])
 
     def sample(self, rows: list[Row], guidance: Sequence[str] = ()) -> tuple[Tensors, list[Sampled]]:
-        """This rank's tensors to train on, and every rank's rollouts in order."""
+        """Generates for these rows. Returns this rank's tensors to train on, and every rank's rollouts in order."""
         tasks = [self.task_of(row) for row in rows]  # First, since a rollout_func writes into the rows.
         texts = guidance or [""] * len(rows)
         self._plain_prompts = [row["prompt"] if text else None for row, text in zip(rows, texts, strict=True)]
@@ -103,10 +110,12 @@ class TrlSampler:
         return rewards
 
     def _episode(self, scored: _Scored, tensors: Tensors, n: int) -> Episode:
-        prompt, completion_ids = as_messages(scored.prompts[n], "user"), list(scored.completion_ids[n])
+        prompt = as_messages(scored.prompts[n], "user")
+        completion_ids = list(scored.completion_ids[n])
         messages = [*prompt, *as_messages(scored.completions[n], "assistant")]
         fields = self._tokens(tensors, n, completion_ids)
-        if (safe := masked(messages, self._secrets)) != messages:  # The ids would spell the secret out.
+        safe = masked(messages, self._secrets)
+        if safe != messages:  # The ids would spell the secret out.
             fields = {"generated_tokens": fields["generated_tokens"]}
         return Episode(
             messages=safe,
@@ -134,7 +143,7 @@ class TrlSampler:
         }
 
     def rollouts(self, sampled: Sequence[Sampled], prefix: str, first_slot: int, **place: Any) -> Iterator[Rollout]:
-        """Named as a driver names them. In rank order, each run of `num_generations` rows is a group."""
+        """The samples as rollouts, named as a driver names them. Each `num_generations` in a row are a group."""
         size = self.trainer.num_generations_eval if place.get("split") == "eval" else self.trainer.num_generations
         for n, one in enumerate(sampled):
             group = f"{prefix}-{first_slot + n // size:04d}"

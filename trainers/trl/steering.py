@@ -13,7 +13,7 @@ from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.errors import BadInput
 from .held_out import HeldOut
 from .past import Past
-from .ranks import is_first_rank, on_first_rank, receive, send, send_error
+from .ranks import is_first_rank, on_first_rank, receive, send
 from .recipe import RecipeArguments, plan_for
 from .recording import publish
 from .rows import Row
@@ -32,7 +32,9 @@ class _Assignment(NamedTuple):
 
 class Steering:
     def __init__(self, sampler: TrlSampler, ledger: Ledger, run: str, arguments: RecipeArguments) -> None:
-        self._sampler, self._trainer, self._ledger = sampler, sampler.trainer, ledger
+        self._sampler = sampler
+        self._trainer = sampler.trainer
+        self._ledger = ledger
         self._plan, self._rows = plan_for(sampler, run, arguments, self._policy)
         self._past = Past(ledger, run, "drive")
         self._held_out = HeldOut(sampler, ledger.run(run), self._past)
@@ -52,7 +54,8 @@ class Steering:
 
     def begin(self, step: int, last_step: int) -> None:
         self._past.require_to_go_on_from(step)
-        if step > (finished := self._past.last_step()):
+        finished = self._past.last_step()
+        if step > finished:
             raise BadInput(
                 f"TRL goes on from step {step}, and run {self._plan.run!r} has only reached step {finished}. A recipe "
                 "must see every step: load those weights as the model, and train from step 0 under another name."
@@ -67,8 +70,8 @@ class Steering:
         self._batches = self._begun.batches(include_empty=True)
 
     def generate(self, rows: list[Row], step: int) -> Tensors:
-        """The loader read its rows before the last step's verdicts existed, so they only set the pace."""
-        advantages = self._lead(step) if is_first_rank() else self._follow()
+        """The tensors of the driver's next batch. TRL's `rows` were read before the last verdicts, and are ignored."""
+        advantages = on_first_rank(lambda: self._lead(step)) if is_first_rank() else self._follow()
         tensors, self._tensors = self._tensors, {}
         logged = self._trainer._logs["advantages"]  # For the completions table.
         logged.clear()
@@ -76,25 +79,22 @@ class Steering:
         return tensors | {"advantages": tensors["advantages"].new_tensor(self._sampler.local_slice(advantages))}
 
     def _lead(self, step: int) -> list[float]:
+        """On the first rank: takes the driver's next batch, which calls `_policy`, and returns the advantages."""
         self._asked = []
-        try:
-            if not self._driver.is_between_steps or self._driver.step != step - 1:
-                raise BadInput(f"TRL generated out of turn in step {step}. Make a new trainer to resume with.")
-            assigned = {sample.rollout.id: sample.advantage for sample in next(self._batches)}
-        except Exception as error:
-            send_error(error)
-            raise
-        advantages = [assigned.get(id_, 0.0) for id_ in self._asked]
-        send(advantages)
-        return advantages
+        if not self._driver.is_between_steps or self._driver.step != step - 1:
+            raise BadInput(f"TRL generated out of turn in step {step}. Make a new trainer to resume with.")
+        assigned = {sample.rollout.id: sample.advantage for sample in next(self._batches)}
+        return [assigned.get(id_, 0.0) for id_ in self._asked]
 
     def _follow(self) -> list[float]:
+        """On the other ranks: samples what the first assigns, until it sends the advantages."""
         while isinstance(message := receive(), _Assignment):
             self._sample(message)
         return message
 
     def _policy(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
-        size, group = self._trainer.args.generation_batch_size, self._trainer.num_generations
+        size = self._trainer.args.generation_batch_size
+        group = self._trainer.num_generations
         prompts = [(request.task.id, request.guidance) for request in requests]
         is_whole = len(requests) == size and all(prompts[n] == prompts[n - n % group] for n in range(size))
         if self._asked or not is_whole or not self._driver.is_between_steps:

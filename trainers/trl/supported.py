@@ -11,7 +11,8 @@ OLDEST, NEWEST = (1, 10), (1, 20)  # As the extra in pyproject.toml.
 
 
 def require_supported(trainer: Any) -> None:
-    if missing := [name for name in ("trl", "torch") if find_spec(name) is None]:
+    missing = [name for name in ("trl", "torch") if find_spec(name) is None]
+    if missing:
         raise BadInput(missing_extra(missing, "trl"))
     import trl
     from trl.trainer.grpo_trainer import GRPOTrainer
@@ -30,21 +31,25 @@ def require_supported(trainer: Any) -> None:
         raise BadInput("This trainer is attached already. Call attach() once for each trainer.")
 
 
+def splits_of(dataset: Any) -> list[Any]:
+    """TRL takes one dataset, or several by name."""
+    return list(dataset.values()) if isinstance(dataset, Mapping) else [dataset]
+
+
 def no_such_column(column: str, known: list[str]) -> BadInput:
     hint = suggest(column, known) or f" It has: {', '.join(known)}."
     return BadInput(f"task={column!r}: the dataset has no such column.{hint}")
 
 
 def require_task_column(trainer: Any, column: str | None) -> None:
-    """The columns of a stream, or after a transform, are known only once its rows come."""
+    """Checks `task=` against the datasets. A stream's columns, or a transform's, are known only once rows come."""
     if column is None:
         return
     if not isinstance(column, str):
         raise BadInput(f"task= is the name of the dataset's column of task ids, not {column!r:.80}.")
     if trainer.args.remove_unused_columns:
         raise BadInput(f"task={column!r}: remove_unused_columns=True drops that column. Set it to False.")
-    held_out = trainer.eval_dataset
-    for dataset in (trainer.train_dataset, *(held_out.values() if isinstance(held_out, Mapping) else [held_out])):
+    for dataset in (trainer.train_dataset, *splits_of(trainer.eval_dataset)):
         is_plain = getattr(dataset, "format", {"type": "custom"})["type"] != "custom"
         if is_plain and column not in dataset.column_names:
             raise no_such_column(column, dataset.column_names)

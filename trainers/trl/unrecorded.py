@@ -1,3 +1,5 @@
+"""Deduplicates the tasks and rubrics that TRL's batches bring."""
+
 import logging
 from collections.abc import Iterable
 from functools import cached_property
@@ -13,7 +15,8 @@ class Unrecorded:
     """Of the tasks and reward functions that TRL meets, those that the run lacks. The first of each id is kept."""
 
     def __init__(self, sampler: TrlSampler, past: Past) -> None:
-        self._sampler, self._past = sampler, past
+        self._sampler = sampler
+        self._past = past
         self._prompts: dict[str, int] = {}
         self._has_warned = self._has_rubrics = False
 
@@ -41,6 +44,7 @@ class Unrecorded:
     def rubrics(self) -> list[Rubric]:
         if self._has_rubrics:
             return []
-        self._has_rubrics, known = True, self._past.ids(Rubric)
+        self._has_rubrics = True
+        known = self._past.ids(Rubric)
         functions = self._sampler.functions.by_name.values()
         return [function.as_pair().as_rubric() for function in functions if function.name not in known]
