@@ -7,7 +7,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -50,6 +50,7 @@ def checked_encoding(name: str | None) -> str | None:
     return name
 
 
+@lru_cache(maxsize=2)  # Telling a file's format and then reading it opens it several times.
 def _detected_encoding(start: bytes) -> str | None:
     """The encoding of a file that starts with these bytes, or None if it is not text."""
     import chardet
