@@ -15,8 +15,8 @@ _connect = stored.connect
 _publish = Database.publish
 _idle_instances = defaultdict(list)  # By process, since a fork cannot use its parent's.
 
-_HAS_OTHER_SETTINGS = "SELECT current_setting('lock_configuration') OR current_setting('temp_directory') != ''"
 _EMPTY_IT = """
+    SET threads = 1; SET temp_directory = ''; RESET memory_limit;
     ATTACH ':memory:' AS spare; USE spare; DETACH DATABASE IF EXISTS stored; DETACH DATABASE IF EXISTS next;
     DETACH memory; ATTACH ':memory:' AS memory; USE memory; DETACH spare"""
 
@@ -47,12 +47,8 @@ class PooledConnection:
         if instance is None:
             return
         try:
-            is_reusable = instance.execute(_HAS_OTHER_SETTINGS).fetchall() == [(False,)]
-            if is_reusable:
-                _idle_instances[os.getpid()].append(instance.execute(_EMPTY_IT))
-        except duckdb.Error:
-            is_reusable = False
-        if not is_reusable:
+            _idle_instances[os.getpid()].append(instance.execute(_EMPTY_IT))
+        except duckdb.Error:  # Its settings are locked, or it is damaged.
             instance.close()
 
 
