@@ -5,7 +5,7 @@ REPEATS ?= 3
 BIN := .venv/bin
 PEERS := .venv-peers
 
-.PHONY: install demo lint test test-slow bench bench-commands bench-dashboard bench-import bench-recipes soak
+.PHONY: install demo lint test test-quick test-slow bench bench-commands bench-dashboard bench-import bench-recipes soak
 
 install: .venv/.installed
 
@@ -23,8 +23,12 @@ lint: install
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/pyright
 
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest -m "not slow" -n 2 --dist worksteal
+# Side by side, since lint leaves a core idle.
+test: install
+	$(MAKE) --no-print-directory --jobs 2 lint test-quick
+
+test-quick: install
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -m "not slow" -n 2 --dist worksteal
 
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and one_core" -n 2 --dist worksteal

@@ -30,6 +30,7 @@ def table(tmp_path):
     return write
 
 
+@pytest.mark.real_database
 def test_importing_again_adds_nothing(folder, cli, table):
     path = table("exp.csv", CLEAN)
     assert cli("import", path, "--json").json == {

@@ -1,4 +1,4 @@
-"""What quick tests leave out of the database's fixed costs, which are otherwise most of their time.
+"""The fixed costs that quick tests leave out, most of them the database's.
 
 Tests that are marked `slow` or `real_database`, shared ledgers and other processes take none of these shortcuts.
 """
@@ -61,3 +61,6 @@ def publish_if_due(database, **options):
 def take_shortcuts(monkeypatch):
     monkeypatch.setattr(stored, "connect", PooledConnection)
     monkeypatch.setattr(Database, "publish", publish_if_due)
+    # Each HTTP client would load a bundle of certificates, for servers that speak plain HTTP. A folder is read lazily.
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    monkeypatch.setenv("SSL_CERT_DIR", os.environ.get("SSL_CERT_DIR", "/etc/ssl/certs"))
