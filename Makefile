@@ -4,6 +4,8 @@ KILLS ?= 1000
 REPEATS ?= 3
 BIN := .venv/bin
 PEERS := .venv-peers
+# Planning small queries, DuckDB spends a fifth of its time in malloc. Other C libraries ignore this.
+MALLOC := glibc.malloc.tcache_count=4000:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216
 
 .PHONY: install demo lint test test-quick test-slow bench bench-commands bench-dashboard bench-import bench-recipes soak
 
@@ -28,7 +30,8 @@ test: install
 	$(MAKE) --no-print-directory --jobs 2 lint test-quick
 
 test-quick: install
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -m "not slow" -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= GLIBC_TUNABLES=$(MALLOC) \
+		$(BIN)/pytest -m "not slow" -n 2 --dist worksteal
 
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and one_core" -n 2 --dist worksteal
