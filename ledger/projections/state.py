@@ -250,9 +250,18 @@ def _blocks(database: Database, event_type: type[Event], run: str, first: int, l
         start += rows.num_rows
 
 
-def folded_blocks(database: Database, run: str, head: int) -> Iterator[Block]:
+def _types_to_fold(database: Database, run: str, first: int, last: int) -> list[type[Event]]:
+    """Those that the run has in these commits. Asking once is quicker than reading each empty table."""
     folded = [event_type for event_type in EVENT_TYPES if event_type not in NOT_FOLDED]
+    where = f"run = $run AND commit BETWEEN {first} AND {last}"
+    probes = (f"(SELECT '{one.tag}' AS tag FROM {one.table} WHERE {where} LIMIT 1)" for one in folded)
+    present = {row["tag"] for row in database.rows(" UNION ALL ".join(probes), {"run": run})}
+    return [event_type for event_type in folded if event_type.tag in present]
+
+
+def folded_blocks(database: Database, run: str, head: int) -> Iterator[Block]:
     for first, last in _commit_ranges(database, head):
+        folded = _types_to_fold(database, run, first, last)
         blocks = [block for event_type in folded for block in _blocks(database, event_type, run, first, last)]
         yield from sorted(blocks, key=lambda block: (block.commit, block.first_row))
 
