@@ -27,6 +27,8 @@ def no_model(monkeypatch):
     monkeypatch.setattr(DistributedTrainer, "start", lambda *_: pytest.fail("the model was loaded"))
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_an_outage_checkpoints_and_stops_and_resuming_reaches_the_weights_of_an_unbroken_run(
     judged, judge_server, tmp_path, cli
 ):

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import pytest
 from transformers import AutoModelForCausalLM
 
 from support.processes import snapshot
@@ -28,6 +29,8 @@ def test_a_dry_run_tries_a_rollout_and_the_judge_and_records_nothing(config, cli
     assert cli("runs", "--json").json == []
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_training_on_equals_training_in_one_go_and_evaluation_shows_no_skill(config, folder, tmp_path, cli):
     cli("train", config)
     resumed = cli("train", config, "--set", "steps=6", "--json").json
