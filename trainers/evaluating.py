@@ -17,6 +17,7 @@ from .config import Config, plan_of, require_unchanged, trained_run
 from .observer import Observer
 from .preflight import require_extras, require_servers
 from .rollouts.agent import Agent
+from .rollouts.chat import chat_of
 from .rollouts.engine import BatchedEngine
 from .rollouts.engines import agent_of, start_vllm
 from .weight_sync import WeightSync
@@ -72,7 +73,7 @@ class EvaluateCommand:
     def _agent(self) -> Agent:
         self._observer.phase("loading the model")
         from .learning.process_group import pick_device
-        from .model.loading import chat_of, load_model, load_trained, pick_dtype, save_model
+        from .model.loading import load_model, load_trained, pick_dtype, save_model
         from .rollouts.transformers_engine import TransformersEngine
         from .rollouts.vllm_weights import prepare_for_vllm, probe, send_and_check
 

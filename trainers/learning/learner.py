@@ -18,7 +18,6 @@ from ..environments.protocol import opening_messages
 from ..model.forward import Forward
 from ..model.loading import (
     BASE_FINGERPRINT,
-    chat_of,
     context_tokens,
     fingerprint,
     load_model,
@@ -27,7 +26,7 @@ from ..model.loading import (
     save_model,
     weights_digest,
 )
-from ..rollouts.chat import Chat
+from ..rollouts.chat import Chat, chat_of
 from .gradient_checkpointing import GradientCheckpointing
 from .packing import MicroBatch, pack
 from .process_group import ProcessGroup

@@ -54,7 +54,8 @@ class Teacher:
                     read[sample.rollout.id] = ids, positions
         if not read and not self.is_collective:
             return {}
-        sequences, places = zip(*(read.values() or [([0, 0], [1])]), strict=True)
+        dummy = [0, 0], [1]
+        sequences, places = zip(*(read.values() or [dummy]), strict=True)
         logprobs = self.forward.generated_logprobs(sequences, places, settings.rollout.temperature)
         return {id_: own.tolist() for id_, own in zip(read, logprobs, strict=False)}
 

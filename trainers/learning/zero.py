@@ -31,7 +31,8 @@ def _deepspeed(device: torch.device, placement: Placement, backend: str) -> Any:
 
 
 def start_engine(model: Any, settings: TrainSettings, group: ProcessGroup, dtype: torch.dtype) -> Any:
-    deepspeed, bucket = _deepspeed(group.device, group.placement, group.backend), _BUCKETS[group.device.type]
+    deepspeed = _deepspeed(group.device, group.placement, group.backend)
+    bucket = _BUCKETS[group.device.type]
     config = {
         "train_micro_batch_size_per_gpu": settings.micro_batch,
         "gradient_accumulation_steps": 1,

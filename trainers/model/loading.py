@@ -11,7 +11,6 @@ from peft import LoraConfig, PeftModel, get_peft_model
 
 from ...schemas.errors import BadInput, DamagedLedger, describe
 from ...schemas.settings import ModelSettings
-from ..rollouts.chat import Chat
 
 BASE_FINGERPRINT = "base-fingerprint.txt"
 
@@ -97,11 +96,6 @@ def weights_digest(weights: Iterable[tuple[str, torch.Tensor]]) -> str:
 
 def context_tokens(model: Any) -> int:
     return getattr(model.config.get_text_config(), "max_position_embeddings", None) or 2**31
-
-
-def chat_of(tokenizer: Any, model: Any, settings: ModelSettings | None) -> Chat:
-    ends = model.generation_config.eos_token_id
-    return Chat(tokenizer, ends if isinstance(ends, list) else [ends], settings.chat_options if settings else None)
 
 
 def _with_lora(model: Any, settings: ModelSettings) -> Any:

@@ -1,1 +1,1 @@
-"""Plays a model against environments, turn by turn, keeping the very tokens that it sampled."""
+"""Rolls a model out in environments, turn by turn, keeping the very tokens that it sampled."""

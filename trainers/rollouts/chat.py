@@ -8,6 +8,7 @@ from itertools import dropwhile, takewhile
 from typing import Any
 
 from ...schemas.errors import BadInput
+from ...schemas.settings import ModelSettings
 from ...schemas.values import Message
 from .response_templates import ReplyFormat, native_format
 from .template import ARGUMENT, PROBE_NAME, PROBE_TOOL, USER, ChatTemplate, Tools
@@ -182,6 +183,12 @@ class Chat:
             text = held[int(piece)] if is_held else piece
             ids += self._tokenizer(text, add_special_tokens=False, split_special_tokens=is_held)["input_ids"]
         return ids
+
+
+def chat_of(tokenizer: Any, model: Any, settings: ModelSettings | None) -> Chat:
+    """A loaded model's chat, whose turns also end at the end tokens of its generation config."""
+    ends = model.generation_config.eos_token_id
+    return Chat(tokenizer, ends if isinstance(ends, list) else [ends], settings.chat_options if settings else None)
 
 
 def _opens_thinking(prompt: str) -> bool:

@@ -75,10 +75,10 @@ class Faults:
         ]
 
     def policy(self, sound: SimulatedPolicy) -> Policy:
-        def play(requests: Sequence[RolloutRequest]) -> list[Episode]:
+        def spoilt(requests: Sequence[RolloutRequest]) -> list[Episode]:
             return list(map(self._spoilt, requests, sound(requests)))
 
-        return play if "reward-falls" in self._kinds else sound
+        return spoilt if "reward-falls" in self._kinds else sound
 
     def _spoilt(self, request: RolloutRequest, episode: Episode) -> Episode:
         lost = _LOST_REWARD * min(self._window(request.step), 2) / 2
