@@ -7,6 +7,7 @@ commits something that bears on it first.
 import logging
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count, takewhile
 from pathlib import Path
@@ -205,11 +206,11 @@ class RunWriter:
 
     def recorded(self, facts: Sequence[Event]) -> dict[Identity, Event]:
         """What the run already holds under the identities of these facts."""
-        found = [
-            *self.index.tasks([fact.id for fact in facts if isinstance(fact, Task)]),
-            *self.index.wordings([fact.id for fact in facts if isinstance(fact, Rubric)]),
-            *self.index.rollouts([fact.id for fact in facts if isinstance(fact, Rollout)]),
-        ]
+        ids: dict[str, list[str]] = defaultdict(list)
+        for tag, id_, _ in map(identity, facts):
+            ids[tag].append(id_)
+        index = self.index
+        found = [*index.tasks(ids[Task.tag]), *index.wordings(ids[Rubric.tag]), *index.rollouts(ids[Rollout.tag])]
         return {identity(fact): fact for fact in found}
 
     def refusal(self, fact: Event, earlier: Event | None) -> BadInput | None:
@@ -244,7 +245,7 @@ class RunWriter:
 
 def identity(fact: Any) -> Identity:
     """What makes a task, a rubric's wording or a rollout the same one when it is sent again."""
-    return fact.tag, fact.id, fact.version if isinstance(fact, Rubric) else 0
+    return fact.tag, fact.id, fact.version if fact.tag == Rubric.tag else 0
 
 
 def differing_field(old: Any, new: Any, names: Iterable[str]) -> str | None:

@@ -61,6 +61,10 @@ class RunIndex:
         self._newest_versions: dict[str, int] | None = None
 
     @property
+    def head(self) -> int:
+        return self._database.log.chain.head
+
+    @property
     def exists(self) -> bool:
         self._catch_up()
         return self._exists
@@ -87,7 +91,7 @@ class RunIndex:
 
     def rollouts(self, ids: Collection[str]) -> list[Rollout]:
         """Those of the current branch that have these ids, whole."""
-        places = self.places([id_ for id_ in ids if self._is_indexed(id_)], self.branch)
+        places = self.places(list(filter(self._is_indexed, ids)), self.branch)
         found = read_events(self._database.log, Rollout, (one.in_log for one in places.values()), "id", list(places))
         return [one for one in found if one.run == self._run and one.branch == places[one.id].branch]
 
@@ -157,7 +161,7 @@ class RunIndex:
             self._take_commit(number, log.blocks(number, only=_INDEXED_TYPES))
 
     def _load(self) -> None:
-        head = self._database.log.chain.head
+        head = self.head
         query = "SELECT settings IS NOT NULL AS driven FROM runs WHERE run = $run"
         starts = self._database.rows(query, {"run": self._run}) if head else []
         self._exists = bool(starts)
@@ -170,7 +174,7 @@ class RunIndex:
         self._head = head
 
     def _load_places(self) -> None:
-        head = self._database.log.chain.head
+        head = self.head
         if self._places_head == head:
             return
         where = f"run = $run AND commit > {self._places_head:d}"

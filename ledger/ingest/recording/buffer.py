@@ -36,11 +36,12 @@ class RunBuffer:
         # Each with the branch that it was meant for. The run may have started another by the time of the commit.
         self._verdicts: list[tuple[int, Verdicts]] = []
         self._unstorable: list[BadInput] = []
+        self._checked_at: set[int] = set()  # The log's head at each `add`.
 
     def add(self, facts: Facts) -> None:
         """Takes all of the facts, or raises and takes none."""
         # Any task is welcome in a run that no recipe drives, and looking it up would take a query.
-        checked = [fact for fact in facts.objects if not isinstance(fact, Task) or self._index.is_driven]
+        checked = [fact for fact in facts.objects if fact.tag != Task.tag or self._index.is_driven]
         new, refusals = new_facts(self._writer, checked, self._by_identity)
         if refusals:
             raise refusals[0]
@@ -48,6 +49,7 @@ class RunBuffer:
         verdicts = [group for given in facts.verdicts for group in self._by_branch(given, arriving)]
         for branch, group in verdicts:
             self._require_rollouts(judged_rollouts(group), branch, arriving)
+        self._checked_at.add(self._index.head)
         self._objects += facts.objects
         self._by_identity |= {identity(fact): fact for fact in new}
         self._verdicts += verdicts
@@ -120,10 +122,15 @@ class RunBuffer:
                 kept.append(fact)
         return kept
 
+    def _new_objects(self) -> tuple[list[Event], list[BadInput]]:
+        if self._checked_at == {self._index.head} and len(self._by_identity) == len(self._objects):
+            return list(self._objects), []  # Each was found new, and nobody has written since.
+        return new_facts(self._writer, self._objects, {})
+
     def _tables(self) -> dict[type[Event], pa.Table]:
         writer = self._writer
         branch = self._index.branch
-        new, refusals = new_facts(writer, self._objects, {})
+        new, refusals = self._new_objects()
         self.refusals = [*self._unstorable, *refusals]
         fixed_fields = {Task: {"step": 0}, Rubric: {"step": 0, "actor": None}}
         tables = {

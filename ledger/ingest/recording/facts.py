@@ -42,9 +42,9 @@ class Facts:
         if table is not None:
             self.verdicts.append(table)
             return
-        facts = list(_objects(given, kind))
-        self.objects += [fact for fact in facts if not isinstance(fact, Verdict)]
-        verdicts = [fact for fact in facts if isinstance(fact, Verdict)]
+        facts: list[Any] = list(_objects(given, kind))
+        self.objects += [fact for fact in facts if fact.tag != Verdict.tag]
+        verdicts = [fact for fact in facts if fact.tag == Verdict.tag]
         if verdicts:
             self.verdicts.append(verdicts)
 
