@@ -4,7 +4,7 @@ import inspect
 import re
 import shlex
 import tomllib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,7 @@ from ..render.output import say_json, say_notes
 
 if TYPE_CHECKING:
     from ...ledger import Ledger
+    from ...ledger.reports.results import Edited
     from ...ledger.run import Run, Within
 
 T = TypeVar("T")
@@ -119,7 +120,7 @@ class EditFlags(RunFlags):
     def signed(self) -> dict[str, Any]:
         return {"reason": self.reason, "by": self.by}
 
-    def edit(self, make: Callable[["Run"], Mapping[str, Any]]) -> None:
+    def edit(self, make: Callable[["Run"], "Edited"]) -> None:
         """Makes a change to the pool, and prints what came of it."""
         with self.open_run() as run:
             result = make(run)

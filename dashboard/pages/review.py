@@ -1,9 +1,8 @@
 """The page on which a person labels verdicts and edits rubrics."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 import streamlit as st
 
@@ -12,6 +11,7 @@ from ...ledger.audit.results import Agreement, Disagreement
 from ...ledger.edits.transaction import person_named
 from ...ledger.reports.figures import rate_of
 from ...ledger.reports.names import known_judges, rubric_ids
+from ...ledger.reports.results import Edited, VerdictSet
 from ...ledger.reports.rollouts import VerdictRow
 from ...ledger.reports.rollouts import show as read_rollout
 from ...ledger.reports.rubrics import RubricRow, rubrics
@@ -36,7 +36,7 @@ def _can_edit(view: View) -> bool:
 
 
 def _apply_edit(
-    view: View, done: str, edit: Callable[..., Mapping[str, Any]], reason_key: str, default_reason: str = ""
+    view: View, done: str, edit: Callable[..., Edited | VerdictSet], reason_key: str, default_reason: str = ""
 ) -> None:
     """Makes an edit and keeps its message. It checks access again, since a disabled button is no guard."""
     try:
@@ -172,7 +172,7 @@ def _rubric_editor(view: View, id_: str | None) -> None:
     st.text_area("Criterion", rubric["criterion"] or "", key=key, disabled=closed or not is_active)
     st.text_input("Why", key="rubric-reason", placeholder="Required", disabled=closed)
 
-    def revise(**signed: str) -> Mapping[str, Any]:
+    def revise(**signed: str) -> Edited:
         return run.revise_rubric(id_, st.session_state[key] or None, **signed)
 
     edits = {"Revise": revise, "Retire": partial(run.retire_rubric, id_)}
