@@ -299,16 +299,16 @@ class Run:
         split: str | None = None,
         style: JudgingSettings | None = None,
         progress: Progress | None = None,
-        old_wordings: bool = False,
+        new_wordings: bool = False,
     ) -> Rejudged:
         """Judges each rollout again on the rubrics that it has verdicts for. A second call does only what is left.
 
-        A rubric that has been revised since is asked as it is worded now, unless `old_wordings` is set.
+        A rubric that has been revised since is asked in the old wording, with a warning, unless `new_wordings` is set.
         """
         from .orchestrator.rejudge import Rejudging
         from .orchestrator.user_code import as_judges
 
         with self._scope({"steps": steps, "split": split}) as scope:
             where = scope.in_steps if split is None else scope.in_split
-            rejudging = Rejudging(scope, where, as_judges({name: judge})[name], name, style, old_wordings=old_wordings)
+            rejudging = Rejudging(scope, where, as_judges({name: judge})[name], name, style, new_wordings=new_wordings)
         return rejudging.run(progress)

@@ -19,8 +19,9 @@ from ..schemas.decisions import BranchStarted, Decision
 from ..schemas.errors import BadInput, Conflict
 from ..schemas.event import Event
 from ..schemas.facts import Diagnosis, ModelCall, Rollout, Rubric, RunStarted, Task, Verdict
+from ..schemas.pair import WORDING
 from ..schemas.release import VERSION
-from ..schemas.values import DRIVER_ACTOR, Source, is_person, is_rule
+from ..schemas.values import DRIVER_ACTOR, Source, is_rule
 from .log.base import WriteConflict
 from .log.blob import Part, Tables
 from .log.blocks import to_tables, with_columns
@@ -33,6 +34,7 @@ logger = logging.getLogger("rubricdb")
 # A write gives up only once it has had both so many attempts and so much time.
 _LEAST_ATTEMPTS = 10
 _PATIENCE_S = 120.0
+WORDING_AND_TASK = {*WORDING, "task"}  # Of a rubric, what never changes within a version.
 _STAMPED_FIELDS = ("run", "branch", "time")
 
 Identity = tuple[str, str, int]  # An event's tag, id and version.
@@ -223,13 +225,8 @@ class RunWriter:
             case Rollout() if name := differing_field(earlier, fact, Rollout.model_fields):
                 return Conflict(changed_rollout(self.run, fact.id, name, getattr(earlier, name), getattr(fact, name)))
             case Rubric() if earlier is not None:
-                may_retag = self._fencing_token is not None or is_person(fact.actor)
-                free = {"step", "actor", "tags"} if may_retag else {"step", "actor"}
-                if name := differing_field(earlier, fact, sorted(fact.model_fields_set - free)):
-                    return Conflict(
-                        f"Run {self.run!r} already has version {fact.version} of {fact.id!r}, with another {name}. "
-                        "Record the new wording as a new version."
-                    )
+                if name := differing_field(earlier, fact, sorted(fact.model_fields_set & WORDING_AND_TASK)):
+                    return reworded_version(self.run, fact, name)
             case Task() if earlier is not None and self._is_outsider():
                 if name := differing_field(earlier, fact, sorted(fact.model_fields_set - {"step"})):
                     return Conflict(
@@ -262,6 +259,13 @@ def changed_rollout(run: str, id_: str, name: str, old: Any, new: Any) -> str:
     return (
         f"Run {run!r} already has the rollout {id_!r}, with {name} {old!r:.60} "
         f"where this one has {new!r:.60}. A recorded rollout cannot change."
+    )
+
+
+def reworded_version(run: str, rubric: Rubric, name: str) -> Conflict:
+    return Conflict(
+        f"Run {run!r} already has version {rubric.version} of {rubric.id!r}, with another {name}. "
+        "Record the new wording as a new version."
     )
 
 

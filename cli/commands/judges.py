@@ -56,9 +56,7 @@ def rejudge(
     judge: Annotated[str | None, Option(metavar="NAME", help="One of the config's judges.")] = None,
     steps: StepsFlag = None,
     split: Annotated[str | None, Option(metavar="S", help="train, eval or probe. Default: all.")] = None,
-    old_wordings: Annotated[
-        bool, Option("--old-wordings", help="Ask revised rubrics as they were worded then.")
-    ] = False,
+    new_wordings: Annotated[bool, Option("--new-wordings", help="Ask revised rubrics as they are worded now.")] = False,
 ) -> None:
     """Add another judge's verdicts to recorded rollouts. If it is stopped, running it again goes on from there."""
     from ...trainers.config import read_judge
@@ -69,9 +67,9 @@ def rejudge(
         style = read.settings.judging if read.settings.judging.model_fields_set else None
         with flags.open_ledger() as ledger, render.progress.meter("rejudging") as progress:
             result = ledger.run(read.run).rejudge(
-                asked, name, steps=within, split=split, style=style, progress=progress, old_wordings=old_wordings
+                asked, name, steps=within, split=split, style=style, progress=progress, new_wordings=new_wordings
             )
-    say_notes(result["notes"])
+    say_notes([note for note in result["notes"] if "--new-wordings" not in note])  # That one came before the calls.
     flags.show(result, render.edits.rejudging, name, flags.repeated(read.run))
 
 

@@ -1,10 +1,13 @@
 """Events of one type as an Arrow table, and back."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from operator import itemgetter
-from typing import Any, TypeVar
+from types import NoneType
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import pyarrow as pa
 
@@ -59,21 +62,35 @@ def arrow_type(column: Column) -> pa.DataType:
     return pa.list_(item) if column.is_list else item
 
 
-def _array(column: Column, values: Sequence[Any]) -> pa.Array:
-    if values and values[0] is None and values.count(None) == len(values):
+@cache
+def _allowed(event_type: type[Event], name: str) -> tuple[bool, set[Any]]:
+    """Whether a field may be None, and its choices, if it has any."""
+    annotation = event_type.model_fields[name].annotation
+    return NoneType in get_args(annotation), set(get_args(annotation) if get_origin(annotation) is Literal else ())
+
+
+def _array(event_type: type[Event], column: Column, values: Sequence[Any]) -> pa.Array:
+    """A field's values as a column. The checks are those cheap enough to repeat on what was validated once."""
+    may_be_none, choices = _allowed(event_type, column.name)
+    if may_be_none and values and values[0] is None and values.count(None) == len(values):
         return pa.nulls(len(values), arrow_type(column))
     try:
         if column.kind == "json":
             values = [None if value is None else stored_json(value) for value in values]
-        return pa.array(values, arrow_type(column))
+        array = pa.array(values, arrow_type(column))
+        if (array.null_count and not may_be_none) or (choices and not choices.issuperset(values)):
+            raise ValueError("the field does not allow it")
+        if column.kind == "float" and not column.is_list and not all(map(math.isfinite, filter(None, values))):
+            raise ValueError("it is not finite")
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
         raise Unstorable(f"An event's {column.name} was changed into what cannot be stored: {error!s:.200}.") from None
+    return array
 
 
 def to_table(event_type: type[E], events: Sequence[E]) -> pa.Table:
     columns = columns_of(event_type, bulk=True)
     fields = [event.__dict__ for event in events]
-    return pa.table({column.name: _array(column, list(map(itemgetter(column.name), fields))) for column in columns})
+    return pa.table({one.name: _array(event_type, one, list(map(itemgetter(one.name), fields))) for one in columns})
 
 
 def to_tables(events: Iterable[Event]) -> dict[type[Event], pa.Table]:

@@ -198,15 +198,17 @@ class Driver:
         """Rolls out the held-out tasks. If this step was evaluated before, only what failed then is tried again."""
         if not self._plan.eval_tasks.tasks:
             raise BadInput("There are no held-out tasks to evaluate on.")
-        recorded = read_evaluation(self._database, self._plan.run, self.step)
-        if recorded and not recorded.problems and self.is_between_steps:
-            return recorded
+        recorded = read_evaluation(self._database, self._plan, self.step)
+        if recorded and self.is_between_steps:
+            evaluation, is_complete = recorded
+            if is_complete:
+                return evaluation
         lease = self._between_steps("evaluate()")
         self.on_phase("evaluating")
         evaluate(self._database, lease, self._plan, self.on_phase)
-        recorded = read_evaluation(self._database, self._plan.run, self.step)
+        recorded = read_evaluation(self._database, self._plan, self.step)
         assert recorded is not None
-        return recorded
+        return recorded[0]
 
     def _changes_a_finished_run(self) -> bool:
         if not self.settings.steps <= self.step == self._point.finished_steps:

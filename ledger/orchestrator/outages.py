@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ...schemas.settings import Settings
-from ...schemas.values import BUILT_IN_JUDGE, NO_JUDGE
+from ...schemas.values import BUILT_IN_JUDGE, NO_JUDGE, is_person
 from ..projections.state import RunState
 from ..rules.counting import Opinion
 from ..rules.kinds import OpenStep
@@ -27,12 +27,23 @@ class Outage(NamedTuple):
         return f"the judge {self.judge!r} failed on {share}, above judges.{self.judge}.max_error_rate = {self.limit:g}"
 
 
-def _failures(rows: Mapping[str, Mapping[RubricKey, tuple[Opinion, ...]]]) -> dict[str, Counter[bool]]:
+def _own_judges(state: RunState, step: OpenStep) -> set[str]:
+    return {*state.settings.judges, *step.settings.judges, BUILT_IN_JUDGE, NO_JUDGE}
+
+
+def _has_failed(opinions: tuple[Opinion, ...], own_judges: set[str]) -> bool:
+    """Whether neither the run's judges nor a person gave a sound verdict. An outside judge's makes no error good."""
+    return all(one.outcome == "error" or not (one.judge in own_judges or is_person(one.judge)) for one in opinions)
+
+
+def _failures(
+    rows: Mapping[str, Mapping[RubricKey, tuple[Opinion, ...]]], own_judges: set[str]
+) -> dict[str, Counter[bool]]:
     """For each judge, how many of the verdicts that it was asked for stayed errors (True), and how many did not."""
     failures: dict[str, Counter[bool]] = defaultdict(Counter)
     for opinions in (opinions for row in rows.values() for opinions in row.values()):
         for judge in {opinion.judge for opinion in opinions}:
-            failures[judge][all(opinion.outcome == "error" for opinion in opinions)] += 1
+            failures[judge][_has_failed(opinions, own_judges)] += 1
     return failures
 
 
@@ -45,7 +56,8 @@ def find_outage(state: RunState, step: OpenStep, settings: Settings) -> Outage |
     for diagnosed in state.diagnosed(step.number).values():
         diagnoses[diagnosed.judge][diagnosed.failed] += 1
     # Apart, or sound training verdicts would hide an outage that began after them.
-    trained, probed = (_failures(state.opinions(step.number, split)) for split in ("train", "probe"))
+    own_judges = _own_judges(state, step)
+    trained, probed = (_failures(state.opinions(step.number, split), own_judges) for split in ("train", "probe"))
     for judge, limit in limits.items():
         for failed in (trained[judge] or diagnoses[judge], probed[judge]):
             if failed[True] > exact(limit) * failed.total():
@@ -58,7 +70,7 @@ def judged_only_by_others(state: RunState, step: OpenStep) -> Judging | None:
 
     The rules take any verdict for an answer, and replay needs that to stay so. The driver asks for these first.
     """
-    own = {*state.settings.judges, *step.settings.judges, BUILT_IN_JUDGE, NO_JUDGE}
+    own = _own_judges(state, step)
     if state.judges_seen <= own:
         return None
     wanted = []
@@ -81,10 +93,11 @@ def failed_judging(state: RunState, step: OpenStep) -> list[WantedJudging]:
     """All that the step's judges failed on, to be asked again."""
     opinions = {**state.opinions(step.number), **state.opinions(step.number, "probe")}
     diagnosed = state.diagnosed(step.number)
+    own_judges = _own_judges(state, step)
     wanted = []
     for rollout in (*state.attempts(step.number), *state.attempts(step.number, "probe")):
         row = opinions.get(rollout, {})
-        rubrics = [key for key in step.wordings if key in row and all(one.outcome == "error" for one in row[key])]
+        rubrics = [key for key in step.wordings if key in row and _has_failed(row[key], own_judges)]
         diagnose = rollout in diagnosed and diagnosed[rollout].failed
         if rubrics or diagnose:
             wanted.append(WantedJudging(rollout, rubrics, diagnose))

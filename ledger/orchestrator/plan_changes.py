@@ -16,7 +16,7 @@ from ...schemas.values import CONFIG_ACTOR, Role, Split, is_person
 from ..projections.pool import PoolFold, retag
 from ..projections.state import RunState
 from ..rules.pairs import add_pair, add_skill, first_showing, reword_skill, skill_id, turn_pair, write_skill
-from ..writer import differing_field
+from ..writer import WORDING_AND_TASK, differing_field
 from .plan import Plan
 
 NewestVersions = Callable[[], Mapping[str, int]]  # Of each rubric, the newest that has a verdict or a wording.
@@ -100,7 +100,7 @@ def _version_for(pool: PoolFold, pair: Pair, least: int, newest_versions: Newest
         return 1  # Verdicts that came before any wording are taken to be on the first.
     newest = max(newest_versions().get(wording.id, 0), least - 1)
     for (id_, version), recorded in pool.wordings.items() if newest >= least else ():
-        if id_ == wording.id and version >= least and not differing_field(recorded, wording, (*WORDING, "task")):
+        if id_ == wording.id and version >= least and not differing_field(recorded, wording, WORDING_AND_TASK):
             return version
     return newest + 1
 

@@ -1,5 +1,6 @@
 """Adds a judge's verdicts to recorded rollouts, a few at a time, so that it can be stopped and taken up again."""
 
+import logging
 import os
 import time
 from collections import Counter
@@ -27,6 +28,8 @@ from ..reports.settings import recorded_settings
 from ..rules.counting import distrusted_judges
 from ..writer import RunWriter, checked_name
 
+logger = logging.getLogger("rubricdb")
+
 _COMMIT_EVERY_S = 1.0
 _CASES_AT_ONCE = 64
 _ROLLOUTS_BEFORE_GIVING_UP = 200
@@ -36,7 +39,7 @@ class Rejudging:
     """Asks a judge about the rollouts and verdicts that meet `where`."""
 
     def __init__(
-        self, scope: Scope, where: str, judge: Judge, name: str, style: JudgingSettings | None, *, old_wordings: bool
+        self, scope: Scope, where: str, judge: Judge, name: str, style: JudgingSettings | None, *, new_wordings: bool
     ) -> None:
         self._name = checked_name(name, "judge", LONGEST_NAME)
         if is_person(name) or name in (BUILT_IN_JUDGE, NO_JUDGE):
@@ -50,12 +53,14 @@ class Rejudging:
         pool = pool_of(scope)
         self._wordings = pool.wordings
         self._trust = trust_decisions(scope)
-        versions = {} if old_wordings else _revised_versions(pool, is_driven=scope.run["driven"])
+        current = _revised_versions(pool, is_driven=scope.run["driven"])
+        versions = current if new_wordings else {}
         rows = rollouts_to_rejudge(scope, where, name, verdict_fingerprint(judge, self._style), versions)
         if not rows:
             within = f" in steps {scope.steps[0]}-{scope.steps[1]}" if scope.steps else ""
             raise BadInput(f"Run {scope.name!r} has no verdicts{within} to judge again.")
         self._wanted = [row for row in rows if row["rubrics"]]
+        self._note_on_wordings = _note_on_old_wordings(self._wanted, current)
         self._counts = Counter(skipped=sum(row["settled"] for row in rows))
         self._causes: Counter[str] = Counter()
         self._unwritten: list[Judged] = []
@@ -125,6 +130,8 @@ class Rejudging:
             )
 
     def run(self, progress: Progress | None = None) -> Rejudged:
+        if self._note_on_wordings:  # Now, while stopping still saves the calls.
+            logger.warning("%s", self._note_on_wordings)
         judge = self._judge
         size = 1 if isinstance(judge, FunctionJudge) else _CASES_AT_ONCE
         secrets = []
@@ -158,18 +165,25 @@ class Rejudging:
             notes.append(f"For {counts['without_criterion']:,} verdicts the rubric has no criterion, only its id.")
         if counts["declined"]:
             notes.append(f"The judge passed on {counts['declined']:,} verdicts, and nothing was recorded for those.")
-        reworded = {(one["id"], one["version"]) for row in self._wanted for one in row["rubrics"] if one["reworded"]}
-        if reworded:
-            id_, version = min(reworded)
-            notes.append(
-                f"Revised rubrics were asked as they are worded now, such as version {version} of {id_}. For the "
-                "versions that the rollouts were judged on, pass --old-wordings, or old_wordings=True."
-            )
+        if self._note_on_wordings:
+            notes.append(self._note_on_wordings)
         if not self._wanted:
             notes.append(f"{name} has judged all of these already. To ask it afresh, give it another name.")
         if any(name in distrusted_judges(self._trust, step) for step in {row["step"] for row in self._wanted}):
             notes.append(f"{name} is distrusted on some of these steps, so its verdicts there count for nothing.")
         return notes
+
+
+def _note_on_old_wordings(wanted: Sequence[Row], current: dict[str, int]) -> str | None:
+    asked = {(one["id"], one["version"]) for row in wanted for one in row["rubrics"]}
+    old = sorted((id_, version) for id_, version in asked if version < current.get(id_, 1))
+    if not old:
+        return None
+    id_, version = old[0]
+    return (
+        f"Rollouts are judged on the old wording of revised rubrics, such as version {version} of {id_}. For the new "
+        f"wording, version {current[id_]}, pass --new-wordings, or new_wordings=True."
+    )
 
 
 def _revised_versions(pool: PoolFold, *, is_driven: bool) -> dict[str, int]:

@@ -15,13 +15,14 @@ from ..log.blocks import Block, table_rows, to_events
 from ..log.reading import Whereabouts, read_events
 from .database import Database
 from .lineage import Lineage, branch_starts
+from .lookups import recorded_ids
 from .pool import PoolFold
 from .views import live
 
 # STEP-SLOT-SAMPLE. In a driven run, only the driver makes such ids.
 DRIVER_ROLLOUT_ID = re.compile(r"[1-9][0-9]*-0[0-9]{3}-[a-z]*[0-9]+")
 
-_INDEXED_TYPES = (RunStarted, BranchStarted, Rubric, Rollout)
+_INDEXED_TYPES = (RunStarted, BranchStarted, Task, Rubric, Rollout)
 # Further behind than this, asking the database is quicker than reading each commit.
 _MOST_COMMITS_READ = 50
 _MOST_EVENTS_READ = 200_000
@@ -53,12 +54,13 @@ class RunIndex:
         self._branch_starts: dict[int, int] = {}
         self._places: dict[int, dict[str, Place]] = defaultdict(dict)  # By branch and id.
         self._places_head = 0
-        self._forget_wordings()
+        self._forget_content()
 
-    def _forget_wordings(self) -> None:
+    def _forget_content(self) -> None:
         self._pool = PoolFold()
         self._ids_in_pool: set[str] = set()
         self._newest_versions: dict[str, int] | None = None
+        self._tasks: dict[str, Task | None] | None = None  # Every id, with the task once it has been read.
 
     @property
     def head(self) -> int:
@@ -96,10 +98,16 @@ class RunIndex:
         return [one for one in found if one.run == self._run and one.branch == places[one.id].branch]
 
     def tasks(self, ids: Collection[str]) -> list[Task]:
-        """Every record of these tasks, oldest first."""
+        """These tasks, each as it was last recorded."""
         if not ids or not self.exists:
             return []
-        return to_events(Task, self._query(f"FROM {live('tasks', f'run = $run AND id {_AMONG_IDS}')}", ids))
+        if self._tasks is None:
+            self._tasks = dict.fromkeys(recorded_ids(self._database, self._run, Task, abandoned_too=False))
+        unread = [id_ for id_ in ids if id_ in self._tasks and self._tasks[id_] is None]
+        if unread:
+            table = self._query(f"FROM {live('tasks', f'run = $run AND id {_AMONG_IDS}')}", unread)
+            self._tasks |= {task.id: task for task in to_events(Task, table)}
+        return list(filter(None, map(self._tasks.get, ids)))
 
     def wordings(self, ids: Collection[str]) -> list[Rubric]:
         """The wording of each version of these rubrics."""
@@ -167,7 +175,7 @@ class RunIndex:
         self._exists = bool(starts)
         self._is_driven = any(start["driven"] for start in starts)
         self._branch_starts = branch_starts(self._database, self._run) if starts else {}
-        self._forget_wordings()
+        self._forget_content()
         if not starts:
             self._places_head = head
             self._newest_versions = {}
@@ -190,6 +198,8 @@ class RunIndex:
         for block in blocks:
             if block.event_type is Rollout and has_places:
                 self._take_rollouts(block)
+            elif block.event_type is Task and self._tasks is not None:
+                self._tasks |= {id_: None for run, id_ in block.rows("run", "id") if run == self._run}
             elif block.event_type in (RunStarted, BranchStarted, Rubric):
                 for event in to_events(block.event_type, block.table):
                     if event.run == self._run:
@@ -212,7 +222,7 @@ class RunIndex:
                 self._is_driven |= event.settings is not None
             case BranchStarted():
                 self._branch_starts[event.branch] = event.step
-                self._forget_wordings()
+                self._forget_content()
             case Rubric():
                 if event.id in self._ids_in_pool:
                     self._pool.apply(event, 0)

@@ -87,7 +87,7 @@ def rollouts_to_rejudge(
 ) -> Rows:
     """Each rollout that has verdicts, with the `rubrics` of those on which this judge has given none but errors.
 
-    A version below a rubric's `least_versions` stands for that one, and is counted in `reworded`. Rollouts that were
+    A version below a rubric's `least_versions` stands for that one. Rollouts that were
     never tried come first, so that a few which always fail cannot hold up the rest.
     """
     own = "judge = $name AND fingerprint IS NOT DISTINCT FROM $fingerprint AND judged_on = version"
@@ -98,13 +98,13 @@ def rollouts_to_rejudge(
             LEFT JOIN (SELECT unnest($ids::VARCHAR[]) AS rubric, unnest($least::BIGINT[]) AS least) USING (rubric)
         ),
         asked AS (
-            SELECT rollout AS id, rubric, version, bool_and(judged_on != version) AS reworded,
+            SELECT rollout AS id, rubric, version,
                 coalesce(bool_or({own} AND outcome != 'error'), false) AS settled,
                 list(cause) FILTER ({own} AND outcome = 'error') AS causes
             FROM given GROUP BY rollout, rubric, version HAVING NOT bool_or(judge = '{BUILT_IN_JUDGE}')
         )
         SELECT id, any_value(commit) AS commit, any_value(step) AS step, count_if(settled)::BIGINT AS settled,
-            list(struct_pack(id := rubric, version, causes, reworded) ORDER BY rubric, version)
+            list(struct_pack(id := rubric, version, causes) ORDER BY rubric, version)
                 FILTER (NOT settled) AS rubrics,
             bool_and(settled OR causes IS NOT NULL) AS tried
         FROM asked JOIN {live("rollouts", where)} USING (id)

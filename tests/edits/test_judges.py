@@ -116,12 +116,12 @@ def test_a_failed_call_is_an_error_that_the_next_try_makes_good(run, folder):
     assert (run.rejudge(flaky, "second")["verdicts"], run.rubrics("second")[0]["errors"]) == (8, 0)
 
 
-def test_with_old_wordings_each_rollout_is_judged_on_the_version_that_it_had(ledger):
+def test_each_rollout_is_judged_on_the_version_that_it_had(ledger):
     driver = toy.drive(ledger)
     toy.train(driver, 1)
     ledger.run().revise_rubric("tidy", "Is spotless.", reason="Too lax.")
     toy.train(driver, 2)
-    ledger.run().rejudge(lambda rubric: rubric.criterion == "Is tidy.", "second", old_wordings=True)
+    ledger.run().rejudge(lambda rubric: rubric.criterion == "Is tidy.", "second")
     assert [(row["version"], row["passed"], row["failed"]) for row in ledger.run().rubrics("second")] == [
         (1, 8, 0),
         (2, 0, 8),
@@ -182,17 +182,17 @@ def test_two_versions_on_one_rollout_are_both_judged_again(ledger):
     assert [row["pass_rate"] for row in run.rubrics("second")] == [1, 0]
 
 
-@pytest.mark.parametrize(("old_wordings", "asked"), [(False, (2, "Is spotless.")), (True, (1, "Is tidy."))])
-def test_rejudge_asks_a_revised_rubric_as_it_is_worded_now(ledger, old_wordings, asked):
+@pytest.mark.parametrize(("new_wordings", "asked"), [(True, (2, "Is spotless.")), (False, (1, "Is tidy."))])
+def test_rejudge_offers_a_revised_rubrics_new_wording_before_any_call(ledger, caplog, new_wordings, asked):
     def second(rubric):
-        seen.append((rubric.version, rubric.criterion))
+        seen.append((rubric.version, rubric.criterion, "version 2, pass --new-wordings" in caplog.text))
         return True
 
     toy.train(toy.drive(ledger), 1)
     run, seen = ledger.run("toy"), []
     run.revise_rubric("tidy", "Is spotless.", reason="Too vague.")
     run.record(rubrics=[{"id": "tidy", "version": 3, "criterion": "An outside judge's."}])
-    notes = run.rejudge(second, "second", old_wordings=old_wordings)["notes"]
-    assert any("version 2 of tidy" in note for note in notes) != old_wordings
-    assert run.rejudge(second, "second", old_wordings=old_wordings)["skipped"] == 8
-    assert seen == [asked] * 8
+    notes = run.rejudge(second, "second", new_wordings=new_wordings)["notes"]
+    assert any("old wording" in note for note in notes) != new_wordings
+    assert run.rejudge(second, "second", new_wordings=new_wordings)["skipped"] == 8
+    assert seen == [(*asked, not new_wordings)] * 8

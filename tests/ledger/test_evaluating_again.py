@@ -59,3 +59,20 @@ def test_verdicts_that_failed_are_asked_for_again_whatever_others_have_said(ledg
     ledger.run("toy").record(verdicts=[Verdict(rollout="eval-0-0000-0", rubric="tidy", outcome="fail", judge="other")])
     assert again(ledger, drive(ledger, policy)) == (4, 1, 0)
     assert (len(policy.seeds), ledger.run("toy").rubrics(split="eval")[0]["passed"]) == (4, 4)
+
+
+def test_a_retry_that_was_stopped_before_its_verdicts_is_judged_later(ledger):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    drive(ledger, Sandbox({0, 1, 2, 3})).evaluate()
+    with pytest.raises(KeyboardInterrupt):
+        drive(ledger, Sandbox(()), judge=interrupted).evaluate()
+    assert by_driver(ledger, drive(ledger, Sandbox({0}))) == (4, 1, 0)
+    assert ledger.run("toy").rubrics(split="eval")[0]["passed"] == 4
+
+
+def test_errors_on_a_wording_that_has_been_replaced_are_no_problem(ledger):
+    drive(ledger, Sandbox(()), judge=lambda: 1 / 0).evaluate()
+    reworded = drive(ledger, Sandbox(()), rubrics=[{"id": "tidy", "criterion": "Is neat."}])
+    assert by_driver(ledger, reworded) == (4, 1, 0)

@@ -14,7 +14,8 @@ from pydantic import ValidationError
 from rubricdb.importers import import_files
 from rubricdb.ledger import Ledger
 from rubricdb.ledger.log.blocks import to_events, to_table
-from rubricdb.schemas import BadInput, Conflict, Rollout, Rubric, Task, Verdict
+from rubricdb.ledger.projections.database import Database
+from rubricdb.schemas import BadInput, Conflict, Rollout, Rubric, RunStopped, Task, Verdict
 
 from support import processes, toy
 
@@ -126,6 +127,47 @@ def test_an_outside_verdict_does_not_stand_in_for_the_runs_own_judge(ledger):
     assert run.replay()["mismatches"] == []
 
 
+def test_an_outside_verdict_hides_no_outage(ledger):
+    def down(rollout):
+        ledger.run("toy").record(verdicts=[SLOW | {"rollout": rollout.id}])
+        ledger.flush()
+        raise ConnectionError
+
+    with pytest.raises(RunStopped, match="failed on 8 of 8"):
+        toy.train(toy.drive(ledger, {"judges.main.max_error_rate": 0.1}, judge=down), 1)
+    toy.train(toy.drive(ledger, judge=lambda: True), 1)
+    assert [(row["passed"], row["failed"]) for row in ledger.run("toy").rubrics()] == [(8, 0)]
+
+
+def test_a_config_takes_up_an_outside_version_of_a_tasks_rubric(ledger):
+    def drive(criterion):
+        rubrics = [{"id": "k", "task": "t0", "criterion": criterion}]
+        return toy.drive(ledger, rubrics=rubrics).begin()
+
+    drive("Is neat.")
+    ledger.run("toy").record(rubrics=[Rubric(id="t0/k", version=2, task="t0", criterion="Is spotless.")])
+    drive("Is spotless.")
+    assert [(row["version"], row["criterion"]) for row in ledger.run("toy").rubrics()] == [(2, "Is spotless.")]
+
+
+def test_a_person_can_change_a_versions_tags_and_record_cannot(ledger):
+    toy.drive(ledger).begin()
+    run = ledger.run("toy")
+    with pytest.raises(Conflict, match="another tags"):
+        run.record(rubrics=[{"id": "tidy", "tags": ["tone"]}])
+    assert "new tags" in run.load_pool([toy.PAIR | {"tags": ["form"]}], reason="Sorting.")["notes"][0]
+    assert [(row["version"], row["tags"]) for row in run.rubrics()] == [(1, ["form"])]
+
+
+def test_new_tasks_for_a_driven_run_are_not_looked_up_one_by_one(ledger, monkeypatch):
+    toy.drive(ledger).begin()
+    asked, query = [], Database.query
+    monkeypatch.setattr(Database, "query", lambda *given: asked.append(given[1]) or query(*given))
+    for number in range(20):
+        ledger.run("toy").record(tasks=[Task(id=f"new-{number}"), toy.TASKS[0]])
+    assert len(asked) == 2
+
+
 def nested(depth):
     value = 1
     for _ in range(depth):
@@ -174,7 +216,10 @@ def test_a_fact_that_cannot_be_stored_costs_no_other(ledger):
         run.record([{"id": "deep", "task": "t", "details": {"a": nested(300)}}])
     unchecked = [
         Rollout(id="bad", task="t").model_copy(update={"reward": "high"}),
+        Rollout(id="nan", task="t").model_copy(update={"reward": float("nan")}),
+        Rollout(id="none", task="t").model_copy(update={"step": None}),
         Verdict(**LEAST[Verdict]).model_copy(update={"reason": "\udc80"}),
+        Verdict(**LEAST[Verdict]).model_copy(update={"outcome": "maybe"}),
     ]
     run.record([*unchecked, Rollout(id="deepest", task="t", details={"a": nested(249)})])
     with pytest.raises(BadInput, match="reward was changed into what cannot be stored"):

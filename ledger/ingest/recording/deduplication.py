@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from ....schemas.errors import BadInput
 from ....schemas.event import Event
-from ....schemas.facts import Task
+from ....schemas.facts import Rubric
 from ....schemas.values import is_person
 from ...log.blocks import table_rows, with_columns
 from ...projections.index import Place
-from ...writer import Identity, RunWriter, differing_field, identity
+from ...writer import Identity, RunWriter, differing_field, identity, reworded_version
 
 Opinion = tuple[Any, ...]
 
@@ -24,7 +24,7 @@ _OPINION = ("outcome", "score", "reason", "cause", "fingerprint", "second_opinio
 def new_facts(
     writer: RunWriter, facts: Sequence[Event], buffered: Mapping[Identity, Event]
 ) -> tuple[list[Event], list[BadInput]]:
-    """The facts that neither the run nor the buffer holds, and the writer's refusals of others."""
+    """The facts that neither the run nor the buffer holds, and the refusals of others. A task may gain fields."""
     known = writer.recorded(facts)
     new: list[Event] = []
     refusals: list[BadInput] = []
@@ -37,10 +37,13 @@ def new_facts(
         elif earlier is None:
             known[key] = fact
             new.append(fact)
-        elif isinstance(fact, Task) and differing_field(earlier, fact, fact.model_fields_set - {"step"}):
-            given = {name: getattr(fact, name) for name in fact.model_fields_set}
-            known[key] = earlier.model_copy(update=given)
-            new.append(known[key])
+        elif name := differing_field(earlier, fact, sorted(fact.model_fields_set - {"step", "actor"})):
+            if isinstance(fact, Rubric):  # Its tags, say, which only a config or a person changes.
+                refusals.append(reworded_version(writer.run, fact, name))
+            else:
+                given = {field: getattr(fact, field) for field in fact.model_fields_set}
+                known[key] = earlier.model_copy(update=given)
+                new.append(known[key])
     return new, refusals
 
 

@@ -44,20 +44,23 @@ def mean_reward(rewards: Sequence[float | None]) -> float | None:
     return math.fsum(reward / len(scored) for reward in scored) if scored else None
 
 
-def read_evaluation(database: Database, run: str, step: int) -> Evaluation | None:
-    """None if no driver has evaluated the step."""
-    commits = _commits(database, run, step)
+def read_evaluation(database: Database, plan: Plan, step: int) -> tuple[Evaluation, bool] | None:
+    """A driver's evaluation of a step, if there is one, and whether nothing is left to try again."""
+    commits = _commits(database, plan.run, step)
     if not commits:
         return None
-    records = EvaluationRecords(database, run, step, commits=commits)
+    records = EvaluationRecords(database, plan.run, step, commits=commits)
     (first_tries,) = database.log.blocks(commits[0], only=Rollout)
     rollouts = records.latest_tries(first_tries.table["id"].to_pylist()).values()
     ids = [row["id"] for row in rollouts]
-    problems = [row["error"] for row in rollouts if row["error"]]
-    problems += [row["cause"] for row in records.verdicts(ids) if row["cause"]]
-    return Evaluation(
-        step, len(ids), mean_reward([row["reward"] for row in rollouts]), problems, records.rubric_scores(ids)
-    )
+    verdicts = records.verdicts(ids)
+    latest_causes = {(row["rollout"], row["rubric"]): row["cause"] for row in verdicts}  # Of any version.
+    problems = list(filter(None, [*(row["error"] for row in rollouts), *latest_causes.values()]))
+    reward = mean_reward([row["reward"] for row in rollouts])
+    # A retry is committed before it is judged, and may have been stopped in between.
+    unjudged = {row["id"] for row in rollouts if row["tries"] > 1} - {row["rollout"] for row in verdicts}
+    is_complete = not problems and not (unjudged and plan.judges)
+    return Evaluation(step, len(ids), reward, problems, records.rubric_scores(ids)), is_complete
 
 
 def evaluate(database: Database, lease: Lease, plan: Plan, on_phase: Callable[[str], None]) -> None:
