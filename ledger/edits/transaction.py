@@ -15,7 +15,7 @@ from ..projections.database import Database
 from ..projections.pool import POOL_EVENTS, subject_of
 from ..reports import lookups
 from ..reports.pool import events_about, folded_pool, pool_of, trust_decisions
-from ..reports.results import Edited, PoolChange
+from ..reports.results import Edited, Change
 from ..reports.scope import make_scope
 from ..reports.settings import recorded_settings
 from ..writer import RunWriter
@@ -119,7 +119,7 @@ class EditTransaction:
             return self._writer.stamp(events, step=self._step)
 
         events = self._writer.transact(decide, "edit")
-        changes: list[PoolChange] = [
+        changes: list[Change] = [
             {
                 "kind": "skill" if isinstance(one, SkillDecided) else "rubric",
                 "id": subject_of(one),

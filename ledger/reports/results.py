@@ -6,7 +6,7 @@ from .rubrics import PassRate
 from .stats import ScoredTotals
 
 
-class PoolChange(TypedDict):
+class Change(TypedDict):
     kind: str
     id: str
     version: int
@@ -22,7 +22,7 @@ class _Signed(TypedDict):
 
 
 class Edited(_Signed):
-    changes: list[PoolChange]
+    changes: list[Change]
     driven: bool
 
 
