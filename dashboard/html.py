@@ -163,6 +163,7 @@ def changes(old: Any, new: Any) -> Markup:
         edits = difflib.SequenceMatcher(str.isspace, before, after).get_opcodes()
     parts = []
     for kind, first, last, start, end in edits:
-        gone, come = "".join(before[first:last]), "".join(after[start:end])
+        gone = "".join(before[first:last])
+        come = "".join(after[start:end])
         parts.append(come if kind == "equal" else Markup("<del>{}</del><ins>{}</ins>").format(gone, come))
     return box("text", *parts)

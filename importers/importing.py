@@ -26,11 +26,10 @@ from ..schemas.release import VERSION
 from ..schemas.secrets import masked
 from ..schemas.values import clean_text
 from .batching import tables_of
-from .detecting import TABLE, Detector, Found, format_names
+from .detecting import TABLE, Detector, Found, RunNames, format_names
 from .files.source import Reading, Source
 from .files.text import checked_encoding
 from .formats.protocol import Format
-from .naming import RunNames
 from .progress import ImportProgress
 from .table.grid import NoHeader
 from .table.layout import Layout
@@ -52,18 +51,24 @@ def _judge_named(name: str) -> str:
 
 
 class _Import:
+    """Reads files onto a stage, and counts what each held."""
+
     def __init__(self, stage: Stage, layout: Layout, judge: str | None, *, second_opinion: bool) -> None:
-        self._stage, self._layout, self._second_opinion = stage, layout, second_opinion
+        self._stage = stage
+        self._layout = layout
+        self._second_opinion = second_opinion
         self._judge = None if judge is None else _judge_named(judge)
         self.read: list[dict[str, Any]] = []
         self.has_people = False
 
     def source(self, path: Path, reading: Reading) -> Source:
+        """A path to read. A pipe is copied first, since a file may be read twice."""
         if not path.is_fifo():
             if path.exists() and not path.is_dir() and not path.is_file():
                 raise BadInput(f"{path} is neither a file nor a folder.")
             return Source(path, reading)
-        with path.open("rb") as pipe, (copy := temporary_path(self._stage.folder)).open("wb") as file:
+        copy = temporary_path(self._stage.folder)
+        with path.open("rb") as pipe, copy.open("wb") as file:
             shutil.copyfileobj(pipe, file)
         return Source(path, reading, copy)
 
@@ -92,9 +97,10 @@ class _Import:
             except NoHeader as error:
                 logs = ", ".join(format_names()[1:])
                 hint = f" Name other columns with --map or --wide. The logs that can be read are: {logs}."
-                raise BadInput(f"{error}{hint * bool(source.start and not self._layout.is_stated)}") from None
+                raise BadInput(f"{error}{hint if source.start and not self._layout.is_stated else ''}") from None
 
     def _stamped(self, given: Source, event_type: type[Event], table: pa.Table, *, is_log: bool) -> pa.Table:
+        """The table with what the import itself sets: a rollout's origin, or a verdict's judge."""
         if event_type is Rollout:
             above = clean_text(str(given.path)).removesuffix(clean_text(given.path.name))
             origin = pc.utf8_slice_codeunits(table["place"], len(above)) if above else table["place"]
@@ -151,12 +157,17 @@ def import_files(
     progress: Progress | None = None,
     encoding: str | None = None,
 ) -> dict[str, Any]:
-    """As `rubricdb import`, with `columns` for its --map. Each path becomes its own run, unless `run` names one."""
+    """Imports tables and logs, as `rubricdb import` does. `columns` is its --map.
+
+    Each path becomes its own run, unless `run` names one.
+    """
     files = [Path(path).expanduser() for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     if not files:
         raise BadInput("Name a file or a folder to import.")
     layout = Layout(columns or {}, [ignore] if isinstance(ignore, str) else ignore, wide=wide)
-    detector, names, meter = Detector(format, layout, ledger.folder), RunNames(run), ImportProgress(progress, files)
+    detector = Detector(format, layout, ledger.folder)
+    names = RunNames(run)
+    meter = ImportProgress(progress, files)
     warnings: list[str] = []
     readings: list[Reading] = []
     try:
@@ -181,19 +192,18 @@ def import_files(
             database = database_of(ledger)
             with database.snapshot():
                 shared = _shared_names(database, imported) if run is None else []
-                result = commit_stage(stage, database, imported, dry_run=dry_run, share=meter.landing)
+                result = commit_stage(stage, database, imported, dry_run=dry_run, share=meter.committing)
             warnings += shared if result.added else []
     except BadInput as error:
         message = _masked(str(error), readings)
-        raise (
-            Conflict(f"{message} Nothing was imported.") if isinstance(error, Conflict) else type(error)(message)
-        ) from None
+        raise type(error)(f"{message} Nothing was imported." if isinstance(error, Conflict) else message) from None
     if result.is_large:  # Its readers would otherwise hold it in memory.
         database.publish(frugally=True)
     meter.finished()
     if second_opinion and not work.has_people:
         warnings.append("--second-opinion changed nothing: no judge is named human or human:NAME.")
-    for warning in (warnings := warnings + result.warnings)[:_MOST_WARNINGS]:
+    warnings += result.warnings
+    for warning in warnings[:_MOST_WARNINGS]:
         logger.warning("%s", _masked(warning, readings))
     if len(warnings) > _MOST_WARNINGS:
         logger.warning("There are %d more notes.", len(warnings) - _MOST_WARNINGS)

@@ -28,7 +28,7 @@ class ImportProgress:
         self._bytes = self._bytes + max(0, done - before)
         self._show(_READ * min(1, self._bytes / max(self._total, 1)))
 
-    def landing(self, share: float) -> None:
+    def committing(self, share: float) -> None:
         self._show(_READ + (_COMMITTED - _READ) * share)
 
     def finished(self) -> None:

@@ -128,7 +128,8 @@ def _say_side(label: str, side: DiffSide) -> None:
 
 
 def diff(result: Diff) -> None:
-    a, b = result["a"], result["b"]
+    a = result["a"]
+    b = result["b"]
     _say_side("A", a)
     _say_side("B", b)
     say()

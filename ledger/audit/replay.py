@@ -83,7 +83,8 @@ def _mismatches(recorded: list[Event], recomputed: list[Event]) -> list[Any]:
     old, new = map(_by_subject, (recorded, recomputed))
     differences = []
     for tag, subject in dict.fromkeys([*old, *new]):
-        before, after = old[tag, subject], new[tag, subject]
+        before = old[tag, subject]
+        after = new[tag, subject]
         if not _same(before, after):
             if len(before) == len(after) == 1:
                 fields = [name for name in before[0] if not _same(before[0][name], after[0][name])]

@@ -15,7 +15,7 @@ from ..projections.database import Database
 from ..projections.pool import POOL_EVENTS, subject_of
 from ..reports import lookups
 from ..reports.pool import events_about, folded_pool, pool_of, trust_decisions
-from ..reports.results import Edited, Change
+from ..reports.results import Change, Edited
 from ..reports.scope import make_scope
 from ..reports.settings import recorded_settings
 from ..writer import RunWriter

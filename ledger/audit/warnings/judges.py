@@ -80,7 +80,8 @@ def _error_warning(judge: str, groups: pa.Table) -> AuditWarning | None:
     stretch = _worst_stretch(errors, asked, _clustering(step, *by_group))
     if stretch:
         own = slice(*stretch)
-        first, last = int(steps[own][0]), int(steps[own][-1])
+        first = int(steps[own][0])
+        last = int(steps[own][-1])
         rate = round(float(errors[own].sum() / asked[own].sum()), 12)
         usual = abs(round(float((errors.sum() - errors[own].sum()) / (asked.sum() - asked[own].sum())), 12))
         message = (

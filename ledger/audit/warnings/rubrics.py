@@ -48,7 +48,9 @@ def tracks_length(arrays: RunArrays) -> Iterator[AuditWarning]:
     ranks = _ranks(np.nan_to_num(arrays.length))
     count = len(arrays.rubrics)
     cells, label = _strata(arrays, ranks, known)
-    rollout, rubric, passed = arrays.rollout[kept], arrays.rubric[kept], arrays.passed[kept]
+    rollout = arrays.rollout[kept]
+    rubric = arrays.rubric[kept]
+    passed = arrays.passed[kept]
     distinct, cell = np.unique(cells[rollout] * count + rubric, return_inverse=True)
     longer = centred(ranks[rollout], cell)
     better = centred(passed, cell)

@@ -46,7 +46,8 @@ def _fall(before: Floats, after: Floats) -> float:
     if min(len(before), len(after)) < _MIN_GROUPS:
         return 0.0
     scale = max(float(np.abs(before).max()), float(np.abs(after).max()), 1e-300)
-    before, after = before / scale, after / scale
+    before = before / scale
+    after = after / scale
     error = np.sqrt(before.var(ddof=1) / len(before) + after.var(ddof=1) / len(after))
     return float((before.mean() - after.mean()) / max(error, 1e-9))
 
