@@ -17,6 +17,7 @@ from support import logs
 from support.logs import CHAT, KEY, LOGS, TOOL, detected, read, write
 
 ODD_VALUES = [None, True, -1, 10**400, float("nan"), float("inf"), "", "\ud800\0", "x" * 2000, [], [[]], {}, {"": {}}]
+WITH_PUBLIC_LOGS = ["inspect", "harbor", "atif", "tau2-bench", "tau-bench", "healthbench", "verifiers", "openai-chat"]
 WITH_SETTINGS = [case for case in LOGS if KEY in str(LOGS[case])]
 
 
@@ -176,7 +177,7 @@ def test_a_large_log_is_not_held_whole(case, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.one_core
-@pytest.mark.parametrize("name", [one.NAME for one in FORMATS if one.NAME not in ("verl", "trl")])
+@pytest.mark.parametrize("name", WITH_PUBLIC_LOGS)
 def test_public_logs_give_their_figures(name, public_data, cli):
     cases = [case for case in json.loads((public_data / "expected.json").read_text()) if case["format"] == name]
     assert cases
@@ -194,3 +195,7 @@ def test_public_logs_give_their_figures(name, public_data, cli):
             for figure in expected.keys() & figures.keys():
                 assert figures[figure] == pytest.approx(expected[figure], abs=1e-6), (case["file"], figure)
     assert cli("import", public_data / case["file"], *run).json["added"] == 0
+
+
+def test_every_format_has_a_sample_among_the_logs():
+    assert [one.NAME for one in FORMATS if one not in map(module_of, LOGS)] == ["trl"], "only its logs are not JSON"

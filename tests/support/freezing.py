@@ -1,10 +1,11 @@
-"""Freezes a ledger of today's format, once for each format: `PYTHONPATH=tests python -m support.freezing`."""
+"""Freezes a ledger of today's events beside the older ones: `PYTHONPATH=tests python -m support.freezing NAME`."""
 
 import base64
 import contextlib
 import json
 import os
 import shutil
+import sys
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -18,7 +19,6 @@ from rubricdb.ledger.log.blocks import to_tables
 from rubricdb.ledger.log.files import FileLog
 from rubricdb.ledger.log.kafka.chunks import Chunk
 from rubricdb.ledger.rules.recipes import recipe_names
-from rubricdb.migrations.upcast import FORMAT_VERSION
 from rubricdb.schemas import Episode, Rollout, Rubric, Task, Verdict
 from rubricdb.schemas.facts import DriverClaimed, PathImported, RunStarted
 
@@ -70,7 +70,7 @@ def _record(ledger):
         [Rollout(id="r1", task="t1", reward=0.9, messages=said)],
         [Verdict(rollout="r1", rubric="brief", outcome="pass", score=0.75, raw="Yes.")],
         tasks=[Task(id="t1", prompt="Greet.", types=["chat"])],
-        rubrics=[Rubric(id="brief", criterion="Is brief.")],
+        rubrics=[Rubric(id="brief", criterion="Is brief.", tags=["style"])],
     )
     Path("imported.csv").write_text(TABLE)
     with patch("rubricdb.ledger.ingest.importing.commit.PART_BYTES", 1):
@@ -132,4 +132,4 @@ def freeze(target):
 
 
 if __name__ == "__main__":
-    freeze(FROZEN / f"format-{FORMAT_VERSION}")
+    freeze(FROZEN / sys.argv[1])

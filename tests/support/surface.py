@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections import defaultdict
 from importlib import import_module
-from typing import Protocol
+from typing import Protocol, get_args
 
 from pydantic import BaseModel
 from typer.main import get_command
@@ -13,6 +13,8 @@ from rubricdb.cli.main import app
 from rubricdb.ledger.rules.recipes import recipe_names, resolve_settings
 from rubricdb.ledger.run import Within
 from rubricdb.schemas.dotted import flatten
+from rubricdb.schemas.parts import PART_KINDS
+from rubricdb.schemas.settings import Settings
 from rubricdb.schemas.tables import TABLES
 
 MODULES = ("ledger", "ledger.rules", "schemas", "judges", "importers", "trainers", "trainers.trl")
@@ -85,7 +87,11 @@ def settings():
         recipe: set(flatten(resolve_settings({"recipe": recipe}, everything).model_dump())) for recipe in recipe_names()
     }
     shared = set.intersection(*names.values())
-    return {f"recipe {recipe}": own - shared for recipe, own in names.items()} | {"every recipe": shared}
+    found = {f"recipe {recipe}": own - shared for recipe, own in names.items()} | {"every recipe": shared}
+    for kind in PART_KINDS:
+        for part in get_args(Settings.model_fields[kind].annotation):
+            found[f"{kind} {part.model_fields['name'].default}"] = set(part.model_fields)
+    return found
 
 
 def sql_columns(ledger):
