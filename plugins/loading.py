@@ -26,16 +26,21 @@ def _user_modules() -> dict[str, Path]:
     """The top-level name of each loaded module that is not installed, with the folder that it was found in."""
     libraries = (site.getusersitepackages(), *site.getsitepackages())
     folders: dict[str, Path] = {}
+    not_the_users = {"__main__", "rubricdb", *sys.stdlib_module_names}
     for name, module in list(sys.modules.items()):
         top, *inner = name.split(".")
-        if top in folders or top in ("__main__", "rubricdb") or top in sys.stdlib_module_names:
+        if top in folders or top in not_the_users:
             continue
         file = inspect.getattr_static(module, "__file__", None)  # A lazy module would load on getattr.
-        if isinstance(file, str) and not file.startswith(libraries):
+        if not isinstance(file, str):
+            continue
+        if not file.startswith(libraries):
             depth = len(inner) + (Path(file).stem == "__init__")
             parents = Path(file).absolute().parents
             if depth < len(parents):
                 folders[top] = parents[depth].resolve()
+        elif not inner:  # An installed package may have thousands of submodules.
+            not_the_users.add(top)
     return folders
 
 
