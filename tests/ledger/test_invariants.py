@@ -59,7 +59,8 @@ def test_3_state_kept_up_step_by_step_equals_state_rebuilt_from_the_log(ledger):
 @pytest.mark.real_database
 def test_4_replay_reads_each_commit_once_and_folds_each_row_a_bounded_number_of_times(tmp_path, monkeypatch):
     def cost(sessions):
-        with Ledger.open(tmp_path / str(sessions)) as ledger:
+        with Ledger.open(tmp_path / str(sessions)) as ledger, monkeypatch.context() as patch:
+            patch.setattr(ledger._database, "publish", lambda: None)  # Until the ledger closes.
             for session in range(1, sessions + 1):
                 toy.train(toy.drive(ledger), 2 * session + 1, checkpoint_at=[2 * session])
         with Ledger.open(ledger.folder) as ledger, monkeypatch.context() as patch:
