@@ -3,7 +3,7 @@
 from typing import TypedDict
 
 from .rubrics import PassRate
-from .stats import ScoredTotals
+from .stats import Stats
 
 
 class Change(TypedDict):
@@ -63,7 +63,7 @@ class Retention(PassRate):
     retained: bool | None
 
 
-class Evaluated(ScoredTotals):
+class Evaluated(Stats):
     run: str
     step: int
     split: str

@@ -45,6 +45,7 @@ class CheckpointEvaluation:
             "step": self._step,
             "split": held_out.split,
             **self._records.totals(ids),
+            "mean_trained_reward": None,
             "rubrics": self._rubric_rows(ids),
             "retention": self._retention_rows(),
             "problems": problems,
