@@ -136,23 +136,31 @@ class Blob:
 
     def blocks(self, commit: int, *, bulk: bool = False, only: EventTypes = Event, first_row: int = 0) -> list[Block]:
         """The events of this blob alone. `first_row` is where they start in the commit."""
-        stored_names = self._file.schema_arrow.names
-        common = self._file.read(list(COMMON_FIELDS), use_threads=False)
+        if not any(issubclass(event_type, only) for event_type in self._types):
+            return []
+        stored = self._file.read(self._column_names(bulk, only), use_threads=False)
+        columns = dict(zip(stored.column_names, stored.columns, strict=True))
         blocks: list[Block] = []
         start = 0
         for event_type, (tag, version, count) in zip(self._types, self.footer.blocks, strict=True):
             if issubclass(event_type, only):
-                names = [name for name in stored_names if name.startswith(f"{tag}__")]
-                if version == event_type.type_version:  # An upcaster may need any field of an older version.
-                    wanted = {f"{tag}__{column.name}" for column in columns_of(event_type, bulk=bulk)}
-                    names = [name for name in names if name in wanted]
-                own = self._file.read(names, use_threads=False)
-                fields = [*COMMON_FIELDS, *(name.removeprefix(f"{tag}__") for name in own.column_names)]
-                table = pa.table([*common.columns, *own.columns], names=fields).slice(start, count)
+                names = [*COMMON_FIELDS, *(name for name in columns if name.startswith(f"{tag}__"))]
+                table = pa.table({name.removeprefix(f"{tag}__"): columns[name] for name in names}).slice(start, count)
                 table = conform(event_type, upcast(event_type, version, table), bulk=bulk)
                 blocks.append(Block(commit, first_row + start, event_type, table))
             start += count
         return blocks
+
+    def _column_names(self, bulk: bool, only: EventTypes) -> list[str]:
+        """The stored columns that these types need. An upcaster may need any field of an older version."""
+        stored_names = self._file.schema_arrow.names
+        names = list(COMMON_FIELDS)
+        for event_type, (tag, version, _) in zip(self._types, self.footer.blocks, strict=True):
+            if issubclass(event_type, only):
+                is_older = version < event_type.type_version
+                wanted = {f"{tag}__{column.name}" for column in columns_of(event_type, bulk=bulk)}
+                names += [name for name in stored_names if name in wanted or (is_older and name.startswith(f"{tag}__"))]
+        return names
 
     def tables(self, *, bulk: bool = False) -> Tables:
         return {block.event_type: block.table for block in self.blocks(0, bulk=bulk)}

@@ -118,7 +118,7 @@ def _insert(connection: duckdb.DuckDBPyConnection, schema: str, tables: dict[str
     tallying = _tallying(schema, "incoming", "count(*) != count(DISTINCT rollout)")  # The commits are whole.
     for name, pieces in tables.items():
         table = pa.concat_tables(pieces).combine_chunks()
-        _append(connection, f"{schema}.{name}", table, *[tallying] * (name == "verdicts"))
+        _append(connection, f"{schema}.{name}", table, *([tallying] if name == "verdicts" else []))
     tables.clear()
 
 
