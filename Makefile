@@ -7,7 +7,7 @@ PEERS := .venv-peers
 # Planning small queries, DuckDB spends a fifth of its time in malloc. Other C libraries ignore this.
 MALLOC := glibc.malloc.tcache_count=4000:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216
 
-.PHONY: install demo lint test test-quick test-slow bench bench-commands bench-dashboard bench-import bench-recipes soak
+.PHONY: install demo lint test test-slow bench bench-commands bench-dashboard bench-import bench-recipes soak
 
 install: .venv/.installed
 
@@ -25,11 +25,7 @@ lint: install
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/pyright
 
-# Side by side, since lint leaves a core idle.
 test: install
-	$(MAKE) --no-print-directory --jobs 2 lint test-quick
-
-test-quick: install
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= GLIBC_TUNABLES=$(MALLOC) \
 		$(BIN)/pytest -m "not slow" -n 2 --dist worksteal
 

@@ -31,6 +31,8 @@ def test_a_planted_fault_is_found_and_nothing_else(cli, fault):
     assert (text.status, text.out.startswith(f"{fault}: "), cli("audit").status) == (1, True, 0)
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_planted_faults_resume_and_replay(cli):
     planted = [word for fault in get_args(Fault) for word in ("--plant", fault)]
     small = ("--batch", 2, "--group", 4, "--tasks", 9, *setting("lifecycle.every=1"), *planted)
@@ -60,6 +62,8 @@ def test_a_sound_run_raises_no_false_alarm(cli, seed):
     assert retirements and sorted(warnings) == sorted(expected)
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_the_stricter_lifecycle_leaves_nothing_to_warn_of(cli):
     strict = setting("lifecycle.every=5", "lifecycle.retire_on_lower_bound=true", "lifecycle.retire_on_unguided=true")
     planted = ("--plant", "thin-evidence", "--plant", "retired-under-guidance")

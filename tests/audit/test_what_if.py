@@ -81,6 +81,8 @@ def test_unchanged_settings_give_the_recorded_decisions_and_nothing_is_written(s
     assert commit_files(simulated) == before
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_it_foretells_the_first_decision_of_a_run_with_those_settings(simulated, cli):
     stricter = setting("lifecycle.retire_at=0.97")
     result = cli("what-if", *stricter, "--json").json

@@ -85,6 +85,8 @@ def test_the_table_imports_and_exports(cli, tmp_path):
     assert [row["pass_rate"] for row in cli("rubrics", "--json").json] == [1, 1]
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_the_config_trains_with_the_environment_judges_and_files_of_the_pages(
     cli, tmp_path, tiny_model, judge_server, monkeypatch
 ):

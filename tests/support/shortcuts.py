@@ -61,6 +61,7 @@ def publish_if_due(database, **options):
 def take_shortcuts(monkeypatch):
     monkeypatch.setattr(stored, "connect", PooledConnection)
     monkeypatch.setattr(Database, "publish", publish_if_due)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # The tests of power cuts watch the calls, not the disk.
     # Each HTTP client would load a bundle of certificates, for servers that speak plain HTTP. A folder is read lazily.
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     monkeypatch.setenv("SSL_CERT_DIR", os.environ.get("SSL_CERT_DIR", "/etc/ssl/certs"))

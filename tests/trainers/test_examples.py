@@ -34,6 +34,8 @@ def test_the_config_for_8_gpus_loads_and_has_the_papers_settings(monkeypatch):
     assert (settings.train.ranks, plan.rubrics, plan.reflector.label) == (8, [], "model my-judge")
 
 
+@pytest.mark.slow
+@pytest.mark.one_core
 def test_the_search_example_trains(cli, tiny_model):
     smaller = setting(
         f"model.name={tiny_model}", "steps=1", "rollout.max_tokens=4", "rollout.group=2", "eval.samples=1"

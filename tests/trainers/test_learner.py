@@ -18,6 +18,8 @@ from rubricdb.trainers.model.forward import Forward
 from rubricdb.trainers.rollouts.engine import Prompt
 from rubricdb.trainers.rollouts.transformers_engine import TransformersEngine
 
+pytestmark = [pytest.mark.slow, pytest.mark.one_core]
+
 CPU = torch.device("cpu")
 SHARED = list(range(10, 40))
 PROMPTS = [[*SHARED, 50, 51, 52], [*SHARED, 50, 51, 52], [*SHARED, 60], [*SHARED, 70, 71, 72, 73, 74]]

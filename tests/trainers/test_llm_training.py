@@ -11,6 +11,8 @@ from support.processes import commit_files, setting
 from support.scripted_judge import completion, refusal, sensibly
 from support.servers import Response, free_port, serving
 
+pytestmark = [pytest.mark.slow, pytest.mark.one_core]
+
 KEY = "zq81-test-key-7f3a"
 
 
@@ -27,8 +29,6 @@ def no_model(monkeypatch):
     monkeypatch.setattr(DistributedTrainer, "start", lambda *_: pytest.fail("the model was loaded"))
 
 
-@pytest.mark.slow
-@pytest.mark.one_core
 def test_an_outage_checkpoints_and_stops_and_resuming_reaches_the_weights_of_an_unbroken_run(
     judged, judge_server, tmp_path, cli
 ):

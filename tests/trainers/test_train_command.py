@@ -6,6 +6,8 @@ from transformers import AutoModelForCausalLM
 
 from support.processes import snapshot
 
+pytestmark = [pytest.mark.slow, pytest.mark.one_core]
+
 
 def test_a_whole_run_with_a_users_environment_and_judge(config, folder, cli):
     result = cli("train", config, "--json")
@@ -29,8 +31,6 @@ def test_a_dry_run_tries_a_rollout_and_the_judge_and_records_nothing(config, cli
     assert cli("runs", "--json").json == []
 
 
-@pytest.mark.slow
-@pytest.mark.one_core
 def test_training_on_equals_training_in_one_go_and_evaluation_shows_no_skill(config, folder, tmp_path, cli):
     cli("train", config)
     resumed = cli("train", config, "--set", "steps=6", "--json").json
