@@ -35,6 +35,9 @@ logger = logging.getLogger("rubricdb")
 _LEAST_ATTEMPTS = 10
 _PATIENCE_S = 120.0
 WORDING_AND_TASK = {*WORDING, "task"}  # Of a rubric, what never changes within a version.
+# By tag, since `isinstance` is slow on Pydantic's models, and a step has thousands of events.
+_HAVE_IDENTITIES = {Task.tag, Rubric.tag, Rollout.tag}
+_PLACED_BY_A_ROLLOUT = {Rollout.tag, Verdict.tag, Diagnosis.tag, ModelCall.tag}
 _STAMPED_FIELDS = ("run", "branch", "time")
 
 Identity = tuple[str, str, int]  # An event's tag, id and version.
@@ -136,7 +139,7 @@ class RunWriter:
             decision_place = place | {"basis": self._database.log.chain.head if basis is None else basis}
 
         def stamped(event: Event) -> Event:
-            if event.run == self.run and isinstance(event, Rollout | Verdict | Diagnosis | ModelCall):
+            if event.run == self.run and event.tag in _PLACED_BY_A_ROLLOUT:
                 return event
             return event.model_copy(update=decision_place if isinstance(event, Decision) else place)
 
@@ -199,8 +202,10 @@ class RunWriter:
         return Commit(to_tables(events), key)
 
     def _is_subject_to_rules(self, event: Event) -> bool:
+        if event.tag not in _HAVE_IDENTITIES:
+            return False
         if self._fencing_token is None:
-            return isinstance(event, Task | Rubric | Rollout)
+            return True
         # A rule picks an id that has no wording yet, and a person who races it overrides it.
         if isinstance(event, Rubric):
             return not is_rule(event.actor) and event.actor != DRIVER_ACTOR

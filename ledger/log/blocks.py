@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from operator import itemgetter
@@ -87,10 +87,16 @@ def _array(event_type: type[Event], column: Column, values: Sequence[Any]) -> pa
     return array
 
 
-def to_table(event_type: type[E], events: Sequence[E]) -> pa.Table:
-    columns = columns_of(event_type, bulk=True)
+def to_table(event_type: type[E], events: Sequence[E], varying: Container[str] | None = None) -> pa.Table:
+    """Events as a table. If only the `varying` fields can differ between them, the others are read from the first."""
     fields = [event.__dict__ for event in events]
-    return pa.table({one.name: _array(event_type, one, list(map(itemgetter(one.name), fields))) for one in columns})
+    arrays = {}
+    for column in columns_of(event_type, bulk=True):
+        if varying is None or column.name in varying:
+            arrays[column.name] = _array(event_type, column, list(map(itemgetter(column.name), fields)))
+        else:
+            arrays[column.name] = pa.repeat(_array(event_type, column, [fields[0][column.name]])[0], len(fields))
+    return pa.table(arrays)
 
 
 def to_tables(events: Iterable[Event]) -> dict[type[Event], pa.Table]:

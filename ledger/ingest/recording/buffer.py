@@ -185,5 +185,9 @@ def _as_table(groups: Sequence[Verdicts]) -> pa.Table:
     tables: list[pa.Table] = []
     for are_objects, same in groupby(groups, key=lambda group: isinstance(group, list)):
         together = list(same)
-        tables += [to_table(Verdict, list(chain.from_iterable(together)))] if are_objects else together
+        if are_objects:
+            verdicts = list(chain.from_iterable(together))
+            given = set().union(*map(attrgetter("__pydantic_fields_set__"), verdicts))
+            together = [to_table(Verdict, verdicts, varying=given)]
+        tables += together
     return pa.concat_tables(tables).combine_chunks()
