@@ -292,3 +292,18 @@ with Ledger.open() as ledger:
 
 def test_a_forked_process_with_a_ledger_of_its_own_exits_cleanly(folder):
     assert processes.run(sys.executable, "-c", FORK).stdout.strip() == "0 ['child', 'parent']"
+
+
+def test_a_buffer_whose_only_verdict_cannot_be_stored_keeps_its_rollouts(ledger):
+    run = ledger.run("x")
+    run.record([LEAST[Rollout]], [Verdict(**LEAST[Verdict]).model_copy(update={"outcome": "maybe"})])
+    with pytest.raises(BadInput, match="outcome was changed"):
+        ledger.flush()
+    assert [row["id"] for row in run.rollouts()] == ["r"]
+
+
+def test_a_task_that_differs_only_in_its_actor_is_recorded_again(ledger):
+    for actor in ("first", "second"):
+        ledger.run("x").record(tasks=[Task(id="t", actor=actor)])
+        ledger.flush()
+    assert ledger.sql("SELECT actor FROM tasks ORDER BY commit").rows() == [("first",), ("second",)]

@@ -104,10 +104,11 @@ class RunBuffer:
             return self._tables()
         except Unstorable:
             self._objects = self._storable(self._objects)
-            self._verdicts = [
+            checked = [
                 (branch, self._storable(group) if isinstance(group, list) else group)
                 for branch, group in self._verdicts
             ]
+            self._verdicts = [(branch, group) for branch, group in checked if len(group)]
             return self._tables()
 
     def _storable(self, facts: Sequence[E]) -> list[E]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from ....schemas.errors import BadInput
 from ....schemas.event import Event
-from ....schemas.facts import Rubric
+from ....schemas.facts import Rubric, Task
 from ....schemas.values import is_person
 from ...log.blocks import table_rows, with_columns
 from ...projections.index import Place
@@ -37,13 +37,15 @@ def new_facts(
         elif earlier is None:
             known[key] = fact
             new.append(fact)
-        elif name := differing_field(earlier, fact, sorted(fact.model_fields_set - {"step", "actor"})):
-            if isinstance(fact, Rubric):  # Its tags, say, which only a config or a person changes.
+        elif isinstance(fact, Rubric):
+            # The writer has compared the wording. Its tags, say, only a config or a person changes.
+            name = differing_field(earlier, fact, sorted(fact.model_fields_set - {"step", "actor"}))
+            if name:
                 refusals.append(reworded_version(writer.run, fact, name))
-            else:
-                given = {field: getattr(fact, field) for field in fact.model_fields_set}
-                known[key] = earlier.model_copy(update=given)
-                new.append(known[key])
+        elif isinstance(fact, Task) and differing_field(earlier, fact, fact.model_fields_set - {"step"}):
+            given = {field: getattr(fact, field) for field in fact.model_fields_set}
+            known[key] = earlier.model_copy(update=given)
+            new.append(known[key])
     return new, refusals
 
 
