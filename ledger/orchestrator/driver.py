@@ -27,6 +27,7 @@ from ..rules.counting import distrusted_judges
 from ..rules.kinds import OpenStep
 from ..rules.step import after_training, before_training, policy_version_after, rubrics_to_judge
 from .batch import Batch, read_batch
+from .evaluation.completing import missing_verdicts
 from .evaluation.held_out import Evaluation, evaluate, read_evaluation
 from .lease import Lease
 from .model_calls import ModelCalls
@@ -312,12 +313,9 @@ def judge_held_out(driver: Driver, rollouts: Sequence[Rollout], judged: Containe
     state = lease.state
     place = {"run": state.run, "branch": state.lineage.branch}
     placed = {rollout.id: rollout.model_copy(update=place) for rollout in rollouts if rollout.error is None}
-    wanted = []
-    for id_, rollout in placed.items():
-        keys = [key for key in rubrics_to_judge(state.pool, state.settings, [rollout.task]) if key[0] not in judged]
-        if keys:
-            wanted.append(needs.WantedJudging(id_, keys, diagnose=False))
+    tasks = {id_: rollout.task for id_, rollout in placed.items()}
+    rubrics = [key for key in rubrics_to_judge(state.pool, state.settings, tasks.values()) if key[0] not in judged]
+    wanted = missing_verdicts(state.pool, rubrics, tasks)
     if wanted:
-        lease.commit(
-            rollouts[0].step, "held-out", ModelCalls(driver._plan, state).judge(wanted, placed, state.settings)
-        )
+        answers = ModelCalls(driver._plan, state).judge(wanted, placed, state.settings)
+        lease.commit(rollouts[0].step, "held-out", answers)

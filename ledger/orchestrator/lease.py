@@ -25,7 +25,7 @@ from .user_code import own_parts_of
 
 
 class Lease:
-    """Making one claims the run, and branches it if that is due. The log then refuses every earlier driver."""
+    """A driver's exclusive hold on a run. Making one claims the run, and branches it if that is due."""
 
     def __init__(self, database: Database, plan: Plan, expected: ResumePoint) -> None:
         self._database = database

@@ -59,7 +59,7 @@ class RunIndex:
     def _forget_content(self) -> None:
         self._pool = PoolFold()
         self._ids_in_pool: set[str] = set()
-        self._newest_versions: dict[str, int] | None = None
+        self._revised_versions: dict[str, int] | None = None
         self._tasks: dict[str, Task | None] | None = None  # Every id, with the task once it has been read.
 
     @property
@@ -122,14 +122,14 @@ class RunIndex:
             self._ids_in_pool |= unread
         return [wording for wording in self._pool.wordings.values() if wording.id in wanted]
 
-    def newest_versions(self) -> dict[str, int]:
-        """Of the rubrics that have a wording after their first."""
+    def revised_versions(self) -> dict[str, int]:
+        """The newest version of each rubric that has a wording after its first."""
         if not self.exists:
             return {}
-        if self._newest_versions is None:
+        if self._revised_versions is None:
             query = f"SELECT id, max(version) FROM {live('rubrics', 'run = $run AND version > 1')} GROUP BY id"
-            self._newest_versions = dict(table_rows(self._database.query(query, {"run": self._run})))
-        return self._newest_versions
+            self._revised_versions = dict(table_rows(self._database.query(query, {"run": self._run})))
+        return self._revised_versions
 
     def verdicts(self, rollouts: Collection[str]) -> pa.Table:
         """On the rollouts that have these ids on any branch, oldest first."""
@@ -178,7 +178,7 @@ class RunIndex:
         self._forget_content()
         if not starts:
             self._places_head = head
-            self._newest_versions = {}
+            self._revised_versions = {}
         self._head = head
 
     def _load_places(self) -> None:
@@ -226,5 +226,5 @@ class RunIndex:
             case Rubric():
                 if event.id in self._ids_in_pool:
                     self._pool.apply(event, 0)
-                if self._newest_versions is not None and event.version > self._newest_versions.get(event.id, 1):
-                    self._newest_versions[event.id] = event.version
+                if self._revised_versions is not None and event.version > self._revised_versions.get(event.id, 1):
+                    self._revised_versions[event.id] = event.version

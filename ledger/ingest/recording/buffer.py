@@ -23,7 +23,7 @@ E = TypeVar("E", bound=Event)
 
 
 class RunBuffer:
-    """Checks facts twice: when they are added, and again when they are committed, since others may have written."""
+    """One run's uncommitted facts. They are checked when added, and again at the commit if others have written."""
 
     def __init__(self, writer: RunWriter) -> None:
         self.rollouts = 0
@@ -165,7 +165,7 @@ class RunBuffer:
         if not tables:
             return None
         earlier = self._index.verdicts(recorded_rollouts) if recorded_rollouts else None
-        newest = dict(self._index.newest_versions())
+        newest = dict(self._index.revised_versions())
         for rubric in (one for one in new if isinstance(one, Rubric)):
             newest[rubric.id] = max(rubric.version, newest.get(rubric.id, 1))
         verdicts = versioned(pa.concat_tables(tables), earlier or None, newest)

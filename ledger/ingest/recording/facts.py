@@ -74,11 +74,16 @@ def _objects(given: Any, kind: type[Fact]) -> Iterator[Fact]:
 
 
 class _Unusual(Exception):
+    """Raised for input that is left to validation row by row, which says what is wrong and where."""
+
     pass
 
 
 def verdicts_by_column(given: Any) -> pa.Table | None:
-    """The table that the rows' `Verdict`s would make, or None."""
+    """Validates verdicts a column at a time, or returns None if that must be done row by row.
+
+    Pydantic sees each distinct value once, and no object is made.
+    """
     is_frame = hasattr(given, "iter_rows") and hasattr(given, "get_column")
     if not (is_frame or isinstance(given, list)) or len(given) < _WORTH_IT_AT_ROWS:
         return None
@@ -112,7 +117,7 @@ def _of_dicts(rows: list[Any]) -> Mapping[str, pa.Array]:
 
 
 def _of_one_type(values: list[Any]) -> pa.Array:
-    """Arrow would make a float of the 1 in `[1, 2.5]`, and as an id that is another text."""
+    """Values of one type as an array. Arrow would make a float of the 1 in `[1, 2.5]`, which is another id."""
     kind, *others = set(map(type, values)) - {NoneType} or {NoneType}
     if others or kind not in _PLAIN_TYPES:
         raise _Unusual
@@ -126,7 +131,7 @@ def _validator(name: str) -> TypeAdapter[list[Any]]:
 
 
 def _valid(column: Column, given: pa.Array | None, rows: int) -> pa.Array:
-    """A null is a value that is left out."""
+    """Validates one column. A null is a value that is left out."""
     field = Verdict.model_fields[column.name]
     stored = arrow_type(column)
     if field.is_required() and (given is None or given.null_count):

@@ -1,6 +1,6 @@
 """Plays and judges whatever an evaluation still lacks. What is recorded and sound is never made again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from ...projections.state import RunState
 from ...reports.evaluations import RETRY_MARK, EvaluationRecords
 from ...rules.needs import WantedJudging, WantedRollout
 from ...rules.step import rubrics_of_task
-from ...rules.values import RubricKey
+from ...rules.values import Pool, RubricKey
 from ..model_calls import ModelCalls
 from ..plan import Plan
 
@@ -28,6 +28,18 @@ class Trial(NamedTuple):
     @property
     def ids(self) -> list[str]:
         return [one.id for one in self.wanted]
+
+
+def missing_verdicts(
+    pool: Pool, rubrics: Sequence[RubricKey], tasks: Mapping[str, str], settled: Container[tuple[str, str, int]] = ()
+) -> list[WantedJudging]:
+    """What to ask about each rollout: those of the rubrics that apply to its task, less the `settled` verdicts."""
+    wanted = []
+    for rollout, task in tasks.items():
+        missing = [key for key in rubrics_of_task(pool, rubrics, task) if (rollout, *key) not in settled]
+        if missing:
+            wanted.append(WantedJudging(rollout, missing, diagnose=False))
+    return wanted
 
 
 @dataclass
@@ -47,7 +59,10 @@ class TrialRunner:
         return [*self._play(trial), *self._judge(trial)]
 
     def _play(self, trial: Trial) -> list[str]:
-        """A rollout cannot change, so one that broke is played again under a new id, with the same seed."""
+        """Plays the rollouts that are missing or broke, and returns their errors.
+
+        A rollout cannot change, so one that broke is played again under a new id, with the same seed.
+        """
         tried = self.records.latest_tries(trial.ids)
         wanted = []
         for one in trial.wanted:
@@ -64,6 +79,7 @@ class TrialRunner:
         return errors
 
     def _judge(self, trial: Trial) -> list[str]:
+        """Asks for the verdicts that are missing or failed, and returns the causes of new failures."""
         sound = {row["id"]: row for row in self.records.latest_tries(trial.ids).values() if not row["error"]}
         own_judges = {*self.plan.judges, BUILT_IN_JUDGE}
         settled = {
@@ -71,12 +87,8 @@ class TrialRunner:
             for row in self.records.verdicts(list(sound))
             if row["outcome"] != "error" and (row["judge"] in own_judges or is_person(row["judge"]))
         }
-        wanted = []
-        for id_, row in sound.items():
-            rubrics = rubrics_of_task(self.state.pool, trial.rubrics, row["task"])
-            missing = [key for key in rubrics if (id_, *key) not in settled]
-            if missing:
-                wanted.append(WantedJudging(id_, missing, diagnose=False))
+        tasks = {id_: row["task"] for id_, row in sound.items()}
+        wanted = missing_verdicts(self.state.pool, trial.rubrics, tasks, settled)
         if not wanted:
             return []
         self.on_phase("judging")

@@ -17,14 +17,14 @@ from ...projections.lineage import current_lineage
 from ...projections.state import RunState
 from ...reports.evaluations import EvaluationRecords
 from ...reports.rubric_scores import RubricScores
-from ...rules.needs import WantedJudging, WantedRollout
+from ...rules.needs import WantedRollout
 from ...rules.parts import Parts
-from ...rules.step import rubrics_of_task, rubrics_to_judge
+from ...rules.step import rubrics_to_judge
 from ...rules.values import groups_of
 from ..lease import Lease
 from ..model_calls import ModelCalls
 from ..plan import Plan
-from .completing import Trial, TrialRunner
+from .completing import Trial, TrialRunner, missing_verdicts
 
 _PHASE = "eval"
 
@@ -80,7 +80,7 @@ def evaluate(database: Database, lease: Lease, plan: Plan, on_phase: Callable[[s
 
 
 def _commits(database: Database, run: str, step: int) -> list[int]:
-    """Those in which drivers evaluated the step, oldest first."""
+    """The commits in which drivers evaluated the step, oldest first."""
     with database.snapshot():
         lineage = current_lineage(database, run)
     commits = []
@@ -102,8 +102,8 @@ def _first_evaluation(state: RunState, calls: ModelCalls) -> list[Event]:
     rollouts = calls.roll_out(wanted, step, "eval", state.settings)
     rubrics = rubrics_to_judge(state.pool, state.settings, tasks)
     sound = {rollout.id: rollout for rollout in rollouts if rollout.error is None}
-    judging = [WantedJudging(id_, rubrics_of_task(state.pool, rubrics, one.task), False) for id_, one in sound.items()]
-    return [*scores, *rollouts, *calls.judge([one for one in judging if one.rubrics], sound, state.settings)]
+    judging = missing_verdicts(state.pool, rubrics, {id_: rollout.task for id_, rollout in sound.items()})
+    return [*scores, *rollouts, *calls.judge(judging, sound, state.settings)]
 
 
 def _as_wanted(rollout: Rollout) -> WantedRollout:
