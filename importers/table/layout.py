@@ -6,7 +6,7 @@ from ...schemas.errors import BadInput, suggest
 from .grid import column_name
 
 OF_ROLLOUT = ("step", "task", "split", "reward", "policy", "prompt", "response")
-OF_RUBRIC = ("criterion", "capability", "weight")
+OF_RUBRIC = ("criterion", "capability", "weight", "rubric_task", "rubric_tags")
 _REQUIRED = ("rollout", "rubric", "outcome")
 _OF_ANY_ROW = ("rollout", *OF_ROLLOUT, "task_type", "judge", "reason")
 FIELDS = (*_OF_ANY_ROW, "rubric", "outcome", "rubric_version", "score", *OF_RUBRIC)

@@ -25,7 +25,8 @@ _ESCAPED = re.compile(f"'{FORMULA_START}")
 _ERROR_CELLS = {"#REF!", "#N/A", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
 _NUMBERS = ("reward", "score", "weight")
 _TYPES: dict[str, pa.DataType] = dict.fromkeys(_NUMBERS, pa.float64())
-_TYPES |= {"step": pa.int64(), "rubric_version": pa.int64(), "task_type": pa.list_(pa.string())}
+_TYPES |= {"step": pa.int64(), "rubric_version": pa.int64()}
+_TYPES |= dict.fromkeys(("task_type", "rubric_tags"), pa.list_(pa.string()))
 _UNREADABLE = (ValueError, TypeError, ArithmeticError)
 
 
@@ -69,7 +70,7 @@ class Parser:
         self._layout = layout
         self._may_be_escaped = not (source.is_json or source.is_parquet)
         self._readers: dict[str, Read] = {
-            **dict.fromkeys(("rollout", "task", "rubric", "capability", "policy"), name_of),
+            **dict.fromkeys(("rollout", "task", "rubric", "rubric_task", "capability", "policy"), name_of),
             **dict.fromkeys(("reason", "criterion"), cells.text_of),
             **dict.fromkeys(("prompt", "response"), _verbatim),
             **dict.fromkeys(("reward", "weight"), self._number),
@@ -78,7 +79,7 @@ class Parser:
             "outcome": cells.outcome_of,
             "split": cells.split_of,
             "judge": judge_of,
-            "task_type": _types_of,
+            **dict.fromkeys(("task_type", "rubric_tags"), _types_of),
             "rubric_version": _version_of,
         }
 

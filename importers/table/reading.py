@@ -72,7 +72,7 @@ class _Table:
         self._stage.execute(
             f"""{"INSERT INTO wordings" if self._rows else "CREATE OR REPLACE TABLE wordings AS"}
             SELECT {said}, min(seq) AS seq, arg_min(place, seq) AS place FROM given
-            WHERE rubric NOTNULL AND (criterion NOTNULL OR capability NOTNULL OR weight NOTNULL) GROUP BY ALL""",
+            WHERE rubric NOTNULL AND ({" OR ".join(f"{name} NOTNULL" for name in OF_RUBRIC)}) GROUP BY ALL""",
             given=table,
         )
         self._rows += table.num_rows
@@ -100,7 +100,8 @@ class _Table:
             if other:
                 clash = f"{other['place']}: rubric {other['id']!r} has another {name} than before. The first is kept."
                 self._source.warn(name, clash)
-        yield from map(pa.table, self._stage.batches("FROM first_wordings ORDER BY first"))
+        rubrics = "SELECT * RENAME (rubric_task AS task, rubric_tags AS tags) FROM first_wordings ORDER BY first"
+        yield from map(pa.table, self._stage.batches(rubrics))
 
     def _note_spellings(self, table: pa.Table) -> None:
         for name in ("rubric", "judge", "capability") if len(self._spellings) < _REMEMBERED_SPELLINGS else ():

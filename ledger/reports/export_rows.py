@@ -8,6 +8,7 @@ import pyarrow as pa
 from ...schemas.facts import Rollout
 from ..log.blocks import conform, table_rows
 from ..projections.views import live
+from .rubric_scores import own_rubrics
 from .scope import Scope
 
 JSON_COLUMNS = ("terms", "details", "messages", "tools")
@@ -15,20 +16,28 @@ _OF_A_ROLLOUT = ["id", "task", "step", "split", "group", "arm", "policy", "rewar
 _OF_A_ROLLOUT += ["imported_from", "guidance", "prompt_messages", *JSON_COLUMNS]
 
 
+def _as_cell(names: str) -> str:
+    """SQL for a list of names as the plain table has it: a lone name as it is, and several as JSON."""
+    return f"""if(len({names}) > 1 OR starts_with({names}[1], '["'), to_json({names})::VARCHAR, {names}[1])"""
+
+
 def verdict_rows(scope: Scope, where: str) -> pa.RecordBatchReader:
-    """The plain table."""
+    """The plain table, with all that pass rates, rewards and rubric scores are computed from."""
     types = f"SELECT id AS task, arg_max(types, (commit, row)) AS types FROM {live('tasks', scope.known)} GROUP BY id"
-    wordings = f"""SELECT id AS rubric, version, nullif(criterion, '') AS criterion, capability, weight
+    wordings = f"""SELECT id AS rubric, version, nullif(criterion, '') AS criterion, capability, weight, tags
         FROM {live("rubrics", scope.known)}
         QUALIFY row_number() OVER (PARTITION BY id, version ORDER BY commit DESC, row DESC) = 1"""
+    owners = f"SELECT id AS rubric, version, arg_max(task, commit) AS rubric_task FROM {own_rubrics()} GROUP BY ALL"
+    verdicts = f"""FROM {scope.verdicts(where)}
+        LEFT JOIN ({wordings}) USING (rubric, version) LEFT JOIN ({owners}) USING (rubric, version)"""
     return scope.database.batches(
         f"""
-        SELECT r.id AS rollout, r.task, if(len(types) > 1, to_json(types)::VARCHAR, types[1]) AS task_type,
+        SELECT r.id AS rollout, r.task, {_as_cell("types")} AS task_type,
             r.step, r.split, r.policy, r.reward, rubric, version AS rubric_version, outcome, judge, score,
-            coalesce(reason, cause) AS reason, criterion, capability, weight
+            coalesce(reason, cause) AS reason, criterion, capability, weight,
+            rubric_task, {_as_cell("tags")} AS rubric_tags
         FROM {live("rollouts", where)} r
-        LEFT JOIN (FROM {scope.verdicts(where)} LEFT JOIN ({wordings}) USING (rubric, version)) v
-            ON v.rollout = r.id
+        LEFT JOIN ({verdicts}) v ON v.rollout = r.id
         LEFT JOIN ({types}) t ON t.task = r.task
         ORDER BY r.commit, r.row, rubric, version""",
         {"run": scope.name, "split": scope.split},

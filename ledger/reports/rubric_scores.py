@@ -14,6 +14,13 @@ class RubricScores(TypedDict):
     weighted: float | None
 
 
+def own_rubrics() -> str:
+    """SQL for the rubrics that a task came with. Those that a reflector proposed differ from step to step."""
+    written = "SELECT id FROM tasks WHERE run = $run AND parent IS NOT NULL"
+    given = f"actor IS NULL OR actor = '{CONFIG_ACTOR}' OR {person('actor')} OR task IN ({written})"
+    return live("rubrics", f"run = $run AND task IS NOT NULL AND ({given})")
+
+
 def rubric_scores(
     rows: Callable[[str], list[Any]], verdicts: str, where: str, key: str = "NULL", join: str = "", *, per: str = "NULL"
 ) -> dict[Any, RubricScores]:
@@ -22,10 +29,7 @@ def rubric_scores(
     A rollout with an `error` among these `verdicts` has no score. `per` is a column of the verdicts: a rollout is
     scored once for each of its values, which `key` knows as `part`.
     """
-    # Not those that a reflector proposed, which differ from step to step.
-    written = "SELECT id FROM tasks WHERE run = $run AND parent IS NOT NULL"
-    given = f"actor IS NULL OR actor = '{CONFIG_ACTOR}' OR {person('actor')} OR task IN ({written})"
-    own = live("rubrics", f"run = $run AND task IS NOT NULL AND ({given})")
+    own = own_rubrics()
     if not rows(f"SELECT 1 FROM {own} LIMIT 1"):
         return {}
     found = rows(f"""

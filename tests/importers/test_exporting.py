@@ -7,6 +7,8 @@ from rubricdb.importers import import_files
 from rubricdb.ledger import Ledger
 from rubricdb.schemas import BadInput, Rollout, Rubric, Task, Verdict
 
+from support.logs import LOGS, write
+
 ODD = ["=1+1", "'=1+1", "+1", "-x", "@SUM(A1)", "007", "7", "Total", 'a,"b";\nc', "'plain", "\uff1dA1", "NaN"]
 REWARDS = [-1.0, 1.234, 1e-9, None, 1234.0, 0.1 + 0.2]
 
@@ -49,6 +51,48 @@ def test_an_export_imports_to_the_same_figures(ledger, run, tmp_path, ending):
     import_files(ledger, [tmp_path / f"copy.{ending}"])
     assert figures(ledger.run("copy")) == figures(run)
     assert import_files(ledger, [tmp_path / f"copy.{ending}"], run="exp")["added"] == 0
+
+
+def rubric_scores(run):
+    by_tag = [(row["tag"], row["rubric_scores"]) for row in run.stats_by("tag")]
+    return run.stats()["rubric_scores"], by_tag
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_an_export_imports_to_the_same_rubric_scores(ledger, tmp_path, ending):
+    run = ledger.run("exp")
+    outcomes = {"a": "pass fail pass fail fail", "b": "fail pass not_applicable pass pass", "c": "error pass"}
+    rubrics = [
+        Rubric(id="gives", task="=t", weight=7, tags=["axis:accuracy", "=level"]),
+        Rubric(id="harms", task="=t", weight=-2.125, tags=['["x"]']),
+        Rubric(id="gives", version=2, task="=t", weight=5, tags=["axis:accuracy"]),
+        Rubric(id="shared", weight=100),
+        Rubric(id="proposed", task="=t", weight=50, actor="online-rubrics v1"),
+    ]
+    run.record(
+        [Rollout(id=id_, task="=t") for id_ in outcomes],
+        [
+            Verdict(rollout=id_, rubric=rubric.id, version=rubric.version, outcome=outcome)
+            for id_, words in outcomes.items()
+            for rubric, outcome in zip(rubrics, words.split(), strict=False)
+        ],
+        rubrics=rubrics,
+    )
+    run.export(tmp_path / f"copy.{ending}")
+    import_files(ledger, [tmp_path / f"copy.{ending}"])
+    whole, by_tag = rubric_scores(ledger.run("copy"))
+    assert whole == {"rollouts": 2, "mean_share": 0.75, "all_passed": 0.5, "weighted": 0.575}
+    assert (whole, by_tag) == rubric_scores(run)
+    assert {tag for tag, _ in by_tag} == {"axis:accuracy", "=level", '["x"]', None}
+
+
+def test_healthbench_keeps_its_figures_by_tag_through_an_export(ledger, tmp_path):
+    write(tmp_path / "health", LOGS["healthbench"])
+    import_files(ledger, [tmp_path / "health"])
+    ledger.run("health").export(tmp_path / "copy.csv")
+    import_files(ledger, [tmp_path / "copy.csv"])
+    by_tag = ledger.run("copy").stats_by("tag")
+    assert by_tag[0]["tag"] and by_tag == ledger.run("health").stats_by("tag")
 
 
 def test_a_simulated_run_imports_to_the_same_pass_rates(simulated, tmp_path):
