@@ -253,7 +253,7 @@ def identity(fact: Any) -> Identity:
 def differing_field(old: Any, new: Any, names: Iterable[str]) -> str | None:
     """The first of these fields in which two events differ, apart from those that the ledger stamps."""
     compared = (name for name in names if name not in _STAMPED_FIELDS)
-    return next((name for name in compared if getattr(old, name) != getattr(new, name)), None)
+    return next((name for name in compared if vars(old)[name] != vars(new)[name]), None)
 
 
 def changed_rollout(run: str, id_: str, name: str, old: Any, new: Any) -> str:

@@ -8,7 +8,9 @@ from ..schemas.columns import EVENT_TYPE_BY_TAG
 from ..schemas.errors import NewerFormat
 from ..schemas.event import Event
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# What needs nothing of format 2 is written as format 1: a commit without pieces, and the records of a topic.
+FIRST_FORMAT = 1
 
 
 def _rubric_with_tags(table: pa.Table) -> pa.Table:

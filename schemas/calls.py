@@ -7,13 +7,12 @@ from typing import Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 from pydantic import Field, model_validator
 
-from .facts import ModelCall, Rollout, Rubric, Skill, Task, check_tokens
+from .facts import ModelCall, Rollout, Rubric, Skill, Task
 from .pair import ProposedPair
 from .settings import JudgingSettings, RolloutSettings
+from .tokens import Flags, Floats, HasTokens, TokenIds
 from .values import (
     Count,
-    Flags,
-    Floats,
     Frozen,
     JsonObject,
     JsonObjects,
@@ -23,7 +22,6 @@ from .values import (
     Role,
     Split,
     Text,
-    TokenIds,
     is_dict,
 )
 
@@ -60,7 +58,7 @@ TokenLogprobs = Sequence[Sequence[Sequence[float]]]  # For each request, for eac
 Scorer = Callable[[Sequence[ScoreRequest]], TokenLogprobs | Awaitable[TokenLogprobs]]
 
 
-class Episode(Frozen):
+class Episode(HasTokens):
     """A policy's answer to one request. The three token lists cover the whole sequence, the prompt too."""
 
     messages: JsonObjects = Field(default_factory=lambda: [])
@@ -92,7 +90,7 @@ class Episode(Frozen):
 
     @model_validator(mode="after")
     def _tokens_line_up(self) -> Self:
-        check_tokens(self.token_ids, self.loss_mask, self.logprobs)
+        self._check_tokens()
         return self
 
 

@@ -51,6 +51,10 @@ class Column(NamedTuple):
     is_list: bool = False
     bulk: bool = False
 
+    @property
+    def holds_tokens(self) -> bool:
+        return self.bulk and self.is_list
+
 
 POSITION_COLUMNS = (Column("commit", "integer"), Column("row", "integer"))
 COMMIT_COLUMNS = (

@@ -3,15 +3,15 @@
 from hashlib import sha256
 from typing import Annotated, Any, Literal, Self
 
+import numpy as np
 from pydantic import BeforeValidator, Field, model_validator
 
 from .event import Event
+from .tokens import Flags, Floats, HasTokens, TokenIds
 from .values import (
     GENERAL,
     Bulk,
     Count,
-    Flags,
-    Floats,
     JsonObject,
     JsonObjects,
     Name,
@@ -21,7 +21,6 @@ from .values import (
     Source,
     Split,
     Text,
-    TokenIds,
     Version,
     to_json,
 )
@@ -156,14 +155,7 @@ class Skill(Event):
     actor: Text | None = None
 
 
-def check_tokens(token_ids: list[int] | None, loss_mask: list[bool] | None, logprobs: list[float] | None) -> None:
-    if (token_ids is None) != (loss_mask is None) or (logprobs is not None and token_ids is None):
-        raise ValueError("token_ids and loss_mask go together, and logprobs needs both")
-    if len({len(values) for values in (token_ids, loss_mask, logprobs) if values is not None}) > 1:
-        raise ValueError("token_ids, loss_mask and logprobs must have one entry for each token, the prompt's too")
-
-
-class Rollout(Event):
+class Rollout(Event, HasTokens):
     """One attempt at a task. `reward` is the environment's alone; `error` says why an attempt has none."""
 
     tag = "rollout"
@@ -203,9 +195,9 @@ class Rollout(Event):
     def _check_and_count(self) -> Self:
         if self.step == 0 and self.split == "train":
             raise ValueError("steps count from 1; only an evaluation before training has step 0")
-        check_tokens(self.token_ids, self.loss_mask, self.logprobs)
-        if self.generated_tokens is None and self.loss_mask is not None:
-            self._derive("generated_tokens", sum(self.loss_mask))
+        self._check_tokens()
+        if self.generated_tokens is None and (mask := self.array("loss_mask")) is not None:
+            self._derive("generated_tokens", int(np.count_nonzero(mask)))
         if self.generated_chars is None:
             replies = [message for message in self.played if message.get("role") == "assistant"]
             parts = [part for reply in replies for part in (reply.get("content"), reply.get("tool_calls")) if part]

@@ -116,7 +116,7 @@ def _depth(value: Any) -> int:
     return depth
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
@@ -126,9 +126,6 @@ Count = Annotated[int, Field(ge=0, le=LARGEST_COUNT)]
 Version = Annotated[int, Field(ge=1, le=LARGEST_COUNT)]
 JsonObject = Annotated[dict[str, Any], BeforeValidator(_json_copy)]
 JsonObjects = Annotated[list[dict[str, Any]], BeforeValidator(_json_copy)]
-TokenIds = Annotated[list[Count], BeforeValidator(_as_list)]
-Flags = Annotated[list[bool], BeforeValidator(_as_list)]
-Floats = Annotated[list[float], BeforeValidator(_as_list)]
 
 Message = dict[str, Any]
 Outcome = Literal["pass", "fail", "not_applicable", "error"]

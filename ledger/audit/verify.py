@@ -36,7 +36,7 @@ def _verify(log: Log, head: str | None, progress: Progress | None) -> Verificati
         try:
             footer = log.store.read(number).footer
             events += footer.events
-            for part in footer.parts:
+            for part in footer.files:
                 log.store.read_part(part)
             if not problems:  # Past a damaged commit, there is no chain to hold the others to.
                 log.chain.extend(footer, str(log.store.path(number)))

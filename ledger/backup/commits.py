@@ -1,20 +1,10 @@
 """Copies sealed commits from one log to another."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 from ..log.base import Log, Progress
 from ..log.blob import Blob, Part
-from ..log.disk import write_durably
-
-
-def set_aside(parts: Iterable[tuple[Part, bytes]], scratch: Path) -> dict[Part, Path]:
-    """Writes a commit's parts to files, since they need not fit in memory together."""
-    files: dict[Part, Path] = {}
-    for part, data in parts:
-        files[part] = scratch / part.seal
-        write_durably(files[part], data)
-    return files
+from ..log.pieces import set_aside
 
 
 def append_with_parts(target: Log, blob: Blob, parts: dict[Part, Path]) -> None:
@@ -28,7 +18,7 @@ def copy_commits(origin: Log, target: Log, scratch: Path, progress: Progress | N
     head = origin.chain.head
     for number in range(target.chain.head + 1, head + 1):
         blob = origin.read(number)
-        parts = set_aside(((part, origin.read_part(part).data) for part in blob.footer.parts), scratch)
+        parts = set_aside(((part, origin.read_part(part).data) for part in blob.footer.files), scratch)
         append_with_parts(target, blob, parts)
         if progress:
             progress(number, head)

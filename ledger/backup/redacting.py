@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -17,16 +17,18 @@ from ...schemas.facts import LedgerRedacted, Rollout, RunStarted, SettingsChange
 from ...schemas.release import VERSION
 from ...schemas.secrets import MASK
 from ...schemas.settings import Settings
+from ...schemas.tokens import TOKEN_FIELDS
 from ...schemas.values import to_json
 from ..log.base import Log, Progress
-from ..log.blob import Blob, Part, Tables, seal, seal_part
-from ..log.blocks import to_events, to_tables
+from ..log.blob import Blob, Part, seal, seal_part, seal_piece
+from ..log.blocks import Block, conform, to_events, to_tables
 from ..log.compute import pc
 from ..log.keys import run_key
+from ..log.pieces import set_aside
 from ..projections.database import Database
 from ..projections.lookups import distinct_texts, redacted_texts, run_names
 from ..reports.results import Redacted
-from .commits import append_with_parts, set_aside
+from .commits import append_with_parts
 
 _MASK = re.compile(r"\[redacted-\d+\]")
 _JSON_STRING = re.compile(r'(?<!\\)"(?:[^"\\]++|\\.)*+"')
@@ -36,7 +38,6 @@ _OWN_FIELDS = {
     *("recipe", "package_version", "nonce", "head", "weights_sha256", "source_head", "fields"),
 }
 _OWN_FINGERPRINT = re.compile(r"[0-9a-f]{1,16}")
-_TOKEN_FIELDS = ("token_ids", "plain_prompt_ids", "loss_mask", "logprobs")
 
 
 def _compiled(pattern: str) -> re.Pattern[str]:
@@ -158,47 +159,65 @@ class Redaction:
     def write(self, target: Log, scratch: Path, progress: Progress | None) -> None:
         head = self._log.chain.head
         for number in range(1, head + 1):
-            blob = self._log.read(number)
-            parts = set_aside(map(self._part, blob.footer.parts), scratch)
-            append_with_parts(target, self._commit(blob, list(parts), target), parts)
+            append_with_parts(target, *self._commit(self._log.read(number), target, scratch))
             if progress:
                 progress(number, head)
         source = {"source_head": self._log.chain.hash_at(head), "source_commits": head, "package_version": VERSION}
         target.append(to_tables([LedgerRedacted(**source, **self.summary())]), f"redaction/{head + 1}")
 
-    def _commit(self, blob: Blob, parts: list[Part], target: Log) -> Blob:
+    def _commit(self, blob: Blob, target: Log, scratch: Path) -> tuple[Blob, dict[Part, Path]]:
+        """A commit's first blob and its further files, masked. What holds no match stays byte for byte."""
         footer = blob.footer
-        masked = self._masked(blob)
+        parts = set_aside(map(self._part, footer.parts), scratch)
+        pieces: dict[Part, Path] = {}
+        tables: dict[type[Event], pa.Table] = {}
+        is_changed = False
+        for block in blob.blocks(0, bulk=True):
+            kind = block.event_type
+            if any(piece.tag == kind.tag for piece in footer.pieces):
+                small: list[pa.Table] = []
+                pieces |= set_aside(self._pieces(blob, block, small), scratch)
+                tables[kind] = pa.concat_tables(small)
+            else:
+                tables[kind] = self._table(kind, block.table)
+                is_changed |= tables[kind] is not block.table
+        files = pieces | parts
         seen_chain = target.chain.hash_at(footer.seen)
-        if masked is None and seen_chain == footer.seen_chain and parts == list(footer.parts):
-            return blob
+        if not is_changed and seen_chain == footer.seen_chain and list(files) == footer.files:
+            return blob, files
         data = seal(
-            masked or blob.tables(bulk=True),
+            tables,
             key=self._key(footer.key),
             driver=footer.driver and self._key(footer.driver),
             seen=footer.seen,
             seen_chain=seen_chain,
-            parts=parts,
+            parts=list(parts),
+            pieces=list(pieces),
             keep_times=True,
         )
-        return Blob(data, "A redacted commit")
+        return Blob(data, "A redacted commit"), files
+
+    def _pieces(self, blob: Blob, block: Block, small: list[pa.Table]) -> Iterator[tuple[Part, bytes]]:
+        """A block's pieces, masked one at a time. The masked rows, less their bulk, are added to `small`."""
+        kind = block.event_type
+        own = [piece for piece in blob.footer.pieces if piece.tag == kind.tag]
+        for piece, whole in zip(own, self._log.with_bulk(blob, block), strict=True):
+            masked = self._table(kind, whole.table)
+            small.append(conform(kind, masked, bulk=False))
+            yield (piece, self._log.read_part(piece).data) if masked is whole.table else seal_piece(kind, masked)
 
     def _part(self, part: Part) -> tuple[Part, bytes]:
         blob = self._log.read_part(part)
-        masked = self._masked(blob)
-        return seal_part(*next(iter(masked.items())), keep_times=True) if masked else (part, blob.data)
+        (block,) = blob.blocks(0, bulk=True)
+        masked = self._table(block.event_type, block.table)
+        return (part, blob.data) if masked is block.table else seal_part(block.event_type, masked, keep_times=True)
 
     def _key(self, key: str) -> str:
         first, slash, rest = key.partition("/")
         return run_key(self._mask.text(unquote(first))) + slash + rest if unquote(first) in self._runs else key
 
-    def _masked(self, blob: Blob) -> Tables | None:
-        """A blob's tables, masked; or None if nothing in it matches."""
-        tables = blob.tables(bulk=True)
-        masked = {event_type: self._table(event_type, table) for event_type, table in tables.items()}
-        return masked if any(masked[event_type] is not table for event_type, table in tables.items()) else None
-
     def _table(self, event_type: type[Event], table: pa.Table) -> pa.Table:
+        """The table, masked. It is the very same object if nothing in it matches."""
         changed = self._may_spell_a_secret(table) if event_type is Rollout else set[int]()
         for position, column in enumerate(columns_of(event_type, bulk=True)):
             if column.kind not in ("text", "json") or column.name in _OWN_FIELDS:
@@ -231,7 +250,7 @@ class Redaction:
 def _without_tokens(table: pa.Table, rows: set[int]) -> pa.Table:
     """Drops these rollouts' token ids, which the tokenizer would turn back into the text."""
     is_changed = pa.array([row in rows for row in range(table.num_rows)])
-    for name in _TOKEN_FIELDS:
+    for name in TOKEN_FIELDS:
         kept = pc.if_else(is_changed, pa.scalar(None, table[name].type), table[name])
         table = table.set_column(table.column_names.index(name), name, kept)
     return table

@@ -3,23 +3,29 @@
 import uuid
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from ...schemas.columns import EVENT_TYPE_BY_TAG
-from ...schemas.errors import Conflict
+from ...schemas.errors import Conflict, DriverReplaced
 from ...schemas.event import Event
 from ...schemas.facts import DriverClaimed
 from .blob import Blob, Part, Tables, seal
-from .blocks import Block, EventTypes, to_tables
+from .blocks import Block, EventTypes, conform, to_tables, with_columns
 from .chain import Chain
 from .clashes import Clashes
+from .disk import private_folder
 from .keys import claim_key
+from .pieces import large_tables, sealed_pieces, set_aside
 from .store import CommitStore
 
 Progress = Callable[[int, int], None]  # Done so far, and the total.
+_VARIES_ON_RETRY = ("time", "basis", "head")
 
 
 class WriteConflict(Exception):
@@ -27,7 +33,7 @@ class WriteConflict(Exception):
 
 
 class Offer(NamedTuple):
-    """A commit that has no number yet. `parts` are durable files."""
+    """A commit that has no number yet. `parts` are its parts and pieces, as durable files."""
 
     blob: Blob
     parts: Mapping[Part, Path]
@@ -37,6 +43,14 @@ class Offer(NamedTuple):
 
 def no_ledger(location: object) -> str:
     return f"There is no ledger at {location}. Name one with --ledger, or make one with train, simulate or import."
+
+
+def _holding(files: Sequence[Part], start: int, rows: Sequence[int] | None) -> Iterator[tuple[int, Part]]:
+    """Of files whose rows run on from `start`, those that hold one of the sorted `rows`, each with its first row."""
+    for file in files:
+        if rows is None or bisect_left(rows, start) < bisect_left(rows, start + file.events):
+            yield start, file
+        start += file.events
 
 
 class Log(ABC):
@@ -88,16 +102,47 @@ class Log(ABC):
     def blocks(
         self, number: int, *, bulk: bool = False, only: EventTypes = Event, rows: Collection[int] | None = None
     ) -> Iterator[Block]:
-        """A commit's events. With `rows`, parts that hold none of those rows are passed over."""
+        """A commit's events, a file at a time. With `rows`, parts and pieces that hold none of them are passed over."""
         blob = self.read(number)
-        yield from blob.blocks(number, bulk=bulk, only=only)
-        start = blob.footer.own_events
-        wanted = sorted(rows or ())
-        for part in blob.footer.parts:
-            holds_a_row = rows is None or bisect_left(wanted, start) < bisect_left(wanted, start + part.events)
-            if holds_a_row and issubclass(EVENT_TYPE_BY_TAG.get(part.tag, Event), only):
+        wanted = None if rows is None else sorted(rows)
+        for block in blob.blocks(number, bulk=bulk, only=only):
+            yield from self.with_bulk(blob, block, wanted) if bulk else [block]
+        yield from self.blocks_of_parts(blob, number, bulk=bulk, only=only, rows=wanted)
+
+    def with_bulk(self, blob: Blob, block: Block, rows: Sequence[int] | None = None) -> Iterator[Block]:
+        """A block of a commit's first blob, joined to each of its pieces that holds one of the sorted `rows`."""
+        pieces = [piece for piece in blob.footer.pieces if piece.tag == block.event_type.tag]
+        if not pieces:
+            yield block
+        for start, piece in _holding(pieces, block.first_row, rows):
+            own = block.slice(start - block.first_row, piece.events)
+            yield replace(own, table=with_columns(own.table, self.read_part(piece).bulk()))
+
+    def blocks_of_parts(
+        self, blob: Blob, number: int, *, bulk: bool, only: EventTypes, rows: Sequence[int] | None
+    ) -> Iterator[Block]:
+        """The events in those of an import's parts that hold one of the sorted `rows`."""
+        for start, part in _holding(blob.footer.parts, blob.footer.own_events, rows):
+            if issubclass(EVENT_TYPE_BY_TAG.get(part.tag, Event), only):
                 yield from self.read_part(part).blocks(number, bulk=bulk, first_row=start)
-            start += part.events
+
+    def holds(self, number: int, tables: Tables) -> bool:
+        """Whether a commit's own events are these, apart from when they were sent and what had been read by then."""
+
+        def lasting(block: Block) -> pa.Table:
+            table = conform(block.event_type, block.table, bulk=True)
+            return table.select([name for name in table.column_names if name not in _VARIES_ON_RETRY])
+
+        blob = self.read(number)
+        stored = blob.blocks(number, bulk=True)
+        if {block.event_type: len(block.table) for block in stored} != {kind: len(one) for kind, one in tables.items()}:
+            return False
+        for block in stored:
+            sent = replace(block, table=tables[block.event_type])
+            for own in self.with_bulk(blob, block):
+                if lasting(own) != lasting(sent.slice(own.first_row - block.first_row, len(own.table))):
+                    return False
+        return True
 
     def sync(self) -> None:
         """Makes sure that all which has been read is durable."""
@@ -135,7 +180,7 @@ class Log(ABC):
                 raise WriteConflict
             earlier = self.chain.number_of(key)
             if earlier is not None:
-                if not self.read(earlier).holds(tables):
+                if not self.holds(earlier, tables):
                     raise Conflict(f"Commit {earlier} already has the key {key!r}, with other events.")
                 self.store.sync(earlier)
             return earlier
@@ -144,10 +189,25 @@ class Log(ABC):
         if earlier is not None:
             return earlier
         head = self.chain.head
-        data = seal(
-            tables, key=key, driver=driver, seen=head, seen_chain=self.chain.hash_at(head), parts=list(parts or ())
-        )
-        return self._land(Offer(Blob(data, "A new commit"), parts or {}, checked_to), admit)
+        with self._pieces_of(tables) as pieces:
+            place = {"key": key, "driver": driver, "seen": head, "seen_chain": self.chain.hash_at(head)}
+            data = seal(tables, **place, parts=list(parts or ()), pieces=list(pieces))
+            return self._land(Offer(Blob(data, "A new commit"), {**pieces, **(parts or {})}, checked_to), admit)
+
+    @contextmanager
+    def _pieces_of(self, tables: Tables) -> Iterator[dict[Part, Path]]:
+        """The bulk of the large tables as durable files, which are forgotten if the commit is refused."""
+        large = large_tables(tables)
+        if not large:
+            yield {}
+            return
+        with private_folder(self.folder) as scratch:
+            pieces = set_aside(sealed_pieces(large), scratch)
+            try:
+                yield pieces
+            except (WriteConflict, Conflict, DriverReplaced):
+                self.forget_parts(pieces)
+                raise
 
     def append_sealed(self, blob: Blob, parts: Mapping[Part, Path]) -> None:
         """Take another log's commit byte for byte, as the one that follows the chain as far as it has been read."""

@@ -1,32 +1,32 @@
 """A commit as one sealed Parquet blob."""
 
 import json
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ...migrations.upcast import FORMAT_VERSION, known_event_type, require_known_format, upcast
-from ...schemas.columns import COMMON_FIELDS, columns_of
+from ...migrations.upcast import FIRST_FORMAT, FORMAT_VERSION, known_event_type, require_known_format, upcast
+from ...schemas.columns import COMMON_FIELDS, Column, columns_of
 from ...schemas.errors import DamagedLedger
 from ...schemas.event import Event
-from .blocks import Block, EventTypes, conform
+from .blocks import Block, EventTypes, arrow_type, conform
 
 Tables = Mapping[type[Event], pa.Table]
 
 _FOOTER_KEY = "rubricdb"
 _SEAL_MARK = b'"seal":"'
 _BLANK_SEAL = "0" * 64
-_VARIES_ON_RETRY = ("time", "basis", "head")
 
 
 class Part(NamedTuple):
-    """A further blob of a commit that is too large for one. It holds events of one type, and its seal names it."""
+    """A further blob of a large commit, named by its seal: some events of one type, or, as a piece, just their bulk."""
 
     seal: str
     tag: str
@@ -44,7 +44,13 @@ class Footer:
     seen_chain: str
     blocks: list[tuple[str, int, int]]  # Tag, type version and number of rows, in row order.
     parts: Sequence[Part] = ()  # Their rows follow the blob's own.
+    pieces: Sequence[Part] = ()  # The bulk of the blob's own rows, in their order.
     seal: str = _BLANK_SEAL
+
+    @property
+    def files(self) -> list[Part]:
+        """The commit's further blobs."""
+        return [*self.pieces, *self.parts]
 
     @property
     def own_events(self) -> int:
@@ -63,10 +69,39 @@ def _stored(event_type: type[Event], table: pa.Table, now: datetime | None) -> p
         **{name: table[name] for name in COMMON_FIELDS},
         "time": pa.repeat(pa.scalar(now, pa.timestamp("us")), rows) if now else table["time"],
     }
-    for name in table.column_names:
-        if name not in COMMON_FIELDS and table[name].null_count < rows:
-            columns[f"{event_type.tag}__{name}"] = table[name]
+    for column in _filled(event_type, table):
+        values = table[column.name]
+        columns[f"{event_type.tag}__{column.name}"] = values.cast(arrow_type(column)) if column.holds_tokens else values
     return pa.table(columns)
+
+
+def _filled(event_type: type[Event], table: pa.Table) -> list[Column]:
+    """Of the type's own columns, those that the table has a value in."""
+    names = set(table.column_names) - set(COMMON_FIELDS)
+    columns = (column for column in columns_of(event_type, bulk=True) if column.name in names)
+    return [column for column in columns if table[column.name].null_count < table.num_rows]
+
+
+def _sealed(stored: pa.Table, footer: Footer, **encodings: Any) -> bytes:
+    """Encodes a table as Parquet, with the SHA-256 of the whole written into the footer."""
+    fields = asdict(footer)
+    if footer.format == FIRST_FORMAT:
+        del fields["pieces"]
+    sink = pa.BufferOutputStream()
+    with pq.ParquetWriter(
+        sink, stored.schema, compression="zstd", write_statistics=False, store_schema=False, **encodings
+    ) as writer:
+        writer.write_table(stored)
+        writer.add_key_value_metadata({_FOOTER_KEY: json.dumps(fields, separators=(",", ":"))})
+    blob = bytearray(sink.getvalue())
+    start = blob.rfind(_SEAL_MARK) + len(_SEAL_MARK)
+    blob[start : start + len(_BLANK_SEAL)] = sha256(blob).hexdigest().encode()
+    return bytes(blob)
+
+
+def _as_part(event_type: type[Event], rows: int, data: bytes) -> tuple[Part, bytes]:
+    start = data.rfind(_SEAL_MARK) + len(_SEAL_MARK)
+    return Part(data[start : start + len(_BLANK_SEAL)].decode(), event_type.tag, rows), data
 
 
 def seal(
@@ -77,29 +112,35 @@ def seal(
     seen: int,
     seen_chain: str,
     parts: Sequence[Part] = (),
+    pieces: Sequence[Part] = (),
     keep_times: bool = False,
 ) -> bytes:
-    """Encodes events as Parquet, with the SHA-256 of the whole written into the footer."""
+    """Events as a commit's first blob. It leaves out the bulk of the types that have `pieces`."""
+    pieced = {piece.tag for piece in pieces}
+    tables = {kind: conform(kind, one, bulk=False) if kind.tag in pieced else one for kind, one in tables.items()}
     now = None if keep_times else datetime.now(UTC).replace(tzinfo=None)
     stored = pa.concat_tables([_stored(kind, table, now) for kind, table in tables.items()], promote_options="default")
     blocks = [(kind.tag, kind.type_version, table.num_rows) for kind, table in tables.items()]
-    footer = Footer(FORMAT_VERSION, key, driver, seen, seen_chain, blocks, tuple(parts))
-    sink = pa.BufferOutputStream()
-    with pq.ParquetWriter(
-        sink, stored.schema, compression="zstd", write_statistics=False, store_schema=False
-    ) as writer:
-        writer.write_table(stored)
-        writer.add_key_value_metadata({_FOOTER_KEY: json.dumps(asdict(footer), separators=(",", ":"))})
-    blob = bytearray(sink.getvalue())
-    start = blob.rfind(_SEAL_MARK) + len(_SEAL_MARK)
-    blob[start : start + len(_BLANK_SEAL)] = sha256(blob).hexdigest().encode()
-    return bytes(blob)
+    version = FORMAT_VERSION if pieces else FIRST_FORMAT
+    return _sealed(stored, Footer(version, key, driver, seen, seen_chain, blocks, tuple(parts), tuple(pieces)))
 
 
 def seal_part(event_type: type[Event], table: pa.Table, *, keep_times: bool = False) -> tuple[Part, bytes]:
     data = seal({event_type: table}, key="", driver=None, seen=0, seen_chain="", keep_times=keep_times)
-    start = data.rfind(_SEAL_MARK) + len(_SEAL_MARK)
-    return Part(data[start : start + len(_BLANK_SEAL)].decode(), event_type.tag, table.num_rows), data
+    return _as_part(event_type, table.num_rows, data)
+
+
+def seal_piece(event_type: type[Event], table: pa.Table) -> tuple[Part, bytes]:
+    """The bulk columns of some events as a blob."""
+    bulk = {f"{event_type.tag}__{column.name}": column for column in _filled(event_type, table) if column.bulk}
+    # A piece of an attempt that is refused gets deleted, so no other commit may have one with the same seal.
+    columns = {"nonce": pa.repeat(uuid.uuid4().hex, table.num_rows)}
+    columns |= {name: table[column.name] for name, column in bulk.items()}
+    numbers = [f"{name}.list.element" for name, column in bulk.items() if column.kind in ("integer", "float")]
+    blocks = [(event_type.tag, event_type.type_version, table.num_rows)]
+    footer = Footer(FORMAT_VERSION, "", None, 0, "", blocks)
+    data = _sealed(pa.table(columns), footer, use_dictionary=False, use_byte_stream_split=numbers)
+    return _as_part(event_type, table.num_rows, data)
 
 
 def stated_seal(path: Path) -> str | None:
@@ -131,11 +172,12 @@ class Blob:
         self._file = pq.ParquetFile(pa.BufferReader(data))
         values = json.loads(self._file.metadata.metadata[_FOOTER_KEY.encode()])
         require_known_format(values["format"], where)
-        self.footer = Footer(**values | {"parts": tuple(Part(*part) for part in values.get("parts", ()))})
+        files = {name: tuple(Part(*part) for part in values.get(name, ())) for name in ("parts", "pieces")}
+        self.footer = Footer(**values | files)
         self._types = [known_event_type(tag, version, where) for tag, version, _ in self.footer.blocks]
 
     def blocks(self, commit: int, *, bulk: bool = False, only: EventTypes = Event, first_row: int = 0) -> list[Block]:
-        """The events of this blob alone. `first_row` is where they start in the commit."""
+        """The events of this blob alone, less any bulk that is in pieces. `first_row` is their place in the commit."""
         if not any(issubclass(event_type, only) for event_type in self._types):
             return []
         stored = self._file.read(self._column_names(bulk, only), use_threads=False)
@@ -165,11 +207,11 @@ class Blob:
     def tables(self, *, bulk: bool = False) -> Tables:
         return {block.event_type: block.table for block in self.blocks(0, bulk=bulk)}
 
-    def holds(self, tables: Tables) -> bool:
-        """Whether these are the same events, apart from when they were sent and what had been read by then."""
-
-        def lasting(table: pa.Table) -> pa.Table:
-            return table.select([name for name in table.column_names if name not in _VARIES_ON_RETRY])
-
-        stored = self.tables(bulk=True)
-        return stored.keys() == tables.keys() and all(lasting(stored[kind]) == lasting(tables[kind]) for kind in stored)
+    def bulk(self) -> dict[str, pa.ChunkedArray]:
+        """The bulk columns of a piece."""
+        (event_type,) = self._types
+        ((tag, version, _),) = self.footer.blocks
+        stored = self._file.read()
+        table = stored.rename_columns([name.removeprefix(f"{tag}__") for name in stored.column_names])
+        table = conform(event_type, upcast(event_type, version, table), bulk=True, narrow_tokens=True)
+        return {column.name: table[column.name] for column in columns_of(event_type, bulk=True) if column.bulk}

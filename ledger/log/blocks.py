@@ -9,11 +9,13 @@ from operator import itemgetter
 from types import NoneType
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
+import numpy as np
 import pyarrow as pa
 
 from ...schemas.columns import EVENT_TYPES, Column, columns_of
 from ...schemas.errors import BadInput
 from ...schemas.event import Event
+from ...schemas.tokens import stored_array
 from ...schemas.values import FROM_THE_LOG, stored_json
 
 E = TypeVar("E", bound=Event)
@@ -45,6 +47,9 @@ class Block:
     def rows(self, *names: str) -> Iterable[tuple[Any, ...]]:
         return table_rows(self.table, *names)
 
+    def slice(self, start: int, rows: int) -> "Block":
+        return Block(self.commit, self.first_row + start, self.event_type, self.table.slice(start, rows))
+
 
 def table_rows(table: pa.Table, *names: str) -> Iterable[tuple[Any, ...]]:
     """A table's rows as tuples, of these columns or of all."""
@@ -69,12 +74,32 @@ def _allowed(event_type: type[Event], name: str) -> tuple[bool, set[Any]]:
     return NoneType in get_args(annotation), set(get_args(annotation) if get_origin(annotation) is Literal else ())
 
 
-def _array(event_type: type[Event], column: Column, values: Sequence[Any]) -> pa.Array:
+def _token_column(column: Column, values: Sequence[Any]) -> pa.ChunkedArray:
+    """A token field's values as a column that shares their memory, with one chunk for each row."""
+    arrays = [stored_array(value, column.name) for value in values]
+    dtype = np.result_type(*{array.dtype for array in arrays if array is not None})
+    kind = pa.list_(pa.from_numpy_dtype(dtype))
+
+    def row(array: np.ndarray | None) -> pa.Array:
+        if array is None:
+            return pa.nulls(1, kind)
+        return pa.ListArray.from_arrays(np.array([0, len(array)], np.int32), array.astype(dtype, copy=False), kind)
+
+    return pa.chunked_array(map(row, arrays), kind)
+
+
+def _token_rows(column: pa.ChunkedArray) -> list[np.ndarray | None]:
+    return [row.values.to_numpy(zero_copy_only=False) if row.is_valid else None for row in column]
+
+
+def _array(event_type: type[Event], column: Column, values: Sequence[Any]) -> pa.Array | pa.ChunkedArray:
     """A field's values as a column. The checks are those cheap enough to repeat on what was validated once."""
     may_be_none, choices = _allowed(event_type, column.name)
-    if may_be_none and values and values[0] is None and values.count(None) == len(values):
+    if may_be_none and values and values[0] is None and set(map(type, values)) == {NoneType}:
         return pa.nulls(len(values), arrow_type(column))
     try:
+        if column.holds_tokens and values:
+            return _token_column(column, values)
         if column.kind == "json":
             values = [None if value is None else stored_json(value) for value in values]
         array = pa.array(values, arrow_type(column))
@@ -123,15 +148,21 @@ def from_row(event_type: type[E], row: Mapping[str, Any]) -> E:
 
 def to_events(event_type: type[E], table: pa.Table) -> list[E]:
     filled = [name for name in table.column_names if table[name].null_count < table.num_rows]
-    return [from_row(event_type, row) for row in table.select(filled).to_pylist()]
+    tokens = {column.name for column in columns_of(event_type, bulk=True) if column.holds_tokens}
+    columns = [_token_rows(table[name]) if name in tokens else table[name].to_pylist() for name in filled]
+    return [from_row(event_type, dict(zip(filled, row, strict=True))) for row in zip(*columns, strict=True)]
 
 
-def conform(event_type: type[Event], table: pa.Table, *, bulk: bool) -> pa.Table:
-    """Exactly this release's columns for the type; those that the commit left out are null."""
+def conform(event_type: type[Event], table: pa.Table, *, bulk: bool, narrow_tokens: bool = False) -> pa.Table:
+    """Exactly this release's columns for the type; those that the commit left out are null.
+
+    With `narrow_tokens`, token arrays of 32 bits are not widened to 64.
+    """
     present = set(table.column_names)
     arrays = {}
     for column in columns_of(event_type, bulk=bulk):
         wanted = arrow_type(column)
         array = table[column.name] if column.name in present else pa.nulls(table.num_rows, wanted)
-        arrays[column.name] = array if array.type == wanted else array.cast(wanted)
+        is_fit = array.type == wanted or (narrow_tokens and column.holds_tokens)
+        arrays[column.name] = array if is_fit else array.cast(wanted)
     return pa.table(arrays)

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from ...schemas.event import Event
 from .base import Log
-from .blocks import to_events
+from .blocks import Block, to_events
 
 E = TypeVar("E", bound=Event)
-Whereabouts = int | tuple[int, int]  # A commit. With a row too, only one part of a large commit is read.
+Whereabouts = int | tuple[int, int]  # A commit. With a row too, only one part of a large import is read.
 
 
 def stream_events(
@@ -21,9 +21,26 @@ def stream_events(
     for commit, row in (place if isinstance(place, tuple) else (place, None) for place in places):
         rows_by_commit[commit].add(row)
     for commit, rows in sorted(rows_by_commit.items()):
-        known = None if None in rows else [row for row in rows if row is not None]
-        for block in log.blocks(commit, bulk=True, only=event_type, rows=known):
-            yield from to_events(event_type, block.table.filter([id_ in wanted for (id_,) in block.rows(field)]))
+        blob = log.read(commit)
+        for block in blob.blocks(commit, bulk=True, only=event_type):
+            matches = _matches(block, field, wanted)
+            for whole in log.with_bulk(blob, block, [block.first_row + row for row in matches]):
+                yield from _events(event_type, whole, field, wanted)
+        known = None if None in rows else sorted(row for row in rows if row is not None)
+        for block in log.blocks_of_parts(blob, commit, bulk=True, only=event_type, rows=known):
+            yield from _events(event_type, block, field, wanted)
+
+
+def _matches(block: Block, field: str, wanted: set[str]) -> list[int]:
+    return [row for row, (id_,) in enumerate(block.rows(field)) if id_ in wanted]
+
+
+def _events(event_type: type[E], block: Block, field: str, wanted: set[str]) -> list[E]:
+    """Taking rows copies them, which frees the rest of the block."""
+    matches = _matches(block, field, wanted)
+    if not matches:
+        return []
+    return to_events(event_type, block.table if len(matches) == len(block.table) else block.table.take(matches))
 
 
 def read_events(

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -59,19 +60,23 @@ class ModelCalls:
         begun = self._state.open_step
         common = {"run": self._state.run, "branch": self._state.lineage.branch, "step": step, "split": split}
         common["policy_version"] = policy_version_after(begun) if begun and has_trained else self._state.policy_version
-        return [
-            self._rollout(one, episode, model, common) for one, episode in zip(wanted, self.play(requests), strict=True)
-        ]
+        episodes = self._episodes(requests)
+        return [self._rollout(one, episode, model, common) for one, episode in zip(wanted, episodes, strict=True)]
 
     def play(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
+        return list(self._episodes(requests))
+
+    def _episodes(self, requests: Sequence[RolloutRequest]) -> Iterator[Episode]:
+        """The policy's answers, validated. Each is let go once it is copied, so that a step is not held twice."""
         answers = settled(self._plan.policy(requests))
         if not isinstance(answers, Sequence) or len(answers) != len(requests):
             raise BadInput(f"The policy should return a list of {len(requests)} episodes, one for each request.")
-        pairs = zip(requests, answers, strict=True)
-        return [validated(Episode, answer, f"The policy's episode for {request.id}") for request, answer in pairs]
+        answers = deque(answers)
+        for request in requests:
+            yield validated(Episode, answers.popleft(), f"The policy's episode for {request.id}")
 
     def _rollout(self, wanted: WantedRollout, episode: Episode, model: str | None, common: dict[str, Any]) -> Rollout:
-        fields = dict(episode)
+        fields = dict(vars(episode))  # Its attributes would make lists of the token arrays.
         fields |= {name: masked(fields[name], self.secrets) for name in ("messages", "error", "tools", "details")}
         fields["policy"] = model if wanted.role == "policy" else f"{model or 'policy'} ({wanted.role})"
         shown = wanted.guidance

@@ -84,7 +84,7 @@ open_log(sys.argv[1], may_be_new=False).append(bulky("killed", 20_000), "key")
     kill_when(lambda: stuck, sys.executable, "-c", script, doomed.address(topic))
     assert len(records_of(topic)) == before + 2 and keys(log) == ["first"]
     assert log.append(events := bulky("other", 20_000), "key") == 2
-    assert log.read(2).holds(events)
+    assert log.holds(2, events)
     agree(["first", "key"], log)
 
 

@@ -65,5 +65,5 @@ class Recorder:
     def _prepare(self) -> Commit | None:
         of_runs = [buffer.tables() for buffer in self._buffers.values()]
         by_type = {kind: [tables[kind] for tables in of_runs if kind in tables] for kind in EVENT_TYPES}
-        joined = {kind: pa.concat_tables(tables) for kind, tables in by_type.items() if tables}
+        joined = {kind: pa.concat_tables(own, promote_options="permissive") for kind, own in by_type.items() if own}
         return Commit(joined, unique_key("facts")) if joined else None

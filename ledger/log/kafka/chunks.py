@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ....migrations.upcast import FORMAT_VERSION, require_known_format
+from ....migrations.upcast import FIRST_FORMAT, require_known_format
 from ....schemas.errors import DamagedLedger
 
 _MARK = "rubricdb"
@@ -35,7 +35,7 @@ class Chunk:
 
     def encoded(self) -> tuple[bytes, bytes]:
         fields = {name: value for name, value in vars(self).items() if name != "data" and value is not None}
-        key = {_MARK: FORMAT_VERSION, **fields, "crc32": zlib.crc32(self.data)}
+        key = {_MARK: FIRST_FORMAT, **fields, "crc32": zlib.crc32(self.data)}
         return json.dumps(key, separators=(",", ":")).encode(), self.data
 
 

@@ -72,7 +72,7 @@ class Follower:
             self._mirror.keep_part(blob)
         elif self._admits(blob, chunk):
             self.chain.require_fit(blob.footer, where)
-            if not all(self._mirror.part_path(part.seal).exists() for part in blob.footer.parts):
+            if not all(self._mirror.part_path(part.seal).exists() for part in blob.footer.files):
                 raise DamagedLedger(f"{where} is a commit in parts, and not all of them came before it.")
             self._mirror.keep(self.chain.head + 1, blob)
             self.chain.extend(blob.footer, where)

@@ -72,8 +72,8 @@ def evaluate(database: Database, lease: Lease, plan: Plan, on_phase: Callable[[s
     if not commits:
         commit(_first_evaluation(state, ModelCalls(plan, state)))
         return
-    (first_tries,) = database.log.blocks(commits[0], bulk=True, only=Rollout)
-    wanted = [_as_wanted(rollout) for rollout in to_events(Rollout, first_tries.table)]
+    first_tries = database.log.blocks(commits[0], bulk=True, only=Rollout)
+    wanted = [_as_wanted(rollout) for block in first_tries for rollout in to_events(Rollout, block.table)]
     trial = Trial("eval", wanted, rubrics_to_judge(state.pool, state.settings, {one.task for one in wanted}))
     records = EvaluationRecords(database, plan.run, step, commits=commits)
     TrialRunner(plan, state, step, database.log, records, commit, on_phase).complete(trial)
