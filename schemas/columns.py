@@ -102,6 +102,11 @@ def columns_of(event_type: type[Event], *, bulk: bool) -> tuple[Column, ...]:
     return tuple(column for column in columns if bulk or not column.bulk)
 
 
+@cache
+def bulk_columns(event_type: type[Event]) -> tuple[Column, ...]:
+    return tuple(column for column in columns_of(event_type, bulk=True) if column.bulk)
+
+
 def database_tables() -> dict[str, tuple[Column, ...]]:
     tables = {kind.table: POSITION_COLUMNS + columns_of(kind, bulk=False) for kind in EVENT_TYPES}
     return tables | {"commits": COMMIT_COLUMNS, TALLY_TABLE: TALLY_COLUMNS}

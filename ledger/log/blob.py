@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ...migrations.upcast import FIRST_FORMAT, FORMAT_VERSION, known_event_type, require_known_format, upcast
-from ...schemas.columns import COMMON_FIELDS, Column, columns_of
+from ...schemas.columns import COMMON_FIELDS, bulk_columns, columns_of
 from ...schemas.errors import DamagedLedger
 from ...schemas.event import Event
 from .blocks import Block, EventTypes, arrow_type, conform
@@ -69,17 +69,11 @@ def _stored(event_type: type[Event], table: pa.Table, now: datetime | None) -> p
         **{name: table[name] for name in COMMON_FIELDS},
         "time": pa.repeat(pa.scalar(now, pa.timestamp("us")), rows) if now else table["time"],
     }
-    for column in _filled(event_type, table):
-        values = table[column.name]
-        columns[f"{event_type.tag}__{column.name}"] = values.cast(arrow_type(column)) if column.holds_tokens else values
+    wide = {column.name: arrow_type(column) for column in columns_of(event_type, bulk=True) if column.holds_tokens}
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        if name not in COMMON_FIELDS and values.null_count < rows:
+            columns[f"{event_type.tag}__{name}"] = values.cast(wide[name]) if name in wide else values
     return pa.table(columns)
-
-
-def _filled(event_type: type[Event], table: pa.Table) -> list[Column]:
-    """Of the type's own columns, those that the table has a value in."""
-    names = set(table.column_names) - set(COMMON_FIELDS)
-    columns = (column for column in columns_of(event_type, bulk=True) if column.name in names)
-    return [column for column in columns if table[column.name].null_count < table.num_rows]
 
 
 def _sealed(stored: pa.Table, footer: Footer, **encodings: Any) -> bytes:
@@ -132,7 +126,8 @@ def seal_part(event_type: type[Event], table: pa.Table, *, keep_times: bool = Fa
 
 def seal_piece(event_type: type[Event], table: pa.Table) -> tuple[Part, bytes]:
     """The bulk columns of some events as a blob."""
-    bulk = {f"{event_type.tag}__{column.name}": column for column in _filled(event_type, table) if column.bulk}
+    filled = (column for column in bulk_columns(event_type) if table[column.name].null_count < table.num_rows)
+    bulk = {f"{event_type.tag}__{column.name}": column for column in filled}
     # A piece of an attempt that is refused gets deleted, so no other commit may have one with the same seal.
     columns = {"nonce": pa.repeat(uuid.uuid4().hex, table.num_rows)}
     columns |= {name: table[column.name] for name, column in bulk.items()}
@@ -214,4 +209,4 @@ class Blob:
         stored = self._file.read()
         table = stored.rename_columns([name.removeprefix(f"{tag}__") for name in stored.column_names])
         table = conform(event_type, upcast(event_type, version, table), bulk=True, narrow_tokens=True)
-        return {column.name: table[column.name] for column in columns_of(event_type, bulk=True) if column.bulk}
+        return {column.name: table[column.name] for column in bulk_columns(event_type)}

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ...schemas.columns import Column, columns_of
+from ...schemas.columns import bulk_columns
 from ...schemas.event import Event
 from .blob import Part, Tables, seal_piece
 from .disk import write_durably
@@ -16,15 +16,11 @@ MOST_BULK_IN_A_BLOB = 2**20
 PIECE_BYTES = 8 * 2**20
 
 
-def _bulk_columns(event_type: type[Event]) -> list[Column]:
-    return [column for column in columns_of(event_type, bulk=True) if column.bulk]
-
-
 def large_tables(tables: Tables) -> Tables:
     """The tables that have so much bulk that it goes into pieces."""
 
     def size(event_type: type[Event], table: pa.Table) -> int:
-        columns = (table[column.name] for column in _bulk_columns(event_type))
+        columns = (table[column.name] for column in bulk_columns(event_type))
         return sum(column.nbytes for column in columns if column.null_count < len(column))
 
     return {kind: table for kind, table in tables.items() if size(kind, table) > MOST_BULK_IN_A_BLOB}
@@ -34,7 +30,7 @@ def _bytes_by_row(event_type: type[Event], table: pa.Table) -> np.ndarray:
     from .compute import pc  # It is slow to import, and readers never need it.
 
     sizes = np.zeros(table.num_rows, np.int64)
-    for column in _bulk_columns(event_type):
+    for column in bulk_columns(event_type):
         values = table[column.name]
         lengths = pc.list_value_length(values) if column.holds_tokens else pc.binary_length(values)
         width = max(values.type.value_type.bit_width // 8, 1) if column.holds_tokens else 1

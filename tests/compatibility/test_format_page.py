@@ -22,13 +22,21 @@ def read_ledger():
     return names["read_ledger"]
 
 
-def test_its_reader_finds_the_head_and_every_event(read_ledger, folder):
-    head, events = read_ledger(thawed("format-1", folder))
-    expected = expected_of("format-1")
+@pytest.mark.parametrize("name", ["format-1", "format-2"])
+def test_its_reader_finds_the_head_and_every_event(read_ledger, folder, name):
+    head, events = read_ledger(thawed(name, folder))
+    expected = expected_of(name)
     assert (head, Counter(event["type"] for event in events)) == (
         expected["verify"]["head"],
         expected["answers"]["events"],
     )
+
+
+def test_its_reader_joins_pieces_to_their_rows(read_ledger, folder):
+    _, events = read_ledger(thawed("format-2", folder))
+    _, first, second, verdict = (event for event in events if event["run"] == "pieces")
+    assert (first["id"], first["token_ids"], first["logprobs"]) == ("r0", [5, 6], [0.0, -0.5])
+    assert (second["id"], second["messages"].count("role"), verdict["raw"]) == ("r1", 2, "Yes.")
 
 
 @pytest.mark.parametrize("problem", ["damaged", "missing", "out of place"])

@@ -176,7 +176,7 @@ def test_only_what_bears_on_a_commit_overtakes_it(log, rival, case, is_on_its_wa
 def test_a_commit_may_be_larger_than_any_message(log, rival):
     log.append(events := bulky("large", 3 * 2**20), "large")
     assert rival.catch_up() == 1
-    assert len(rival.read(1).data) > 3 * 2**20 and rival.holds(1, events)
+    assert len(rival.read_part(*rival.read(1).footer.pieces).data) > 3 * 2**20 and rival.holds(1, events)
 
 
 def test_a_commit_in_parts_is_read_whole(log, rival, location, tmp_path):

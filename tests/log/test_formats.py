@@ -42,7 +42,8 @@ def test_a_made_up_older_event_is_upcast_on_reading_and_its_file_is_left_alone(s
 
 
 @pytest.mark.parametrize(
-    "newer", [(blob, "FORMAT_VERSION", 2), (Rollout, "type_version", 2), (Rollout, "tag", "hologram")]
+    "newer",
+    [(blob, "FIRST_FORMAT", upcast.FORMAT_VERSION + 1), (Rollout, "type_version", 2), (Rollout, "tag", "hologram")],
 )
 @pytest.mark.parametrize("command", [["runs"], ["verify"], ["replay"], ["simulate", "--steps", "1"]])
 def test_what_a_newer_release_wrote_is_refused(started, cli, monkeypatch, newer, command):

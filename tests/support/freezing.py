@@ -29,6 +29,7 @@ from support.scripted_judge import ScriptedJudge
 from support.servers import serving
 
 TABLE = "rollout,task,step,reward,rubric,outcome\nr1,t1,1,1,brief,pass\nr2,t1,1,0,brief,fail\n"
+TOKENS = {"token_ids": [5, 6], "loss_mask": [False, True], "logprobs": [0.0, -0.5]}
 SIMULATED = {
     "arise": (4, "lifecycle.every=2", "lifecycle.max_added=2", "lifecycle.retire_at=0.6", "lifecycle.activate_at=0.58"),
     "arise-rl": (2, "lifecycle.generator_steps=1", "lifecycle.generator_batch=2"),
@@ -45,8 +46,7 @@ def _simulate(folder):
 
 
 def _with_tokens(requests):
-    tokens = {"token_ids": [5, 6], "loss_mask": [False, True], "logprobs": [0.0, -0.5]}
-    return [Episode(messages=one.messages, reward=one.reward, **tokens) for one in toy.policy(requests)]
+    return [Episode(messages=one.messages, reward=one.reward, **TOKENS) for one in toy.policy(requests)]
 
 
 def _drive(ledger):
@@ -64,6 +64,10 @@ def _drive(ledger):
         driver.evaluate()
 
 
+def _in_pieces():
+    return patch.multiple("rubricdb.ledger.log.pieces", MOST_BULK_IN_A_BLOB=0, PIECE_BYTES=1)
+
+
 def _record(ledger):
     said = [{"role": "user", "content": "Grüß dich 👋"}, {"role": "assistant", "content": "The key is made-up-key."}]
     ledger.run("recorded/ü").record(
@@ -72,6 +76,13 @@ def _record(ledger):
         tasks=[Task(id="t1", prompt="Greet.", types=["chat"])],
         rubrics=[Rubric(id="brief", criterion="Is brief.", tags=["style"])],
     )
+    ledger.flush()
+    with _in_pieces():
+        ledger.run("pieces").record(
+            [Rollout(id=f"r{n}", task="t", reward=n, messages=said[: n + 1], **TOKENS) for n in range(2)],
+            [Verdict(rollout="r0", rubric="brief", outcome="pass", raw="Yes.")],
+        )
+        ledger.flush()
     Path("imported.csv").write_text(TABLE)
     with patch("rubricdb.ledger.ingest.importing.commit.PART_BYTES", 1):
         import_files(ledger, ["imported.csv"])
@@ -110,6 +121,10 @@ def _topic(folder):
     (folder / "part").write_bytes(data)
     imported = PathImported(run="x", path="rows.csv", format="table", package_version="0")
     records += [*chunks(data), *chunks(kept("import", imported, parts={part: folder / "part"}), checked_to=4)]
+    with _in_pieces():
+        first_blob = kept("pieces", rollout("in a piece", **TOKENS))
+    (piece,) = log.read(log.chain.head).footer.pieces
+    records += [*chunks(log.read_part(piece).data), *chunks(first_blob)]
     return [
         {"key": key.decode(), "value": base64.b64encode(value).decode()} for key, value in map(Chunk.encoded, records)
     ]
