@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,11 +15,11 @@ import pyarrow as pa
 from ...schemas.columns import EVENT_TYPE_BY_TAG
 from ...schemas.errors import Conflict, DriverReplaced
 from ...schemas.event import Event
-from ...schemas.facts import DriverClaimed
+from ...schemas.facts import DriverClaimed, PathImported
 from .blob import Blob, Part, Tables, seal
 from .blocks import Block, EventTypes, conform, to_tables, with_columns
 from .chain import Chain
-from .clashes import Clashes
+from .clashes import Clashes, Footprint, ImportFootprint, footprint
 from .disk import private_folder
 from .keys import claim_key
 from .pieces import large_tables, sealed_pieces, set_aside
@@ -172,12 +173,22 @@ class Log(ABC):
         `driver` is a fencing token. `checked_to` is the head that the caller checked the events against. `parts` are
         durable files on the log's disk, which no reader looks at until the commit has its number.
         """
+        files = parts or {}
+
+        @cache
+        def own_footprint() -> Footprint | ImportFootprint:
+            if PathImported not in tables:
+                return footprint(tables)
+            return ImportFootprint(tables, list(files), lambda part: Blob(files[part].read_bytes(), "A new part"))
 
         def admit() -> int | None:
+            nonlocal checked_to
             head = self.catch_up()
             self.chain.require_current(driver)
-            if self._clashes.between(lambda: tables, checked_to, head):
+            if self._clashes.between(own_footprint, checked_to, head):
                 raise WriteConflict
+            if checked_to is not None:  # After a lost race, only the newer commits are looked at.
+                checked_to = head
             earlier = self.chain.number_of(key)
             if earlier is not None:
                 if not self.holds(earlier, tables):
@@ -191,8 +202,8 @@ class Log(ABC):
         head = self.chain.head
         with self._pieces_of(tables) as pieces:
             place = {"key": key, "driver": driver, "seen": head, "seen_chain": self.chain.hash_at(head)}
-            data = seal(tables, **place, parts=list(parts or ()), pieces=list(pieces))
-            return self._land(Offer(Blob(data, "A new commit"), {**pieces, **(parts or {})}, checked_to), admit)
+            data = seal(tables, **place, parts=list(files), pieces=list(pieces))
+            return self._land(Offer(Blob(data, "A new commit"), {**pieces, **files}, checked_to), admit)
 
     @contextmanager
     def _pieces_of(self, tables: Tables) -> Iterator[dict[Part, Path]]:

@@ -82,21 +82,25 @@ def test_verify_finds_a_part_that_is_damaged_swapped_or_missing(folder, ledger, 
         assert first.name in found and problem in found
 
 
-@pytest.mark.parametrize(("run", "added", "passes"), [("other", 360, 1), ("large", 359, 2)])
-def test_another_writer_gets_in_first(folder, ledger, large, monkeypatch, run, added, passes):
+@pytest.mark.parametrize(
+    ("run", "id_", "added", "passes"), [("other", "r1", 360, 1), ("large", "new", 360, 1), ("large", "r1", 359, 2)]
+)
+def test_another_writer_gets_in_first(folder, ledger, large, monkeypatch, run, id_, added, passes):
+    ledger.run("large").record(Rollout(id="earlier", task="t"))
+    ledger.flush()
     append, deduplication, made = Log.append, commit.Deduplication, []
 
     def after_a_rival(*arguments, **options):
         monkeypatch.setattr(Log, "append", append)
         with Ledger.open(folder) as rival:
-            rival.run(run).record(Rollout(id="r1", task="r1", messages=[{"role": "assistant", "content": f"{1:0100}"}]))
+            rival.run(run).record(Rollout(id=id_, task="r1", messages=[{"role": "assistant", "content": f"{1:0100}"}]))
         return append(*arguments, **options)
 
     monkeypatch.setattr(Log, "append", after_a_rival)
     monkeypatch.setattr(commit, "Deduplication", lambda *arguments: made.append(1) or deduplication(*arguments))
     assert (import_files(ledger, [large])["added"], len(made)) == (added, passes)
-    assert ledger.run("large").stats()["rollouts"] == ROLLOUTS
-    assert len(parts_in(folder)) == len(FileLog(folder, may_be_new=False).read(2).footer.parts)
+    assert ledger.run("large").stats()["rollouts"] == ROLLOUTS + 1 + (id_ == "new")
+    assert len(parts_in(folder)) == len(FileLog(folder, may_be_new=False).read(3).footer.parts)
 
 
 @pytest.mark.slow

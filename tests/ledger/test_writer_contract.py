@@ -17,6 +17,7 @@ from rubricdb.ledger.orchestrator.evaluation.checkpoint import CheckpointEvaluat
 from rubricdb.ledger.writer import RunWriter
 from rubricdb.schemas import BadInput, Conflict, DriverReplaced, Rollout, Rubric, Task, Verdict
 from rubricdb.schemas.decisions import Decision, TrustDecided
+from rubricdb.schemas.facts import PathImported
 
 from support import toy
 
@@ -94,7 +95,7 @@ PATHS = [by_driver, by_record, by_import, by_edit, by_set_verdict, by_rejudge, b
 
 
 class Rival:
-    """Another process, which commits a decision on the run just before each of so many commits can land."""
+    """Another process, which commits what clashes just before each of so many commits can land."""
 
     def __init__(self, log, monkeypatch):
         self.wins, self.callers, append = 0, set(), Log.append
@@ -104,7 +105,8 @@ class Rival:
             if self.wins:
                 self.wins -= 1
                 trust = TrustDecided(run="toy", actor="human", judge="nobody", action="trust")
-                append(log, to_tables([trust]), f"rival/{log.catch_up()}")
+                same_id = Verdict(run="toy", rollout=ROLLOUT, rubric="tidy", outcome="pass", judge="rival")
+                append(log, to_tables([same_id if PathImported in arguments[0] else trust]), f"rival/{log.catch_up()}")
             return append(own, *arguments, **options)
 
         monkeypatch.setattr(Log, "append", racing)

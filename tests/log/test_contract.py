@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rubricdb.ledger import Ledger, verify
+from rubricdb.ledger.log import clashes
 from rubricdb.ledger.log.base import WriteConflict
-from rubricdb.ledger.log.blob import seal_part
+from rubricdb.ledger.log.blob import seal, seal_part
 from rubricdb.ledger.log.blocks import to_tables
 from rubricdb.ledger.log.locations import open_log
-from rubricdb.schemas import BadInput, Conflict, DamagedLedger, DriverReplaced, Rollout, Task, Verdict
-from rubricdb.schemas.decisions import RubricDecided
+from rubricdb.schemas import BadInput, Conflict, DamagedLedger, DriverReplaced, Rollout, Rubric, Task, Verdict
+from rubricdb.schemas.decisions import BranchStarted, RubricDecided
 from rubricdb.schemas.facts import PathImported
 
 from support.commits import bulky, contents, keys, tables
@@ -28,6 +29,10 @@ def verdict(rollout):
 
 def task(name):
     return to_tables([Task(run="x", id=name, prompt="p")])
+
+
+def rubric(name):
+    return to_tables([Rubric(run="x", id=name, criterion="c")])
 
 
 def an_import(run="x"):
@@ -151,25 +156,31 @@ CLASHES = {
     "a rollout after a decision": (tables("a"), decision(), True),
     "two decisions": (decision(), decision(action="retire"), True),
     "a rollout after an import": (tables("a"), an_import(), True),
-    "an import after a rollout": (an_import(), tables("a"), True),
+    "an import after another rollout": (an_import() | tables("b"), tables("a"), False),
+    "an import after a decision": (an_import() | verdict("b"), decision(), False),
+    "an import after another rubric": (an_import() | verdict("b"), rubric("other"), False),
+    "an import after the same rollout": (an_import() | verdict("a"), tables("a"), True),
+    "an import after the same task": (an_import() | task("a"), task("a"), True),
+    "an import after a rubric that it judges on": (an_import() | verdict("b"), rubric("a"), True),
+    "an import after a new branch": (an_import(), to_tables([BranchStarted(run="x", parent=0, actor="driver")]), True),
 }
 
 
 @pytest.mark.parametrize("is_on_its_way", [False, True])
 @pytest.mark.parametrize("case", CLASHES)
 def test_only_what_bears_on_a_commit_overtakes_it(log, rival, case, is_on_its_way):
-    mine, theirs, clashes = CLASHES[case]
+    mine, theirs, is_a_clash = CLASHES[case]
 
     def get_ahead():
         rival.append(theirs, "theirs")
         rival.append(tables(run="z"), "unrelated")
 
     just_before_it_lands(log, get_ahead) if is_on_its_way else get_ahead()
-    if clashes:
+    if is_a_clash:
         with pytest.raises(WriteConflict):
             log.append(mine, "mine", checked_to=0)
         assert keys(rival) == ["theirs", "unrelated"]
-    assert log.append(mine, "mine", checked_to=1 if clashes else 0) == 3
+    assert log.append(mine, "mine", checked_to=1 if is_a_clash else 0) == 3
     assert contents(log) == contents(rival)
 
 
@@ -187,13 +198,48 @@ def test_a_commit_in_parts_is_read_whole(log, rival, location, tmp_path):
 
 def test_the_parts_of_a_refused_commit_are_never_read_and_can_be_sent_again(log, rival, location, tmp_path):
     files = parts(tmp_path, "a")
-    just_before_it_lands(log, lambda: rival.append(tables("b"), "b"))
+    just_before_it_lands(log, lambda: rival.append(verdict("a"), "b"))
     with pytest.raises(WriteConflict):
         log.append(an_import(), "import", checked_to=0, parts=files)
     log.forget_parts(files)
     assert verify(location)["events"] == 1
     assert log.append(an_import(), "import", checked_to=1, parts=files) == rival.catch_up() == 2
     assert rollouts_in(rival, 2) == [(1, "a")]
+
+
+def test_an_import_in_parts_lands_behind_commits_on_other_ids(log, rival, tmp_path):
+    rival.append(tables("c"), "c")
+    just_before_it_lands(log, lambda: rival.append(verdict("d"), "d"))
+    assert log.append(an_import(), "import", checked_to=0, parts=parts(tmp_path, "a", "b")) == rival.catch_up() == 3
+    with pytest.raises(WriteConflict):  # The parts of an earlier commit are not read.
+        rival.append(an_import() | tables("e"), "another", checked_to=2)
+
+
+def test_an_import_that_loses_races_reads_its_parts_once_and_each_winner_once(opened, tmp_path, monkeypatch):
+    log, rival = opened(str(tmp_path / "ledger")), opened(str(tmp_path / "ledger"), "rival")
+    names, link, subjects, reads = iter("cdefg"), log.store.link, clashes.ImportFootprint._subjects, []
+    check, checked = clashes.ImportFootprint.is_upset_by, []
+
+    def outrun(file, number):
+        if name := next(names, None):
+            rival.append(tables(name), name)
+        return link(file, number)
+
+    monkeypatch.setattr(log.store, "link", outrun)
+    monkeypatch.setattr(clashes.ImportFootprint, "_subjects", lambda own: reads.append(1) or subjects(own))
+    monkeypatch.setattr(clashes.ImportFootprint, "is_upset_by", lambda *both: checked.append(1) or check(*both))
+    assert log.append(an_import(), "import", checked_to=0, parts=parts(tmp_path, "a", "b")) == 6
+    assert (len(reads), len(checked)) == (1, 5)
+
+
+def test_an_import_that_format_1_sent_clashes_with_any_commit_to_its_run(opened, topic):
+    log = opened(topic)
+    log.append(tables("a"), "a")
+    data = seal(an_import() | tables("b"), key="import", driver=None, seen=0, seen_chain="0" * 64)
+    log._send(data, checked_to=0)
+    assert log.catch_up() == 1
+    log._send(data, checked_to=0, by_ids=True)
+    assert log.catch_up() == 2
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ....migrations.upcast import FIRST_FORMAT, require_known_format
+from ....migrations.upcast import FIRST_FORMAT, FORMAT_VERSION, require_known_format
 from ....schemas.errors import DamagedLedger
 
 _MARK = "rubricdb"
@@ -23,7 +23,7 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Chunk:
-    """One record of an attempt. The last is sent once the others are acknowledged, and has the last three fields."""
+    """One record of an attempt. The last is sent once the others are acknowledged, and has the last four fields."""
 
     attempt: str
     index: int
@@ -32,10 +32,11 @@ class Chunk:
     first_offset: int | None = None  # No other chunk need be looked for before it.
     checked_to: int | None = None
     number: int | None = None
+    by_ids: bool | None = None  # Of an import: it clashes by its ids, which a reader of format 1 cannot decide.
 
     def encoded(self) -> tuple[bytes, bytes]:
         fields = {name: value for name, value in vars(self).items() if name != "data" and value is not None}
-        key = {_MARK: FIRST_FORMAT, **fields, "crc32": zlib.crc32(self.data)}
+        key = {_MARK: FORMAT_VERSION if self.by_ids else FIRST_FORMAT, **fields, "crc32": zlib.crc32(self.data)}
         return json.dumps(key, separators=(",", ":")).encode(), self.data
 
 
@@ -44,6 +45,7 @@ def _is_sound(chunk: Chunk) -> bool:
     numbers = [chunk.index, chunk.count, *(value for value in optional if value is not None)]
     return (
         all(type(value) is int and value >= 0 for value in numbers)
+        and chunk.by_ids in (None, True)
         and chunk.index < chunk.count
         and _ATTEMPT.fullmatch(chunk.attempt) is not None
     )

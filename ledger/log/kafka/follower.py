@@ -5,7 +5,7 @@ import logging
 from ....schemas.errors import DamagedLedger
 from ..blob import Blob
 from ..chain import Chain
-from ..clashes import Clashes
+from ..clashes import Clashes, Footprint, ImportFootprint, footprint
 from .chunks import Chunk, Record, Waiting, decoded, joined
 from .mirror import Bookmark, Mirror
 from .topic import Topic
@@ -94,8 +94,13 @@ class Follower:
             last.number in (None, head + 1)
             and self.chain.number_of(blob.footer.key) is None
             and self.chain.is_current(blob.footer.driver)
-            and not self._clashes.between(blob.tables, last.checked_to, head)
+            and not self._clashes.between(lambda: self._footprint(blob, last), last.checked_to, head)
         )
+
+    def _footprint(self, blob: Blob, last: Chunk) -> Footprint | ImportFootprint:
+        if last.by_ids:
+            return ImportFootprint(blob.tables(), blob.footer.parts, self._mirror.read_part)
+        return footprint(blob.tables())
 
 
 def _bookmark(record: Record, chain: Chain) -> Bookmark:

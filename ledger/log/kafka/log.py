@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ....schemas.errors import BadInput, DamagedLedger
+from ....schemas.facts import PathImported
 from ..base import Log, Offer, no_ledger
 from ..blob import Blob, Part
 from ..store import CommitStore
@@ -145,7 +146,9 @@ class KafkaLog(Log):
             for part, file in offer.parts.items():
                 if not self.store.part_path(part.seal).exists():
                     self._send(file.read_bytes())
-            self._send(offer.blob.data, offer.checked_to, offer.number)
+            is_import = any(tag == PathImported.tag for tag, _, _ in offer.blob.footer.blocks)
+            by_ids = is_import and offer.checked_to is not None
+            self._send(offer.blob.data, offer.checked_to, offer.number, by_ids=by_ids)
             self.catch_up()
             number = self.chain.number_of(offer.blob.footer.key)
             if number is None or self.chain.links[number - 1].seal != offer.blob.footer.seal:
@@ -154,11 +157,15 @@ class KafkaLog(Log):
                 raise DamagedLedger(f"{self.location} acknowledged a commit, and does not hold it.")
             return number
 
-    def _send(self, data: bytes, checked_to: int | None = None, number: int | None = None) -> None:
+    def _send(
+        self, data: bytes, checked_to: int | None = None, number: int | None = None, *, by_ids: bool = False
+    ) -> None:
         attempt = uuid.uuid4().hex
         size = self._topic.chunk_bytes
         count = -(-len(data) // size)
         others = (Chunk(attempt, index, count, data[index * size : (index + 1) * size]) for index in range(count - 1))
         first_offset = min((self._topic.send(*chunk.encoded()) for chunk in others), default=None)
-        last = Chunk(attempt, count - 1, count, data[(count - 1) * size :], first_offset, checked_to, number)
+        last = Chunk(
+            attempt, count - 1, count, data[(count - 1) * size :], first_offset, checked_to, number, by_ids or None
+        )
         self._topic.send(*last.encoded())
