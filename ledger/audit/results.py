@@ -97,6 +97,7 @@ class WhatIf(TypedDict):
     diverges_at_step: int | None
     differences: list[WhatIfRow]
     recorded_decisions: int
+    left_out: int  # Reviews that are not in `decisions`. None of them had a verdict to go by.
     notes: list[str]
 
 

@@ -1,10 +1,12 @@
 from itertools import count
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rubricdb.ledger import Ledger, allow_import
+from rubricdb.ledger.audit.what_if import undriven
 from rubricdb.ledger.rules.parts import ALLOWED
 from rubricdb.schemas import BadInput, Rollout, Verdict
 
@@ -207,7 +209,6 @@ def test_a_lifecycle_of_ones_own_is_run_once_it_is_allowed(ledger, tmp_path, mon
         ({"settings": {"retire_at": 0.5}}, "Did you mean 'lifecycle.retire_at'"),
         ({"settings": {"train.lr": 1}}, "lifecycle's settings alone"),
         ({"settings": {"lifecycle.retire_at": 0.1}}, "must be below"),
-        ({"settings": {"lifecycle.every": 1}}, "windows, and the limit is"),
         ({"recipe": "arsie"}, "Did you mean 'arise'"),
         ({"steps": 3}, "a first and a last step"),
         ({"recipe": "rler"}, "needs the batches"),
@@ -219,3 +220,36 @@ def test_what_cannot_be_asked(ledger, arguments, message):
     run.record(verdicts=[Verdict(rollout="r1", rubric="a", outcome="fail")])
     with pytest.raises(BadInput, match=message):
         run.what_if(**arguments)
+
+
+def own_rubrics_beside_a_relapse(ledger, tasks):
+    """A task to a step, each with two rubrics of its own. The shared `safe` passes for ten steps, and then fails."""
+    run = ledger.run("logged")
+    rollouts = [Rollout(id=f"{task}-{n}", task=f"t{task}", step=task + 1) for task in range(tasks) for n in range(4)]
+    own = [Verdict(rollout=one.id, rubric=f"{one.task}/{k}", outcome="fail") for one in rollouts for k in range(2)]
+    run.record(rollouts, own + [Verdict(rollout=one.id, rubric="safe", outcome=one.step <= 10) for one in rollouts])
+    return run
+
+
+def test_only_rubrics_with_verdicts_are_reviewed_and_the_idle_ones_are_listed_or_counted(ledger, monkeypatch):
+    run = own_rubrics_beside_a_relapse(ledger, 30)
+    review = Mock(wraps=undriven.review_active)
+    monkeypatch.setattr(undriven, "review_active", review)
+    whole = run.what_if()
+    assert (review.call_count, len(whole["decisions"]), whole["left_out"]) == (61, 61 + 20 + 40, 0)
+    monkeypatch.setattr(undriven, "MOST_IDLE_REVIEWS", 59)
+    capped = run.what_if()
+    assert capped["decisions"] == [row for row in whole["decisions"] if row["applicable"]]
+    assert capped["left_out"] == 60 and "60 more reviews are left out" in capped["notes"][-1]
+    assert run.what_if(steps=(21, 30))["decisions"] == [row for row in whole["decisions"] if row["step"] == 30]
+    review.reset_mock()
+    assert [(one["kind"], one["subject"]) for one in run.audit()] == [("relapse", "safe")]
+    assert review.call_count == 1
+
+
+def test_a_billion_windows_without_verdicts_are_not_visited(ledger):
+    run = ledger.run("logged")
+    run.record([Rollout(id=f"r{step}", task="t", step=step) for step in (1, 10**9)])
+    run.record(verdicts=[Verdict(rollout="r1", rubric="a", outcome="fail")])
+    result = run.what_if({"lifecycle.every": 1})
+    assert (made(result), result["left_out"]) == ([(1, "a", "activate")], 10**9 - 1)

@@ -7,6 +7,7 @@ from rubricdb.importers import import_files
 from rubricdb.ledger import Ledger
 from rubricdb.schemas import BadInput, Rollout, Rubric, Task, Verdict
 
+from support.acting import Adviser, each, said, steps
 from support.logs import LOGS, write
 
 ODD = ["=1+1", "'=1+1", "+1", "-x", "@SUM(A1)", "007", "7", "Total", 'a,"b";\nc', "'plain", "\uff1dA1", "NaN"]
@@ -61,13 +62,12 @@ def rubric_scores(run):
 @pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
 def test_an_export_imports_to_the_same_rubric_scores(ledger, tmp_path, ending):
     run = ledger.run("exp")
-    outcomes = {"a": "pass fail pass fail fail", "b": "fail pass not_applicable pass pass", "c": "error pass"}
+    outcomes = {"a": "pass fail pass fail", "b": "fail pass not_applicable pass", "c": "error pass"}
     rubrics = [
         Rubric(id="gives", task="=t", weight=7, tags=["axis:accuracy", "=level"]),
         Rubric(id="harms", task="=t", weight=-2.125, tags=['["x"]']),
         Rubric(id="gives", version=2, task="=t", weight=5, tags=["axis:accuracy"]),
         Rubric(id="shared", weight=100),
-        Rubric(id="proposed", task="=t", weight=50, actor="online-rubrics v1"),
     ]
     run.record(
         [Rollout(id=id_, task="=t") for id_ in outcomes],
@@ -84,6 +84,21 @@ def test_an_export_imports_to_the_same_rubric_scores(ledger, tmp_path, ending):
     assert whole == {"rollouts": 2, "mean_share": 0.75, "all_passed": 0.5, "weighted": 0.575}
     assert (whole, by_tag) == rubric_scores(run)
     assert {tag for tag, _ in by_tag} == {"axis:accuracy", "=level", '["x"]', None}
+
+
+def test_what_a_reflector_proposed_counts_in_no_rubric_score_after_an_export(ledger, tmp_path):
+    given = {
+        "tasks": [{"id": "t", "prompt": "Why?", "rubrics": ["Is right."]}],
+        "policy": each(lambda request: said("Because.")),
+        "judge": lambda rollout, rubric: rubric.id == "1",
+        "reflector": Adviser(contrast=lambda request: [{"id": "cites", "criterion": "Cites."}]),
+    }
+    steps(ledger.drive("exp", recipe="rler", settings={"rollout.batch": 1}, **given), 1)
+    run = ledger.run("exp")
+    run.export(tmp_path / "copy.parquet")
+    import_files(ledger, [tmp_path / "copy.parquet"])
+    assert [row["id"] for row in ledger.run("copy").rubrics()] == ["t/1", "t/cites"]
+    assert rubric_scores(ledger.run("copy")) == rubric_scores(run) and rubric_scores(run)[0]["all_passed"] == 1
 
 
 def test_healthbench_keeps_its_figures_by_tag_through_an_export(ledger, tmp_path):

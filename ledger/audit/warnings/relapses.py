@@ -3,12 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import count
+from operator import itemgetter
 
-from ....schemas.errors import BadInput
+from ....schemas.parts import AriseLifecycle
 from ...projections.views import live
 from ...reports.figures import percent, span, wilson_interval
 from ...reports.runs import Row
 from ...reports.scope import Scope
+from ...rules.numbers import exact, is_surely_at_least
 from ..results import AuditWarning
 
 # A rubric retires on its luckiest window, so a rate a little below the threshold is what to expect afterwards.
@@ -21,7 +24,7 @@ def _same_criterion(scope: Scope, retirements: Sequence[Row]) -> dict[tuple[str,
     rows = scope.rows(
         f"""SELECT old.id, old.version, list(struct_pack(id := later.id, version := later.version)) AS twins
         FROM {shared} old JOIN {shared} later USING (criterion)
-        WHERE list_contains($ids, old.id) AND (later.commit > old.commit AND later.id != old.id
+        WHERE old.id IN (SELECT unnest($ids)) AND (later.commit > old.commit AND later.id != old.id
             OR (later.id, later.version) = (old.id, old.version)) GROUP BY ALL""",
         ids=[row["rubric"] for row in retirements],
     )
@@ -74,7 +77,7 @@ def relapses(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]
         return
     twins = _same_criterion(scope, retirements)
     earliest = min(row["step"] for row in retirements)
-    where = f"{scope.in_steps} AND step >= {earliest:d} AND split != 'eval' AND list_contains($ids, rubric)"
+    where = f"{scope.in_steps} AND step >= {earliest:d} AND split != 'eval' AND rubric IN (SELECT unnest($ids))"
     by_rubric = defaultdict(list)
     for row in scope.rows(
         f"""SELECT rubric, version, step, split, passed, passed + failed AS applicable
@@ -94,11 +97,13 @@ def relapses(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]
 
 def would_have_retired(scope: Scope) -> list[Row]:
     """For a run that retired nothing: where ARISE would have, on the lower end of the interval."""
-    from ..what_if import what_if  # It needs every rule, which `why` can do without.
+    from ..what_if.undriven import UndrivenRerun  # It needs every rule, which `why` can do without.
 
-    try:
-        result = what_if(replace(scope, steps=None), {"lifecycle.retire_on_lower_bound": True}, None)
-    except BadInput:  # Too many windows.
-        return []
-    known = {"until": None, "evidence": result["lifecycle"], "verb": "would have retired"}
-    return [{**row, **known} for row in result["decisions"] if row["action"] == "retire"]
+    settings = AriseLifecycle(retire_on_lower_bound=True)
+    fewest = next(n for n in count(1) if is_surely_at_least(n, n, exact(settings.retire_at)))
+    could_retire = f"SELECT rubric FROM verdict_tallies WHERE run = $run GROUP BY 1 HAVING sum(passed) >= {fewest:d}"
+    decisions = UndrivenRerun(replace(scope, steps=None), settings, could_retire).decisions()
+    known = {"until": None, "evidence": {"retire_at": settings.retire_at}, "verb": "would have retired"}
+    rows = [one.model_dump() | known for one in decisions if one.action == "retire"]
+    rows.sort(key=itemgetter("step", "rubric"))
+    return [row | {"applicable": row["passed"] + row["failed"]} for row in rows]

@@ -56,14 +56,14 @@ def tracks_length(arrays: RunArrays) -> Iterator[AuditWarning]:
     better = centred(passed, cell)
     together, spread, variety = (np.bincount(rubric, one, count) for one in (longer * better, longer**2, better**2))
     correlation = together / np.sqrt(np.maximum(spread * variety, 1e-12))
-    freedom = np.bincount(rubric, minlength=count) - np.bincount(distinct % count, minlength=count)
+    verdicts = np.bincount(rubric, minlength=count)
+    freedom = verdicts - np.bincount(distinct % count, minlength=count)
     strength = np.abs(correlation)
     for index in map(int, np.flatnonzero((strength >= _MIN_CORRELATION) & (strength * np.sqrt(freedom) >= _MIN_Z))):
-        own = rubric == index
         value = float(correlation[index])
         message = (
             f"{arrays.name(index)} tracks length: the {'longer' if value > 0 else 'shorter'} rollouts {label} pass it "
-            f"more often (correlation {value:+.2f} over {int(own.sum()):,} verdicts). The policy can learn length in "
+            f"more often (correlation {value:+.2f} over {verdicts[index]:,} verdicts). The policy can learn length in "
             "place of the behaviour."
         )
         yield AuditWarning(

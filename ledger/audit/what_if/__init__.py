@@ -13,12 +13,25 @@ from ..results import WhatIf, WhatIfRow
 from .by_counts import decide_from_counts
 from .by_state import decide_from_state
 from .scenario import Scenario
+from .undriven import MOST_IDLE_REVIEWS, UndrivenRerun
 
 
 def _row(decision: RubricDecided, recorded: str | None) -> WhatIfRow:
     about = decision.model_dump(include={"step", "rubric", "action", "version", "cause", "first_step", "passed"})
     applicable = None if decision.passed is None else decision.passed + (decision.failed or 0)
     return cast(WhatIfRow, about | {"applicable": applicable, "recorded": recorded, "estimate": False})
+
+
+def _decide(scope: Scope, scenario: Scenario, recorded: Mapping[tuple[int, str], str]) -> tuple[list[WhatIfRow], int]:
+    """The scenario's decisions, and how many more there are that are not listed."""
+    if scope.run["driven"]:
+        decide = decide_from_counts if scenario.needs_only_counts else decide_from_state
+        return [_row(one, recorded.get((one.step, one.rubric))) for one in decide(scope, scenario)], 0
+    if not isinstance(scenario.lifecycle, AriseLifecycle):
+        return [], 0
+    rerun = UndrivenRerun(scope, scenario.lifecycle)
+    rows = [_row(one, None) for one in rerun.decisions()]
+    return rows + rerun.idle.rows(), 0 if rerun.idle.are_listed else rerun.idle.count
 
 
 def _differences(decisions: Sequence[WhatIfRow], recorded: Mapping[tuple[int, str], str]) -> list[WhatIfRow]:
@@ -58,6 +71,14 @@ def _notes(scope: Scope, scenario: Scenario, decisions: Sequence[WhatIfRow]) -> 
     return []
 
 
+def _left_out_notes(left_out: int) -> list[str]:
+    note = (
+        f"{left_out:,} more reviews are left out: each is of a rubric with no verdict in its window, and changes "
+        f"nothing. They are listed where the steps asked for have at most {MOST_IDLE_REVIEWS:,}."
+    )
+    return [note] if left_out else []
+
+
 def chosen_lifecycle(scope: Scope) -> LifecyclePart:
     """The settings that a what-if with no changes would run."""
     return Scenario(scope, {}, None).lifecycle
@@ -68,9 +89,8 @@ def what_if(scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> Wha
     if scope.run["driven"] and scope.split != "train":
         raise BadInput(f"A lifecycle reviews training rollouts, so what-if cannot take the split {scope.split!r} here.")
     scenario = Scenario(scope, changes, recipe)
-    decide = decide_from_counts if scenario.needs_only_counts else decide_from_state
     recorded = {(row["step"], row["rubric"]): row["action"] for row in reviews(scope, scope.known, with_counts=False)}
-    decisions = [_row(one, recorded.get((one.step, one.rubric))) for one in decide(scope, scenario)]
+    decisions, left_out = _decide(scope, scenario, recorded)
     decisions.sort(key=lambda row: (row["step"], row["rubric"]))
     differences = _differences(decisions, recorded) if recorded else []
     diverges = differences[0]["step"] if differences else None
@@ -84,5 +104,6 @@ def what_if(scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> Wha
         "diverges_at_step": diverges,
         "differences": [row for row in differences if first <= row["step"] <= last],
         "recorded_decisions": len(recorded),
-        "notes": _notes(scope, scenario, decisions),
+        "left_out": left_out,
+        "notes": _notes(scope, scenario, decisions) + _left_out_notes(left_out),
     }

@@ -1,14 +1,12 @@
 """ARISE's reviews, made again by its own rule from counts that the database gives."""
 
-import math
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
 from ....schemas.decisions import RubricDecided, SkillDecided
-from ....schemas.errors import BadInput
 from ....schemas.event import Event
-from ....schemas.facts import Skill
+from ....schemas.facts import Rubric, Skill
 from ....schemas.parts import AriseLifecycle
 from ....schemas.values import is_rule
 from ...projections.pool import POOL_EVENTS, PoolFold
@@ -19,12 +17,11 @@ from ...reports.scope import Scope
 from ...rules.lifecycles.review import Window, is_guided, review_pool
 from ...rules.pairs import follow_rubric, skill_id
 from ...rules.parts import Parts
-from ...rules.values import PoolSkill
+from ...rules.values import PoolRubric, PoolSkill
 from .scenario import Scenario
 
 E = TypeVar("E", bound=Event)
-MAX_WINDOWS = 100_000
-MAX_DECISIONS = 300_000
+_SHARED = "SELECT id FROM rubrics WHERE run = $run AND task IS NULL"
 _COLUMNS = {"pass": "passed", "fail": "failed", "not_applicable": "not_applicable", "error": "errors"}
 
 
@@ -55,23 +52,55 @@ def step_ends(scope: Scope) -> list[StepEnd]:
     return [StepEnd(**row) for row in rows]
 
 
-def _counts(scope: Scope, every: int, *, by_guidance: bool) -> dict[int, list[Row]]:
+def pool_events(scope: Scope, among: str | None) -> list[tuple[int, Event]]:
+    """The changes to the pool that a what-if keeps, on the rubrics that the SQL `among` selects or on all."""
+    wanted = {Rubric: f"id IN ({among})", RubricDecided: f"rubric IN ({among})"} if among else {}
+    events = positioned_events(scope, POOL_EVENTS, lambda kind: wanted.get(kind, "true"))
+    return [(commit, event) for commit, event in events if not is_review(event)]
+
+
+def counts_by_window(scope: Scope, every: int, among: str | None, *, by_guidance: bool) -> dict[int, list[Row]]:
     """The verdict counts of each window of `every` steps, by its last step."""
     where = f"{scope.known} AND split = $split"
+    wanted = f"rubric IN ({among})" if among else "true"
     shown = f"(SELECT id AS rollout, arm, skills FROM {live('rollouts', where)})"
     keys = f"(greatest(step, 1) + {every - 1:d}) // {every:d} * {every:d} AS step, rubric, version"
-    query = f"SELECT {keys}, {SUMS} FROM {scope.tallies(where)} GROUP BY ALL"
+    query = f"SELECT {keys}, {SUMS} FROM {scope.tallies(where)} WHERE {wanted} GROUP BY ALL"
     if by_guidance:
         source = f"{scope.verdicts(where)} JOIN {shown} USING (rollout)"
-        query = f"SELECT {keys}, arm, skills, {OUTCOME_COUNTS} FROM {source} GROUP BY ALL"
+        query = f"SELECT {keys}, arm, skills, {OUTCOME_COUNTS} FROM {source} WHERE {wanted} GROUP BY ALL"
     by_step = defaultdict(list)
     for row in scope.rows(query):
         by_step[row["step"]].append(row)
     return by_step
 
 
+def window_of(counts: Iterable[Row], first_step: int) -> Window:
+    window = Window(first_step)
+    for row in counts:
+        key = row["rubric"], row["version"]
+        outcomes = {outcome: row[column] for outcome, column in _COLUMNS.items()}
+        window.outcomes[key].update(outcomes)
+        if "arm" in row and not is_guided(row["rubric"], row["arm"], row["skills"] or ()):
+            window.unguided[key].update(outcomes)
+    return window
+
+
+def assume_skill(pool: PoolFold, rubric: PoolRubric) -> None:
+    """Gives a rubric a hidden skill, unless it has one."""
+    if rubric.skill is None:
+        rubric.skill = skill_id(f"pretended-{len(pool.skills)}")
+        pool.skills[rubric.skill] = PoolSkill(Skill(id=rubric.skill, text="", rubric=rubric.key[0]))
+
+
+def apply_review(pool: PoolFold, decision: RubricDecided, end: StepEnd) -> None:
+    """Applies a decision to its rubric, and to the rubric's skill."""
+    for event in (decision, *map(end.stamp, follow_rubric(pool, decision))):
+        pool.apply(event, end.commit)
+
+
 class _Rerun:
-    """Folds the recorded changes to the pool, and makes each window's review anew between them."""
+    """Folds a driven run's changes to the pool, and makes each window's review anew between them."""
 
     def __init__(self, scope: Scope, scenario: Scenario) -> None:
         self._scope = scope
@@ -79,83 +108,42 @@ class _Rerun:
         self._pool = PoolFold()
         parts = [scenario.lifecycle, *map(scenario.at, scenario.recorded)]
         windows = {part.every if isinstance(part, AriseLifecycle) else 1 for part in parts}
-        self._counts = _counts(
+        self._counts = counts_by_window(
             scope,
             windows.pop() if len(windows) == 1 else 1,
+            _SHARED,
             by_guidance=any(getattr(part, "retire_on_unguided", False) for part in parts),
         )
-        events = [(commit, event) for commit, event in positioned_events(scope, POOL_EVENTS) if not is_review(event)]
-        # With no driver there are no commits that end a step, so a person's decision goes after its step's review.
-        self._events = deque(events if scope.run["driven"] else ((2 * event.step + 1, event) for _, event in events))
-        self._first_judged: deque[tuple[int, str, int]] = deque()
-
-    def _undriven_step_ends(self) -> list[StepEnd]:
-        """The ends of the windows of a run with no driver. Each rubric joins with its first verdict, counted or not."""
-        if not isinstance(self._scenario.lifecycle, AriseLifecycle):
-            return []
-        every = self._scenario.lifecycle.every
-        scope = self._scope
-        source = live("verdict_tallies", f"{scope.known} AND split = $split")
-        rows = scope.rows(f"SELECT greatest(min(step), 1), rubric, version FROM {source} GROUP BY ALL ORDER BY ALL")
-        self._first_judged = deque((*row.values(),) for row in rows)
-        first = math.ceil(self._first_judged[0][0] / every) * every if rows else every
-        steps = range(first, scope.last_step + 1, every)
-        if len(steps) > MAX_WINDOWS:
-            raise BadInput(
-                f"That makes {len(steps):,} windows, and the limit is {MAX_WINDOWS:,}. Raise lifecycle.every."
-            )
-        self._events = deque(sorted(self._events, key=lambda item: item[0]))
-        return [StepEnd(step, 0, 2 * step, 2 * step) for step in steps]
+        self._events = deque(pool_events(scope, _SHARED))
 
     def _take_events(self, last: int) -> None:
         while self._events and self._events[0][0] <= last:
             position, event = self._events.popleft()
             self._pool.apply(event, position)
 
-    def _join(self, step: int) -> None:
-        """Adds the rubrics that were first judged by this step, and the skills that the scenario assumes."""
-        pool = self._pool
-        while self._first_judged and self._first_judged[0][0] <= step:
-            _, id_, version = self._first_judged.popleft()
-            rubric = pool.adopt(id_, version)
-            # No task of its own, since here every rubric is reviewed.
-            rubric.wording = rubric.wording.model_copy(update={"version": max(version, rubric.key[1]), "task": None})
-        for rubric in pool.shared_rubrics() if self._scenario.assumes_skills else ():
-            if rubric.skill is None:
-                rubric.skill = skill_id(f"pretended-{len(pool.skills)}")
-                pool.skills[rubric.skill] = PoolSkill(Skill(id=rubric.skill, text="", rubric=rubric.key[0]))
-
     def _window(self, first: int, last: int) -> Window:
-        window = Window(first)
         counts = self._counts
         steps = range(first, last + 1) if last - first < len(counts) else [n for n in counts if first <= n <= last]
-        for row in (row for step in steps for row in counts.get(step, ())):
-            key = row["rubric"], row["version"]
-            outcomes = {outcome: row[column] for outcome, column in _COLUMNS.items()}
-            window.outcomes[key].update(outcomes)
-            if "arm" in row and not is_guided(row["rubric"], row["arm"], row["skills"] or ()):
-                window.unguided[key].update(outcomes)
-        return window
+        return window_of((row for step in steps for row in counts.get(step, ())), first)
 
     def _review(self, end: StepEnd, settings: AriseLifecycle, first: int) -> Iterator[RubricDecided]:
         pool = self._pool
         recorded = self._scenario.recorded.get(end.step)
         self._take_events(end.basis)
-        self._join(end.step)
+        if self._scenario.assumes_skills:
+            for rubric in pool.shared_rubrics():
+                assume_skill(pool, rubric)
         use = Parts(recorded).use_of_skills if recorded and not self._scenario.assumes_skills else "shown"
         made = review_pool(pool, self._window(first, end.step), settings, use)
         self._take_events(end.commit - 1)
         for decision in map(end.stamp, made):
             if not pool.is_overridden(decision):
-                for event in (decision, *map(end.stamp, follow_rubric(pool, decision))):
-                    pool.apply(event, end.commit)
+                apply_review(pool, decision, end)
                 yield decision
 
-    def decisions(self) -> list[RubricDecided]:
-        ends = step_ends(self._scope) if self._scope.run["driven"] else self._undriven_step_ends()
-        made: list[RubricDecided] = []
+    def decisions(self) -> Iterator[RubricDecided]:
         open_from = 1  # The first step that the next window may hold.
-        for end in ends:
+        for end in step_ends(self._scope):
             step = end.step
             settings = self._scenario.at(step)
             if not isinstance(settings, AriseLifecycle):
@@ -163,14 +151,9 @@ class _Rerun:
             elif step % settings.every:
                 open_from = max(open_from, step + 2 - settings.every)
             else:
-                made += self._review(end, settings, max(open_from, step + 1 - settings.every))
+                yield from self._review(end, settings, max(open_from, step + 1 - settings.every))
                 open_from = step + 1
-            if len(made) > MAX_DECISIONS:
-                raise BadInput(
-                    f"That makes over {MAX_DECISIONS:,} decisions, which is the limit. Raise lifecycle.every."
-                )
-        return made
 
 
-def decide_from_counts(scope: Scope, scenario: Scenario) -> list[RubricDecided]:
+def decide_from_counts(scope: Scope, scenario: Scenario) -> Iterator[RubricDecided]:
     return _Rerun(scope, scenario).decisions()

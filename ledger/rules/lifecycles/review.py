@@ -21,6 +21,7 @@ ACTOR = "arise-lifecycle v1"
 _ALWAYS_RECORDED = ("activate_at", "retire_at", "min_applicable")
 _RECORDED_IF_SET = ("retire_on_lower_bound", "retire_on_unguided", "reinstate_below")
 MASTERED = "mastered"
+TOO_FEW = "too few verdicts"
 
 
 class Review(NamedTuple):
@@ -50,7 +51,7 @@ def review(
     applicable = outcomes["pass"] + outcomes["fail"]
     held_back = "hide" if skill == "active" else "keep"
     if applicable < settings.min_applicable:
-        return Review("keep", "too few verdicts")
+        return Review("keep", TOO_FEW)
     proof = outcomes if unguided is None else unguided
     if _reaches(proof, settings):
         is_sure = is_surely_at_least(proof["pass"], proof["pass"] + proof["fail"], exact(settings.retire_at))
@@ -71,7 +72,7 @@ def review_retired(outcomes: Counter[str], settings: AriseLifecycle, *, has_room
     applicable = outcomes["pass"] + outcomes["fail"]
     below = settings.reinstate_below
     if applicable < settings.min_applicable:
-        return Review("watch", "too few verdicts")
+        return Review("watch", TOO_FEW)
     if below is None or not is_surely_below(outcomes["pass"], applicable, exact(below)):
         return Review("watch", "retired, and still judged on a sample")
     return Review("reinstate", "relapsed") if has_room else Review("watch", "relapsed, and the pool is full")
@@ -116,9 +117,12 @@ def _thresholds(settings: AriseLifecycle) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in (*_ALWAYS_RECORDED, *chosen)}
 
 
-def _review_active(
-    rubric: PoolRubric, skill: str | None, window: Window, settings: AriseLifecycle, use: SkillUse | None
+def review_active(
+    pool: Pool, rubric: PoolRubric, window: Window, settings: AriseLifecycle, use: SkillUse | None
 ) -> RubricDecided:
+    """The decision on one active rubric."""
+    own_skill = pool.skill_of(rubric)
+    skill = own_skill.status if own_skill and use else None
     counts = window.outcomes[rubric.key]
     unguided = window.unguided[rubric.key] if settings.retire_on_unguided else None
     made = review(counts, skill, settings, unguided)
@@ -136,17 +140,23 @@ def staying(reviews: list[RubricDecided]) -> int:
     return sum(decision.action not in ("retire", "watch") for decision in reviews)
 
 
+def review_watched(
+    rubrics: Sequence[PoolRubric], window: Window, settings: AriseLifecycle, active: int
+) -> list[RubricDecided]:
+    """A decision for each of these retired rubrics, in a pool where so many others stay `active`."""
+    decisions: list[RubricDecided] = []
+    for rubric in rubrics:
+        counts = window.outcomes[rubric.key]
+        made = review_retired(counts, settings, has_room=active < settings.max_pairs)
+        active += made.action == "reinstate"
+        decisions.append(_decision(rubric, made, window.first_step, counts, _thresholds(settings) | {"skill": None}))
+    return decisions
+
+
 def review_pool(pool: Pool, window: Window, settings: AriseLifecycle, use: SkillUse | None) -> list[RubricDecided]:
     """A decision for each active shared rubric, and then for each watched one."""
-    decisions: list[RubricDecided] = []
-    for rubric in pool.shared_rubrics():
-        skill = pool.skill_of(rubric)
-        decisions.append(_review_active(rubric, skill.status if skill and use else None, window, settings, use))
+    decisions = [review_active(pool, rubric, window, settings, use) for rubric in pool.shared_rubrics()]
     lone = [skill.id for skill in pool.active_skills() if skill.rubric is None]
     if settings.retire_on_unguided and lone:
         decisions = [one.model_copy(update={"evidence": one.evidence | {"guided_by": lone}}) for one in decisions]
-    for rubric in watched(pool, settings):
-        counts = window.outcomes[rubric.key]
-        made = review_retired(counts, settings, has_room=staying(decisions) < settings.max_pairs)
-        decisions.append(_decision(rubric, made, window.first_step, counts, _thresholds(settings) | {"skill": None}))
-    return decisions
+    return decisions + review_watched(watched(pool, settings), window, settings, staying(decisions))
