@@ -18,6 +18,8 @@ from ...schemas.errors import BadInput
 from ..log.base import Log
 from ..log.chain import Link
 from . import stored
+from .damage import is_damaged, may_be_damage
+from .spool import spooled
 from .views import BASE_VIEWS, USER_VIEWS, without_branches
 
 logger = logging.getLogger("rubricdb")
@@ -28,7 +30,6 @@ Rows = list[dict[str, Any]]
 _MIN_TAIL_TO_PUBLISH = 50
 _WRITERS_PAUSE_S = 300.0  # A publish takes tenths of a second, and a reader that needs one makes it itself.
 _MOST_IN_MEMORY = 1_000_000  # Events. More than that go into the file.
-_ROWS_PER_BATCH = 100_000
 _SQL_TYPES = {
     "text": "VARCHAR",
     "json": "VARCHAR",
@@ -37,7 +38,6 @@ _SQL_TYPES = {
     "boolean": "BOOLEAN",
     "time": "TIMESTAMP",
 }
-_UNREADABLE = (duckdb.IOException, duckdb.SerializationException, duckdb.InternalException, duckdb.FatalException)
 
 
 def _definition(columns: tuple[Column, ...]) -> str:
@@ -138,10 +138,8 @@ class Database:
         return self._trying(sql, parameters, lambda on, text, used: on.sql(text, params=used).to_arrow_table())
 
     def batches(self, sql: str, parameters: Mapping[str, Any] | None = None) -> pa.RecordBatchReader:
-        """Streams a result of any size. Read it to its end before the next query."""
-        return self._trying(
-            sql, parameters, lambda on, text, used: on.sql(text, params=used).to_arrow_reader(_ROWS_PER_BATCH)
-        )
+        """Streams a result of any size."""
+        return self._trying(sql, parameters, lambda on, text, used: spooled(on.sql(text, params=used)))
 
     def rows(self, sql: str, parameters: Mapping[str, Any] | None = None) -> Rows:
         return self._trying(sql, parameters, _fetched)
@@ -165,20 +163,26 @@ class Database:
     def _trying(
         self, sql: str, parameters: Mapping[str, Any] | None, ask: Callable[[Connection, str, dict[str, Any]], T]
     ) -> T:
-        def attempt() -> T:
-            connection = self._ready()
+        def attempt(connection: Connection) -> T:
             text = sql if self._has_branches else without_branches(sql)
             return ask(connection, text, _used(text, parameters))
 
+        return self._mending(lambda: attempt(self._ready()))
+
+    def _mending(self, attempt: Callable[[], T]) -> T:
+        """Runs a query, and again if the file may have failed it. A file that proves to be damaged is rebuilt."""
         with self.exclusive():
             try:
                 return attempt()
-            except _UNREADABLE:
-                if not self._stored:
+            except duckdb.Error as error:
+                if not (self._stored and may_be_damage(error)):
                     raise
-                self._reconnect(trust_file=False)
+            # The query itself may be at fault, or another process may have rebuilt the file already.
+            self._reconnect(trust_file=not is_damaged(self.log.folder))
+            if not self._stored:
+                self.log.catch_up()  # A damaged file is replaced only by one that holds as much.
                 self.publish()
-                return attempt()
+            return attempt()
 
     def add_user_views(self) -> None:
         """Adds the views of `rubricdb sql`, which take long to bind."""
@@ -186,12 +190,16 @@ class Database:
             self._user_views = True
             self._views_made = False
 
-    def sandboxed(self) -> Connection:
-        """The connection, cut off for good from every file but the ledger's."""
+    def sandboxed(self, ask: Callable[[Connection], T]) -> T:
+        """Calls `ask` with the connection, which is cut off for good from every file but the ledger's."""
+
+        def attempt() -> T:
+            connection = self._ready()
+            connection.execute("SET enable_external_access = false; SET lock_configuration = true")
+            return ask(connection)
+
         self.add_user_views()
-        connection = self._ready()
-        connection.execute("SET enable_external_access = false; SET lock_configuration = true")
-        return connection
+        return self._mending(attempt)
 
     def close(self, *, publish: bool = False) -> None:
         """Closes the log too. With `publish`, a writer updates the file, and anyone makes a missing one."""

@@ -19,19 +19,22 @@ def _unique(names: list[str]) -> list[str]:
     return unique
 
 
+def _selected(connection: duckdb.DuckDBPyConnection, query: str) -> pa.Table:
+    statements = connection.extract_statements(query)
+    if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
+        raise BadInput(
+            "The ledger is read-only: give one query, such as SELECT, DESCRIBE or SHOW TABLES. "
+            "A PIVOT must list its values, as in ON outcome IN ('pass', 'fail')."
+        )
+    return connection.sql(query).to_arrow_table()
+
+
 def run_query(log: Log, query: str) -> pa.Table:
     """Runs one SELECT in a sandbox."""
     # A connection of its own, since one that is locked down stays so.
     with closing(Database(log)) as database:
-        connection = database.sandboxed()
         try:
-            statements = connection.extract_statements(query)
-            if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
-                raise BadInput(
-                    "The ledger is read-only: give one query, such as SELECT, DESCRIBE or SHOW TABLES. "
-                    "A PIVOT must list its values, as in ON outcome IN ('pass', 'fail')."
-                )
-            table = connection.sql(query).to_arrow_table()
+            table = database.sandboxed(lambda connection: _selected(connection, query))
         except duckdb.Error as error:
             raise BadInput(f"The query failed. {error}") from None
         return table.rename_columns(_unique(table.column_names))

@@ -108,9 +108,9 @@ import os, signal, threading
 from rubricdb.cli.main import main
 from rubricdb.ledger.projections.database import Database
 
-def sandboxed(self, original=Database.sandboxed):
+def sandboxed(self, ask, original=Database.sandboxed):
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
-    return original(self)
+    return original(self, ask)
 
 Database.sandboxed = sandboxed
 main(["sql", "SELECT count(*) FROM range(1000000000000000)"])

@@ -1,13 +1,16 @@
+import random
 import shutil
 import sys
 
 import duckdb
+import polars as pl
 import pytest
 from sqlmodel import Session, SQLModel, create_engine, select
 
 from rubricdb.ledger import Ledger
+from rubricdb.ledger.ledger import database_of
 from rubricdb.ledger.projections import stored
-from rubricdb.schemas import Rollout, Rubric, Task, Verdict
+from rubricdb.schemas import BadInput, Rollout, Rubric, Task, Verdict
 from rubricdb.schemas.tables import TABLES
 
 from support import toy
@@ -70,6 +73,64 @@ def test_a_database_that_is_of_no_use_is_rebuilt_from_the_log(undamaged, folder,
     DAMAGE[damage](path)
     assert rubrics(folder) == expected
     assert execute(path, OUTCOMES) == verdicts
+
+
+@pytest.fixture(scope="module")
+def with_reasons(tmp_path_factory):
+    """A ledger whose last reasons lie beyond the first batch of a stream, and those reasons."""
+    reasons = [random.Random(number).randbytes(20).hex() for number in range(300)]
+    verdicts = {"rollout": "r", "rubric": [f"k{n}" for n in range(130_000)], "outcome": "pass"}
+    with Ledger.open(tmp_path_factory.mktemp("with_reasons")) as ledger:
+        frame = pl.DataFrame(verdicts | {"reason": [None] * 129_700 + reasons})
+        ledger.run("x").record([Rollout(id="r", task="t")], frame)
+    return ledger.folder, reasons
+
+
+def record_again(ledger):
+    reason = random.Random(299).randbytes(20).hex()
+    ledger.run("x").record(verdicts=[Verdict(rollout="r", rubric="k129999", outcome="pass", reason=reason)])
+    ledger.flush()
+    return database_of(ledger).query("SELECT reason FROM verdicts")["reason"].to_pylist()
+
+
+def export(ledger):
+    ledger.run().export(ledger.folder.with_name("out.parquet"))
+    return pl.read_parquet(ledger.folder.with_name("out.parquet"))["reason"]
+
+
+READING_REASONS = {
+    "sql": lambda ledger: ledger.sql("SELECT reason FROM verdicts")["reason"],
+    "a stream": lambda ledger: database_of(ledger).batches("FROM verdicts").read_all()["reason"].to_pylist(),
+    "export": export,
+    "a writer": record_again,
+}
+
+
+@pytest.mark.parametrize("read", READING_REASONS)
+def test_a_block_with_a_bad_checksum_is_mended_by_whoever_reads_it(with_reasons, folder, read):
+    original, reasons = with_reasons
+    path = shutil.copytree(original, folder) / "ledger.duckdb"
+    ((block,),) = execute(
+        path,
+        "SELECT max(block_id) FROM pragma_storage_info('verdicts') "
+        "WHERE column_name = 'reason' AND segment_type = 'VARCHAR' AND row_group_id = 1",
+    )
+    data = bytearray(path.read_bytes())
+    data[3 * 4096 + block * 256 * 1024 + 100] ^= 1
+    path.write_bytes(data)
+    with Ledger.open(folder) as ledger:
+        assert list(filter(None, READING_REASONS[read](ledger))) == reasons
+    assert execute(path, "SELECT count(DISTINCT reason) FROM verdicts") == [(len(reasons),)]
+
+
+@pytest.mark.parametrize(
+    "query", ["SELECT error('Corrupt database file')", "FROM nowhere", "FROM json_execute_serialized_sql('{}')"]
+)
+def test_a_users_bad_query_rebuilds_nothing(undamaged, monkeypatch, query):
+    monkeypatch.setattr("rubricdb.ledger.projections.database.may_be_damage", lambda error: True)
+    monkeypatch.setattr(stored, "publish", lambda *_, **__: pytest.fail("The database was rebuilt."))
+    with Ledger.open(undamaged[0]) as ledger, pytest.raises(BadInput, match="The query failed"):
+        ledger.sql(query)
 
 
 def test_a_database_that_cannot_be_written_is_done_without(simulated, monkeypatch):
