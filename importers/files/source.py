@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from io import TextIOWrapper
 from pathlib import Path
 from typing import IO, Any
 
 from ...schemas.secrets import secrets_in
 from .json_stream import JsonStream, Record
-from .text import NotText, opened, text_chunks
+from .text import NotText, opened, text_chunks, text_file
 
 _JSON_START = re.compile(r'[\s\ufeff]*(\{\s*["}]|\[\s*[\[{\]])')
 BATCH_CHARACTERS = 8 * 2**20
@@ -108,6 +109,17 @@ class Source:
                 self.reading.report(self.path, file.tell())
                 self.characters += len(chunk)
                 yield chunk
+
+    @contextmanager
+    def text_file(self, *, newline: str | None) -> Iterator[TextIOWrapper]:
+        quietly = self._decoded_before
+        self._decoded_before = True
+        with self.open() as file, text_file(file, self.path, self.reading.encoding, newline, quietly=quietly) as text:
+            yield text
+
+    def advance_in(self, file: "TextIOWrapper[Any]") -> None:
+        """Reports how far a `text_file` has been read."""
+        self.reading.report(self.path, file.buffer.tell())
 
     def batch_end(self) -> int:
         """What `characters` will be when as much text has been read as should be held at once."""

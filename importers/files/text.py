@@ -60,12 +60,8 @@ def _detected_encoding(start: bytes) -> str | None:
     return found["encoding"]
 
 
-def text_chunks(
-    file: IO[bytes], name: Path | str, encoding: str | None = None, *, quietly: bool = False
-) -> Iterator[str]:
-    """The file's text, about a mebibyte at a time. With no `encoding`, the first mebibyte decides it."""
-    first = file.read(_CHUNK_BYTES)
-    codec = checked_encoding(encoding) or _detected_encoding(first)
+def _codec(start: bytes, name: Path | str, encoding: str | None, *, quietly: bool) -> str:
+    codec = checked_encoding(encoding) or _detected_encoding(start)
     if codec is None:
         raise NotText(f"{name} is not a text file. If it is packed or compressed, unpack it first. If not, {_CURE}.")
     codec = codecs.lookup(codec).name
@@ -73,6 +69,32 @@ def text_chunks(
         codec = "utf-8-sig"  # It reads both, with or without a byte order mark.
     if not quietly and encoding is None and not codec.startswith("utf"):
         logger.warning("%s is not UTF-8, and was read as %s. If its letters look wrong, %s.", name, codec, _CURE)
+    return codec
+
+
+@contextmanager
+def text_file(
+    file: IO[bytes], name: Path, encoding: str | None, newline: str | None, *, quietly: bool
+) -> Iterator[io.TextIOWrapper]:
+    """A file that can seek, as text. `newline` is as for `open`."""
+    codec = _codec(file.read(_CHUNK_BYTES), name, encoding, quietly=quietly)
+    file.seek(0)
+    with io.TextIOWrapper(file, codec, newline=newline) as text:
+        try:
+            yield text
+        except UnicodeError:
+            file.seek(0)
+            for _ in text_chunks(file, name, encoding, quietly=True):  # Its error has the line.
+                pass
+            raise
+
+
+def text_chunks(
+    file: IO[bytes], name: Path | str, encoding: str | None = None, *, quietly: bool = False
+) -> Iterator[str]:
+    """The file's text, about a mebibyte at a time. With no `encoding`, the first mebibyte decides it."""
+    first = file.read(_CHUNK_BYTES)
+    codec = _codec(first, name, encoding, quietly=quietly)
     decoder = codecs.getincrementaldecoder(codec)()
     lines = 0
     for data in chain([first], iter(partial(file.read, _CHUNK_BYTES), b""), [b""]):

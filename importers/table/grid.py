@@ -1,10 +1,11 @@
 """Finds a table's header among rows of cells, and gathers what is below it into columns."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from ...ledger.log.compute import pc
@@ -13,10 +14,13 @@ from ...schemas.values import clean_text
 from ..files.source import Source
 
 BATCH_ROWS = 50_000
+BLOCK_CHARACTERS = 4 * 2**20  # Of text that is split into columns at once.
 _BATCH_CELLS = 500_000
 _HEADER_WITHIN_ROWS = 50
+_PADDING = " \t\ufeff\u00a0"
 
 Grid = Iterator[tuple[int, Sequence[Any]]]  # Each row with its number.
+Column = Sequence[Any] | pa.Array  # Python's values, where Arrow did not read them or they are of several types.
 
 
 class NoHeader(BadInput):
@@ -34,15 +38,20 @@ class Rows(NamedTuple):
     """
 
     where: str
-    spots: Sequence[int | str]
-    columns: Mapping[str, Sequence[Any]]
+    spots: pa.Array
+    columns: Mapping[str, Column]
     titles: dict[str, Any]
 
+    def cells(self, name: str) -> Sequence[Any]:
+        """A column as Python's values. Empty if there is no such column."""
+        column = self.columns.get(name, ())
+        return column if isinstance(column, Sequence) else column.to_pylist()
+
     def place(self, index: int) -> str:
-        return f"{self.where}{self.spots[index]}"
+        return f"{self.where}{self.spots[index].as_py()}"
 
     def places(self) -> pa.Array:
-        return pc.binary_join_element_wise(clean_text(self.where), pa.array(self.spots).cast(pa.string()), "")
+        return pc.binary_join_element_wise(clean_text(self.where), self.spots.cast(pa.string()), "")
 
 
 def column_name(cell: Any) -> str:
@@ -116,31 +125,38 @@ def _fitted(row: Sequence[Any], names: list[str], place: str, *, ragged: bool) -
     return [*row[: len(names)], *[""] * (len(names) - len(row))]
 
 
-def below_header(grid: Grid, where: str, source: Source, required: Sequence[str], *, ragged: bool) -> Iterator[Rows]:
-    """The rows below the header, in batches. In a `ragged` grid, a row ends at its last value."""
-    number, header = _header(grid, where, source, required)
-    names = [column_name(cell) for cell in header]
-    require_distinct(f"{where}{number}", names)
-    titles = {name: title for name, title in zip(names, header, strict=True) if name}
-    length = len(names)
-    key = next(names.index(name) for name in required if name in names)
-    unusual_keys = {"", names[key], str(header[key]).strip().casefold()}
-    while True:
-        numbers = []
-        rows = []
-        full_at = source.batch_end()
-        read = 0
-        for number, row in islice(grid, max(1, min(BATCH_ROWS, _BATCH_CELLS // length))):
-            read += 1
-            if len(row) != length or str(row[key]).strip(" \t\ufeff\u00a0").casefold() in unusual_keys:
-                row = _fitted(row, names, f"{where}{number}", ragged=ragged)
-            if row is not None:
-                numbers.append(number)
-                rows.append(row)
-            if source.characters >= full_at:
-                break
-        if not read:
-            return
-        if rows:
-            columns = zip(names, zip(*rows, strict=True), strict=True)
-            yield Rows(where, numbers, {name: cells for name, cells in columns if name}, titles)
+class Header:
+    """A table's header, which it finds by reading the grid up to there."""
+
+    def __init__(self, grid: Grid, where: str, source: Source, required: Sequence[str]) -> None:
+        number, cells = _header(grid, where, source, required)
+        self.names = [column_name(cell) for cell in cells]
+        require_distinct(f"{where}{number}", self.names)
+        self._where = where
+        self._titles = {name: title for name, title in zip(self.names, cells, strict=True) if name}
+        self._key = next(self.names.index(name) for name in required if name in self.names)
+        self._unusual_keys = {"", self.names[self._key], str(cells[self._key]).strip().casefold()}
+
+    def rows(self, numbers: Sequence[int] | np.ndarray, columns: Iterable[Column]) -> Rows:
+        named = {name: column for name, column in zip(self.names, columns, strict=True) if name}
+        return Rows(self._where, pa.array(numbers), named, self._titles)
+
+    def are_all_rows(self, columns: Sequence[pa.Array]) -> bool:
+        """Whether none of the rows can be blank, or the header again."""
+        keys = pc.utf8_trim(columns[self._key].unique(), _PADDING)
+        return self._unusual_keys.isdisjoint(map(str.casefold, keys.to_pylist()))
+
+    def batches(self, grid: Grid, *, ragged: bool) -> Iterator[Rows]:
+        """The rows of a grid below the header. In a `ragged` grid, a row ends at its last value."""
+        length = len(self.names)
+        for first in grid:
+            numbers = []
+            rows = []
+            for number, row in chain([first], islice(grid, max(0, min(BATCH_ROWS, _BATCH_CELLS // length) - 1))):
+                if len(row) != length or str(row[self._key]).strip(_PADDING).casefold() in self._unusual_keys:
+                    row = _fitted(row, self.names, f"{self._where}{number}", ragged=ragged)
+                if row is not None:
+                    numbers.append(number)
+                    rows.append(row)
+            if rows:
+                yield self.rows(numbers, zip(*rows, strict=True))

@@ -2,10 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
-from types import NoneType
 from typing import Any
 
 import pyarrow as pa
@@ -15,11 +13,10 @@ from ...schemas.spreadsheets import FORMULA_START
 from ...schemas.values import LARGEST_COUNT, LONGEST_NAME, clean_text
 from ..files.source import Source
 from . import cells
+from .columns import Read, converted, each, free_text
 from .grid import Rows
 from .layout import Layout
 from .sheets import read_rows
-
-Read = Callable[[Any], Any]
 
 _ESCAPED = re.compile(f"'{FORMULA_START}")
 _ERROR_CELLS = {"#REF!", "#N/A", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
@@ -27,6 +24,13 @@ _NUMBERS = ("reward", "score", "weight")
 _TYPES: dict[str, pa.DataType] = dict.fromkeys(_NUMBERS, pa.float64())
 _TYPES |= {"step": pa.int64(), "rubric_version": pa.int64()}
 _TYPES |= dict.fromkeys(("task_type", "rubric_tags"), pa.list_(pa.string()))
+_NAMES = ("rollout", "task", "rubric", "rubric_task", "capability", "policy")
+_STRIPPED = ("reason", "criterion")
+_VERBATIM = ("prompt", "response")
+# Cells that mean just what they say, in any locale. Three decimals may be thousands.
+_PLAIN: dict[str, str] = dict.fromkeys(_NAMES, r"\w([ -~]{0,200}[!-~])?")
+_PLAIN |= dict.fromkeys(("reward", "weight"), r"-?(0\.\d{0,19}[1-9]|[1-9]\d{0,7}(\.(\d{1,2}|\d{4,19}))?)")
+_PLAIN |= {"score": r"0\.\d{1,20}"}
 _UNREADABLE = (ValueError, TypeError, ArithmeticError)
 
 
@@ -70,9 +74,9 @@ class Parser:
         self._layout = layout
         self._may_be_escaped = not (source.is_json or source.is_parquet)
         self._readers: dict[str, Read] = {
-            **dict.fromkeys(("rollout", "task", "rubric", "rubric_task", "capability", "policy"), name_of),
-            **dict.fromkeys(("reason", "criterion"), cells.text_of),
-            **dict.fromkeys(("prompt", "response"), _verbatim),
+            **dict.fromkeys(_NAMES, name_of),
+            **dict.fromkeys(_STRIPPED, cells.text_of),
+            **dict.fromkeys(_VERBATIM, _verbatim),
             **dict.fromkeys(("reward", "weight"), self._number),
             "score": self._score,
             "step": self._step,
@@ -90,27 +94,31 @@ class Parser:
             kind = _TYPES.get(field, pa.string())
             name = self._layout.column_of.get(field, "")
             if name in rows.columns:
-                columns[field] = pa.array(self._column(rows, rows.columns[name], field, read), kind)
+                columns[field] = self._column(rows, name, field, read, kind)
             else:
                 columns[field] = pa.nulls(len(rows.spots), kind)
         return pa.table(columns | {"place": rows.places()})
 
-    def _column(self, rows: Rows, column: Sequence[Any], field: str, read: Read) -> list[Any]:
+    def _column(self, rows: Rows, name: str, field: str, read: Read, kind: pa.DataType) -> pa.Array:
+        column = rows.columns[name]
+        if field in (*_STRIPPED, *_VERBATIM) and isinstance(column, pa.StringArray):
+            return free_text(column, verbatim=field in _VERBATIM, may_be_escaped=self._may_be_escaped)
+
         def value_of(cell: Any) -> Any:
             if self._may_be_escaped and isinstance(cell, str) and cell[:1] == "'" and _ESCAPED.match(cell):
                 cell = cell[1:]
             return read(cell) if cells.text_of(cell) else None
 
         try:
-            return each(value_of, column)
+            return converted(value_of, column, kind, _PLAIN.get(field))
         except BadInput:
             raise
         except _UNREADABLE:
-            for index, cell in enumerate(column):
+            for index, cell in enumerate(rows.cells(name)):
                 try:
                     value_of(cell)
                 except _UNREADABLE as error:
-                    rollout = cells.text_of(rows.columns[self._layout.column_of["rollout"]][index])
+                    rollout = cells.text_of(rows.cells(self._layout.column_of["rollout"])[index])
                     hint = f" {rollout!r} {cells.IS_A_SUMMARY}." if re.match(cells.SUMMARY, rollout) else ""
                     raise BadInput(f"{rows.place(index)}: the {field} {cell!r:.60} {error}.{hint}") from None
             raise
@@ -124,7 +132,7 @@ class Parser:
         marks = set()
         for rows in read_rows(self._source, self._layout.required):
             for field, find in finders.items():
-                marks.update(each(find, rows.columns.get(self._layout.column_of.get(field, ""), ())))
+                marks.update(each(find, rows.cells(self._layout.column_of.get(field, ""))))
         marks.discard(None)
         return marks.pop() if len(marks) == 1 else None
 
@@ -142,11 +150,3 @@ class Parser:
 
     def _step(self, cell: Any) -> int | None:
         return cells.step_of(cell, cells.step_mark(cell) or self._mark_for(cell))
-
-
-def each(read: Read, column: Sequence[Any]) -> list[Any]:
-    """Reads each distinct cell once, where cells that are equal are alike: True equals 1, and is another id."""
-    kinds = set(map(type, column))
-    if kinds <= {str, NoneType, int, float} or kinds <= {str, NoneType, bool}:
-        return list(map({cell: read(cell) for cell in set(column)}.__getitem__, column))
-    return list(map(read, column))

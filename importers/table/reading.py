@@ -114,9 +114,10 @@ class _Table:
                     break
 
     def _note_met_faults(self, rows: Rows, table: pa.Table) -> None:
-        outcomes = rows.columns.get(self._layout.column_of.get("outcome", ""))
-        for index in pc.indices_nonzero(pc.less(table["weight"], 0)).to_pylist() if outcomes else ():
-            if outcomes and "met" in cells.text_of(outcomes[index]).casefold():
+        faults = pc.indices_nonzero(pc.less(table["weight"], 0)).to_pylist()
+        outcomes = rows.cells(self._layout.column_of.get("outcome", "")) if faults else ()
+        for index in faults if outcomes else ():
+            if "met" in cells.text_of(outcomes[index]).casefold():
                 return self._source.warn(
                     "met",
                     f"{rows.place(index)}: 'met' is read as a pass, the desired behaviour, though the weight is "

@@ -13,19 +13,19 @@ import pyarrow as pa
 from ...schemas.errors import BadInput, describe
 from ..files.packed import parquet_batches, parquet_schema, zip_archive
 from ..files.source import Source
-from .csv_rows import csv_grid
+from .csv_rows import csv_rows
 from .grid import (
-    BATCH_ROWS,
+    Column,
     Grid,
-    NoHeader,
+    Header,
     OneOf,
     Rows,
-    below_header,
     column_name,
     has_header,
     missing_columns,
     require_distinct,
 )
+from .json_rows import json_rows
 
 _OLD_EXCEL = b"\xd0\xcf\x11\xe0"
 _UNCALCULATED = re.compile(rb'<c (?![^>]{0,200}t="str")[^>]{0,200}><f>[^<]{0,9000}</f>(<v ?/>|<v></v>)?</c>')
@@ -89,14 +89,18 @@ def _xlsx_rows(source: Source, required: Sequence[str]) -> Iterator[Rows]:
                 source.warn(f"sheet {sheet.title}", f"{source.path}: the sheet {sheet.title!r} {lacks}.")
         for sheet in tables:
             where = f"{source.path}, sheet {sheet.title!r}, row "
-            for rows in below_header(_sheet_grid(sheet, source), where, source, required, ragged=True):
+            grid = _sheet_grid(sheet, source)
+            for rows in Header(grid, where, source, required).batches(grid, ragged=True):
                 source.reading.report(source.path, file.tell())
                 yield rows
 
 
-def _parquet_cells(column: pa.Array) -> list[Any]:
-    # A 32-bit 0.9 is meant as 0.9, which only its text still says.
-    return (column.cast(pa.string()).cast(pa.float64()) if column.type == pa.float32() else column).to_pylist()
+def _parquet_cells(column: pa.Array) -> Column:
+    if column.type == pa.float32():  # A 32-bit 0.9 is meant as 0.9, which only its text still says.
+        return column.cast(pa.string()).cast(pa.float64())
+    if column.type in (pa.large_string(), pa.string_view()):
+        return column.cast(pa.string())
+    return column if column.type in (pa.string(), pa.int64(), pa.float64(), pa.bool_()) else column.to_pylist()
 
 
 def _parquet_rows(source: Source, required: Sequence[str]) -> Iterator[Rows]:
@@ -111,38 +115,9 @@ def _parquet_rows(source: Source, required: Sequence[str]) -> Iterator[Rows]:
             columns = dict(zip(names, map(_parquet_cells, batch.columns), strict=True))
         except (ValueError, OverflowError, pa.ArrowException) as error:
             raise BadInput(f"{source.path} cannot be read as a table. {describe(error)}") from None
-        numbers = range(done + 1, done + batch.num_rows + 1)
+        numbers = pa.arange(done + 1, done + batch.num_rows + 1)
         done += batch.num_rows
         yield Rows(f"{source.path}, row ", numbers, columns, dict(zip(names, titles, strict=True)))
-
-
-def _json_rows(source: Source, required: Sequence[str]) -> Iterator[Rows]:
-    records = source.records()
-    where = f"{source.path}, "
-    while True:
-        names_by_keys: dict[tuple[str, ...], list[str]] = {}
-        spots = []
-        rows = []
-        full_at = source.batch_end()
-        for place, value in islice(records, BATCH_ROWS):
-            if not isinstance(value, dict):
-                raise NoHeader(f"{place}: a row of a plain table is an object, with {', '.join(required)}.")
-            keys = tuple(value)
-            names = names_by_keys.get(keys)
-            if names is None:
-                names = names_by_keys[keys] = [column_name(key) for key in keys]
-                if required[0] not in names:
-                    raise missing_columns(place, names, required)
-                if len(set(names)) < len(names):
-                    raise BadInput(f"{place}: two fields differ only in their case or spacing.")
-            spots.append(place[len(where) :])
-            rows.append(dict(zip(names, value.values(), strict=True)))
-            if source.characters >= full_at or len(names_by_keys) > 100:
-                break
-        if not rows:
-            return
-        titles = {name: key for keys, names in names_by_keys.items() for key, name in zip(keys, names, strict=True)}
-        yield Rows(where, spots, {name: [row.get(name) for row in rows] for name in titles}, titles)
 
 
 def read_rows(source: Source, required: Sequence[str]) -> Iterator[Rows]:
@@ -154,5 +129,5 @@ def read_rows(source: Source, required: Sequence[str]) -> Iterator[Rows]:
     if source.start.startswith(_OLD_EXCEL):
         raise BadInput(f"{source.path} is an old or password-protected Excel workbook. Save it as xlsx or CSV.")
     if source.is_json:
-        return _json_rows(source, required)
-    return below_header(csv_grid(source, required), f"{source.path}, line ", source, required, ragged=False)
+        return json_rows(source, required)
+    return csv_rows(source, required)

@@ -11,9 +11,10 @@ from ...ledger.log.compute import pc
 from ...schemas.errors import BadInput
 from ..files.source import Source
 from . import cells
+from .columns import converted
 from .grid import Rows
 from .layout import FIELDS, Layout
-from .parsing import each, name_of
+from .parsing import name_of
 
 # Counters may hold only 0 and 1. The first two are as pandas names an index.
 _COUNTER = re.compile(r"unnamed:_\d+|_index_level_\d+_|index|epoch|trial|seed|sample|attempt")
@@ -40,11 +41,11 @@ class Wide:
         for name in self._layout.others(rows.columns):
             if name in FIELDS or _COUNTER.fullmatch(name):
                 continue
-            outcomes = each(_outcome_of, rows.columns[name])
-            found = set(outcomes)
+            outcomes = converted(_outcome_of, rows.columns[name], pa.string())
+            found = set(outcomes.unique().to_pylist())
             if _NO_OUTCOME in found and name not in self._faults:
-                index = outcomes.index(_NO_OUTCOME)
-                self._faults[name] = f"{rows.place(index)}: {rows.columns[name][index]!r:.60} under {name!r}"
+                index = pc.index(outcomes, _NO_OUTCOME).as_py()
+                self._faults[name] = f"{rows.place(index)}: {rows.cells(name)[index]!r:.60} under {name!r}"
             if not found - {None, _NO_OUTCOME} and name not in self.rubrics:
                 continue
             self.rubrics.add(name)
@@ -54,5 +55,4 @@ class Wide:
                 rubric = pa.repeat(name_of(rows.titles[name]) or name, len(outcomes))
             except ValueError as error:
                 raise BadInput(f"{self._source.path}: the title {name!r:.60} {error}.") from None
-            column = pa.array(outcomes, pa.string())
-            yield with_columns(table, {"rubric": rubric, "outcome": column}).filter(pc.is_valid(column))
+            yield with_columns(table, {"rubric": rubric, "outcome": outcomes}).filter(pc.is_valid(outcomes))

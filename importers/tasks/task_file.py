@@ -72,10 +72,11 @@ def sheet_records(source: Source, prompts: OneOf, columns: Mapping[str, str]) ->
     for rows in read_rows(source, prompts):
         sheets.add(rows.where)
         titles = {name: name_of(title) for name, title in rows.titles.items()}
+        cells = {name: rows.cells(name) for name in rows.columns}
         for index in range(len(rows.spots)):
             place = rows.place(index)
             row = {}
-            for name, column in rows.columns.items():
+            for name, column in cells.items():
                 text = _cell_text(column[index])
                 size += len(text)
                 if name in name_columns:

@@ -43,7 +43,7 @@ import_files(Ledger.open(), [sys.argv[1]], progress=progress)
 def large(tmp_path, monkeypatch):
     monkeypatch.setattr(commit, "PART_BYTES", 5000)
     monkeypatch.setattr(rollouts, "_BATCH_BYTES", 3000)
-    monkeypatch.setattr(grid, "BATCH_ROWS", 100)
+    monkeypatch.setattr(grid, "BLOCK_CHARACTERS", 11_000)
     rows = (f"r{n},{rubric},{int(n % 3 > 0)},{n:0100}" for rubric in "ab" for n in range(ROLLOUTS))
     (tmp_path / "large.csv").write_text("\n".join(["rollout,rubric,outcome,response", *rows]))
     return tmp_path / "large.csv"

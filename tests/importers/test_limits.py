@@ -69,6 +69,7 @@ def test_the_limit_on_nesting():
 )
 def test_a_record_that_never_ends_is_refused_before_much_more_is_read(tmp_path, monkeypatch, start):
     monkeypatch.setattr(limits, "MAX_RECORD_CHARS", 2**20)
+    monkeypatch.setattr("rubricdb.importers.table.grid.BLOCK_CHARACTERS", 2**16)
     # What lies further on is not text, and would give another message.
     filler = b"x\n" if start.endswith("\n") else b"xx"
     (tmp_path / "long").write_bytes(start.encode() + "é".encode() + filler * 2**21 + b"\xff")

@@ -92,11 +92,13 @@ def test_a_file_as_people_save_it_gives_the_clean_files_result(tmp_path, clean, 
 def test_where_a_chunk_or_a_batch_ends_makes_no_difference(tmp_path, clean, form, monkeypatch):
     monkeypatch.setattr(text, "_CHUNK_BYTES", 59)
     monkeypatch.setattr(grid, "BATCH_ROWS", 1)
+    monkeypatch.setattr(grid, "BLOCK_CHARACTERS", 12)
     assert facts(tmp_path, SAVED_AS[form]) == clean
 
 
 def test_rows_far_apart_each_give_a_part_of_a_rollout(tmp_path, monkeypatch):
     monkeypatch.setattr(grid, "BATCH_ROWS", 2)
+    monkeypatch.setattr(grid, "BLOCK_CHARACTERS", 12)
     monkeypatch.setattr("rubricdb.ledger.ingest.importing.stage._ROWS_PER_BATCH", 1)
     rows = "b,,,Hi é,,,x\na,,,,,,\nc,,,,,,y\nb,,,,Yo,t,y\nc,,,,,t,z\nb,,,Hi é,,,"
     found = facts(tmp_path, "rollout,rubric,outcome,prompt,response,task,task_type\n" + rows)
@@ -107,6 +109,7 @@ def test_rows_far_apart_each_give_a_part_of_a_rollout(tmp_path, monkeypatch):
 
 def test_a_late_row_can_show_the_decimal_mark(tmp_path, monkeypatch):
     monkeypatch.setattr(grid, "BATCH_ROWS", 1)
+    monkeypatch.setattr(grid, "BLOCK_CHARACTERS", 12)
     found = facts(tmp_path, "rollout;rubric;outcome;reward\na;;;1,234\nb;;;1\nc;;;0,5")
     assert [rollout["reward"] for rollout in found["rollouts"]] == [1.234, 1, 0.5]
 

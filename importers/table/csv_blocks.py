@@ -1,0 +1,53 @@
+"""Splits whole lines of regular CSV into columns, with PyArrow."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+
+from ..files import limits
+
+_QUOTE, _SPACE, _CR, _LF = b'" \r\n'
+
+
+class Split(NamedTuple):
+    columns: list[pa.Array]
+    starts: np.ndarray  # Each row's line, counted from 0.
+    lines: int
+
+
+def _is_regular(data: np.ndarray, quotes: np.ndarray, separator: int) -> bool:
+    """Whether all parsers agree on this: quotes enclose whole cells, no cell starts with a space, no CR is alone."""
+    edges = [separator, _CR, _LF, _QUOTE]
+    if len(quotes) % 2 or not np.isin(np.append(data[quotes[::2] - 1], data[quotes[1::2] + 1]), edges).all():
+        return False
+    padded = np.flatnonzero((data[1:] == _SPACE) & ((data[:-1] == separator) | (data[:-1] == _LF)))
+    if not (quotes.searchsorted(padded) % 2).all():
+        return False
+    return bool((data[np.flatnonzero(data == _CR) + 1] == _LF).all())
+
+
+def split_block(block: str, separator: str, width: int) -> Split | None:
+    """The cells of a block as text, or None unless it is regular and each row has `width` cells."""
+    if len(block) > limits.MAX_RECORD_CHARS or block.endswith(chr(26)):
+        return None
+    # With a line end on both sides, the first cell and the last need no rules of their own.
+    text = f"\n{block.removesuffix(chr(10))}\n".encode(errors="surrogatepass")
+    data = np.frombuffer(text, np.uint8)
+    quotes = np.flatnonzero(data == _QUOTE)
+    if not _is_regular(data, quotes, ord(separator)):
+        return None
+    names = list(map(str, range(width)))
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(text),
+            arrow_csv.ReadOptions(column_names=names, skip_rows=1, block_size=len(text) + 1, use_threads=False),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        return None
+    line_ends = np.flatnonzero(data == _LF)[:-1]
+    starts = np.flatnonzero(quotes.searchsorted(line_ends) % 2 == 0)
+    return Split([column.combine_chunks() for column in table.columns], starts, len(line_ends))
