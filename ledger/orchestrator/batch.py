@@ -11,6 +11,7 @@ from ...schemas.decisions import AdvantagesAssigned, GateDecided
 from ...schemas.errors import BadInput
 from ...schemas.facts import Rollout
 from ...schemas.settings import Settings
+from ...schemas.tokens import Array
 from ...schemas.values import Role
 from ..log.base import Log
 from ..log.blocks import to_events
@@ -43,39 +44,47 @@ class Sample:
     def is_scaffolded(self) -> bool:
         return self.rollout.placement == "scaffold"
 
-    @cached_property
-    def _sequence(self) -> tuple[list[int], list[int]]:
-        ids = self.rollout.token_ids or []
-        plain = self.rollout.plain_prompt_ids
-        positions = [position for position, generated in enumerate(self.rollout.loss_mask or ()) if generated]
-        if not (self.is_scaffolded and positions):
+    def arrays(self) -> tuple[Array, Array]:
+        """`token_ids` and `positions` as new int64 arrays, with no list made."""
+        ids = self.rollout.array("token_ids")
+        positions = self._generated()
+        if ids is None:
+            return np.zeros(0, np.int64), positions
+        if not (self.is_scaffolded and len(positions)):
             return ids, positions
+        plain = self.rollout.array("plain_prompt_ids")
         if plain is None:
             raise BadInput(
                 f"{self.rollout.id} was shown a scaffold, and trains without it. So its episode needs plain_prompt_ids."
             )
-        return [*plain, *ids[positions[0] :]], [position - positions[0] + len(plain) for position in positions]
+        return np.concatenate([plain, ids[positions[0] :]]), positions - positions[0] + len(plain)
 
-    @property
+    def _generated(self) -> Array:
+        """Where the generated tokens are in the rollout as it was sampled."""
+        mask = self.rollout.array("loss_mask")
+        return np.flatnonzero([] if mask is None else mask)
+
+    @cached_property
     def token_ids(self) -> list[int]:
         """The sequence to train on: the rollout's, less any scaffold."""
-        return self._sequence[0]
+        return self.arrays()[0].tolist()
 
-    @property
+    @cached_property
     def positions(self) -> list[int]:
         """Where in `token_ids` the generated tokens are."""
-        return self._sequence[1]
+        return self.arrays()[1].tolist()
 
     @property
     def sampled_logprobs(self) -> Floats | None:
         """The generated tokens' logprobs as sampled. None after a scaffold, which was another prompt."""
-        return None if self.is_scaffolded else np.asarray(self.rollout.logprobs)[self.positions]
+        logprobs = self.rollout.array("logprobs")
+        return None if self.is_scaffolded or logprobs is None else logprobs[self._generated()].astype(np.float64)
 
     @property
     def final_reply(self) -> int:
         """How many of the generated tokens come before the last reply."""
-        positions = self.positions
-        return max((n for n in range(1, len(positions)) if positions[n] != positions[n - 1] + 1), default=0)
+        starts_of_replies = np.flatnonzero(np.diff(self._generated()) != 1) + 1
+        return int(starts_of_replies.max(initial=0))
 
 
 class BatchAddress(NamedTuple):
@@ -125,9 +134,8 @@ class Batch:
     def loss(self, sample: Sample, logprobs: Any, reference: Any = None, teacher: Any = None) -> LossShare:
         """The sample's share of the recipe's loss, given its generated tokens' log-probabilities now."""
         now = np.asarray(logprobs, dtype=np.float64)
-        recorded = sample.rollout.logprobs
-        positions = sample.positions
-        if recorded is None or now.shape != (len(positions),):
+        _, positions = sample.arrays()
+        if sample.rollout.array("logprobs") is None or now.shape != positions.shape:
             raise BadInput(
                 f"The loss of {sample.rollout.id} needs recorded logprobs, and one now for each generated token."
             )

@@ -135,7 +135,7 @@ class DistributedTrainer:
         """One optimizer step. Each rank is sent the ids of its rollouts, and reads them from the ledger."""
         from ..learning.packing import pack
 
-        bare = next((sample.rollout.id for sample in batch if sample.rollout.token_ids is None), None)
+        bare = next((sample.rollout.id for sample in batch if sample.rollout.array("token_ids") is None), None)
         if bare:
             raise BadInput(
                 f"Step {batch.step} cannot be trained on: its rollout {bare} has no token ids, as after a redaction. "

@@ -139,7 +139,8 @@ class Learner:
 
     def require_vocabulary(self, batch: Batch) -> None:
         known = self.model.config.get_text_config().vocab_size
-        if any(max(sample.rollout.token_ids or [0]) >= known for sample in batch):
+        recorded = (sample.rollout.array("token_ids") for sample in batch)
+        if any(ids is not None and ids.max(initial=0) >= known for ids in recorded):
             raise BadInput(f"model.name: step {batch.step} has token ids that this model lacks. It is not the run's.")
 
     def shares_prompts(self, current: TrainSettings) -> bool:
@@ -159,8 +160,9 @@ class Learner:
         collectives.
         """
         firsts = [same[0] for same in sequences]
-        ids = [sample.token_ids for sample in firsts] or [[0, 0]]
-        positions = [sample.positions for sample in firsts] or [[1]]
+        arrays = [sample.arrays() for sample in firsts]  # A sample would keep its lists for the rest of the step.
+        ids = [own.tolist() for own, _ in arrays] or [[0, 0]]
+        positions = [own.tolist() for _, own in arrays] or [[1]]
         inputs = ids, positions, batch.settings.rollout.temperature
         references = self._reference(*inputs) if batch.needs_reference else [None] * len(ids)
         taught = {}

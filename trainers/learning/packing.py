@@ -1,6 +1,7 @@
 """Which rank takes which rollouts of a batch, and in which forward pass."""
 
 from collections import defaultdict
+from hashlib import sha256
 from typing import Any
 
 from ...ledger.orchestrator.batch import Batch, Sample
@@ -11,7 +12,7 @@ MicroBatch = list[list[str]]  # For each sequence, the ids of the rollouts that 
 
 
 def _length(equal: list[Sample]) -> int:
-    return len(equal[0].token_ids)
+    return len(equal[0].arrays()[0])
 
 
 def _distinct_sequences(batch: Batch) -> list[list[Sample]]:
@@ -20,7 +21,8 @@ def _distinct_sequences(batch: Batch) -> list[list[Sample]]:
     for sample in batch:
         if sample.advantage or sample.lesson or batch.needs_reference:
             context = sample.lesson and sample.lesson.context
-            equal[tuple(sample.token_ids), tuple(sample.positions), context].append(sample)
+            digests = (sha256(array).digest() for array in sample.arrays())
+            equal[*digests, context].append(sample)
     # With no gradient at all there is still an update, by the optimizer's momentum, and a gap to measure.
     return sorted(equal.values(), key=_length) or [[batch.samples[0]]]
 
@@ -41,7 +43,8 @@ def _by_id(packed: list[list[list[Sample]]]) -> list[MicroBatch]:
 
 
 def _prompt(equal: list[Sample]) -> tuple[int, ...]:
-    return tuple(equal[0].token_ids[: min(equal[0].positions, default=0)])
+    ids, positions = equal[0].arrays()
+    return tuple(ids[: positions[0]].tolist()) if len(positions) else ()
 
 
 def _cost_when_sharing(packed: list[list[list[Sample]]]) -> int:

@@ -17,7 +17,8 @@ from ..rollouts.chat import Chat, after_the_last, with_system_text
 
 def with_context(sample: Sample, context: str, chat: Chat, place: str) -> tuple[list[int], list[int]]:
     """The teacher's sequence, and where the generated tokens are in it. None of those is encoded again."""
-    rollout, ids, positions = sample.rollout, sample.token_ids, sample.positions
+    rollout = sample.rollout
+    ids, positions = (array.tolist() for array in sample.arrays())
     if not context:
         return ids, positions
     earlier = sample.final_reply if place == "last_message" else 0

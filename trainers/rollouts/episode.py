@@ -1,8 +1,11 @@
 """One rollout in the making: its environment, its messages and its tokens."""
 
 import json
+from array import array
 from copy import deepcopy
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from ...plugins.worker import called
 from ...schemas.calls import PLAIN_PROMPT, Episode, RolloutRequest
@@ -32,9 +35,9 @@ class LiveRollout:
         self._environment: Environment | None = None
         self.tools: Tools = ()
         self.messages: list[Message] = []
-        self.token_ids: list[int] = []
-        self._loss_mask: list[bool] = []
-        self._logprobs: list[float] = []
+        self.token_ids = array("i")
+        self._loss_mask = bytearray()
+        self._logprobs = array("d")
         self._rewards: list[float] = []
         self._terms: dict[str, float] = {}
         self._prompt_fields: dict[str, Any] = {}
@@ -46,7 +49,7 @@ class LiveRollout:
 
     @property
     def generated_tokens(self) -> int:
-        return sum(self._loss_mask)
+        return self._loss_mask.count(True)
 
     async def reset(self) -> Opening:
         environment = self._environment = self._make_environment()
@@ -84,13 +87,13 @@ class LiveRollout:
         return self._chat.continuation(self.token_ids[-1], self._unread, reply.get("tool_calls", ()), self.tools)
 
     def extend(self, ids: list[int], logprobs: list[float] | None = None) -> None:
-        self.token_ids += ids
-        self._loss_mask += [logprobs is not None] * len(ids)
-        self._logprobs += logprobs or [0.0] * len(ids)
+        self.token_ids.extend(ids)
+        self._loss_mask.extend([logprobs is not None] * len(ids))
+        self._logprobs.extend(logprobs or [0.0] * len(ids))
 
     def take_reply(self, completion: Completion) -> Message | None:
         """The message for the environment, or None if it was malformed and has been answered here."""
-        prompt_ids = self.token_ids[:]
+        prompt_ids = self.token_ids.tolist()
         self.extend(completion.token_ids, completion.logprobs)
         self.turns += 1
         self.truncated = completion.token_ids[-1] not in self._chat.end_ids
@@ -122,14 +125,17 @@ class LiveRollout:
     def episode(self) -> Episode:
         # A written task has no answer to check, so whatever the environment makes of it means nothing.
         is_scored = self._rewards and self.request.task.parent is None and self.request.role == "policy"
+        tokens: dict[str, Any] = {
+            "token_ids": np.asarray(self.token_ids),
+            "loss_mask": np.asarray(self._loss_mask),
+            "logprobs": np.asarray(self._logprobs),
+        }
         return Episode(
             messages=self.messages,
             reward=sum(self._rewards) if is_scored else None,
             error=self.error,
             truncated=self.truncated,
-            token_ids=self.token_ids,
-            loss_mask=self._loss_mask,
-            logprobs=self._logprobs,
             terms=self._terms or None,
+            **tokens,
             **self._prompt_fields,
         )
