@@ -30,7 +30,7 @@ from .log.base import Progress
 from .projections.database import Database
 from .reports.history import HistoryRow, history
 from .reports.results import Edited, Exported, PoolExported, Rejudged, SkillsExported, Trusted, VerdictSet
-from .reports.rollouts import RolloutDetails, RolloutRow, find_rollouts, show
+from .reports.rollouts import RolloutDetails, RolloutRow, find_rollouts, read_rollouts, show
 from .reports.rubrics import RubricRow, pass_rates
 from .reports.rubrics import rubrics as rubric_rows
 from .reports.sampling import PriorityRow, priorities
@@ -127,6 +127,11 @@ class Run:
         """The rollouts that match, oldest first. `rubric` means its newest version, unless `version` names another."""
         with self._scope(within) as scope:
             return find_rollouts(scope, rubric, outcome, task, limit, version)
+
+    def read_rollouts(self, **within: Unpack[Within]) -> Iterator[Rollout]:
+        """The rollouts with their transcripts and tokens, oldest first. It reads a few megabytes at a time."""
+        with self._scope(within) as scope:
+            return read_rollouts(scope)
 
     def show(self, rollout: str, branch: int | None = None, **within: Unpack[Within]) -> RolloutDetails:
         """One rollout with its transcript and verdicts. `branch` finds one that was abandoned."""

@@ -22,6 +22,7 @@ Tables = Mapping[type[Event], pa.Table]
 
 _FOOTER_KEY = "rubricdb"
 _SEAL_MARK = b'"seal":"'
+_SELDOM_EQUAL = ("rollout__id", "rollout__messages")  # So a dictionary would only cost time.
 _BLANK_SEAL = "0" * 64
 
 
@@ -116,7 +117,8 @@ def seal(
     stored = pa.concat_tables([_stored(kind, table, now) for kind, table in tables.items()], promote_options="default")
     blocks = [(kind.tag, kind.type_version, table.num_rows) for kind, table in tables.items()]
     version = FORMAT_VERSION if pieces else FIRST_FORMAT
-    return _sealed(stored, Footer(version, key, driver, seen, seen_chain, blocks, tuple(parts), tuple(pieces)))
+    footer = Footer(version, key, driver, seen, seen_chain, blocks, tuple(parts), tuple(pieces))
+    return _sealed(stored, footer, use_dictionary=[name for name in stored.column_names if name not in _SELDOM_EQUAL])
 
 
 def seal_part(event_type: type[Event], table: pa.Table, *, keep_times: bool = False) -> tuple[Part, bytes]:

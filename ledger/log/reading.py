@@ -2,7 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, TypeVar
+
+import pyarrow as pa
 
 from ...schemas.event import Event
 from .base import Log
@@ -41,6 +45,15 @@ def _events(event_type: type[E], block: Block, field: str, wanted: set[str]) -> 
     if not matches:
         return []
     return to_events(event_type, block.table if len(matches) == len(block.table) else block.table.take(matches))
+
+
+def tables_at(log: Log, event_type: type[Event], places: Iterable[tuple[int, int]]) -> Iterator[pa.Table]:
+    """The events at these commits and rows, with their bulk, a few megabytes at a time. `places` are sorted."""
+    for commit, members in groupby(places, key=itemgetter(0)):
+        rows = {row for _, row in members}
+        for block in log.blocks(commit, bulk=True, only=event_type, rows=rows):
+            is_wanted = [row in rows for row in range(block.first_row, block.first_row + len(block.table))]
+            yield block.table if all(is_wanted) else block.table.filter(is_wanted)
 
 
 def read_events(

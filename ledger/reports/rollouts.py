@@ -7,7 +7,8 @@ from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.facts import Diagnosis, ModelCall, Rollout
 from ...schemas.values import Outcome
-from ..log.reading import read_events, whereabouts
+from ..log.blocks import table_rows, to_events
+from ..log.reading import read_events, tables_at, whereabouts
 from ..projections.views import live
 from .names import require_known, version_meant
 from .scope import PASSES_AND_FAILS, Scope
@@ -119,6 +120,13 @@ def find_rollouts(
         task=task,
         limit=limit,
     )
+
+
+def read_rollouts(scope: Scope) -> Iterator[Rollout]:
+    """The rollouts, whole and oldest first. Which they are is settled now, and the log is read as they are used."""
+    places = list(table_rows(scope.query(f"SELECT commit, row FROM {live('rollouts', scope.in_split)} ORDER BY ALL")))
+    tables = tables_at(scope.database.log, Rollout, places)
+    return (rollout for table in tables for rollout in to_events(Rollout, table))
 
 
 def show(scope: Scope, id_: str, branch: int | None = None) -> RolloutDetails:

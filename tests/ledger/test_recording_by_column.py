@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from rubricdb.ledger import Ledger, verify
-from rubricdb.ledger.ingest.recording.facts import verdicts_by_column
+from rubricdb.ledger.ingest.recording.by_column import rollouts_by_column, verdicts_by_column
 from rubricdb.ledger.log.blocks import to_table
 from rubricdb.ledger.projections.database import Database
 from rubricdb.ledger.projections.index import Place
-from rubricdb.schemas import BadInput, Rollout, Verdict
+from rubricdb.schemas import BadInput, Conflict, Rollout, Verdict
 from rubricdb.schemas.values import to_json
 
 ROWS = 70
@@ -73,6 +73,75 @@ def test_an_odd_value_is_taken_as_pydantic_takes_it_or_left_to_it(rows, name, va
 def test_a_frames_other_types_need_no_objects_either(column):
     frame = pl.DataFrame(filled([{"rollout": "r", "rubric": "a", "outcome": "pass"}])).with_columns(column)
     assert verdicts_by_column(frame) == row_by_row(frame.to_dicts())
+
+
+ROLES = st.sampled_from(["user", "assistant", None])
+MESSAGE = st.fixed_dictionaries({"role": ROLES, "content": st.none() | st.text()})
+ROLLOUT_ROWS = st.lists(
+    st.fixed_dictionaries(
+        {"id": st.sampled_from(["a", "é"]), "task": st.just("t"), "messages": st.lists(MESSAGE, max_size=3)},
+        optional={"reward": st.none() | st.floats(-1, 1), "step": st.integers(1, 9), "error": st.text(max_size=3)},
+    ),
+    min_size=1,
+    max_size=4,
+)
+TRANSCRIPT = {"messages": pl.List(pl.Struct({"role": pl.String, "content": pl.String}))}
+
+
+def rollouts_row_by_row(frame):
+    return to_table(Rollout, [Rollout(**{k: v for k, v in row.items() if v is not None}) for row in frame.to_dicts()])
+
+
+@given(ROLLOUT_ROWS)
+@example([{"id": "a", "task": "t", "messages": [{"role": "assistant", "content": '\x00\x1f\x7f\u2028é👋\\/"\b\n'}]}])
+def test_a_frame_of_rollouts_gives_the_table_of_their_objects(rows):
+    frame = pl.DataFrame(filled(rows), schema_overrides=TRANSCRIPT)
+    for given_frame in (frame[3:], frame.drop("messages"), pl.concat([frame[:9], frame[9:]], rechunk=False)):
+        assert rollouts_by_column(given_frame) == rollouts_row_by_row(given_frame)
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        {"step": 0},
+        {"reward": float("nan")},
+        {"id": ""},
+        {"messages": None},
+        {"messages": [None]},
+        {"messages": "text"},
+        {"messages": [{"role": "assistant", "content": "", "tool_calls": "counts as generated"}]},
+        {"messages": [{"role": "assistant", "content": 1.5}]},
+        {"prompt_messages": 1},
+        {"typo": 1},
+    ],
+    ids=str,
+)
+def test_an_unusual_frame_of_rollouts_is_left_to_pydantic(odd):
+    assert rollouts_by_column(pl.DataFrame(filled([{"id": "a", "task": "t"} | odd]))) is None
+
+
+def test_frames_of_rollouts_keep_the_runs_rules_and_their_order(folder):
+    def frame(prefix, reward=1.0):
+        return pl.DataFrame({"id": [f"{prefix}{number}" for number in range(ROWS)], "task": "t", "reward": reward})
+
+    with Ledger.open(folder) as ours, Ledger.open(folder) as theirs:
+        run = ours.run("x")
+        run.record(frame("a"))
+        run.record(verdicts=[Verdict(rollout="a1", rubric="k", outcome=True)])
+        with pytest.raises(Conflict, match="'a0', with reward"):
+            run.record(frame("a", 0.0))
+        run.record([Rollout(id="object", task="t")])
+        run.record(pl.concat([frame("b"), frame("b")]))
+        run.flush()
+        run.record(frame("c"))
+        theirs.run("x").record([Rollout(id="c0", task="t", reward=1.0), Rollout(id="c1", task="other")])
+        theirs.flush()
+        with pytest.raises(Conflict, match="'c1', with task"):
+            run.flush()
+        run.record(frame("a"))
+        expected = [*frame("a")["id"], "object", *frame("b")["id"], *frame("c")["id"]]
+        assert [row["id"] for row in run.rollouts()] == expected
+        assert run.stats()["verdicts"] == 1
 
 
 def test_all_of_a_verdicts_validation_is_on_its_fields():

@@ -1,7 +1,7 @@
 """One run's recorded facts, from when `record` accepts them until they are committed."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import chain, groupby
 from operator import attrgetter
 from typing import TypeVar
@@ -11,7 +11,7 @@ import pyarrow as pa
 from ....schemas.errors import BadInput
 from ....schemas.event import Event
 from ....schemas.facts import Rollout, Rubric, Task, Verdict
-from ...log.blocks import Unstorable, to_table, to_tables
+from ...log.blocks import Unstorable, table_rows, to_events, to_table, to_tables
 from ...projections.index import Place
 from ...writer import Identity, RunWriter, identity
 from .deduplication import new_facts, placed, versioned, without_repeats
@@ -20,6 +20,7 @@ from .facts import Facts, Verdicts, judged_rollouts
 logger = logging.getLogger("rubricdb")
 
 E = TypeVar("E", bound=Event)
+_BYTES_PER_TOKEN = 9
 
 
 class RunBuffer:
@@ -28,11 +29,15 @@ class RunBuffer:
     def __init__(self, writer: RunWriter) -> None:
         self.rollouts = 0
         self.size = 0
+        self.bulk_bytes = 0
         self.refusals: list[BadInput] = []  # Of the latest attempt to commit.
         self._writer = writer
         self._index = writer.index
         self._objects: list[Task | Rubric | Rollout] = []
         self._by_identity: dict[Identity, Event] = {}
+        # Frames of rollouts stay tables for as long as each is plainly new, and no rollout comes as an object.
+        self._rollout_tables: list[pa.Table] = []
+        self._ids_in_tables: set[str] = set()
         # Each with the branch that it was meant for. The run may have started another by the time of the commit.
         self._verdicts: list[tuple[int, Verdicts]] = []
         self._unstorable: list[BadInput] = []
@@ -40,24 +45,53 @@ class RunBuffer:
 
     def add(self, facts: Facts) -> None:
         """Takes all of the facts, or raises and takes none."""
+        objects = facts.objects
+        table = facts.rollout_table
+        ids = [] if table is None else table["id"].to_pylist()
+        if _has_rollouts(objects) or (ids and not self._may_stay_a_table(ids)):
+            self._make_objects_of_tables()
+            if table is not None:
+                objects = [*to_events(Rollout, table), *objects]
+                table = None
+                ids = []
         # Any task is welcome in a run that no recipe drives, and looking it up would take a query.
-        checked = [fact for fact in facts.objects if fact.tag != Task.tag or self._index.is_driven]
+        checked = [fact for fact in objects if fact.tag != Task.tag or self._index.is_driven]
         new, refusals = new_facts(self._writer, checked, self._by_identity)
         if refusals:
             raise refusals[0]
-        arriving = {fact.id for fact in new if isinstance(fact, Rollout)}
+        arriving = {*ids, *(fact.id for fact in new if isinstance(fact, Rollout))}
         verdicts = [group for given in facts.verdicts for group in self._by_branch(given, arriving)]
         for branch, group in verdicts:
             self._require_rollouts(judged_rollouts(group), branch, arriving)
         self._checked_at.add(self._index.head)
-        self._objects += facts.objects
+        self._objects += objects
+        if table is not None:
+            self._rollout_tables.append(table)
+            self._ids_in_tables.update(ids)
+            self.bulk_bytes += table.nbytes
+        self.bulk_bytes += sum(_bulk_bytes(fact) for fact in objects if fact.tag == Rollout.tag)
         self._by_identity |= {identity(fact): fact for fact in new}
         self._verdicts += verdicts
         self.rollouts += len(arriving)
-        self.size += len(facts.objects) + sum(map(len, facts.verdicts))
+        self.size += len(objects) + len(ids) + sum(map(len, facts.verdicts))
+
+    def _may_stay_a_table(self, ids: list[str]) -> bool:
+        are_distinct = len(set(ids) - self._ids_in_tables) == len(ids)
+        return are_distinct and not _has_rollouts(self._objects) and self._are_welcome(ids)
+
+    def _are_welcome(self, ids: Collection[str]) -> bool:
+        """Whether the run takes rollouts of these ids, whatever they hold."""
+        return not self._index.is_driven and not self._index.places(ids, self._index.branch)
+
+    def _make_objects_of_tables(self) -> None:
+        rollouts = [rollout for table in self._rollout_tables for rollout in to_events(Rollout, table)]
+        self._objects += rollouts
+        self._by_identity |= {identity(rollout): rollout for rollout in rollouts}
+        self._rollout_tables = []
+        self._ids_in_tables = set()
 
     def _is_buffered(self, rollout: str, arriving: set[str]) -> bool:
-        return rollout in arriving or (Rollout.tag, rollout, 0) in self._by_identity
+        return rollout in arriving or rollout in self._ids_in_tables or (Rollout.tag, rollout, 0) in self._by_identity
 
     def _by_branch(self, verdicts: Verdicts, arriving: set[str]) -> Iterator[tuple[int, Verdicts]]:
         """Verdicts in the order given, in groups that are meant for one branch."""
@@ -131,21 +165,27 @@ class RunBuffer:
     def _tables(self) -> dict[type[Event], pa.Table]:
         writer = self._writer
         branch = self._index.branch
+        if self._rollout_tables and not self._are_welcome(self._ids_in_tables):
+            self._make_objects_of_tables()
         new, refusals = self._new_objects()
         self.refusals = [*self._unstorable, *refusals]
         fixed_fields = {Task: {"step": 0}, Rubric: {"step": 0, "actor": None}}
+        unstamped = to_tables(new)
+        if self._rollout_tables:
+            unstamped[Rollout] = pa.concat_tables(self._rollout_tables)
         tables = {
             kind: writer.stamp_table(table, branch=branch, **fixed_fields.get(kind, {}))
-            for kind, table in to_tables(new).items()
+            for kind, table in unstamped.items()
         }
-        verdicts = self._new_verdicts(new)
+        verdicts = self._new_verdicts(new, tables.get(Rollout))
         if verdicts:
             tables[Verdict] = writer.stamp_table(verdicts)
         return to_tables(writer.start_of_run("record")) | tables if tables else {}
 
-    def _new_verdicts(self, new: Sequence[Event]) -> pa.Table | None:
+    def _new_verdicts(self, new: Sequence[Event], rollouts: pa.Table | None) -> pa.Table | None:
         branch = self._index.branch
-        new_places = {one.id: Place(0, branch, one.step, one.split) for one in new if isinstance(one, Rollout)}
+        rows = () if rollouts is None else table_rows(rollouts, "id", "step", "split")
+        new_places = {id_: Place(0, branch, step, split) for id_, step, split in rows}
         tables: list[pa.Table] = []
         recorded_rollouts: set[str] = set()
         for meant, groups in groupby(self._verdicts, key=lambda group: group[0]):
@@ -179,6 +219,20 @@ class RunBuffer:
                 "Run %r has abandoned the rollout %r of branch %d. Verdicts on it are kept, and count for nothing.",
                 *(self._writer.run, abandoned[0], places[abandoned[0]].branch),
             )
+
+
+def _has_rollouts(facts: Sequence[Event]) -> bool:
+    return any(fact.tag == Rollout.tag for fact in facts)
+
+
+def _bulk_bytes(rollout: Event) -> int:
+    """Roughly the memory of a rollout's transcript and tokens."""
+    fields = vars(rollout)
+    try:
+        texts = map(str, chain.from_iterable(map(dict.values, fields["messages"])))
+        return sum(map(len, texts)) + _BYTES_PER_TOKEN * len(fields["token_ids"] or ())
+    except (TypeError, RecursionError):  # It was changed after it was validated, and the flush will say so.
+        return 0
 
 
 def _as_table(groups: Sequence[Verdicts]) -> pa.Table:

@@ -12,6 +12,7 @@ from .facts import Facts
 
 _FULL_AT_FACTS = 20_000
 _FULL_AT_ROLLOUTS = 1_000
+_FULL_AT_BYTES = 16 * 2**20
 _FULL_AFTER_S = 5.0
 
 
@@ -41,6 +42,7 @@ class Recorder:
         return (
             sum(buffer.size for buffer in self._buffers.values()) >= _FULL_AT_FACTS
             or sum(buffer.rollouts for buffer in self._buffers.values()) >= _FULL_AT_ROLLOUTS
+            or sum(buffer.bulk_bytes for buffer in self._buffers.values()) >= _FULL_AT_BYTES
             or time.monotonic() - self._oldest >= _FULL_AFTER_S
         )
 
