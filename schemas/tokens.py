@@ -9,7 +9,7 @@ from typing import Annotated, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ValidationInfo, WrapSerializer, WrapValidator
+from pydantic import BaseModel, PlainSerializer, ValidationInfo, WrapValidator
 
 from .values import FROM_THE_LOG, LARGEST_COUNT, Count, Frozen, as_list
 
@@ -83,13 +83,9 @@ def _packed(item: type, value: Any, validate_list: Callable[[Any], list[Any]], i
     return Packed(array)
 
 
-def _dumped(value: Any, dump_list: Callable[[Any], Any]) -> Any:
-    return dump_list(as_list(value))
-
-
-TokenIds = Annotated[list[Count], WrapValidator(partial(_packed, int)), WrapSerializer(_dumped)]
-Flags = Annotated[list[bool], WrapValidator(partial(_packed, bool)), WrapSerializer(_dumped)]
-Floats = Annotated[list[float], WrapValidator(partial(_packed, float)), WrapSerializer(_dumped)]
+TokenIds = Annotated[list[Count], WrapValidator(partial(_packed, int)), PlainSerializer(as_list, list[Count])]
+Flags = Annotated[list[bool], WrapValidator(partial(_packed, bool)), PlainSerializer(as_list, list[bool])]
+Floats = Annotated[list[float], WrapValidator(partial(_packed, float)), PlainSerializer(as_list, list[float])]
 
 
 class _Unpacking:

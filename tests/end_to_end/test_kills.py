@@ -5,23 +5,28 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from rubricdb.ledger import Ledger, verify
+from rubricdb.ledger.ledger import database_of
 
 from support import toy
 from support.processes import COMMAND, SMALL_SIMULATION, commit_files, kill_when, rubricdb, run
 
 WRITER = """
 import itertools, sys
+import numpy as np
 from rubricdb.ledger import Ledger
 from rubricdb.schemas import Rollout, Verdict
 
+places = np.arange(int(sys.argv[2]))
 with Ledger.open() as ledger:
     for n in itertools.count():
         ids = [f"{sys.argv[1]}-{n}-{part}" for part in range(3)]
         verdicts = [Verdict(rollout=id, rubric="r", outcome="pass") for id in ids]
-        ledger.run("x").record([Rollout(id=id, task=f"{sys.argv[1]}-{n}") for id in ids], verdicts)
+        tokens = dict(token_ids=places + n, loss_mask=places > 0, logprobs=-places / 2)
+        ledger.run("x").record([Rollout(id=id, task=f"{sys.argv[1]}-{n}", **tokens) for id in ids], verdicts)
         ledger.flush()
         print(f"{sys.argv[1]}-{n}", flush=True)
 """
@@ -29,9 +34,11 @@ with Ledger.open() as ledger:
 
 @pytest.mark.slow
 @pytest.mark.one_core
-def test_1_what_was_acknowledged_survives_whole_and_a_retry_adds_nothing(folder):
+@pytest.mark.parametrize(("tokens", "pieces"), [(2, 0), (480_000, 2)], ids=["small commits", "large commits"])
+def test_1_what_was_acknowledged_survives_whole_and_a_retry_adds_nothing(folder, tokens, pieces):
     def write_until(name, commits):
-        return kill_when(lambda: len(commit_files(folder)) >= commits, sys.executable, "-c", WRITER, name).split()
+        command = sys.executable, "-c", WRITER, name, tokens
+        return kill_when(lambda: len(list(folder.glob("commits/0*/*"))) >= commits, *command).split()
 
     acknowledged = set()
     for commits in (10, 30, 51):  # Each writer starts again from its first fact, and two send the very same ones.
@@ -43,6 +50,9 @@ def test_1_what_was_acknowledged_survives_whole_and_a_retry_adds_nothing(folder)
         assert len(acknowledged) > 40 and acknowledged <= sizes.keys()
         assert set(sizes.values()) == {3}
         assert ledger.run().stats()["verdicts"] == 3 * len(sizes)
+        assert len(database_of(ledger).log.read(1).footer.pieces) == pieces
+        for rollout in ledger.run().read_rollouts():
+            assert np.array_equal(rollout.array("token_ids"), np.arange(tokens) + int(rollout.task.partition("-")[2]))
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from rubricdb.schemas import Rollout, Verdict
 from rubricdb.schemas.facts import CheckpointSaved, StepTrained
 from rubricdb.trainers.checkpoints import save_checkpoint
 
+from support.commits import in_pieces
 from support.fault_trials import Trials, Work
 from support.toy import drive
 
@@ -91,6 +92,20 @@ class CommitInParts(Commit):
         own = to_tables([StepTrained(run="x", policy_version=0, rollouts=0)])
         with durable_file(log.folder, first) as file, durable_file(log.folder, second) as other_file:
             log.append(own, "in parts", parts={one: file, other: other_file})
+
+
+class CommitInPieces(Commit):
+    def append(self, log):
+        rollout, verdict = facts("new")
+        with in_pieces():
+            log.append(to_tables([rollout, verdict.model_copy(update={"raw": "Yes."})]), "new")
+
+    def held(self, root):
+        log = read_log(root)
+        blocks = [block for link in log.chain.links[1:] for block in log.blocks(link.number, bulk=True)]
+        assert [block.table["raw"].to_pylist() for block in blocks[1:]] in ([], [["Yes."]])
+        assert all(len(log.read(link.number).footer.pieces) == 2 for link in log.chain.links[1:])
+        return super().held(root)
 
 
 class Flush(Commit):
@@ -244,6 +259,7 @@ class FirstCheckpointsFolders(Work):
         pytest.param(Commit(), id="a first commit", marks=SLOW),
         pytest.param(Commit(*"abcdefg"), id="a commit in a new folder", marks=SLOW),
         pytest.param(CommitInParts("old"), id="a commit in parts", marks=SLOW),
+        pytest.param(CommitInPieces("old"), id="a commit in pieces", marks=SLOW),
         pytest.param(Flush("old"), id="a flush", marks=SLOW),
         pytest.param(FinishedStep(), id="a finished step", marks=SLOW),
         pytest.param(Publish(afresh=True), id="a first publish", marks=SLOW),

@@ -21,7 +21,7 @@ from rubricdb.ledger.log.kafka.wire import Wire
 from rubricdb.schemas import Rollout
 from rubricdb.schemas.errors import LedgerUnreachable
 
-from support.commits import bulky, contents, keys, tables
+from support.commits import bulky, contents, in_pieces, keys, tables
 from support.kafka_proxy import (
     CREATE,
     FETCH,
@@ -71,7 +71,8 @@ def patience(monkeypatch, proxy):
 
 @pytest.mark.slow
 @pytest.mark.one_core
-def test_a_writer_killed_between_chunks_reserves_nothing(log, proxies, topic, agree):
+@pytest.mark.parametrize("size", [20_000, 2**20], ids=["a small commit", "a large commit"])
+def test_a_writer_killed_between_chunks_reserves_nothing(log, proxies, topic, agree, size):
     doomed, before = proxies(), len(records_of(topic))
     stuck = doomed.sometimes(PRODUCE, doomed.silence, after=2)
     script = f"""
@@ -79,7 +80,7 @@ import sys
 sys.path.insert(0, {str(REPOSITORY / "tests")!r})
 from rubricdb.ledger.log.locations import open_log
 from support.commits import bulky
-open_log(sys.argv[1], may_be_new=False).append(bulky("killed", 20_000), "key")
+open_log(sys.argv[1], may_be_new=False).append(bulky("killed", {size}), "key")
 """
     kill_when(lambda: stuck, sys.executable, "-c", script, doomed.address(topic))
     assert len(records_of(topic)) == before + 2 and keys(log) == ["first"]
@@ -126,6 +127,16 @@ def test_a_chunk_or_its_acknowledgement_is_lost_or_doubled(log, proxy, topic, ag
     assert log.append(tables("second"), "second", checked_to=1) == 2
     assert met and len(records_of(topic)) == 4 + (fault is not cut_before)
     agree(["first", "second"], log)
+
+
+@pytest.mark.parametrize("fault", [cut_before, cut_after, twice])
+@pytest.mark.parametrize("chunk", [0, 1])
+def test_a_chunk_of_a_piece_is_lost_or_doubled(log, proxy, opened, topic, agree, fault, chunk):
+    struck = proxy.sometimes(PRODUCE, fault, after=chunk)
+    with in_pieces():
+        assert log.append(events := bulky("large", 3_000), "large") == 2
+    assert struck and log.read(2).footer.pieces and opened(topic, "reader").holds(2, events)
+    agree(["first", "large"], log)
 
 
 def test_a_commit_that_was_refused_stays_refused_when_its_records_come_again(log, proxy, opened, topic, agree):

@@ -1,6 +1,7 @@
 """Small commits, and what a log holds."""
 
 import random
+from unittest.mock import patch
 
 from rubricdb.ledger.log.blocks import to_tables
 from rubricdb.schemas import Rollout
@@ -13,6 +14,11 @@ def tables(name="r1", run="x", **fields):
 def bulky(name, size):
     """Its commit has more than `size` bytes."""
     return tables(name, messages=[{"content": random.Random(name).randbytes(size).hex()}])
+
+
+def in_pieces(size=1):
+    """A context in which every commit's bulk is cut into pieces of this many bytes, or else one row."""
+    return patch.multiple("rubricdb.ledger.log.pieces", MOST_BULK_IN_A_BLOB=0, PIECE_BYTES=size)
 
 
 def keys(log):

@@ -23,6 +23,7 @@ from rubricdb.schemas import Episode, Rollout, Rubric, Task, Verdict
 from rubricdb.schemas.facts import DriverClaimed, PathImported, RunStarted
 
 from support import toy
+from support.commits import in_pieces
 from support.frozen import FROZEN, answers
 from support.processes import rubricdb, setting
 from support.scripted_judge import ScriptedJudge
@@ -64,10 +65,6 @@ def _drive(ledger):
         driver.evaluate()
 
 
-def _in_pieces():
-    return patch.multiple("rubricdb.ledger.log.pieces", MOST_BULK_IN_A_BLOB=0, PIECE_BYTES=1)
-
-
 def _record(ledger):
     said = [{"role": "user", "content": "Grüß dich 👋"}, {"role": "assistant", "content": "The key is made-up-key."}]
     ledger.run("recorded/ü").record(
@@ -77,7 +74,7 @@ def _record(ledger):
         rubrics=[Rubric(id="brief", criterion="Is brief.", tags=["style"])],
     )
     ledger.flush()
-    with _in_pieces():
+    with in_pieces():
         ledger.run("pieces").record(
             [Rollout(id=f"r{n}", task="t", reward=n, messages=said[: n + 1], **TOKENS) for n in range(2)],
             [Verdict(rollout="r0", rubric="brief", outcome="pass", raw="Yes.")],
@@ -121,7 +118,7 @@ def _topic(folder):
     (folder / "part").write_bytes(data)
     imported = PathImported(run="x", path="rows.csv", format="table", package_version="0")
     records += [*chunks(data), *chunks(kept("import", imported, parts={part: folder / "part"}), checked_to=4)]
-    with _in_pieces():
+    with in_pieces():
         first_blob = kept("pieces", rollout("in a piece", **TOKENS))
     (piece,) = log.read(log.chain.head).footer.pieces
     records += [*chunks(log.read_part(piece).data), *chunks(first_blob)]
