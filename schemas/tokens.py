@@ -9,9 +9,9 @@ from typing import Annotated, Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, PlainSerializer, ValidationInfo, WrapValidator
+from pydantic import BaseModel, PlainSerializer, WrapValidator
 
-from .values import FROM_THE_LOG, LARGEST_COUNT, Count, Frozen, as_list
+from .values import LARGEST_COUNT, Count, Frozen, as_list
 
 Array = NDArray[Any]
 TOKEN_FIELDS: dict[str, type] = {"plain_prompt_ids": int, "token_ids": int, "loss_mask": bool, "logprobs": float}
@@ -70,15 +70,16 @@ def _array_in(value: Any) -> Array | None:
         return None
 
 
-def _packed(item: type, value: Any, validate_list: Callable[[Any], list[Any]], info: ValidationInfo) -> Packed:
+def _packed(item: type, value: Any, validate_list: Callable[[Any], list[Any]]) -> Packed:
     """Validates an array as a whole. Anything else goes through Pydantic's list, which names the entry at fault."""
     if isinstance(value, Packed):
         array = _narrowed(value.array, item, copy=False)
     else:
         given = _array_in(value)
-        array = None if given is None else _narrowed(given, item, copy=info.context != FROM_THE_LOG)
+        array = None if given is None else _narrowed(given, item, copy=True)
     if array is None:
-        array = _narrowed(np.array(validate_list(as_list(value)), item), item, copy=False)
+        checked: Array = np.array(validate_list(as_list(value)), item)
+        array = _narrowed(checked, item, copy=False)
     assert array is not None
     return Packed(array)
 
@@ -99,7 +100,7 @@ class _Unpacking:
             raise AttributeError(self._name)
         value = model.__dict__[self._name]
         if isinstance(value, Packed):
-            value = model.__dict__[self._name] = value.tolist()
+            value = vars(model)[self._name] = value.tolist()
         return value
 
     def __set__(self, model: BaseModel, value: object) -> NoReturn:

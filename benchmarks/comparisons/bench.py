@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 T = TypeVar("T")
 REPOSITORY = Path(__file__).parents[2]
 HEADING = "| Work | rubricdb | Beside | Its figure | Ratio (range) | Target | |\n|---|---|---|---|---|---|---|"
-_CONTENDERS = REPOSITORY / "benchmarks" / "contenders"
+CONTENDERS = REPOSITORY / "benchmarks" / "contenders"
 
 
 class Target(NamedTuple):
@@ -86,7 +86,7 @@ class Bench:
             shutil.rmtree(folder)
 
     def _answer(self, python: str | Path, contender: str, arguments: Sequence[Any]) -> Any:
-        command = [python, _CONTENDERS / f"{contender}.py", *map(str, arguments)]
+        command = [python, CONTENDERS / f"{contender}.py", *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, cwd=self.scratch, check=False)
         require(done.returncode == 0, f"{contender} failed.\n{done.stderr[-3000:]}")
         return json.loads(done.stdout.splitlines()[-1])

@@ -65,7 +65,9 @@ def _growth(bench: Bench, few: int, many: int) -> Iterator[Row]:
 
     step = row(f"A driven step of {many}, peak MB", "drive", "megabytes", None)
     yield step
-    growth = [(more - less) * 2**20 / ((many - few) * TOKENS) for more, less in zip(step.ours, step.theirs, strict=True)]
+    growth = [
+        (more - less) * 2**20 / ((many - few) * TOKENS) for more, less in zip(step.ours, step.theirs, strict=True)
+    ]
     limit = [_MOST_BYTES_PER_TOKEN] * len(growth)
     yield Row("The same, in more bytes for each token", growth, "the target", limit, Target(1, at_most=True))
     yield row(f"`record` of {many} in calls of 32, peak MB", "record", "megabytes")

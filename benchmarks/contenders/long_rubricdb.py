@@ -8,7 +8,7 @@ import pyarrow as pa
 from long_workload import ARRAYS, episode, rollout
 from workload import answer, timed
 
-from rubricdb.ledger import Ledger
+from rubricdb.ledger import Batch, Ledger
 
 work, count, location = sys.argv[1], int(sys.argv[2]), sys.argv[3]
 _IN_A_CALL = 32
@@ -42,6 +42,10 @@ def resend(ledger: Ledger) -> None:
     assert ledger.run("bench").stats()["rollouts"] == count
 
 
+def _loss(batch: Batch) -> float:
+    return sum(batch.loss(sample, sample.sampled_logprobs).value for sample in batch)
+
+
 def drive(ledger: Ledger) -> None:
     driver = ledger.drive(
         "bench",
@@ -51,11 +55,10 @@ def drive(ledger: Ledger) -> None:
         rubrics=[{"id": "k", "criterion": "Is made up."}],
         settings={"rollout.batch": count // 8, "rollout.group": 8},
     )
-    for batch in driver.batches(steps=1):
+    for batch in driver.batches(steps=2):
         assert len(batch) == count
-        for sample in batch:
-            batch.loss(sample, sample.sampled_logprobs)
-        driver.finish_step(loss=0.0)
+        driver.finish_step(loss=_loss(batch))
+        del batch  # Or it would be held while the next is sampled.
 
 
 pa.array([])  # PyArrow imports pandas at its first use, and nobody's imports are timed.

@@ -21,6 +21,7 @@ from ...schemas.values import FROM_THE_LOG, stored_json
 E = TypeVar("E", bound=Event)
 EventTypes = type[Event] | tuple[type[Event], ...]
 
+_JSON_ROWS_AT_ONCE = 32
 _ARROW_TYPES = {
     "text": pa.string(),
     "json": pa.string(),
@@ -88,6 +89,14 @@ def _token_column(column: Column, values: Sequence[Any]) -> pa.ChunkedArray:
     return pa.chunked_array(map(row, arrays), kind)
 
 
+def _json_column(values: Sequence[Any]) -> pa.ChunkedArray:
+    """Values as JSON, a few rows at a time, since a step's transcripts would otherwise be held twice more."""
+    batches = (values[start : start + _JSON_ROWS_AT_ONCE] for start in range(0, len(values), _JSON_ROWS_AT_ONCE))
+    texts = ([None if value is None else stored_json(value) for value in batch] for batch in batches)
+    arrays = (pa.array(own, pa.string()) for own in texts)  # One of over 2 GB comes in chunks itself.
+    return pa.chunked_array([chunk for array in arrays for chunk in getattr(array, "chunks", [array])], pa.string())
+
+
 def _token_rows(column: pa.ChunkedArray) -> list[np.ndarray | None]:
     return [row.values.to_numpy(zero_copy_only=False) if row.is_valid else None for row in column]
 
@@ -100,9 +109,7 @@ def _array(event_type: type[Event], column: Column, values: Sequence[Any]) -> pa
     try:
         if column.holds_tokens and values:
             return _token_column(column, values)
-        if column.kind == "json":
-            values = [None if value is None else stored_json(value) for value in values]
-        array = pa.array(values, arrow_type(column))
+        array = _json_column(values) if column.kind == "json" else pa.array(values, arrow_type(column))
         if (array.null_count and not may_be_none) or (choices and not choices.issuperset(values)):
             raise ValueError("the field does not allow it")
         if column.kind == "float" and not column.is_list and not all(map(math.isfinite, filter(None, values))):

@@ -40,7 +40,6 @@ def _matches(block: Block, field: str, wanted: set[str]) -> list[int]:
 
 
 def _events(event_type: type[E], block: Block, field: str, wanted: set[str]) -> list[E]:
-    """Taking rows copies them, which frees the rest of the block."""
     matches = _matches(block, field, wanted)
     if not matches:
         return []

@@ -130,9 +130,10 @@ class Driver:
                     raise BadInput(f"Call finish_step() after training on the batch of step {batch.step}.")
             else:
                 self.finish_step()
+            del batch  # Or it would be held while the next is sampled.
             if empty_steps >= self.settings.train.max_empty_steps:
                 raise RunStopped(
-                    f"Stopped after step {batch.step}: {empty_steps} steps in a row had nothing to learn from "
+                    f"Stopped after step {step.number}: {empty_steps} steps in a row had nothing to learn from "
                     f"(train.max_empty_steps). In the last, {cause}."
                 )
         self._database.publish()

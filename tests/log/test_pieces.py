@@ -147,4 +147,4 @@ def test_a_buffer_is_full_by_its_bytes_too(ledger, monkeypatch, bulk):
     for number in range(7):
         one = long_rollout(number) if bulk == "tokens" else Rollout(id=number, task="t", messages=output)
         ledger.run("x").record([one])
-    assert database_of(ledger).log.chain.head == 2
+    assert ledger.sql("SELECT count(*) FROM rollouts GROUP BY commit ORDER BY commit").rows() == [(3,), (3,), (1,)]

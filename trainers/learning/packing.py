@@ -21,7 +21,7 @@ def _distinct_sequences(batch: Batch) -> list[list[Sample]]:
     for sample in batch:
         if sample.advantage or sample.lesson or batch.needs_reference:
             context = sample.lesson and sample.lesson.context
-            digests = (sha256(array).digest() for array in sample.arrays())
+            digests = (sha256(array.data).digest() for array in sample.arrays())
             equal[*digests, context].append(sample)
     # With no gradient at all there is still an update, by the optimizer's momentum, and a gap to measure.
     return sorted(equal.values(), key=_length) or [[batch.samples[0]]]

@@ -46,9 +46,10 @@ def verdicts_by_column(given: Any) -> pa.Table | None:
     if not (is_frame(given) or isinstance(given, list)) or len(given) < _WORTH_IT_AT_ROWS:
         return None
     try:
-        if is_frame(given):
-            _require_verdict_fields(given.columns)
-        return _valid_table(Verdict, _of_frame(given) if is_frame(given) else _of_dicts(given), len(given))
+        if isinstance(given, list):
+            return _valid_table(Verdict, _of_dicts(given), len(given))
+        _require_verdict_fields(given.columns)
+        return _valid_table(Verdict, _of_frame(given), len(given))
     except _LEFT_TO_ROWS:
         return None
 
