@@ -77,6 +77,7 @@ class Training:
                 self._observer.stepped(driver.finish_step(loss, metrics), loss)
                 if batch.step % settings.train.checkpoint_every == 0 or batch.step == settings.steps:
                     self._checkpoint()
+                del batch  # Or it would be held while the next is sampled.
                 self._evaluate_if_due()
         except RunStopped:
             if driver.is_between_steps:
