@@ -7,6 +7,8 @@ from typing import Any
 
 import streamlit as st
 
+from . import html
+
 Spec = dict[str, Any]
 Point = dict[str, Any]  # One datum of a chart.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#2b8fd0", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999"
@@ -86,10 +88,13 @@ def lines(rows: Sequence[Point], y: Spec, named: Mapping[str, str], last_step: i
     mark = {"type": "line", "strokeWidth": 1.75, "interpolate": "step-after" if stairs else "linear"}
     few = [row for row in rows if sizes[row["series"]] <= _MOST_POINTS_MARKED and not stairs]
     dash = {"condition": {"test": "datum.dashed", "value": [5, 3]}, "value": [1, 0]}
+    drawn = rows if stairs else _downsampled(rows)
     draw(
-        layer(rows if stairs else _downsampled(rows), mark, **encoding, detail={"field": "line"}, strokeDash=dash),
+        layer(drawn, mark, **encoding, detail={"field": "line"}, strokeDash=dash),
         layer(few, {"type": "point", "filled": True, "size": 45, "opacity": 1}, **encoding),
     )
+    if len(drawn) < len(rows):
+        html.faint(f"{len(rows):,} points are drawn as {len(drawn):,} means of neighbours.")
 
 
 def dots(rows: Sequence[Point], y: Spec, named: Mapping[str, str], last_step: int, *more: Spec) -> None:
@@ -130,3 +135,5 @@ def shares_by_step(rows: Sequence[Point], title: str, named: Mapping[str, str], 
             tooltip=tips("series", "step", "value"),
         )
     )
+    if width > 1:
+        html.faint(f"Each bar is the mean of {width:,} steps.")

@@ -57,8 +57,9 @@ def box(classes: str, *parts: Any) -> Markup:
     return Markup('<div class="{}">{}</div>').format(" ".join(f"rdb-{name}" for name in classes.split()), joined(parts))
 
 
-def shortened(text: str, limit: int = _LONGEST_TEXT) -> str:
-    return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit:,} more characters)"
+def shortened(text: str, limit: int = _LONGEST_TEXT, source: str = "the commands' --json") -> str:
+    """A text that past `limit` says how much more there is, and the `source` that has it."""
+    return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit:,} more characters, in {source})"
 
 
 def link(label: Any, address: str) -> Markup:
@@ -99,6 +100,11 @@ def title(text: Any, note: str = "") -> None:
 
 def faint(text: Any) -> None:
     write(box("faint", text))
+
+
+def faint_count(shown: int, total: int) -> Markup:
+    """Says how many rows are shown, beside the link that leads to all."""
+    return box("faint", f"{shown:,} of {total:,}")
 
 
 def notice(text: str) -> None:

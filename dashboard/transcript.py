@@ -15,6 +15,10 @@ _MOST_MESSAGES = 300
 _ROLES = {"assistant": "Policy", "tool": "Tool result", "user": "User", "system": "System"}
 
 
+def _start_of(text: str) -> str:
+    return html.shortened(text, source="rubricdb show --json")
+
+
 def _part(part: Any) -> str:
     if not isinstance(part, dict):
         return str(part)
@@ -33,7 +37,7 @@ def _arguments(given: Any) -> str:
 
 def _call(call: dict[str, Any] | str) -> Markup:
     text = call if isinstance(call, str) else f"{call.get('name')}({_arguments(call.get('arguments'))})"
-    return html.box("call mono text", html.shortened(text))
+    return html.box("call mono text", _start_of(text))
 
 
 def _message(message: dict[str, Any], is_prompt: bool) -> Markup:
@@ -44,8 +48,8 @@ def _message(message: dict[str, Any], is_prompt: bool) -> Markup:
     return html.box(
         "message assistant" if role == "assistant" else "message",
         html.box("faint", speaker),
-        html.box("text faint", html.shortened(thought)) if isinstance(thought, str) else "",
-        html.box("text mono" if role == "tool" else "text", html.shortened(text)),
+        html.box("text faint", _start_of(thought)) if isinstance(thought, str) else "",
+        html.box("text mono" if role == "tool" else "text", _start_of(text)),
         *map(_call, tool_calls(message)),
     )
 

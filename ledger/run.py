@@ -30,7 +30,7 @@ from .log.base import Progress
 from .projections.database import Database
 from .reports.history import HistoryRow, history
 from .reports.results import Edited, Exported, PoolExported, Rejudged, SkillsExported, Trusted, VerdictSet
-from .reports.rollouts import RolloutDetails, RolloutRow, find_rollouts, read_rollouts, show
+from .reports.rollouts import RolloutDetails, RolloutRow, count_rollouts, find_rollouts, read_rollouts, show
 from .reports.rubrics import RubricRow, pass_rates
 from .reports.rubrics import rubrics as rubric_rows
 from .reports.sampling import PriorityRow, priorities
@@ -132,6 +132,19 @@ class Run:
         """The rollouts with their transcripts and tokens, oldest first. It reads a few megabytes at a time."""
         with self._scope(within) as scope:
             return read_rollouts(scope)
+
+    def count_rollouts(
+        self,
+        rubric: str | None = None,
+        outcome: str | None = None,
+        task: str | None = None,
+        *,
+        version: int | None = None,
+        **within: Unpack[Within],
+    ) -> int:
+        """How many rollouts match, as `rollouts` would list them with no `limit`."""
+        with self._scope(within) as scope:
+            return count_rollouts(scope, rubric, outcome, task, version)
 
     def show(self, rollout: str, branch: int | None = None, **within: Unpack[Within]) -> RolloutDetails:
         """One rollout with its transcript and verdicts. `branch` finds one that was abandoned."""

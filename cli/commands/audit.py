@@ -41,10 +41,12 @@ def audit(
     flags: ReportFlags, strict: Annotated[bool, Option("--strict", help="Exit 1 if there is a warning.")] = False
 ) -> None:
     """Every warning about a run: its retirements, rubrics, reward and judges."""
+    from ...ledger.audit.results import LEFT_OUT
+
     with flags.report() as run:
         warnings = run.audit(**flags.within)
         flags.show(warnings, render.audit.audit, flags.again)
-    raise typer.Exit(1 if strict and warnings else 0)
+    raise typer.Exit(1 if strict and any(row["kind"] != LEFT_OUT for row in warnings) else 0)
 
 
 def diff(

@@ -54,6 +54,8 @@ def priorities(flags: ReportFlags, limit: LimitFlag = None) -> None:
         rows = run.priorities(**flags.within)
         shown = _ROWS_IN_TEXT if limit is None else limit
         flags.show(rows[:limit] if flags.json else rows, render.reports.priorities, shown)
+        if flags.json:
+            render.reports.note_limit(len(rows[:limit]), len(rows))
 
 
 def rollouts(
@@ -66,10 +68,14 @@ def rollouts(
 ) -> None:
     """Find rollouts, oldest first."""
     with flags.report() as run:
-        shown = _ROWS_IN_TEXT if limit is None else limit
-        fetched = limit if flags.json else shown + 1  # One more tells the text that there are more.
-        rows = run.rollouts(rubric, outcome, task, fetched, version=version, **flags.within)
-        flags.show(rows, render.reports.rollouts, shown)
+        shown = _ROWS_IN_TEXT if limit is None and not flags.json else limit
+        rows = run.rollouts(rubric, outcome, task, shown, version=version, **flags.within)
+        total = len(rows)
+        if total == shown:
+            total = run.count_rollouts(rubric, outcome, task, version=version, **flags.within)
+        flags.show(rows, render.reports.rollouts, total)
+        if flags.json:
+            render.reports.note_limit(len(rows), total)
 
 
 def show(

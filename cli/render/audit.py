@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from ...ledger.audit.commands import command
 from ...ledger.audit.results import (
+    LEFT_OUT,
     AuditWarning,
     Distrust,
     Impact,
@@ -17,7 +18,7 @@ from ...ledger.audit.results import (
 from ...ledger.reports.checkpoints import CheckpointRow
 from ...ledger.reports.figures import counted, rate_of, span, spans
 from ...ledger.reports.lifetimes import NO_CHANGE
-from .output import Columns, R, fields, say, say_next, say_table
+from .output import Columns, R, fields, say, say_next, say_table, start_of
 
 _MISMATCHES_IN_TEXT = 20
 _ABOUT_A_JUDGE = ("judge-changed", "judge-errors")
@@ -28,8 +29,7 @@ def _evidence(row: Review) -> str | None:
 
 
 def _say_reviews(rows: Sequence[R], columns: Columns[R]) -> None:
-    more = "These are the first {limit} of {total:,}. --json has all."
-    say_table(rows, {**fields("step", "rubric"), **columns}, limit=50, more=more)
+    say_table(rows, {**fields("step", "rubric"), **columns}, limit=50)
 
 
 def what_if(result: WhatIf) -> None:
@@ -58,9 +58,10 @@ def what_if(result: WhatIf) -> None:
         _say_reviews(actions, {"action": "action", **reasons})
 
 
-def audit(warnings: Sequence[AuditWarning], flags: str) -> None:
-    for warning in warnings:
-        say(f"{warning['kind']}: {warning['message']}")
+def audit(rows: Sequence[AuditWarning], flags: str) -> None:
+    for row in rows:
+        say(f"{row['kind']}: {row['message']}")
+    warnings = [row for row in rows if row["kind"] != LEFT_OUT]
     say(f"{counted(len(warnings), 'warning')}." if warnings else "No warnings.")
     about_rubrics = [warning for warning in warnings if warning["kind"] not in _ABOUT_A_JUDGE]
     if about_rubrics:
@@ -70,7 +71,7 @@ def audit(warnings: Sequence[AuditWarning], flags: str) -> None:
 def _mismatch_line(mismatch: Mismatch) -> str:
     branch = f", branch {mismatch['branch']}" if mismatch["branch"] else ""
     what = " ".join(filter(None, (mismatch["type"].replace("_", " "), mismatch["subject"])))
-    recorded, recomputed = (f"{mismatch[side] or 'nothing'!s:.200}" for side in ("recorded", "recomputed"))
+    recorded, recomputed = (start_of(str(mismatch[side] or "nothing"), 200) for side in ("recorded", "recomputed"))
     return f"{mismatch['run']}{branch}, step {mismatch['step']}: {what}: recorded {recorded}, recomputed {recomputed}"
 
 
@@ -78,6 +79,8 @@ def replay(result: Replay) -> None:
     mismatches = result["mismatches"]
     for mismatch in mismatches[:_MISMATCHES_IN_TEXT]:
         say(_mismatch_line(mismatch))
+    if len(mismatches) > _MISMATCHES_IN_TEXT:
+        say(f"And {len(mismatches) - _MISMATCHES_IN_TEXT:,} more, which --json lists.")
     found = "1 mismatch" if len(mismatches) == 1 else f"{len(mismatches):,} mismatches"
     first = f", the first at step {mismatches[0]['step']}" if mismatches else ""
     say(f"Replayed {result['decisions']:,} decisions: {found}{first}.")

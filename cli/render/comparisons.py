@@ -16,11 +16,10 @@ from ...ledger.audit.results import (
     SideRate,
     TaskShare,
 )
-from ...ledger.reports.figures import counted, percent, span
+from ...ledger.reports.figures import counted, listed, percent, span
 from .output import Columns, cell, fields, say, say_next, say_table
 
 _ROWS_IN_TEXT = 15
-_MORE = "And {rest:,} more, which --json lists."
 _NAMES_IN_TEXT = 5
 _NO_PAIRS = "There is no rollout and rubric on which both gave a pass or a fail."
 
@@ -46,7 +45,7 @@ def agreement(result: Agreement, flags: str) -> None:
             f"{second} says": "second",
             "reason": lambda row: row["first_reason"] or row["second_reason"],
         }
-        say_table(result["disagreements"], columns, prose=["reason"], limit=_ROWS_IN_TEXT, more=_MORE)
+        say_table(result["disagreements"], columns, prose=["reason"], limit=_ROWS_IN_TEXT)
         say_next(command("show", result["disagreements"][0]["rollout"]), flags)
 
 
@@ -106,7 +105,7 @@ def _say_rubrics(result: Diff) -> None:
         "points": lambda row: None if row["change"] is None else f"{100 * row['change']:+.1f}",
     }
     rows = sorted(result["rubrics"], key=lambda row: -abs(row["change"] or 0))
-    say_table(rows, columns, "None.", limit=_ROWS_IN_TEXT, more=_MORE)
+    say_table(rows, columns, "None.", limit=_ROWS_IN_TEXT)
     others = {
         "Worded otherwise": result["reworded"],
         "Only in A": result["only_in_a"],
@@ -114,8 +113,7 @@ def _say_rubrics(result: Diff) -> None:
     }
     for label, ids in others.items():
         if ids:
-            more = f" and {len(ids) - _NAMES_IN_TEXT:,} more" if len(ids) > _NAMES_IN_TEXT else ""
-            say(f"{label}: {', '.join(ids[:_NAMES_IN_TEXT])}{more}.")
+            say(f"{label}: {listed(ids, _NAMES_IN_TEXT, '--json')}.")
 
 
 def _say_side(label: str, side: DiffSide) -> None:
@@ -139,7 +137,7 @@ def diff(result: Diff) -> None:
     if moved:
         say("\nTask types whose share of the rollouts moved most:")
         shares: Columns[TaskShare] = {"A": lambda row: percent(row["a"]), "B": lambda row: percent(row["b"])}
-        say_table(moved[:_NAMES_IN_TEXT], {**fields("task_type"), **shares})
+        say_table(moved, {**fields("task_type"), **shares}, limit=_NAMES_IN_TEXT)
     if result["settings"] is not None:
         say()
         changed = [{"setting": name, "A": old, "B": new} for name, (old, new) in result["settings"].items()]

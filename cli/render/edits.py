@@ -20,7 +20,7 @@ def pool_edit(result: Edited, flags: str) -> None:
         version = f", version {change['version']}" if change["version"] > 1 else ""
         say(f"{verb} the {change['kind']} {change['id']}{version}.")
     if len(changes) > _CHANGES_IN_TEXT:
-        say(f"And {len(changes) - _CHANGES_IN_TEXT:,} more changes.")
+        say(f"And {len(changes) - _CHANGES_IN_TEXT:,} more changes, which --json lists.")
     when = " The run takes it up at its next batch." if result["driven"] else ""
     say(f"Recorded for {result['actor']} at step {result['step']}.{when}")
     say_next(command("why", changes[0]["id"]), flags)

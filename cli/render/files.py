@@ -5,14 +5,14 @@ from typing import Any
 
 from ...ledger.reports.figures import counted
 from ...ledger.reports.results import Copied, Exported, Redacted
-from .output import cell, say, say_next, say_table, shortened
+from .output import cell, say, say_next, say_table, start_of
 
 _LONGEST_TEXT = 300
 _MOST_RUBRICS = 12
 
 
 def _short(text: str | None) -> str:
-    return shortened(cell(text or None), _LONGEST_TEXT)
+    return start_of(cell(text or None), _LONGEST_TEXT)
 
 
 def task_summary(summary: dict[str, Any]) -> None:
@@ -31,7 +31,7 @@ def task_summary(summary: dict[str, Any]) -> None:
     say(f"types    {_short(', '.join(first['types']))}\n")
     columns = {"rubric": "id", "weight": "weight", "criterion": "criterion"}
     empty = "It has no rubrics of its own."
-    say_table(first["rubrics"], columns, empty, prose=["criterion"], limit=_MOST_RUBRICS, more="And {rest:,} more.")
+    say_table(first["rubrics"], columns, empty, prose=["criterion"], limit=_MOST_RUBRICS)
 
 
 def imported(result: Mapping[str, Any], flags_for: Callable[[str], str], *, dry_run: bool) -> None:

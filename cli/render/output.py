@@ -73,6 +73,11 @@ def shortened(text: str, limit: int = _LONGEST_CELL) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def start_of(text: str, limit: int) -> str:
+    """A text on a line of its own, which past `limit` says how much more there is."""
+    return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit:,} more characters, in --json)"
+
+
 def fields(*names: str) -> dict[str, str]:
     """Columns that show these fields under their own names."""
     return {name.replace("_", " "): name for name in names}
@@ -84,7 +89,7 @@ def say_table(
     empty: str = "",
     prose: Iterable[str] = (),
     limit: int | None = None,
-    more: str = "",
+    more: str = "And {rest:,} more, which --json lists.",
 ) -> None:
     """Prints aligned columns, or `empty`. Only the `prose` columns are shortened, since an id must stay whole.
 
@@ -103,8 +108,10 @@ def _say_aligned(rows: Sequence[Any], columns: Mapping[str, Any], prose: Iterabl
     from rich.cells import cell_len
 
     table = [list(columns)]
+    cut = 0
     for row in rows:
         cells = {heading: cell(get(row) if callable(get) else row[get]) for heading, get in columns.items()}
+        cut += sum(len(cells[heading]) > _LONGEST_CELL for heading in prose)
         cells |= {heading: shortened(cells[heading]) for heading in prose}
         table.append([_printable(text, sys.stdout) for text in cells.values()])
     by_column = list(zip(*table, strict=True))
@@ -114,3 +121,5 @@ def _say_aligned(rows: Sequence[Any], columns: Mapping[str, Any], prose: Iterabl
         pads = (" " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True))
         padded = (pad + text if right else text + pad for text, pad, right in zip(line, pads, numeric, strict=True))
         say("  ".join(padded).rstrip())
+    if cut:
+        say(f"Texts cut short: {cut:,}. --json has them whole.")

@@ -12,7 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TaskProgressC
 
 from ...ledger.reports.figures import percent
 from ...ledger.reports.lifetimes import NO_CHANGE
-from .output import cell, note
+from .output import cell, note, shortened
 from .training import held_out
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def stdout_to_stderr() -> Iterator[None]:
 
 
 def _failures(causes: list[str]) -> str:
-    return f"  {len(causes)} failed calls, such as: {cell(causes[0])[:200]}" if causes else ""
+    return f"  {len(causes)} failed calls, such as: {shortened(cell(causes[0]), 200)}" if causes else ""
 
 
 class RunProgress:

@@ -13,10 +13,10 @@ from ...ledger.reports.runs import RunRow
 from ...ledger.reports.sampling import PriorityRow
 from ...ledger.reports.skills import SkillRow
 from ...ledger.reports.stats import GroupStats, ScoredTotals, Stats, TagStats
-from .output import Columns, cell, fields, say, say_table
+from .output import Columns, cell, fields, note, say, say_table
 
 _SHOWN_KS = ("1", "2", "3", "4", "8", "16", "32", "64")
-_MORE = "These are the first {limit}. --limit shows more."
+_MORE = "These are the first {limit:,} of {total:,}. --limit shows more."
 PASS_RATE: Columns[PassRate] = {
     "pass rate": lambda row: percent(row["pass_rate"]),
     "95% interval": lambda row: interval_text(row["interval"]),
@@ -54,6 +54,8 @@ def stats(totals: Stats | ScoredTotals) -> None:
     for label, chances in (("pass@k", totals["pass_at_k"]), ("pass^k", totals["pass_hat_k"])):
         if chances:
             say(f"{label:<13}" + "  ".join(f"k={k}: {chances[k]:.3f}" for k in _SHOWN_KS if k in chances))
+    if not totals["pass_at_k"].keys() <= set(_SHOWN_KS):
+        say(f"{'':<13}--json has every k up to {len(totals['pass_at_k'])}.")
 
 
 def _stats_by_tag(rows: Sequence[TagStats]) -> None:
@@ -115,10 +117,18 @@ def priorities(rows: Sequence[PriorityRow], limit: int) -> None:
         say("No sampler chose this run's tasks. These are what ARISE's would favour, given its verdicts.")
 
 
-def rollouts(rows: Sequence[RolloutRow], limit: int) -> None:
+def rollouts(rows: Sequence[RolloutRow], total: int) -> None:
     version = ["version"] if rows and rows[0]["version"] else []
     columns = fields("id", "step", "task", "arm", "reward", *version, "passed", "failed", "error")
-    say_table(rows, columns, "No rollout matches.", prose=["error"], limit=limit, more=_MORE)
+    say_table(rows, columns, "" if total else "No rollout matches.", prose=["error"])
+    if len(rows) < total:
+        say(_MORE.format(limit=len(rows), total=total))
+
+
+def note_limit(shown: int, total: int) -> None:
+    """For JSON, whose list has no room to say that it was cut."""
+    if shown < total:
+        note(_MORE.format(limit=shown, total=total))
 
 
 def _content(message: dict[str, Any]) -> list[str]:

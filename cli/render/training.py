@@ -9,6 +9,8 @@ from ...ledger.reports.figures import percent
 from .output import Columns, cell, fields, say, say_next, say_table
 from .reports import PASS_RATE, stats
 
+_CAUSES_NAMED = 3
+
 
 def held_out(mean_reward: float | None, scores: Mapping[str, Any] | None) -> str:
     """An evaluation in a few words: its reward, the share of rubrics passed, or both."""
@@ -31,7 +33,12 @@ def trained(result: Mapping[str, Any], flags: str) -> None:
 
 def evaluation_warnings(problems: Sequence[str], retention: Sequence[Mapping[str, Any]]) -> list[str]:
     """The commonest causes of failed calls, and the retired rubrics that the weights no longer meet."""
-    return [f"{n} calls failed: {cause}" for cause, n in Counter(problems).most_common(3)] + [
+    causes = Counter(problems).most_common()
+    failures = [f"{n} calls failed: {cause}" for cause, n in causes[:_CAUSES_NAMED]]
+    others = sum(n for _, n in causes[_CAUSES_NAMED:])
+    if others:
+        failures.append(f"Calls that failed for other causes: {others:,}. The tables rollouts and verdicts have each.")
+    return failures + [
         f"{row['id']} retired at step {row['retired_at_step']}, and now passes {percent(row['pass_rate'])} "
         f"({row['passed']} of {row['passed'] + row['failed']}), below {100 * row['threshold']:g}%."
         for row in retention

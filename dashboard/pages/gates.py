@@ -18,7 +18,7 @@ _MOST_GAPS = 2000
 def _gaps(view: View, rows: list[GateRow]) -> None:
     compared = [row for row in rows if row["gap"] is not None and row["threshold"] is not None]
     stride = math.ceil(len(compared) / _MOST_GAPS)
-    which = "each group" if stride < 2 else f"one group in {stride}"
+    which = "each group" if stride < 2 else f"one in {stride} of the {len(compared):,} groups listed below"
     html.title("Reward gaps", f"Guided less plain, for {which}. The dashed line is the threshold.")
     if not compared:
         return html.notice("This gate has compared no guided rollouts with plain ones. The gate reward-gap does.")
@@ -65,9 +65,11 @@ def show(view: View) -> None:
     with right:
         _gaps(view, rows)
     html.title("Why")
-    causes = Counter((row["result"], row["cause"]) for row in rows).most_common(10)
+    causes = Counter((row["result"], row["cause"]) for row in rows).most_common()
     summary = [{"result": result, "cause": cause, "groups": count} for (result, cause), count in causes]
-    html.table(summary, {"Result": lambda row: html.badge(row["result"]), "Cause": "cause", "Groups": "groups"})
+    html.paged_table(
+        summary, {"Result": lambda row: html.badge(row["result"]), "Cause": "cause", "Groups": "groups"}, "causes"
+    )
     html.title("Groups", "The newest first.")
     with st.columns(3)[0]:
         result = url.choice("Result", "result", list(totals), "Any", ["skip"])

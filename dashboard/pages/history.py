@@ -71,7 +71,7 @@ def _replay(view: View) -> None:
         return html.notice(f"Replayed {result['decisions']:,} decisions, with no mismatch.")
     html.problem(
         f"Replayed {result['decisions']:,} decisions, with {len(mismatches):,} mismatches. "
-        "rubricdb replay prints them in full."
+        f"The first {min(len(mismatches), _MISMATCHES_SHOWN)} follow. rubricdb replay --json has all, in full."
     )
     html.table(
         mismatches[:_MISMATCHES_SHOWN],

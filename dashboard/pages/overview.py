@@ -6,7 +6,7 @@ from typing import Any
 
 import streamlit as st
 
-from ...ledger.audit.results import AuditWarning
+from ...ledger.audit.results import LEFT_OUT, AuditWarning
 from ...ledger.reports.curves import curves, held_out
 from ...ledger.reports.lifetimes import PoolChange, pool_changes, pool_sizes
 from .. import charts, html, url
@@ -116,6 +116,13 @@ def _decisions(view: View) -> None:
         "By": "actor",
     }
     html.table(changes[: -_DECISIONS_SHOWN - 1 : -1], columns)
+    if len(changes) > _DECISIONS_SHOWN:
+        html.links(html.faint_count(_DECISIONS_SHOWN, len(changes)), html.link("All decisions", url.address("history")))
+
+
+def _subject(warning: AuditWarning) -> str:
+    is_a_rubric = warning["kind"] != LEFT_OUT and not warning["kind"].startswith("judge")
+    return html.to_rubric(warning["subject"]) if is_a_rubric else warning["subject"]
 
 
 @st.fragment(run_every=2)
@@ -130,7 +137,7 @@ def _warnings(view: View) -> None:
         return html.notice("The audit found nothing to warn of.")
     columns: Columns[AuditWarning] = {
         "Kind": lambda row: html.badge(row["kind"]),
-        "About": lambda row: row["subject"] if row["kind"].startswith("judge") else html.to_rubric(row["subject"]),
+        "About": _subject,
         "Warning": "message",
     }
     html.paged_table(audit.warnings, columns)

@@ -9,7 +9,14 @@ from ...ledger.audit.why import why
 from ...ledger.reports.names import rubric_ids, versions_of
 from ...ledger.reports.rollouts import RolloutDetails, VerdictRow
 from ...ledger.reports.rollouts import show as read_rollout
-from ...ledger.reports.searching import MOST_TRANSCRIPTS_SEARCHED, GroupMember, Search, group_of, search_rollouts
+from ...ledger.reports.searching import (
+    MOST_TRANSCRIPTS_SEARCHED,
+    GroupMember,
+    Search,
+    count_matches,
+    group_of,
+    search_rollouts,
+)
 from ...schemas.values import Outcome, Split
 from .. import explaining, html, url
 from ..html import Columns
@@ -51,7 +58,14 @@ def _find(view: View) -> None:
         rollout_table(rows[: html.ROWS])
     else:
         html.notice("No rollout matches." if any(search) or split else "This run has no rollouts yet.")
-    html.pager(len(rows) > html.ROWS)
+    is_in_transcripts = search.text and search.in_transcripts
+    matches = view.ask(count_matches, search, split=split)
+    html.pager(len(rows) > html.ROWS, None if is_in_transcripts else matches)
+    if is_in_transcripts and matches > MOST_TRANSCRIPTS_SEARCHED:
+        html.faint(
+            f"Older transcripts that were not searched: {matches - MOST_TRANSCRIPTS_SEARCHED:,}. Narrow the filters or "
+            "move the step back, or search the file that rubricdb export --rollouts writes."
+        )
 
 
 def _verdicts(view: View, rollout: RolloutDetails) -> None:
@@ -90,7 +104,7 @@ def _card(row: GroupMember, chosen: str) -> Markup:
         html.to_rollout(row["id"]),
         html.box("figure" if row["advantage"] is not None else "faint", advantage),
         html.box("faint", f"{results}, guided" if row["arm"] == "guided" else results),
-        html.box("text", html.shortened(row["answer"], _LONGEST_ANSWER)),
+        html.box("text", html.shortened(row["answer"], _LONGEST_ANSWER, "rubricdb show")),
     )
 
 
@@ -108,6 +122,8 @@ def _one(view: View, id_: str) -> None:
     html.title("Its group", "Each one's advantage, and its last reply.")
     group = view.ask(group_of, rollout["step"], rollout["task"], rollout["split"], rollout["group"])
     html.write(html.box("cards", *(_card(row, id_) for row in group)))
+    if group and len(group) < group[0]["group_size"]:
+        html.faint(f"The first {len(group)} of {group[0]['group_size']:,}. rubricdb rollouts --task lists all.")
     html.title("Its advantage")
     explaining.explanation(view.ask(why, id_, "rollout"))
 

@@ -10,7 +10,7 @@ from ...ledger.reports.figures import consecutive, interval_text, rate_of, wilso
 from ...ledger.reports.lifetimes import pool_changes
 from ...ledger.reports.names import rubric_ids
 from ...ledger.reports.rubrics import RubricRow, pass_rates, rubrics
-from ...ledger.reports.searching import Search, search_rollouts
+from ...ledger.reports.searching import Search, count_matches, search_rollouts
 from ...ledger.reports.skills import shown_steps
 from ...ledger.rules.pairs import skill_id
 from ...schemas.values import Split
@@ -133,7 +133,11 @@ def _one(view: View, id_: str) -> None:
     failing = view.ask(search_rollouts, Search(id_, "fail"), _FAILURES_SHOWN)
     if failing:
         rollout_table(failing)
-        html.links(html.link("All that fail it", url.address("rollouts", rubric=id_, outcome="fail", split=view.split)))
+        fails = view.ask(count_matches, Search(id_, "fail"))
+        html.links(
+            html.faint_count(len(failing), fails),
+            html.link("All that fail it", url.address("rollouts", rubric=id_, outcome="fail", split=view.split)),
+        )
     else:
         html.notice("No verdict that counts has failed it.")
     if explained.decisions:

@@ -21,8 +21,8 @@ def _heat_map(rows: Sequence[StepPriority], field: str, title: str, last_step: i
         cells[row[field], row["step"]] += row["priority"]
         totals[row[field]] += row["priority"]
     names = sorted(totals, key=totals.__getitem__, reverse=True)[:_MOST_ROWS]
-    some = f"The {len(names)} most favoured of {len(totals):,}." if len(names) < len(totals) else ""
-    html.title(f"Priority by {title.lower()}", some)
+    some = f"The {len(names)} most favoured of {len(totals):,}. rubricdb priorities lists all."
+    html.title(f"Priority by {title.lower()}", some if len(names) < len(totals) else "")
     values = [
         {"name": name, "start": starts[step], "step": step, "priority": v}
         for (name, step), v in cells.items()
@@ -61,6 +61,8 @@ def _priorities(view: View) -> None:
     steps = sorted({row["step"] for row in rows})
     stride = steps[1] - steps[0] if len(steps) > 1 else 1
     starts = {step: start for start, step in pairwise([max(0, steps[0] - stride), *steps])}
+    if stride > 1:
+        html.faint(f"One step in {stride:,} is drawn. rubricdb priorities --at-step gives any other.")
     _heat_map(rows, "capability", "Capability", view.step, starts)
     capabilities = sorted({row["capability"] for row in rows})
     with st.columns(3)[0]:

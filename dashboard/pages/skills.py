@@ -3,7 +3,7 @@
 from ...ledger import Explanation
 from ...ledger.audit.why import why
 from ...ledger.reports.figures import rate_of
-from ...ledger.reports.searching import Search, search_rollouts
+from ...ledger.reports.searching import Search, count_matches, search_rollouts
 from ...ledger.reports.skills import SkillResults, SkillRow, skill_results, skills
 from ...schemas.skill_card import card_of
 from .. import charts, explaining, html, url
@@ -62,8 +62,13 @@ def _results(view: View, skill: SkillRow) -> None:
         named = {_SHOWN[True]: charts.ORANGE, _SHOWN[False]: charts.BLUE}
         charts.dots(points, y, named, view.step)
     html.title("Who saw it", "The newest first.")
-    rollout_table(view.ask(search_rollouts, Search(skill=skill["id"]), _ROLLOUTS_SHOWN))
-    html.links(html.link("All that saw it", url.address("rollouts", skill=skill["id"])))
+    search = Search(skill=skill["id"])
+    newest = view.ask(search_rollouts, search, _ROLLOUTS_SHOWN)
+    rollout_table(newest)
+    html.links(
+        html.faint_count(len(newest), view.ask(count_matches, search)),
+        html.link("All that saw it", url.address("rollouts", skill=skill["id"])),
+    )
 
 
 def _tiers(view: View, explained: Explanation) -> None:

@@ -85,12 +85,13 @@ def show(view: View) -> None:
         for row in result["decisions"]
     ]
     would_be = with_other_reviews(recorded, reviews)
-    some = f" {len(ids)} of {len(every):,} rubrics are drawn, first those that differ." if len(ids) < len(every) else ""
+    if len(ids) < len(every):
+        html.faint(f"{len(ids)} of {len(every):,} rubrics are drawn, first those that differ. what-if --json has all.")
     sides = (("Recorded", recorded, None), ("Would be", would_be, result["diverges_at_step"]))
     for cell, (title, points, unsure) in zip(st.columns(2, gap="large"), sides, strict=True):
         with cell:
             retired = sum(row["action"] == "retire" for row in points)
-            html.title(title, f"Retirements: {retired:,}." + (" The grey part is an estimate." if unsure else some))
+            html.title(title, f"Retirements: {retired:,}." + (" The grey part is an estimate." if unsure else ""))
             timeline.timeline(points, ids, view.step, unsure)
     rows = result["differences"]
     if not result["recorded_decisions"]:

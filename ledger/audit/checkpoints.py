@@ -38,7 +38,7 @@ def require_no_checkpoint_meant(scope: Scope, id_: str) -> None:
     """Raises a more helpful error for an unknown id that looks like a checkpoint's."""
     if _BY_STEP.fullmatch(id_) and not id_.isdigit():
         steps = [row["step"] for row in checkpoints(scope)]
-        known = f"It has checkpoints of {spans(steps[-50:])}." if steps else "It has saved none."
+        known = f"It has checkpoints of {spans(steps)}." if steps else "It has saved none."
         raise BadInput(f"Run {scope.name!r} has no checkpoint {id_!r}. {known}")
 
 

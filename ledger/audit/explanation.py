@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ...schemas.values import Frozen, author_of
 from ..reports.figures import counted, interval_text, percent, span
-from .commands import with_flags
+from .commands import command, with_flags
 
 Details = dict[str, Any]  # What an explanation holds beyond its decisions. Its keys depend on the kind.
 Kind = Literal["rubric", "skill", "gate", "rollout", "task", "checkpoint"]
@@ -92,6 +92,7 @@ class Explanation(Frozen):
     totals: dict[str, Any] | None = None
     judges: list[str] = Field(default_factory=list)
     still_failing: list[str] = Field(default_factory=list)
+    more_failing: int = 0  # Among the same verdicts, beyond the newest few that `still_failing` names.
     details: Details = Field(default_factory=dict)  # Empty for a rubric.
     next: str  # The command to type next, less the flags that name the ledger and the run.
     headline: str | None = Field(default=None, exclude=True)
@@ -116,7 +117,16 @@ class Explanation(Frozen):
             lines.append(SIMULATED)
         lead = f"Still failing: {', '.join(self.still_failing)}  " if self.still_failing else "Next:"
         lines.append(f"{lead} {with_flags(self.next, flags)}")
+        if self.more_failing:
+            lines.append(f"And {self.more_failing:,} more   {with_flags(self._list_failing(), flags)}")
         return "\n".join([self.summary(), *("  " + line.replace("\n", "\n    ") for line in lines)])
+
+    def _list_failing(self) -> str:
+        """The command that lists all the failures that `still_failing` is the newest of."""
+        review = last_review(self.decisions, self.version)
+        steps = (review.first_step, review.step) if review else self.steps
+        narrowed = {"steps": "{}-{}".format(*steps)} if steps else {}
+        return command("rollouts", rubric=self.id, version=str(self.version), outcome="fail", **narrowed)
 
     def summary(self) -> str:
         return self.headline or self._headline()

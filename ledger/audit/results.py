@@ -4,10 +4,12 @@ from typing import Any, NotRequired, TypedDict
 
 from ..reports.checkpoints import CheckpointRow
 
+LEFT_OUT = "left-out"  # The kind of a row that says what a check did not look at. It is no finding.
+
 
 class AuditWarning(TypedDict):
     kind: str
-    subject: str  # A rubric or a judge.
+    subject: str  # A rubric or a judge; for `LEFT_OUT`, the check.
     message: str
     evidence: dict[str, Any]
 

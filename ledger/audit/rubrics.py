@@ -148,7 +148,7 @@ def explain_rubric(scope: Scope, id_: str, version: int | None = None) -> Explan
         window = f"{then} AND split = 'train' AND step BETWEEN {review.first_step} AND {review.step}"
         source = scope.verdicts(f"{window} AND {_OF_VERSION}", then)
     behind = scope.rows(
-        f"""SELECT list(DISTINCT judge ORDER BY judge) AS judges,
+        f"""SELECT list(DISTINCT judge ORDER BY judge) AS judges, count(*) FILTER (outcome = 'fail') AS fails,
             max_by(rollout, (step, commit, row), {_FAILURES_SHOWN})
                 FILTER (outcome = 'fail') AS failing FROM {source}""",
         id=id_,
@@ -170,6 +170,7 @@ def explain_rubric(scope: Scope, id_: str, version: int | None = None) -> Explan
         totals=dict(with_interval(totals)),
         judges=behind["judges"] or [],
         still_failing=behind["failing"] or [],
+        more_failing=max(behind["fails"] - _FAILURES_SHOWN, 0),
         lines=review_lines(review, wording),
         next=command("show", behind["failing"][0]) if behind["failing"] else rollouts,
     )

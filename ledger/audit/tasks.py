@@ -41,6 +41,11 @@ def _picks(scope: Scope, id_: str) -> list[DecisionEntry]:
     return entries
 
 
+def _start_of(prompt: str) -> str:
+    more = len(prompt) - _LONGEST_PROMPT
+    return f"{prompt[:_LONGEST_PROMPT]}… ({more:,} more characters are in the table tasks)" if more > 0 else prompt
+
+
 def explain_task(scope: Scope, id_: str) -> Explanation | None:
     found = positioned_events(scope, [Task], lambda _: "id = $id", id=id_)
     (tried,) = scope.rows(
@@ -60,7 +65,7 @@ def explain_task(scope: Scope, id_: str) -> Explanation | None:
         kind="task",
         run=scope.name,
         status="active" if is_in_a_pool or not scope.run["driven"] else "retired",
-        text=task.prompt if len(task.prompt) <= _LONGEST_PROMPT else task.prompt[:_LONGEST_PROMPT] + "…",
+        text=_start_of(task.prompt),
         steps=scope.steps,
         decisions=sorted([*picks, *pooled], key=lambda one: one.step),
         simulated=scope.run["simulated"],

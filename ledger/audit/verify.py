@@ -7,6 +7,7 @@ from ...schemas.errors import BadInput, DamagedLedger
 from ..log.base import Log, Progress
 from ..log.locations import Location, open_log
 from ..projections import stored
+from ..reports.figures import counted
 from .results import Verification
 
 _MAX_PROBLEMS = 100
@@ -42,7 +43,9 @@ def _verify(log: Log, head: str | None, progress: Progress | None) -> Verificati
                 log.chain.extend(footer, str(log.store.path(number)))
         except DamagedLedger as error:
             problems.append(str(error))
-        if len(problems) == _MAX_PROBLEMS:
+        if len(problems) == _MAX_PROBLEMS and number < newest:
+            unchecked = f"{counted(newest - number, 'commit')} after commit {number:,}"
+            problems.append(f"After {_MAX_PROBLEMS} problems, {unchecked} went unchecked. Mend these and verify again.")
             break
         if progress:
             progress(number, newest)

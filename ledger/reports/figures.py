@@ -79,3 +79,9 @@ def spans(steps: Iterable[int]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def listed(names: Sequence[str], most: int, source: str, separator: str = ", ") -> str:
+    """The first names, and past `most` of them how many more there are, and the `source` that lists all."""
+    more = f" and {len(names) - most:,} more, which {source} lists" if len(names) > most else ""
+    return separator.join(names[:most]) + more

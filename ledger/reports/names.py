@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from ...schemas.errors import BadInput, suggest
 from ..projections.views import live
+from .figures import listed
 from .scope import Scope
 
 logger = logging.getLogger("rubricdb")
@@ -94,5 +95,5 @@ def known_judges(scope: Scope) -> list[str]:
 
 
 def unknown_judge(scope: Scope, name: str, known: Sequence[str]) -> BadInput:
-    listing = f" Its judges are: {', '.join(known[:20])}." if known else ""
+    listing = f" Its judges are: {listed(known, 20, 'the table verdict_tallies')}." if known else ""
     return BadInput(f"Run {scope.name!r} has no judge {name!r}.{suggest(name, known) or listing}")

@@ -88,10 +88,8 @@ class RolloutDetails(RolloutFields):
     judge_calls: list[JudgeCall]
 
 
-def find_rollouts(
-    scope: Scope, rubric: str | None, outcome: str | None, task: str | None, limit: int | None, version: int | None
-) -> list[RolloutRow]:
-    """The rollouts that match, oldest first. `rubric` and `outcome` look at the verdicts that count."""
+def _matching(scope: Scope, rubric: str | None, outcome: str | None, task: str | None, version: int | None) -> str:
+    """SQL for the rollouts that match, with their `passed` and `failed`. `version` is that of the `rubric`."""
     if outcome is not None and outcome not in get_args(Outcome):
         raise BadInput(f"There is no outcome {outcome!r}. Choose from {', '.join(get_args(Outcome))}.")
     rollouts = scope.in_split
@@ -99,20 +97,35 @@ def find_rollouts(
         require_known(scope, "task", task, ("rollouts", "task"), ("tasks", "id"))
         rollouts += " AND task = $task"
     if rubric is not None:
-        version = version_meant(scope, rubric, version, with_note=True)
         verdicts = scope.verdicts(f"{scope.in_split} AND rubric = $rubric AND version = {version:d}")
     elif version is None:
         verdicts = scope.newest_verdicts(scope.in_split)
     else:
         raise BadInput("A version belongs to a rubric. Name the rubric too.")
     wanted = "bool_or(outcome = $outcome)" if outcome else "true"
+    judged = f"SELECT rollout AS id, {PASSES_AND_FAILS} FROM {verdicts} GROUP BY rollout HAVING {wanted}"
+    return f"{live('rollouts', rollouts)} {'' if rubric or outcome else 'LEFT'} JOIN ({judged}) USING (id)"
+
+
+def count_rollouts(scope: Scope, rubric: str | None, outcome: str | None, task: str | None, version: int | None) -> int:
+    """How many rollouts `find_rollouts` gives with no limit."""
+    if rubric is not None:
+        version = version_meant(scope, rubric, version)
+    query = f"SELECT count(*) AS n FROM {_matching(scope, rubric, outcome, task, version)}"
+    return scope.rows(query, rubric=rubric, outcome=outcome, task=task)[0]["n"]
+
+
+def find_rollouts(
+    scope: Scope, rubric: str | None, outcome: str | None, task: str | None, limit: int | None, version: int | None
+) -> list[RolloutRow]:
+    """The rollouts that match, oldest first. `rubric` and `outcome` look at the verdicts that count."""
+    if rubric is not None:
+        version = version_meant(scope, rubric, version, with_note=True)
     return scope.rows(
         f"""
         SELECT id, step, task, split, arm, reward, error, truncated, skills,
             coalesce(passed, 0) AS passed, coalesce(failed, 0) AS failed, $version::BIGINT AS version
-        FROM {live("rollouts", rollouts)} {"" if rubric or outcome else "LEFT"} JOIN (
-            SELECT rollout AS id, {PASSES_AND_FAILS} FROM {verdicts} GROUP BY rollout HAVING {wanted}
-        ) USING (id)
+        FROM {_matching(scope, rubric, outcome, task, version)}
         ORDER BY step, commit, row LIMIT $limit""",
         rubric=rubric,
         version=version,

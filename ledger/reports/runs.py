@@ -5,6 +5,7 @@ from typing import Any, TypedDict, cast
 from ...schemas.errors import BadInput, suggest
 from ..projections.database import Database
 from ..projections.views import live
+from .figures import listed
 
 Row = dict[str, Any]  # A raw result of SQL. A report's own rows are typed.
 
@@ -58,7 +59,7 @@ def find_run(database: Database, run: str | None) -> RunRow:
     names = [row["run"] for row in list_runs(database)]
     if not names:
         raise BadInput(f"The ledger at {database.log.location} has no runs yet.")
-    listing = ", ".join(names[:20]) + (", …" if len(names) > 20 else "")
+    listing = listed(names, 20, "rubricdb runs")
     if run is None:
         raise BadInput(f"The ledger has {len(names)} runs. Name one with --run: {listing}.")
     raise BadInput(f"There is no run {run!r}.{suggest(run, names) or f' The ledger has: {listing}.'}")

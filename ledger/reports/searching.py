@@ -48,6 +48,7 @@ class SearchHit(_Judged):
 class GroupMember(_Judged):
     advantage: float | None
     answer: str
+    group_size: int
 
 
 class LabelTarget(TypedDict):
@@ -105,31 +106,42 @@ def _with_counts(scope: Scope, rows: list[Row]) -> list[Any]:
     return [row | by_id.get(row["id"], {"passed": 0, "failed": 0}) for row in rows]
 
 
+def _matching(scope: Scope, search: Search) -> str:
+    return f"{live('rollouts', scope.in_split)} WHERE {' AND '.join(_conditions(scope, search)) or 'true'}"
+
+
+def count_matches(scope: Scope, search: Search) -> int:
+    """How many rollouts meet the filters. Text that is to be found in transcripts is not looked for."""
+    return scope.rows(f"SELECT count(*) AS n FROM {_matching(scope, search)}", **search._asdict())[0]["n"]
+
+
 def search_rollouts(scope: Scope, search: Search, limit: int, skip: int = 0) -> list[SearchHit]:
     """One page of the rollouts that match, newest first."""
     reads_transcripts = bool(search.text and search.in_transcripts)
     rows = scope.rows(
-        f"""SELECT id, step, task, arm, reward, error, truncated, commit, row FROM {live("rollouts", scope.in_split)}
-        WHERE {" AND ".join(_conditions(scope, search)) or "true"} ORDER BY step DESC, commit DESC, row
+        f"""SELECT id, step, task, arm, reward, error, truncated, commit, row FROM {_matching(scope, search)}
+        ORDER BY step DESC, commit DESC, row
         LIMIT {MOST_TRANSCRIPTS_SEARCHED if reads_transcripts else limit + skip:d}""",
         **search._asdict(),
     )
     found = _with_text(scope, rows, search.text) if reads_transcripts else rows
     page = list(islice(found, skip, skip + limit))
     tasks = live("tasks", f"{scope.known} AND id IN (SELECT unnest($ids::VARCHAR[]))")
-    query = f"SELECT id, arg_max(prompt, commit)[:{_LONGEST_PROMPT}] AS prompt FROM {tasks} GROUP BY id"
+    start = f"prompt[:{_LONGEST_PROMPT}] || if(length(prompt) > {_LONGEST_PROMPT}, '…', '')"
+    query = f"SELECT id, arg_max({start}, commit) AS prompt FROM {tasks} GROUP BY id"
     prompts = {row["id"]: row["prompt"] for row in scope.rows(query, ids=[row["task"] for row in page])}
     return [row | {"prompt": prompts.get(row["task"])} for row in _with_counts(scope, page)]
 
 
 def group_of(scope: Scope, step: int, task: str, split: str, group: str | None) -> list[GroupMember]:
-    """The rollouts of one group, with the rewards that they trained on, their advantages and their last replies."""
+    """The first rollouts of one group, with the rewards that they trained on, their advantages and last replies."""
     in_step = f"{scope.known} AND step = {step:d}"
     same = 'task = $task AND split = $split AND "group" IS NOT DISTINCT FROM $group'
     assigned = f"""(SELECT unnest(rollouts) AS id, unnest(rewards) AS earned, unnest(advantages) AS advantage
         FROM {live("advantages", in_step)})"""
     rows = scope.rows(
-        f"""SELECT id, step, arm, coalesce(earned, reward) AS reward, advantage, commit, row
+        f"""SELECT id, step, arm, coalesce(earned, reward) AS reward, advantage, commit, row,
+            count(*) OVER () AS group_size
         FROM {live("rollouts", f"{in_step} AND {same}")}
         LEFT JOIN {assigned} USING (id) ORDER BY commit, row LIMIT {_LARGEST_GROUP}""",
         task=task,

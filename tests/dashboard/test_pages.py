@@ -153,6 +153,18 @@ def test_searching(ledger):
     assert ids(text="CAFÉ 3-1000-1", in_transcripts=True) == ["1-0001-3"]
 
 
+def test_pages_count_the_rollouts_that_they_leave_out(ledger, monkeypatch):
+    ledger.run("toy").record([{"id": f"r{n}", "task": "t"} for n in range(20)])
+    ledger.flush()
+    monkeypatch.setattr("rubricdb.dashboard.pages.rollouts.MOST_TRANSCRIPTS_SEARCHED", 15)
+
+    def text(**query):
+        return " ".join(element.proto.body for element in shown(page="rollouts", **query).get("html"))
+
+    assert "The first 16 of 20." in text(rollout="r1")
+    assert "Older transcripts that were not searched: 5." in text(find="x", transcripts="1")
+
+
 def test_labelling_comes_to_every_verdict_once(ledger):
     toy.train(toy.drive(ledger), 1)
     skipped, labelled = next_to_label(scope_of(ledger), None, None, 0), []

@@ -3,7 +3,7 @@
 from ...reports.scope import Scope
 from ..results import AuditWarning
 from . import judges, relapses, retirements, rubrics, trends
-from .arrays import read_arrays
+from .arrays import read_arrays, sampled
 
 
 def audit(scope: Scope) -> list[AuditWarning]:
@@ -20,4 +20,5 @@ def audit(scope: Scope) -> list[AuditWarning]:
         *judges.changed(scope),
         *judges.replaced(scope),
         *judges.error_rates(scope),
+        *sampled(scope, arrays),
     ]

@@ -1,5 +1,6 @@
 """A run's rollouts and the verdicts that count, as arrays, read once for all the checks that need them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import NDArray
 
 from ...projections.views import live
 from ...reports.scope import Scope
+from ..results import LEFT_OUT, AuditWarning
 
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float64]
@@ -24,6 +26,7 @@ class RunArrays:
     rubric: Indices
     passed: Floats
     rubrics: list[tuple[str, int]]
+    one_group_in: int  # Above 1, this is a sample.
 
     def name(self, rubric: int) -> str:
         id_, version = self.rubrics[rubric]
@@ -37,7 +40,8 @@ def read_arrays(scope: Scope) -> RunArrays:
     """Reads the scope's passes and fails; past `MOST_VERDICTS`, those of a fixed sample of the groups."""
     tallies = live("verdict_tallies", scope.in_split)
     total = scope.rows(f"SELECT coalesce(sum(passed + failed), 0)::BIGINT AS n FROM {tallies}")[0]["n"]
-    played = live("rollouts", f"{scope.in_split} AND hash(step, task) % {total // MOST_VERDICTS + 1} = 0")
+    one_group_in = total // MOST_VERDICTS + 1
+    played = live("rollouts", f"{scope.in_split} AND hash(step, task) % {one_group_in:d} = 0")
     numbered = f"(SELECT *, row_number() OVER (ORDER BY commit, row) - 1 AS number FROM {played})"
     rollouts = scope.query(
         f"""SELECT step, dense_rank() OVER (ORDER BY step, task) - 1 AS "group",
@@ -61,7 +65,22 @@ def read_arrays(scope: Scope) -> RunArrays:
         rubric=verdicts["key"].to_numpy(),
         passed=verdicts["passed"].to_numpy().astype(float),
         rubrics=rubrics,
+        one_group_in=one_group_in,
     )
+
+
+def sampled(scope: Scope, arrays: RunArrays) -> Iterator[AuditWarning]:
+    """Says how many passes and fails the arrays lack, if they are a sample."""
+    if arrays.one_group_in == 1:
+        return
+    query = f"SELECT coalesce(sum(passed + failed), 0)::BIGINT AS n FROM {scope.tallies(scope.in_split)}"
+    total = scope.rows(query)[0]["n"]
+    left_out = total - len(arrays.passed)
+    message = (
+        f"The checks reward-falls, tracks-length and always-agree read one group in {arrays.one_group_in}, and left "
+        f"out {left_out:,} of {total:,} passes and fails. They read all of --steps that hold under {MOST_VERDICTS:,}."
+    )
+    yield AuditWarning(kind=LEFT_OUT, subject="sample", message=message, evidence={"left_out": left_out, "of": total})
 
 
 def centred(values: Floats, cells: Indices) -> Floats:

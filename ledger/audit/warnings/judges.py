@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from ....schemas.values import NO_JUDGE
 from ...projections.views import live, person
-from ...reports.figures import percent, span
+from ...reports.figures import counted, listed, percent, span
 from ...reports.scope import Scope
-from ..results import AuditWarning
+from ..results import LEFT_OUT, AuditWarning
 from .arrays import Floats, Indices
 
 _MIN_CHANGE = 0.05
@@ -37,7 +37,7 @@ def changed(scope: Scope) -> Iterator[AuditWarning]:
         for judge, members in groupby(rows, itemgetter("judge")):
             versions = [{column: row["value"]} | {n: row[n] for n in ("first_step", "last_step")} for row in members]
             named = [f"{one[column]} in {span(one['first_step'], one['last_step'])}" for one in versions]
-            listing = ", then ".join(named[:_VERSIONS_NAMED]) + (", …" if len(named) > _VERSIONS_NAMED else "")
+            listing = listed(named, _VERSIONS_NAMED, "--json", ", then ")
             message = f"The {column} of the judge {judge} changed: {listing}. Its pass rates may not be comparable."
             if judge not in warned:
                 yield AuditWarning(
@@ -120,8 +120,8 @@ def replaced(scope: Scope) -> Iterator[AuditWarning]:
             any_value(later.first) AS step
         FROM served earlier JOIN served later
             ON earlier.last < later.first AND list_has_any(earlier.rubrics, later.rubrics)
-        GROUP BY later.judge ORDER BY step, later.judge LIMIT {_VERSIONS_NAMED}""")
-    for row in rows:
+        GROUP BY later.judge ORDER BY step, later.judge""")
+    for row in rows[:_VERSIONS_NAMED]:
         message = (
             f"The judge {row['judge']} took over from {row['before']} at step {row['step']}. Pass rates before and "
             "after may not be comparable."
@@ -132,3 +132,9 @@ def replaced(scope: Scope) -> Iterator[AuditWarning]:
             message=message,
             evidence={"before": row["before"], "step": row["step"]},
         )
+    rest = rows[_VERSIONS_NAMED:]
+    if rest:
+        steps = span(rest[0]["step"], rest[-1]["step"])
+        message = f"Another judge took over {counted(len(rest), 'more time')}, in {steps}. --json lists each."
+        evidence = {"left_out": len(rest), "of": len(rows), "changes": rest}
+        yield AuditWarning(kind=LEFT_OUT, subject="judge-changed", message=message, evidence=evidence)

@@ -7,7 +7,7 @@ import numpy as np
 from ...projections.views import SUMS
 from ...reports.figures import cohens_kappa, counted, percent
 from ...reports.scope import Scope
-from ..results import AuditWarning
+from ..results import LEFT_OUT, AuditWarning
 from .arrays import Floats, Indices, RunArrays, centred
 
 _MIN_CORRELATION = 0.3
@@ -88,6 +88,15 @@ def _joint_counts(arrays: RunArrays, compared: Indices) -> Floats:
     return joint
 
 
+def _not_compared(compared: int, varied: int) -> AuditWarning:
+    message = (
+        f"The check always-agree compared the {compared:,} most judged of {varied:,} rubrics that both pass and fail, "
+        f"and left out {varied - compared:,}. Fewer --steps hold fewer."
+    )
+    evidence = {"left_out": varied - compared, "of": varied}
+    return AuditWarning(kind=LEFT_OUT, subject="always-agree", message=message, evidence=evidence)
+
+
 def always_agree(arrays: RunArrays) -> Iterator[AuditWarning]:
     """Rubrics that duplicate one another. Each must have passed and failed: two that always pass agree anyway."""
     verdicts = arrays.per_rubric()
@@ -127,6 +136,8 @@ def always_agree(arrays: RunArrays) -> Iterator[AuditWarning]:
                 message=message,
                 evidence={"rubrics": ids, "pairs": both, "kappa": kappas[weakest]},
             )
+    if size < len(varied):
+        yield _not_compared(size, len(varied))
 
 
 def never_applies(scope: Scope) -> Iterator[AuditWarning]:

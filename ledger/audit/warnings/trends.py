@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...projections.views import live
-from ...reports.figures import percent, span
+from ...reports.figures import listed, percent, span
 from ...reports.scope import Scope
 from ..results import AuditWarning
 from .arrays import Floats, Indices, RunArrays
@@ -86,13 +86,10 @@ def _warning(scope: Scope, arrays: RunArrays, split: str) -> AuditWarning | None
         rises = _rising(arrays, *trained) if fall >= _MIN_FALL_Z else []
         if rises:
             before, after = (float(rewards[one.hold(steps)].mean()) for one in (earlier, later))
-            named = [
-                f"{arrays.name(one.rubric)} from {percent(one.before)} to {percent(one.after)}"
-                for one in rises[:_RUBRICS_NAMED]
-            ]
+            named = [f"{arrays.name(one.rubric)} from {percent(one.before)} to {percent(one.after)}" for one in rises]
             message = (
                 f"The {'held-out' if is_held_out else 'task'} reward fell from {before:.3g} in {span(*earlier)} to "
-                f"{after:.3g} in {span(*later)}, while rubrics rose: {', '.join(named)}."
+                f"{after:.3g} in {span(*later)}, while rubrics rose: {listed(named, _RUBRICS_NAMED, '--json')}."
             )
             evidence = {"split": split, "before": list(earlier), "after": list(later), "rewards": [before, after]}
             ids = [arrays.rubrics[one.rubric][0] for one in rises]
