@@ -10,12 +10,13 @@ import tempfile
 from importlib.resources import files
 from pathlib import Path
 
-from comparisons import demo, kafka, log_size, long_transcripts, pass_rates, recording, scale, training
+from comparisons import demo, kafka, log_size, long_transcripts, many_rubrics, pass_rates, recording, scale, training
 from comparisons.bench import HEADING, Bench
 
 COMPARISONS = {
     "recording": recording.compare,
     "long-transcripts": long_transcripts.compare,
+    "many-rubrics": many_rubrics.compare,
     "log-size": log_size.compare,
     "pass-rates": pass_rates.compare,
     "scale": scale.compare,

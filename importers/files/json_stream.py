@@ -1,4 +1,8 @@
-"""JSON, read one value at a time, so that neither JSON Lines nor a long list is ever held whole."""
+"""JSON, read one value at a time, so that neither JSON Lines nor a long list is ever held whole.
+
+Python's own decoder parses each value, and this only finds where values start. The streaming libraries cannot read what
+Python's `json` writes: ijson refuses NaN and Infinity, and its fast backend and json-stream fail on lone surrogates.
+"""
 
 import io
 import json

@@ -42,7 +42,10 @@ _SHELL = re.compile(r"(samples/.*_epoch_\d+)/sample\.json", re.DOTALL)
 
 
 class _Zstandard:
-    """Unpacks and checks a zip member that is packed with Zstandard, which Python reads only from 3.14."""
+    """Checks a zip member that is packed with Zstandard, as PyArrow unpacks it.
+
+    Inspect starts a new frame every 200 MiB, and backports.zstd's copy of Python 3.14's `zipfile` reads only the first.
+    """
 
     def __init__(self, packed: IO[bytes], member: zipfile.ZipInfo) -> None:
         self._stream = pa.CompressedInputStream(pa.PythonFile(packed, mode="r"), "zstd")

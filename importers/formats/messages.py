@@ -38,6 +38,8 @@ def _call(given: Any) -> Any:
 def _message(given: Message, number: int) -> Message:
     if not isinstance(given.get("role"), str):
         raise ValueError(f"message {number} has no role")
+    if len(given) == 2 and isinstance(given.get("content"), str):  # Most messages are only a role and a text.
+        return given
     message = {name: value for name, value in given.items() if value is not None or name == "content"}
     if not isinstance(message.get("content"), list | str | None):
         message["content"] = as_text(message["content"])

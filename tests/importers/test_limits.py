@@ -54,6 +54,12 @@ def test_text_is_decoded_wherever_a_chunk_ends(monkeypatch, content, encoding):
     assert "".join(text.text_chunks(io.BytesIO(content.encode(encoding)), "f", encoding)) == content
 
 
+def test_all_that_pythons_json_writes_is_read():
+    values = {"nan": float("nan"), "low": float("-inf"), "large": 10**30, "whole": 1.0, "cut emoji": "x\ud83dy"}
+    (record,) = stream(json.dumps(values), 3).records()
+    assert repr(record.value) == repr(values)
+
+
 def test_the_limit_on_nesting():
     def nested(levels):
         return stream('{"a":' * levels + "1" + "}" * levels, 2**20)
