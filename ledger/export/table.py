@@ -3,7 +3,7 @@
 import filecmp
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -22,11 +22,31 @@ from ..reports.scope import Scope
 
 logger = logging.getLogger("rubricdb")
 
+_BATCH_BYTES = 4 * 2**20
+_MOST_JOINED = 500  # A batch of one short row takes far more memory than its `nbytes`.
+
+
+def _evened(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """The rows in batches of a few megabytes, whether a commit held one short rollout or thousands of long ones."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in reader:
+        rows = max(1, batch.num_rows * _BATCH_BYTES // max(batch.nbytes, 1))
+        for start in range(0, batch.num_rows, rows):
+            held.append(batch.slice(start, rows))
+            size += held[-1].nbytes
+            if size >= _BATCH_BYTES // 2 or len(held) == _MOST_JOINED:
+                yield pa.concat_batches(held)
+                held = []
+                size = 0
+    if held:
+        yield pa.concat_batches(held)
+
 
 def _parquet(reader: pa.RecordBatchReader, file: IO[bytes]) -> int:
     rows = 0
     with pq.ParquetWriter(file, reader.schema, compression="zstd") as writer:
-        for batch in reader:
+        for batch in _evened(reader):
             writer.write_batch(batch)
             rows += batch.num_rows
     return rows
@@ -34,7 +54,7 @@ def _parquet(reader: pa.RecordBatchReader, file: IO[bytes]) -> int:
 
 def _json_lines(reader: pa.RecordBatchReader, file: IO[bytes]) -> int:
     rows = 0
-    for row in (row for batch in reader for row in batch.to_pylist()):
+    for row in (row for batch in _evened(reader) for row in batch.to_pylist()):
         row |= {name: json.loads(row[name]) for name in JSON_COLUMNS if row.get(name)}
         # Some readers of JSON Lines end a line at these too.
         line = to_json(row).replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
@@ -53,7 +73,7 @@ def _csv(reader: pa.RecordBatchReader, file: IO[bytes]) -> int:
     rows = 0
     schema = pa.schema((one.name, pa.string() if pa.types.is_list(one.type) else one.type) for one in reader.schema)
     with csv.CSVWriter(file, schema) as writer:
-        for batch in reader:
+        for batch in _evened(reader):
             writer.write_batch(pa.record_batch(list(map(_as_cells, batch.columns)), schema=schema))
             rows += batch.num_rows
     return rows

@@ -1,6 +1,7 @@
 import csv
 import json
 
+import pyarrow.parquet as pq
 import pytest
 
 from rubricdb.importers import import_files
@@ -136,6 +137,19 @@ def test_rollouts_are_exported_with_their_transcripts(ledger, cli, tmp_path):
     assert cli("export", tmp_path / "out.jsonl", "--rollouts", "--steps", 2, "--json").json["rows"] == 1
     (row,) = map(json.loads, (tmp_path / "out.jsonl").read_text().splitlines())
     assert (row["rollout"], row["messages"]) == ("2", messages)
+
+
+def test_rollouts_are_written_in_batches_by_bytes_whatever_their_commits(ledger, tmp_path, monkeypatch):
+    monkeypatch.setattr("rubricdb.ledger.export.table._BATCH_BYTES", 25_000)
+    run = ledger.run("exp")
+    run.record([Rollout(id=n, task="t", messages=[{"role": "user", "content": "x" * 10_000}]) for n in range(6)])
+    for n in range(6, 10):
+        ledger.flush()
+        run.record([Rollout(id=n, task="t")])
+    run.export(tmp_path / "out.parquet", rollouts=True)
+    file = pq.ParquetFile(tmp_path / "out.parquet")
+    assert [file.metadata.row_group(n).num_rows for n in range(file.num_row_groups)] == [2, 2, 2, 4]
+    assert file.read()["rollout"].to_pylist() == list(map(str, range(10)))
 
 
 def test_an_export_overwrites_nothing_unasked(run, tmp_path):
