@@ -74,7 +74,7 @@ class Source:
         error = None
         try:
             with closing(Ledger.open(self.ledger.location)) as own:
-                if sum(link.events for link in database_of(own).log.chain.links) > _LARGE_LEDGER:
+                if database_of(own).log.chain.events_after(0) > _LARGE_LEDGER:
                     time.sleep(_CHARTS_FIRST_S)
                 head = database_of(own).log.chain.head
                 step = at_step or next(row["step"] for row in own.runs() if row["run"] == run)

@@ -82,9 +82,14 @@ class Ledger:
             self.flush()
 
     def close(self) -> None:
-        """Flushes, and brings the database file up to date."""
+        """Flushes, and brings the database file up to date, unless it is large and little was written."""
         self._recorder.close()
         atexit.unregister(self._flush_at_exit)
+
+    def database_file(self) -> Path:
+        """Brings `ledger.duckdb` up to date and returns its path, for DuckDB or SQLModel to open read-only."""
+        self.flush()
+        return self._database.current_file()
 
     def run(self, name: str | None = None) -> Run:
         """The run of this name, which its first record starts; with no name, the ledger's only run."""

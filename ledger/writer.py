@@ -79,6 +79,8 @@ def transact(
             else:
                 for writer in writers:
                     writer.index.take_own_commit(number, commit.tables)
+                if not commit.parts:  # A large import publishes by itself, in bounded memory.
+                    database.take_own_commit(number)
                 return
             if attempt >= _LEAST_ATTEMPTS and time.monotonic() >= deadline:
                 raise Conflict(

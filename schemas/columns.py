@@ -64,7 +64,8 @@ COMMIT_COLUMNS = (
     Column("chain", "text"),
     Column("events", "integer"),
 )
-# How many verdicts of each outcome a commit holds. `repeats`: two of them are on one rollout.
+# How many verdicts of each outcome a commit holds. `repeats`: one of them, or another of that step and rubric
+# version so far, may share its rollout with a second.
 TALLY_TABLE = "verdict_tallies"
 TALLY_KEYS = ("commit", "run", "branch", "step", "split", "rubric", "version", "judge")
 TALLY_COLUMNS = (

@@ -91,7 +91,8 @@ class Log(ABC):
         """Bring the folder in line with the record, where the record is kept elsewhere."""
 
     def length(self, expected: int = 0) -> int:
-        return self.store.length()
+        """The number of commits. Gaps long before `expected`, which the database holds, are not looked for."""
+        return self.store.length(expected)
 
     def read(self, number: int) -> Blob:
         """The commit's first blob, which for most is all of it."""

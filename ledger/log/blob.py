@@ -2,10 +2,12 @@
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
+from functools import cache
 from hashlib import sha256
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +18,16 @@ from ...migrations.upcast import FIRST_FORMAT, FORMAT_VERSION, known_event_type,
 from ...schemas.columns import COMMON_FIELDS, bulk_columns, columns_of
 from ...schemas.errors import DamagedLedger
 from ...schemas.event import Event
-from .blocks import Block, EventTypes, arrow_type, conform
+from ...schemas.facts import Rollout
+from .blocks import Block, EventTypes, arrow_type, conform, table_rows
 
 Tables = Mapping[type[Event], pa.Table]
 
 _FOOTER_KEY = "rubricdb"
+_LIST_KEY = "rubricdb.rollouts"
+_MOST_ROLLOUTS_LISTED = 32
+# What other writers must know of a rollout. A small commit lists it in its footer, which saves them decoding columns.
+LISTED_FIELDS = ("run", "id", "branch", "step", "split")
 _SEAL_MARK = b'"seal":"'
 _SELDOM_EQUAL = ("rollout__id", "rollout__messages")  # So a dictionary would only cost time.
 _BLANK_SEAL = "0" * 64
@@ -54,6 +61,11 @@ class Footer:
         return [*self.pieces, *self.parts]
 
     @property
+    def tags(self) -> frozenset[str]:
+        """The types of the commit's events."""
+        return frozenset([block[0] for block in self.blocks] + [part.tag for part in self.parts])
+
+    @property
     def own_events(self) -> int:
         return sum(count for _, _, count in self.blocks)
 
@@ -77,7 +89,7 @@ def _stored(event_type: type[Event], table: pa.Table, now: datetime | None) -> p
     return pa.table(columns)
 
 
-def _sealed(stored: pa.Table, footer: Footer, **encodings: Any) -> bytes:
+def _sealed(stored: pa.Table, footer: Footer, rollouts: pa.Table | None = None, **encodings: Any) -> bytes:
     """Encodes a table as Parquet, with the SHA-256 of the whole written into the footer."""
     fields = asdict(footer)
     if footer.format == FIRST_FORMAT:
@@ -87,6 +99,9 @@ def _sealed(stored: pa.Table, footer: Footer, **encodings: Any) -> bytes:
         sink, stored.schema, compression="zstd", write_statistics=False, store_schema=False, **encodings
     ) as writer:
         writer.write_table(stored)
+        if rollouts is not None and rollouts.num_rows <= _MOST_ROLLOUTS_LISTED:
+            listed = list(table_rows(rollouts, *LISTED_FIELDS))
+            writer.add_key_value_metadata({_LIST_KEY: json.dumps(listed, separators=(",", ":"))})
         writer.add_key_value_metadata({_FOOTER_KEY: json.dumps(fields, separators=(",", ":"))})
     blob = bytearray(sink.getvalue())
     start = blob.rfind(_SEAL_MARK) + len(_SEAL_MARK)
@@ -118,7 +133,8 @@ def seal(
     blocks = [(kind.tag, kind.type_version, table.num_rows) for kind, table in tables.items()]
     version = FORMAT_VERSION if pieces else FIRST_FORMAT
     footer = Footer(version, key, driver, seen, seen_chain, blocks, tuple(parts), tuple(pieces))
-    return _sealed(stored, footer, use_dictionary=[name for name in stored.column_names if name not in _SELDOM_EQUAL])
+    with_dictionaries = [name for name in stored.column_names if name not in _SELDOM_EQUAL]
+    return _sealed(stored, footer, tables.get(Rollout) if key else None, use_dictionary=with_dictionaries)
 
 
 def seal_part(event_type: type[Event], table: pa.Table, *, keep_times: bool = False) -> tuple[Part, bytes]:
@@ -159,6 +175,33 @@ def _is_sealed(data: bytes) -> bool:
     return mark >= 0 and digest.hexdigest().encode() == data[start:end]
 
 
+class StoredRows(NamedTuple):
+    """A blob's events of one type, in the columns and the version that they were stored in."""
+
+    event_type: type[Event]
+    version: int
+    first_row: int
+    table: pa.Table
+
+
+def decoded(runs: Sequence[StoredRows], *, bulk: bool = False) -> pa.Table:
+    """Events of one type, from one blob or many, in this release's columns."""
+    event_type = runs[0].event_type
+    prefix = f"{event_type.tag}__"
+    tables = []
+    for version, same in groupby(runs, key=lambda rows: rows.version):
+        stored = pa.concat_tables([rows.table for rows in same], promote_options="default")
+        names = [*COMMON_FIELDS, *(name for name in stored.column_names if name.startswith(prefix))]
+        table = stored.select(names).rename_columns([name.removeprefix(prefix) for name in names])
+        tables.append(conform(event_type, upcast(event_type, version, table), bulk=bulk))
+    return pa.concat_tables(tables)
+
+
+@cache
+def _stored_names(event_type: type[Event], bulk: bool) -> frozenset[str]:
+    return frozenset(f"{event_type.tag}__{column.name}" for column in columns_of(event_type, bulk=bulk))
+
+
 class Blob:
     """A commit's bytes, once their seal has been checked. `where` names them in messages."""
 
@@ -167,7 +210,8 @@ class Blob:
             raise DamagedLedger(f"{where} is damaged: its bytes do not match its seal. Restore it from a backup.")
         self.data = data
         self._file = pq.ParquetFile(pa.BufferReader(data))
-        values = json.loads(self._file.metadata.metadata[_FOOTER_KEY.encode()])
+        self._metadata = self._file.metadata.metadata
+        values = json.loads(self._metadata[_FOOTER_KEY.encode()].decode())
         require_known_format(values["format"], where)
         files = {name: tuple(Part(*part) for part in values.get(name, ())) for name in ("parts", "pieces")}
         self.footer = Footer(**values | files)
@@ -175,20 +219,37 @@ class Blob:
 
     def blocks(self, commit: int, *, bulk: bool = False, only: EventTypes = Event, first_row: int = 0) -> list[Block]:
         """The events of this blob alone, less any bulk that is in pieces. `first_row` is their place in the commit."""
+        return [
+            Block(commit, first_row + rows.first_row, rows.event_type, decoded([rows], bulk=bulk))
+            for rows in self.stored_rows(bulk=bulk, only=only)
+        ]
+
+    def stored_rows(self, *, bulk: bool = False, only: EventTypes = Event) -> list[StoredRows]:
         if not any(issubclass(event_type, only) for event_type in self._types):
             return []
         stored = self._file.read(self._column_names(bulk, only), use_threads=False)
-        columns = dict(zip(stored.column_names, stored.columns, strict=True))
-        blocks: list[Block] = []
+        found = []
         start = 0
-        for event_type, (tag, version, count) in zip(self._types, self.footer.blocks, strict=True):
+        for event_type, (_, version, count) in zip(self._types, self.footer.blocks, strict=True):
             if issubclass(event_type, only):
-                names = [*COMMON_FIELDS, *(name for name in columns if name.startswith(f"{tag}__"))]
-                table = pa.table({name.removeprefix(f"{tag}__"): columns[name] for name in names}).slice(start, count)
-                table = conform(event_type, upcast(event_type, version, table), bulk=bulk)
-                blocks.append(Block(commit, first_row + start, event_type, table))
+                found.append(StoredRows(event_type, version, start, stored.slice(start, count)))
             start += count
-        return blocks
+        return found
+
+    def fields(self, event_type: type[Event], names: tuple[str, ...]) -> tuple[int, Iterable[Sequence[Any]]]:
+        """The first row of this blob's events of one type, and these of their fields. No others are decoded."""
+        if event_type not in self._types:
+            return 0, []
+        position = self._types.index(event_type)
+        tag, version, count = self.footer.blocks[position]
+        start = sum(block[2] for block in self.footer.blocks[:position])
+        if event_type is Rollout and names == LISTED_FIELDS and _LIST_KEY.encode() in self._metadata:
+            return start, json.loads(self._metadata[_LIST_KEY.encode()].decode())
+        if version < event_type.type_version:
+            return start, self.blocks(0, only=event_type)[0].rows(*names)
+        stored_names = [name if name in COMMON_FIELDS else f"{tag}__{name}" for name in names]
+        columns = self._file.read(stored_names, use_threads=False).slice(start, count).to_pydict()
+        return start, zip(*(columns.get(name) or [None] * count for name in stored_names), strict=True)
 
     def _column_names(self, bulk: bool, only: EventTypes) -> list[str]:
         """The stored columns that these types need. An upcaster may need any field of an older version."""
@@ -197,7 +258,7 @@ class Blob:
         for event_type, (tag, version, _) in zip(self._types, self.footer.blocks, strict=True):
             if issubclass(event_type, only):
                 is_older = version < event_type.type_version
-                wanted = {f"{tag}__{column.name}" for column in columns_of(event_type, bulk=bulk)}
+                wanted = _stored_names(event_type, bulk)
                 names += [name for name in stored_names if name in wanted or (is_older and name.startswith(f"{tag}__"))]
         return names
 

@@ -1,14 +1,18 @@
 """The log of a folder: whoever links a file to the next number has made that commit."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Collection
 from pathlib import Path
 
 from ...schemas.errors import BadInput
 from .base import Log, Offer, no_ledger
-from .blob import Part
+from .blob import Blob, Part
 from .disk import durable_file, make_folder, sweep
 from .kafka.mirror import is_mirror
 from .store import CommitStore
+
+_MOST_COMMITS_KEPT = 128
+_MOST_BYTES_KEPT = 16 << 20
 
 
 def _require_ledger(store: CommitStore, *, may_be_new: bool) -> None:
@@ -32,18 +36,34 @@ class FileLog(Log):
     def __init__(self, folder: Path, *, may_be_new: bool) -> None:
         super().__init__(str(folder), CommitStore(folder))
         _require_ledger(self.store, may_be_new=may_be_new)
+        self._recent: OrderedDict[int, Blob] = OrderedDict()
+        self._recent_bytes = 0
 
     def create(self) -> None:
         make_folder(self.store.commits)
 
     def catch_up(self) -> int:
         self.store.settle()
-        while (path := self.store.path(self.chain.head + 1)).exists():
-            self.chain.extend(self.read(self.chain.head + 1).footer, str(path))
+        while self.store.path(self.chain.head + 1).exists():
+            self._extend(self.store.read(self.chain.head + 1))
         return self.chain.head
 
+    def read(self, number: int) -> Blob:
+        return self._recent.get(number) or self.store.read(number)
+
+    def _extend(self, blob: Blob) -> None:
+        """Adds the next commit to the chain. It is kept for a while, since an index or a query is about to need it."""
+        number = self.chain.head + 1
+        self.chain.extend(blob.footer, str(self.store.path(number)))
+        self._recent[number] = blob
+        self._recent_bytes += len(blob.data)
+        while self._recent and (len(self._recent) > _MOST_COMMITS_KEPT or self._recent_bytes > _MOST_BYTES_KEPT):
+            _, oldest = self._recent.popitem(last=False)
+            self._recent_bytes -= len(oldest.data)
+
     def close(self) -> None:
-        """It holds nothing open."""
+        self._recent.clear()
+        self._recent_bytes = 0
 
     def read_again(self) -> None:
         """The folder is the record."""
@@ -61,7 +81,7 @@ class FileLog(Log):
                 earlier = admit()
                 if earlier is not None:
                     return earlier
-        self.chain.extend(offer.blob.footer, str(self.store.path(self.chain.head + 1)))
+        self._extend(offer.blob)
         return self.chain.head
 
     def _prepare_to_write(self) -> None:

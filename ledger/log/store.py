@@ -27,24 +27,36 @@ class CommitStore:
         self._unsynced = 0
 
     def path(self, number: int) -> Path:
-        return self.commits / f"{number // _COMMITS_PER_FOLDER:06d}" / f"{number:09d}.parquet"
+        return self.commits / f"{number // _COMMITS_PER_FOLDER:06d}/{number:09d}.parquet"
 
     def part_path(self, seal: str) -> Path:
         return self.commits / "parts" / f"{seal}.parquet"
 
-    def listed(self) -> set[int]:
-        names = (entry.name for folder in self.commits.glob("[0-9]*/") for entry in os.scandir(folder))
+    def listed(self, start: int = 0) -> set[int]:
+        """The numbers on disk, from the folder that holds commit `start` on."""
+        first_folder = self.path(start).parent.name
+        folders = (folder for folder in self.commits.glob("[0-9]*/") if folder.name >= first_folder)
+        names = (entry.name for folder in folders for entry in os.scandir(folder))
         return {int(match[1]) for name in names if (match := _COMMIT_NAME.fullmatch(name))}
 
-    def length(self) -> int:
-        """The number of commits on disk, which must have no gap."""
-        numbers = self.listed()
+    def length(self, start: int = 0) -> int:
+        """The number of commits on disk. There must be no gap from the folder that holds commit `start` on."""
+        numbers = self.listed(start)
+        if start and not numbers:
+            return self.length()
         newest = max(numbers, default=0)
-        for number in range(1, newest):
+        for number in range(max(start - start % _COMMITS_PER_FOLDER, 1), newest):
             # A listing can miss a file that was linked while it ran.
             if number not in numbers and not self.path(number).exists():
                 raise _missing(self.path(number))
         return newest
+
+    def size(self, number: int) -> int:
+        """The bytes of a commit's numbered file. If it is missing, that is for whoever reads it to say."""
+        try:
+            return self.path(number).stat().st_size
+        except FileNotFoundError:
+            return 0
 
     def stated_seal(self, number: int) -> str | None:
         return stated_seal(self.path(number))

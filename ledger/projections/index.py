@@ -2,31 +2,23 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import NamedTuple
 
 import pyarrow as pa
 
 from ...schemas.decisions import BranchStarted
-from ...schemas.event import Event
 from ...schemas.facts import Rollout, Rubric, RunStarted, Task, Verdict
-from ..log.blob import Tables
-from ..log.blocks import Block, table_rows, to_events
+from ...schemas.values import is_person
+from ..log.blob import LISTED_FIELDS, Tables
 from ..log.reading import Whereabouts, read_events
 from .database import Database
-from .lineage import Lineage, branch_starts
-from .lookups import recorded_ids
+from .feeds import Feed, Finder
+from .lineage import Lineage
 from .pool import PoolFold
-from .views import live
 
 # STEP-SLOT-SAMPLE. In a driven run, only the driver makes such ids.
 DRIVER_ROLLOUT_ID = re.compile(r"[1-9][0-9]*-0[0-9]{3}-[a-z]*[0-9]+")
-
-_INDEXED_TYPES = (RunStarted, BranchStarted, Task, Rubric, Rollout)
-# Further behind than this, asking the database is quicker than reading each commit.
-_MOST_COMMITS_READ = 50
-_MOST_EVENTS_READ = 200_000
-_AMONG_IDS = "IN (SELECT unnest($ids::VARCHAR[]))"
 
 
 class Place(NamedTuple):
@@ -38,29 +30,39 @@ class Place(NamedTuple):
     split: str
 
 
-class RunIndex:
-    """An index of one run, as far as the log has been read.
+class _Revision(NamedTuple):
+    """A rubric's wording after its first."""
 
-    Each part is loaded from the database when it is first needed. From then on it follows the new commits alone, since
-    a writer that asked the database at every attempt could lose every race against a fast run.
-    """
+    id: str
+    version: int
+    branch: int
+    step: int
+    actor: str | None
+
+
+def _counts(event: Task | Rubric | _Revision, lineage: Lineage) -> bool:
+    """Whether a branch has an event. Every branch inherits what people did."""
+    return lineage.holds(event.branch, event.step) or is_person(event.actor)
+
+
+class RunIndex:
+    """An index of one run, as far as the log has been read. Each part of it catches up only when it is asked."""
 
     def __init__(self, database: Database, run: str) -> None:
         self.is_for_the_driver = False  # A driver's state knows its own rollouts, so the index leaves them out.
         self._database = database
         self._run = run
-        self._head: int | None = None
         self._exists = self._is_driven = False
         self._branch_starts: dict[int, int] = {}
         self._places: dict[int, dict[str, Place]] = defaultdict(dict)  # By branch and id.
-        self._places_head = 0
-        self._forget_content()
-
-    def _forget_content(self) -> None:
-        self._pool = PoolFold()
-        self._ids_in_pool: set[str] = set()
-        self._revised_versions: dict[str, int] | None = None
-        self._tasks: dict[str, Task | None] | None = None  # Every id, with the task once it has been read.
+        self._revisions: set[_Revision] = set()
+        self._start_feed = Feed(database, run, RunStarted, ["settings"], self._take_start)
+        self._branch_feed = Feed(database, run, BranchStarted, ["branch", "step"], self._take_branch)
+        self._place_feed = Feed(database, run, Rollout, LISTED_FIELDS[1:], self._take_place)
+        self._revision_feed = Feed(database, run, Rubric, _Revision._fields, self._take_wording)
+        self._tasks = Finder(database, run, Task, "id")
+        self._wordings = Finder(database, run, Rubric, "id")
+        self._verdicts = Finder(database, run, Verdict, "rollout")
 
     @property
     def head(self) -> int:
@@ -68,25 +70,26 @@ class RunIndex:
 
     @property
     def exists(self) -> bool:
-        self._catch_up()
+        self._start_feed.catch_up()
         return self._exists
 
     @property
     def is_driven(self) -> bool:
-        self._catch_up()
+        self._start_feed.catch_up()
         return self._is_driven
 
     @property
     def branch(self) -> int:
         """The run's current branch."""
-        self._catch_up()
+        self._branch_feed.catch_up()
         return max(self._branch_starts, default=0)
 
     def places(self, ids: Collection[str], branch: int) -> dict[str, Place]:
         """Of those of these rollouts that a branch has, its own or inherited."""
         if not ids or not self.exists or branch > self.branch:
             return {}
-        self._load_places()
+        not_the_drivers = f"NOT regexp_full_match(id, '{DRIVER_ROLLOUT_ID.pattern}')"
+        self._place_feed.catch_up(not_the_drivers if self.is_for_the_driver and self._is_driven else "true")
         lineage = Lineage.of(branch, self._branch_starts)
         found = ((id_, places[id_]) for places in self._places.values() for id_ in ids if id_ in places)
         return {id_: place for id_, place in found if lineage.holds(place.branch, place.step)}
@@ -101,130 +104,56 @@ class RunIndex:
         """These tasks, each as it was last recorded."""
         if not ids or not self.exists:
             return []
-        if self._tasks is None:
-            self._tasks = dict.fromkeys(recorded_ids(self._database, self._run, Task, abandoned_too=False))
-        unread = [id_ for id_ in ids if id_ in self._tasks and self._tasks[id_] is None]
-        if unread:
-            table = self._query(f"FROM {live('tasks', f'run = $run AND id {_AMONG_IDS}')}", unread)
-            self._tasks |= {task.id: task for task in to_events(Task, table)}
-        return list(filter(None, map(self._tasks.get, ids)))
+        lineage = self._lineage()
+        newest = {task.id: task for task in self._tasks.events(ids) if _counts(task, lineage)}
+        return list(newest.values())
 
     def wordings(self, ids: Collection[str]) -> list[Rubric]:
         """The wording of each version of these rubrics."""
         if not ids or not self.exists:
             return []
-        wanted = set(ids)
-        unread = wanted - self._ids_in_pool
-        if unread:
-            table = self._query(f"FROM {live('rubrics', f'run = $run AND id {_AMONG_IDS}')}", unread)
-            for wording in to_events(Rubric, table):
-                self._pool.apply(wording, 0)
-            self._ids_in_pool |= unread
-        return [wording for wording in self._pool.wordings.values() if wording.id in wanted]
+        lineage = self._lineage()
+        pool = PoolFold()
+        for wording in self._wordings.events(ids):
+            if _counts(wording, lineage):
+                pool.apply(wording, 0)
+        return list(pool.wordings.values())
 
     def revised_versions(self) -> dict[str, int]:
         """The newest version of each rubric that has a wording after its first."""
         if not self.exists:
             return {}
-        if self._revised_versions is None:
-            query = f"SELECT id, max(version) FROM {live('rubrics', 'run = $run AND version > 1')} GROUP BY id"
-            self._revised_versions = dict(table_rows(self._database.query(query, {"run": self._run})))
-        return self._revised_versions
+        self._revision_feed.catch_up("version > 1")
+        lineage = self._lineage()
+        return dict(sorted((one.id, one.version) for one in self._revisions if _counts(one, lineage)))
 
     def verdicts(self, rollouts: Collection[str]) -> pa.Table:
         """On the rollouts that have these ids on any branch, oldest first."""
-        return self._query(f"FROM {Verdict.table} WHERE run = $run AND rollout {_AMONG_IDS}", rollouts)
+        return self._verdicts.table(rollouts)
 
     def take_own_commit(self, number: int, tables: Tables) -> None:
-        """Saves reading back a commit that this process has just made."""
-        if self._head != number - 1:
-            return
-        blocks: list[Block] = []
-        first_row = 0
-        for event_type, table in tables.items():
-            blocks.append(Block(number, first_row, event_type, table))
-            first_row += table.num_rows
-        self._pool, self._ids_in_pool = PoolFold(), set()  # They were kept for the attempts at this commit.
-        self._take_commit(number, blocks)
+        """Saves reading back the rollouts of a commit that this process has just made."""
+        self._place_feed.take_own_commit(number, tables)
 
-    def _query(self, rows: str, ids: Iterable[str]) -> pa.Table:
-        return self._database.query(f"{rows} ORDER BY commit, row", {"run": self._run, "ids": sorted(set(ids))})
+    def _lineage(self) -> Lineage:
+        return Lineage.of(self.branch, self._branch_starts)
 
     def _is_indexed(self, rollout: str) -> bool:
-        return not (self.is_for_the_driver and self._is_driven and DRIVER_ROLLOUT_ID.fullmatch(rollout))
+        return not (self.is_for_the_driver and DRIVER_ROLLOUT_ID.fullmatch(rollout) and self.is_driven)
 
-    def _catch_up(self) -> None:
-        log = self._database.log
-        head = log.chain.head
-        if self._head == head:
-            return
-        if (
-            self._head is None
-            or head - self._head > _MOST_COMMITS_READ
-            or log.chain.events_after(self._head) > _MOST_EVENTS_READ
-        ):
-            self._load()
-            return
-        for number in range(self._head + 1, head + 1):
-            self._take_commit(number, log.blocks(number, only=_INDEXED_TYPES))
+    def _take_start(self, _commit: int, _row: int, settings: str | None) -> None:
+        self._exists = True
+        self._is_driven |= settings is not None
 
-    def _load(self) -> None:
-        head = self.head
-        query = "SELECT settings IS NOT NULL AS driven FROM runs WHERE run = $run"
-        starts = self._database.rows(query, {"run": self._run}) if head else []
-        self._exists = bool(starts)
-        self._is_driven = any(start["driven"] for start in starts)
-        self._branch_starts = branch_starts(self._database, self._run) if starts else {}
-        self._forget_content()
-        if not starts:
-            self._places_head = head
-            self._revised_versions = {}
-        self._head = head
+    def _take_branch(self, _commit: int, _row: int, branch: int, step: int) -> None:
+        self._branch_starts[branch] = step
 
-    def _load_places(self) -> None:
-        head = self.head
-        if self._places_head == head:
-            return
-        where = f"run = $run AND commit > {self._places_head:d}"
-        if self.is_for_the_driver and self._is_driven:
-            where += f" AND NOT regexp_full_match(id, '{DRIVER_ROLLOUT_ID.pattern}')"
-        query = f"SELECT commit, row, id, branch, step, split FROM rollouts WHERE {where}"
-        for commit, row, id_, branch, step, split in table_rows(self._database.query(query, {"run": self._run})):
+    def _take_place(self, commit: int, row: int, id_: str, branch: int, step: int, split: str) -> None:
+        if self._is_indexed(id_):
             self._places[branch][id_] = Place((commit, row), branch, step, split)
-        self._places_head = head
 
-    def _take_commit(self, number: int, blocks: Iterable[Block]) -> None:
-        has_places = self._places_head == number - 1
-        for block in blocks:
-            if block.event_type is Rollout and has_places:
-                self._take_rollouts(block)
-            elif block.event_type is Task and self._tasks is not None:
-                self._tasks |= {id_: None for run, id_ in block.rows("run", "id") if run == self._run}
-            elif block.event_type in (RunStarted, BranchStarted, Rubric):
-                for event in to_events(block.event_type, block.table):
-                    if event.run == self._run:
-                        self._take(event)
-        # Last, so that a commit which a Ctrl-C interrupted here is taken again.
-        if has_places:
-            self._places_head = number
-        self._head = number
-
-    def _take_rollouts(self, block: Block) -> None:
-        rows: Iterable[Any] = block.rows("run", "id", "branch", "step", "split")
-        for row, (run, id_, branch, step, split) in enumerate(rows, block.first_row):
-            if run == self._run and self._is_indexed(id_):
-                self._places[branch][id_] = Place((block.commit, row), branch, step, split)
-
-    def _take(self, event: Event) -> None:
-        match event:
-            case RunStarted():
-                self._exists = True
-                self._is_driven |= event.settings is not None
-            case BranchStarted():
-                self._branch_starts[event.branch] = event.step
-                self._forget_content()
-            case Rubric():
-                if event.id in self._ids_in_pool:
-                    self._pool.apply(event, 0)
-                if self._revised_versions is not None and event.version > self._revised_versions.get(event.id, 1):
-                    self._revised_versions[event.id] = event.version
+    def _take_wording(
+        self, _commit: int, _row: int, id_: str, version: int, branch: int, step: int, actor: str | None
+    ) -> None:
+        if version > 1:
+            self._revisions.add(_Revision(id_, version, branch, step, actor))

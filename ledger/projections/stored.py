@@ -3,28 +3,34 @@
 import ctypes
 import os
 import shutil
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 from weakref import WeakSet
 
 import duckdb
 import pyarrow as pa
 
-from ...schemas.columns import COMMIT_COLUMNS, TALLY_KEYS, TALLY_TABLE, database_tables
+from ...schemas.columns import TALLY_TABLE, database_tables
 from ...schemas.errors import DamagedLedger
 from ...schemas.release import VERSION
 from ..log.base import Log
-from ..log.blocks import Block, arrow_type
-from ..log.chain import Link
 from ..log.disk import sweep, sync, temporary_path
-from .views import BASE_VIEWS, OUTCOME_COUNTS, USER_VIEWS
+from .loading import load
+from .views import BASE_VIEWS, USER_VIEWS
 
 FILE_NAME = "ledger.duckdb"
-_ROWS_PER_LOAD = 200_000
 _FRUGAL_MEMORY = "320MB"
+
+
+class FileStat(NamedTuple):
+    """Enough of the file to tell that it was replaced."""
+
+    size: int = 0
+    inode: int = 0
+    modified_ns: int = 0
 
 
 _connections: WeakSet[duckdb.DuckDBPyConnection] = WeakSet()
@@ -67,101 +73,58 @@ def _wal(path: Path) -> Path:
     return path.with_name(path.name + ".wal")
 
 
-def attach(connection: duckdb.DuckDBPyConnection, folder: Path) -> list[Link]:
-    """Attach the file as `stored` and return its commits. If it is of no use, attach nothing and return none."""
+def attach(connection: duckdb.DuckDBPyConnection, folder: Path) -> pa.Table:
+    """Attaches the file as `stored` and returns its commits. If it is of no use, attaches nothing and returns none."""
     path = folder / FILE_NAME
     if not path.is_file() or _wal(path).exists():
-        return []
+        return pa.table({})
     with suppress(duckdb.Error):
         connection.execute(f"ATTACH {quoted(path)} AS stored (TYPE duckdb, READ_ONLY)")
-        if connection.execute("SELECT layout FROM stored.about").fetchall() == [(layout(),)]:
-            links = [Link(*row) for row in connection.execute("FROM stored.commits ORDER BY number").fetchall()]
-            tables = (name for name in database_tables() if name != TALLY_TABLE)
-            counts = " UNION ALL ".join(f"SELECT count(*) AS n FROM stored.{name}" for name in tables)
-            complete = [link.number for link in links] == list(range(1, len(links) + 1))
-            expected = sum(link.events + 1 for link in links)
-            if links and complete and connection.execute(f"SELECT sum(n) FROM ({counts})").fetchall() == [(expected,)]:
-                return links
+        if connection.execute("SELECT layout FROM stored.about").fetchall() == [(layout(),)] and _is_whole(connection):
+            return connection.sql("FROM stored.commits").to_arrow_table()
     with suppress(duckdb.Error):
         connection.execute("DETACH DATABASE IF EXISTS stored")
-    return []
+    return pa.table({})
 
 
-def require_commits(log: Log, held: int) -> None:
-    """Raises if the log is shorter than the file. Read the file first, or a live writer could make it look so."""
+def _is_whole(connection: duckdb.DuckDBPyConnection) -> bool:
+    """Whether the file's commits are in order with no gap, and it has a row for each of them and of their events."""
+    tables = (name for name in database_tables() if name != TALLY_TABLE)
+    counts = " UNION ALL ".join(f"SELECT count(*) AS n FROM stored.{name}" for name in tables)
+    query = f"""SELECT bool_and(number = position) AND sum(events + 1) = (SELECT sum(n) FROM ({counts}))
+        FROM (SELECT number, events, row_number() OVER () AS position FROM stored.commits)"""
+    return connection.execute(query).fetchall() == [(True,)]
+
+
+def is_of(log: Log, links: pa.Table) -> bool:
+    """Whether a file's commits are this log's."""
+    return bool(links) and log.store.stated_seal(len(links)) == links["seal"][-1].as_py()
+
+
+def stat(folder: Path) -> FileStat:
+    try:
+        found = (folder / FILE_NAME).stat()
+    except OSError:
+        return FileStat()
+    return FileStat(found.st_size, found.st_ino, found.st_mtime_ns)
+
+
+def checked_length(log: Log, held: int) -> int:
+    """The log's length, which must reach the file's. Read the file first, or a live writer could make it look short."""
     length = log.length(held)
     if length < held:
         raise DamagedLedger(
             f"{log.store.path(length + 1)} is missing: {FILE_NAME} holds {held} commits, and the log only {length}. "
             f"Restore it from a backup, or delete {FILE_NAME} to accept the loss."
         )
-
-
-def _positioned(block: Block) -> pa.Table:
-    rows = block.table.num_rows
-    numbers = pa.arange(block.first_row, block.first_row + rows)
-    return block.table.add_column(0, "commit", pa.repeat(block.commit, rows)).add_column(1, "row", numbers)
-
-
-def _append(connection: duckdb.DuckDBPyConnection, target: str, incoming: pa.Table, *also: str) -> None:
-    """Inserts `incoming`, which DuckDB finds among the locals. A registered table would be held until the commit."""
-    for statement in (f"INSERT INTO {target} FROM incoming", *also):
-        connection.execute(statement)
-
-
-def _tallying(schema: str, source: str, repeats: str) -> str:
-    tallies = f"SELECT {', '.join(TALLY_KEYS)}, {OUTCOME_COUNTS}, {repeats} FROM {source}"
-    return f"INSERT INTO {schema}.{TALLY_TABLE} {tallies} GROUP BY {', '.join(TALLY_KEYS)} ORDER BY ALL"
-
-
-def _insert(connection: duckdb.DuckDBPyConnection, schema: str, tables: dict[str, list[pa.Table]]) -> None:
-    tallying = _tallying(schema, "incoming", "count(*) != count(DISTINCT rollout)")  # The commits are whole.
-    for name, pieces in tables.items():
-        table = pa.concat_tables(pieces).combine_chunks()
-        _append(connection, f"{schema}.{name}", table, *([tallying] if name == "verdicts" else []))
-    tables.clear()
-
-
-def _insert_parts(connection: duckdb.DuckDBPyConnection, schema: str, log: Log, number: int) -> None:
-    """Loads an import, which holds one verdict at most for a rollout, rubric version and judge."""
-    for block in log.blocks(number):
-        _append(connection, f"{schema}.{block.event_type.table}", _positioned(block))
-    connection.execute(_tallying(schema, f"{schema}.verdicts WHERE commit = {number:d}", "false"))
-
-
-def load(connection: duckdb.DuckDBPyConnection, schema: str, log: Log, links: Iterable[Link]) -> None:
-    """Add these commits' events, less their bulk, to the tables of a schema. All of them, or none."""
-    waiting: dict[str, list[pa.Table]] = {}
-    rows = 0
-    commit_schema = pa.schema([(column.name, arrow_type(column)) for column in COMMIT_COLUMNS])
-    connection.begin()
-    try:
-        for link in links:
-            blob = log.read(link.number)
-            if blob.footer.parts:
-                _insert(connection, schema, waiting)
-                _insert_parts(connection, schema, log, link.number)
-            else:
-                for block in blob.blocks(link.number):
-                    waiting.setdefault(block.event_type.table, []).append(_positioned(block))
-            waiting.setdefault("commits", []).append(pa.Table.from_pylist([link._asdict()], commit_schema))
-            rows += link.events
-            if rows >= _ROWS_PER_LOAD:
-                _insert(connection, schema, waiting)
-                rows = 0
-        _insert(connection, schema, waiting)
-        connection.commit()
-    except BaseException:
-        with suppress(duckdb.Error):
-            connection.rollback()
-        raise
+    return length
 
 
 def _held_commits(log: Log) -> int:
     """How many commits the published file holds, if they are this log's."""
     with connect() as connection:
         links = attach(connection, log.folder)
-    return len(links) if links and log.store.stated_seal(len(links)) == links[-1].seal else 0
+    return len(links) if is_of(log, links) else 0
 
 
 def _create(connection: duckdb.DuckDBPyConnection) -> None:
@@ -174,13 +137,11 @@ def _create(connection: duckdb.DuckDBPyConnection) -> None:
     connection.execute(f"CREATE TABLE about AS SELECT '{VERSION}' AS package_version, '{layout()}' AS layout")
 
 
-def publish(log: Log, *, afresh: bool, frugally: bool = False) -> None:
-    """Bring the file up to the log's head, through a private copy. `afresh` trusts nothing of the old one."""
+def publish(log: Log, head: int, *, afresh: bool, frugally: bool = False) -> None:
+    """Brings the file up to the commit `head`, through a private copy. `afresh` trusts nothing of the old one."""
     path = log.folder / FILE_NAME
     private = temporary_path(log.folder)
-    head = log.chain.head
     sweep(log.folder)
-    log.sync()  # The database must never outlive a commit that it holds.
     try:
         if not afresh:
             shutil.copyfile(path, private)
@@ -193,9 +154,10 @@ def publish(log: Log, *, afresh: bool, frugally: bool = False) -> None:
             ).fetchall()
             if built_as != layout():  # Another release has just replaced the file.
                 return
-            load(connection, "next", log, log.chain.links[held:])
+            load(connection, "next", log, range(held + 1, head + 1))
             connection.execute("CHECKPOINT next; USE memory; DETACH next")
         sync(private)
+        log.sync()  # The database must never outlive a commit that it holds.
         newest = _held_commits(log)
         if newest < head or (afresh and newest == head):
             _wal(path).unlink(missing_ok=True)

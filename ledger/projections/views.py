@@ -46,8 +46,7 @@ def without_branches(sql: str) -> str:
 
 
 def _contested(known: str) -> str:
-    return f"""SELECT run, step, rubric FROM verdict_tallies WHERE {known}
-        GROUP BY run, branch, step, split, rubric, version HAVING count(*) > 1 OR bool_or(repeats)"""
+    return f"SELECT run, step, rubric FROM verdict_tallies WHERE {known} AND repeats"
 
 
 # No row means that every verdict of the run counts.

@@ -9,7 +9,7 @@ from sqlmodel import Session, SQLModel, create_engine, select
 
 from rubricdb.ledger import Ledger
 from rubricdb.ledger.ledger import database_of
-from rubricdb.ledger.projections import stored
+from rubricdb.ledger.projections import backlog, stored
 from rubricdb.schemas import BadInput, Rollout, Rubric, Task, Verdict
 from rubricdb.schemas.tables import TABLES
 
@@ -208,12 +208,12 @@ def test_a_reader_imports_nothing_heavy(simulated):
     assert run(sys.executable, "-c", script).stdout.strip() == "set()"
 
 
-@pytest.mark.parametrize(("pause_s", "room", "publishes"), [(1e9, 1000, False), (0, 1000, True), (1e9, 40, True)])
+@pytest.mark.parametrize(("pause", "room", "publishes"), [(1e9, 1000, False), (0, 1000, True), (1e9, 40, True)])
 def test_a_writer_publishes_a_long_tail_only_after_a_pause_and_a_reader_at_once(
-    folder, monkeypatch, pause_s, room, publishes
+    folder, monkeypatch, pause, room, publishes
 ):
-    monkeypatch.setattr("rubricdb.ledger.projections.database._WRITERS_PAUSE_S", pause_s)
-    monkeypatch.setattr("rubricdb.ledger.projections.database._MOST_IN_MEMORY", room)
+    monkeypatch.setattr(backlog, "_PAUSE_IN_PUBLISHES", pause)
+    monkeypatch.setattr(backlog, "_MOST_IN_MEMORY", room)
     with Ledger.open(folder) as writer:
         for number in range(51):
             writer.run("x").record([Rollout(id=number, task="t")])

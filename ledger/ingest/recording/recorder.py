@@ -27,7 +27,8 @@ class Recorder:
 
     def add(self, run: str, facts: Facts) -> None:
         """Takes all of the facts, or raises and takes none."""
-        with self._database.snapshot():
+        with self._database.exclusive():
+            self._database.refresh()
             if run not in self._writers:
                 self._writers[run] = RunWriter(self._database, run)
             buffer = self._buffers.get(run) or RunBuffer(self._writers[run])

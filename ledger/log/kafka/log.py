@@ -74,8 +74,8 @@ class KafkaLog(Log):
             head = self.chain.head
             if found.head < head or found.hash_at(head) != self.chain.hash_at(head):
                 raise DamagedLedger(f"{self.location} no longer holds commit {head}.{self._what_is_mirrored()}")
-            for link in found.links[head:]:
-                self.chain.add(link)
+            for link in found.links_after(head):
+                self.chain.add(link, found.tags(link.number))
             return self.chain.head
 
     def read_again(self) -> None:
@@ -151,7 +151,7 @@ class KafkaLog(Log):
             self._send(offer.blob.data, offer.checked_to, offer.number, by_ids=by_ids)
             self.catch_up()
             number = self.chain.number_of(offer.blob.footer.key)
-            if number is None or self.chain.links[number - 1].seal != offer.blob.footer.seal:
+            if number is None or self.chain.link(number).seal != offer.blob.footer.seal:
                 number = admit()
             if number is None:
                 raise DamagedLedger(f"{self.location} acknowledged a commit, and does not hold it.")
