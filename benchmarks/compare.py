@@ -10,7 +10,18 @@ import tempfile
 from importlib.resources import files
 from pathlib import Path
 
-from comparisons import demo, kafka, log_size, long_transcripts, many_rubrics, pass_rates, recording, scale, training
+from comparisons import (
+    demo,
+    kafka,
+    log_size,
+    long_transcripts,
+    many_rubrics,
+    pass_rates,
+    recording,
+    scale,
+    training,
+    workers,
+)
 from comparisons.bench import HEADING, Bench
 
 COMPARISONS = {
@@ -20,6 +31,7 @@ COMPARISONS = {
     "log-size": log_size.compare,
     "pass-rates": pass_rates.compare,
     "scale": scale.compare,
+    "workers": workers.compare,
     "demo": demo.compare,
     "training": training.compare,
     "kafka": kafka.compare,

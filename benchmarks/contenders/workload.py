@@ -48,6 +48,18 @@ def steps(count: int) -> Iterator[Step]:
         yield Step(rollouts, verdicts)
 
 
+def step_of(rollout: int) -> int:
+    return 1 + rollout // 1000
+
+
+def one_rollout(number: int) -> Step:
+    """What a worker commits at a time: a rollout and its 12 verdicts."""
+    id_ = f"rollout-{number:06d}"
+    rollout = {"id": id_, "task": f"task-{step_of(number)}", "step": step_of(number), "reward": float(number % 2)}
+    outcomes = ["pass" if (number + rubric) % 2 else "fail" for rubric in range(12)]
+    return Step([rollout], [{"rollout": id_, "rubric": f"rubric-{n}", "outcome": o} for n, o in enumerate(outcomes)])
+
+
 def judged(step: Step) -> Iterator[tuple[dict[str, Any], Sequence[dict[str, Any]]]]:
     for number, rollout in enumerate(step.rollouts):
         yield rollout, step.verdicts[number * RUBRICS : (number + 1) * RUBRICS]

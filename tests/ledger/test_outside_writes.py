@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from rubricdb.importers import import_files
 from rubricdb.ledger import Ledger
 from rubricdb.ledger.log.blocks import to_events, to_table
-from rubricdb.ledger.projections.database import Database
+from rubricdb.ledger.projections.feeds import Finder
 from rubricdb.schemas import BadInput, Conflict, Rollout, Rubric, RunStopped, Task, Verdict
 
 from support import processes, toy
@@ -161,11 +161,11 @@ def test_a_person_can_change_a_versions_tags_and_record_cannot(ledger):
 
 def test_new_tasks_for_a_driven_run_are_not_looked_up_one_by_one(ledger, monkeypatch):
     toy.drive(ledger).begin()
-    asked, query = [], Database.query
-    monkeypatch.setattr(Database, "query", lambda *given: asked.append(given[1]) or query(*given))
+    asked, table = [], Finder.table
+    monkeypatch.setattr(Finder, "table", lambda *given: asked.append(given[1]) or table(*given))
     for number in range(20):
         ledger.run("toy").record(tasks=[Task(id=f"new-{number}"), toy.TASKS[0]])
-    assert len(asked) == 2
+    assert asked == [[toy.TASKS[0].id]]
 
 
 def nested(depth):

@@ -14,7 +14,8 @@ class Platter:
             os.close(descriptor)
 
     def keep(self, path):
-        self._kept[self._inode(path)] = self._names(path) if path.is_dir() else path.read_bytes()
+        if path.is_relative_to(self._root):  # In the folders above it, other processes' files come and go.
+            self._kept[self._inode(path)] = self._names(path) if path.is_dir() else path.read_bytes()
 
     def after_a_cut(self, *, with_new_names):
         """Bytes by path, and None for a folder. A disk may write a name unasked, before its bytes."""
