@@ -34,12 +34,14 @@ def test_recording_from_any_trainer(capsys):
     exec(blocks("docs/python.md", "python")[0], names)
     assert names["rates"].select("rubric", "step", "pass_rate").rows() == [("checks-output", 1, 1.0)]
     assert "100.0% passed (1 of 1" in capsys.readouterr().out
+    exec(blocks("docs/python.md", "python")[1], names)
+    assert names["ids"].tolist() == list(range(50_000))
 
 
 @pytest.mark.slow
 @pytest.mark.one_core
 def test_feeding_a_plain_torch_loop_teaches_the_task_and_the_rubric_and_resumes(capsys):
-    code = blocks("docs/python.md", "python")[1]
+    code = blocks("docs/python.md", "python")[2]
     exec(code.replace("steps=60", "steps=25"), {})
     names = {}
     exec(code, names)
