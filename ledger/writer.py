@@ -49,6 +49,7 @@ class Commit(NamedTuple):
     tables: Tables
     key: str
     parts: Mapping[Part, Path] = {}
+    by_ids: bool = False  # Whether only a commit on the same ids is a conflict, and not any decision in the run.
 
 
 def transact(
@@ -72,7 +73,12 @@ def transact(
                 return
             try:
                 number = log.append(
-                    commit.tables, commit.key, driver=fencing_token, checked_to=head, parts=commit.parts
+                    commit.tables,
+                    commit.key,
+                    driver=fencing_token,
+                    checked_to=head,
+                    parts=commit.parts,
+                    by_ids=commit.by_ids,
                 )
             except WriteConflict:
                 log.forget_parts(commit.parts)

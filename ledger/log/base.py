@@ -15,11 +15,11 @@ import pyarrow as pa
 from ...schemas.columns import EVENT_TYPE_BY_TAG
 from ...schemas.errors import Conflict, DriverReplaced
 from ...schemas.event import Event
-from ...schemas.facts import DriverClaimed, PathImported
+from ...schemas.facts import DriverClaimed
 from .blob import Blob, Part, Tables, seal
 from .blocks import Block, EventTypes, conform, to_tables, with_columns
 from .chain import Chain
-from .clashes import Clashes, Footprint, ImportFootprint, footprint
+from .clashes import Clashes, Footprint, IdFootprint, footprint
 from .disk import private_folder
 from .keys import claim_key
 from .pieces import large_tables, sealed_pieces, set_aside
@@ -40,6 +40,7 @@ class Offer(NamedTuple):
     parts: Mapping[Part, Path]
     checked_to: int | None = None
     number: int | None = None  # Of a copy, which takes this number or none.
+    by_ids: bool = False
 
 
 def no_ledger(location: object) -> str:
@@ -168,19 +169,21 @@ class Log(ABC):
         driver: str | None = None,
         checked_to: int | None = None,
         parts: Mapping[Part, Path] | None = None,
+        by_ids: bool = False,
     ) -> int:
         """Commit durably and return the commit's number, which for a retry is that of the first try.
 
         `driver` is a fencing token. `checked_to` is the head that the caller checked the events against. `parts` are
-        durable files on the log's disk, which no reader looks at until the commit has its number.
+        durable files on the log's disk, which no reader looks at until the commit has its number. `by_ids` is for
+        facts whose checks looked only at the ids that they name, so that other commits to the run do not upset them.
         """
         files = parts or {}
 
         @cache
-        def own_footprint() -> Footprint | ImportFootprint:
-            if PathImported not in tables:
+        def own_footprint() -> Footprint | IdFootprint:
+            if not by_ids:
                 return footprint(tables)
-            return ImportFootprint(tables, list(files), lambda part: Blob(files[part].read_bytes(), "A new part"))
+            return IdFootprint(tables, list(files), lambda part: Blob(files[part].read_bytes(), "A new part"))
 
         def admit() -> int | None:
             nonlocal checked_to
@@ -204,7 +207,8 @@ class Log(ABC):
         with self._pieces_of(tables) as pieces:
             place = {"key": key, "driver": driver, "seen": head, "seen_chain": self.chain.hash_at(head)}
             data = seal(tables, **place, parts=list(files), pieces=list(pieces))
-            return self._land(Offer(Blob(data, "A new commit"), {**pieces, **files}, checked_to), admit)
+            offer = Offer(Blob(data, "A new commit"), {**pieces, **files}, checked_to, by_ids=by_ids)
+            return self._land(offer, admit)
 
     @contextmanager
     def _pieces_of(self, tables: Tables) -> Iterator[dict[Part, Path]]:

@@ -17,7 +17,7 @@ Subject = tuple[str, str, str]  # A run, a kind of thing, and its id.
 
 # These bear on one rollout or task, which the field names. Any other event bears on its whole run.
 _SUBJECTS = {"rollout": ("rollout", "id"), "verdict": ("rollout", "rollout"), "task": ("task", "id")}
-# An import is checked against the rubrics that it names, and against how its runs were started and branched.
+# Facts from outside are checked against the rubrics that they name, and how their runs were started and branched.
 _WORDED = {"rubric": ("rubric", "id")}
 _JUDGED = {"verdict": ("rubric", "rubric")}
 _SHAPE_A_RUN = ("run_started", "branch_started")
@@ -36,7 +36,7 @@ class Footprint(NamedTuple):
     is_import: bool
 
     def is_upset_by(self, other: "Footprint") -> bool:
-        """The rule for all but an import, and for one that format 1 stored in a topic."""
+        """The rule for decisions and a driver's commits, and for all that format 1 stored in a topic."""
         upsetting = other.runs if self.is_import else other.whole_runs
         return not (self.runs.isdisjoint(upsetting) and self.subjects.isdisjoint(other.subjects))
 
@@ -66,14 +66,14 @@ def footprint(tables: Tables, *, has_parts: bool = False) -> Footprint:
     return found
 
 
-class ImportFootprint:
-    """What an import bears on, with its parts. They are read only once another commit has touched one of its runs."""
+class IdFootprint:
+    """What recorded or imported facts bear on. Parts are read only once another commit has touched one of the runs."""
 
     def __init__(self, tables: Tables, parts: Sequence[Part], read_part: Callable[[Part], Blob]) -> None:
         self._tables = tables
         self._parts = parts
         self._read_part = read_part
-        self._runs = set(tables[PathImported]["run"].to_pylist())
+        self._runs = {run for table in tables.values() for run in table["run"].unique().to_pylist()}
 
     def is_upset_by(self, other: Footprint) -> bool:
         if not self._runs.isdisjoint(other.reshaped_runs):
@@ -111,7 +111,7 @@ class Clashes:
 
         self._of_commit = lru_cache(_COMMITS_REMEMBERED)(of_commit)
 
-    def between(self, own: Callable[[], Footprint | ImportFootprint], checked_to: int | None, head: int) -> bool:
+    def between(self, own: Callable[[], Footprint | IdFootprint], checked_to: int | None, head: int) -> bool:
         """Whether a commit after `checked_to` clashes with the footprint that `own` gives."""
         if checked_to is None or checked_to >= head:
             return False

@@ -159,3 +159,25 @@ def test_threads_share_a_ledger(ledger):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(record, range(200)))
     assert counts(ledger.run("x")) == [(200, 0)]
+
+
+def test_workers_that_each_bring_their_own_rubrics_do_not_make_one_another_start_again(folder, monkeypatch):
+    def record(ledger, task):
+        verdict = Verdict(rollout=task, rubric=f"{task}/1", outcome="pass")
+        ledger.run("x").record([Rollout(id=task, task=task)], [verdict], rubrics=[{"id": f"{task}/1", "task": task}])
+        ledger.flush()
+
+    with Ledger.open(folder) as ours, Ledger.open(folder) as theirs:
+        record(ours, "first")
+        log = ours._database.log
+        attempts, append = [], log.append
+
+        def outrun(*arguments, **options):
+            attempts.append(len(attempts))
+            if len(attempts) < 3:
+                record(theirs, f"theirs-{len(attempts)}")
+            return append(*arguments, **options)
+
+        monkeypatch.setattr(log, "append", outrun)
+        record(ours, "ours")
+        assert (attempts, [row["id"] for row in ours.run("x").rollouts()]) == ([0], ["first", "theirs-1", "ours"])

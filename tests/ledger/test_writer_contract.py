@@ -17,7 +17,6 @@ from rubricdb.ledger.orchestrator.evaluation.checkpoint import CheckpointEvaluat
 from rubricdb.ledger.writer import RunWriter
 from rubricdb.schemas import BadInput, Conflict, DriverReplaced, Rollout, Rubric, Task, Verdict
 from rubricdb.schemas.decisions import Decision, TrustDecided
-from rubricdb.schemas.facts import PathImported
 
 from support import toy
 
@@ -105,8 +104,8 @@ class Rival:
             if self.wins:
                 self.wins -= 1
                 trust = TrustDecided(run="toy", actor="human", judge="nobody", action="trust")
-                same_id = Verdict(run="toy", rollout=ROLLOUT, rubric="tidy", outcome="pass", judge="rival")
-                append(log, to_tables([same_id if PathImported in arguments[0] else trust]), f"rival/{log.catch_up()}")
+                same_id = Verdict(run="toy", rollout=ROLLOUT, rubric="tidy", version=1, outcome="pass", judge="rival")
+                append(log, to_tables([same_id if options.get("by_ids") else trust]), f"rival/{log.catch_up()}")
             return append(own, *arguments, **options)
 
         monkeypatch.setattr(Log, "append", racing)

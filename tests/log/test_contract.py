@@ -13,7 +13,7 @@ from rubricdb.ledger.log.blocks import to_tables
 from rubricdb.ledger.log.locations import open_log
 from rubricdb.schemas import BadInput, Conflict, DamagedLedger, DriverReplaced, Rollout, Rubric, Task, Verdict
 from rubricdb.schemas.decisions import BranchStarted, RubricDecided
-from rubricdb.schemas.facts import PathImported
+from rubricdb.schemas.facts import PathImported, RunStarted
 
 from support.commits import bulky, contents, keys, tables
 from support.processes import run
@@ -33,6 +33,10 @@ def task(name):
 
 def rubric(name):
     return to_tables([Rubric(run="x", id=name, criterion="c")])
+
+
+def start():
+    return to_tables([RunStarted(run="x", source="drive", package_version="1")])
 
 
 def an_import(run="x"):
@@ -163,6 +167,9 @@ CLASHES = {
     "an import after the same task": (an_import() | task("a"), task("a"), True),
     "an import after a rubric that it judges on": (an_import() | verdict("b"), rubric("a"), True),
     "an import after a new branch": (an_import(), to_tables([BranchStarted(run="x", parent=0, actor="driver")]), True),
+    "recorded facts after another worker's rubric": (tables("a") | rubric("mine"), rubric("theirs"), False),
+    "recorded facts after the same rubric": (rubric("same"), rubric("same"), True),
+    "recorded facts after their run's start": (tables("a"), start(), True),
 }
 
 
@@ -170,6 +177,7 @@ CLASHES = {
 @pytest.mark.parametrize("case", CLASHES)
 def test_only_what_bears_on_a_commit_overtakes_it(log, rival, case, is_on_its_way):
     mine, theirs, is_a_clash = CLASHES[case]
+    by_ids = PathImported in mine or case.startswith("recorded")
 
     def get_ahead():
         rival.append(theirs, "theirs")
@@ -178,9 +186,9 @@ def test_only_what_bears_on_a_commit_overtakes_it(log, rival, case, is_on_its_wa
     just_before_it_lands(log, get_ahead) if is_on_its_way else get_ahead()
     if is_a_clash:
         with pytest.raises(WriteConflict):
-            log.append(mine, "mine", checked_to=0)
+            log.append(mine, "mine", checked_to=0, by_ids=by_ids)
         assert keys(rival) == ["theirs", "unrelated"]
-    assert log.append(mine, "mine", checked_to=1 if is_a_clash else 0) == 3
+    assert log.append(mine, "mine", checked_to=1 if is_a_clash else 0, by_ids=by_ids) == 3
     assert contents(log) == contents(rival)
 
 
@@ -200,25 +208,29 @@ def test_the_parts_of_a_refused_commit_are_never_read_and_can_be_sent_again(log,
     files = parts(tmp_path, "a")
     just_before_it_lands(log, lambda: rival.append(verdict("a"), "b"))
     with pytest.raises(WriteConflict):
-        log.append(an_import(), "import", checked_to=0, parts=files)
+        log.append(an_import(), "import", checked_to=0, by_ids=True, parts=files)
     log.forget_parts(files)
     assert verify(location)["events"] == 1
-    assert log.append(an_import(), "import", checked_to=1, parts=files) == rival.catch_up() == 2
+    assert log.append(an_import(), "import", checked_to=1, by_ids=True, parts=files) == rival.catch_up() == 2
     assert rollouts_in(rival, 2) == [(1, "a")]
 
 
 def test_an_import_in_parts_lands_behind_commits_on_other_ids(log, rival, tmp_path):
     rival.append(tables("c"), "c")
     just_before_it_lands(log, lambda: rival.append(verdict("d"), "d"))
-    assert log.append(an_import(), "import", checked_to=0, parts=parts(tmp_path, "a", "b")) == rival.catch_up() == 3
+    assert (
+        log.append(an_import(), "import", checked_to=0, by_ids=True, parts=parts(tmp_path, "a", "b"))
+        == rival.catch_up()
+        == 3
+    )
     with pytest.raises(WriteConflict):  # The parts of an earlier commit are not read.
-        rival.append(an_import() | tables("e"), "another", checked_to=2)
+        rival.append(an_import() | tables("e"), "another", checked_to=2, by_ids=True)
 
 
 def test_an_import_that_loses_races_reads_its_parts_once_and_each_winner_once(opened, tmp_path, monkeypatch):
     log, rival = opened(str(tmp_path / "ledger")), opened(str(tmp_path / "ledger"), "rival")
-    names, link, subjects, reads = iter("cdefg"), log.store.link, clashes.ImportFootprint._subjects, []
-    check, checked = clashes.ImportFootprint.is_upset_by, []
+    names, link, subjects, reads = iter("cdefg"), log.store.link, clashes.IdFootprint._subjects, []
+    check, checked = clashes.IdFootprint.is_upset_by, []
 
     def outrun(file, number):
         if name := next(names, None):
@@ -226,9 +238,9 @@ def test_an_import_that_loses_races_reads_its_parts_once_and_each_winner_once(op
         return link(file, number)
 
     monkeypatch.setattr(log.store, "link", outrun)
-    monkeypatch.setattr(clashes.ImportFootprint, "_subjects", lambda own: reads.append(1) or subjects(own))
-    monkeypatch.setattr(clashes.ImportFootprint, "is_upset_by", lambda *both: checked.append(1) or check(*both))
-    assert log.append(an_import(), "import", checked_to=0, parts=parts(tmp_path, "a", "b")) == 6
+    monkeypatch.setattr(clashes.IdFootprint, "_subjects", lambda own: reads.append(1) or subjects(own))
+    monkeypatch.setattr(clashes.IdFootprint, "is_upset_by", lambda *both: checked.append(1) or check(*both))
+    assert log.append(an_import(), "import", checked_to=0, by_ids=True, parts=parts(tmp_path, "a", "b")) == 6
     assert (len(reads), len(checked)) == (1, 5)
 
 

@@ -122,6 +122,11 @@ def _topic(folder):
         first_blob = kept("pieces", rollout("in a piece", **TOKENS))
     (piece,) = log.read(log.chain.head).footer.pieces
     records += [*chunks(log.read_part(piece).data), *chunks(first_blob)]
+    records += chunks(kept("a rubric", Rubric(run="x", id="new")))
+    before_it = log.chain.head - 1
+    verdict = Verdict(run="x", rollout="a", rubric="new", outcome="pass")
+    records += chunks(refused("on that rubric", verdict), checked_to=before_it, by_ids=True)
+    records += chunks(kept("on other ids", rollout("c")), checked_to=before_it, by_ids=True)
     return [
         {"key": key.decode(), "value": base64.b64encode(value).decode()} for key, value in map(Chunk.encoded, records)
     ]

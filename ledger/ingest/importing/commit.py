@@ -122,7 +122,7 @@ def commit_stage(
         writers = [RunWriter(database, run) for run in stage.runs if run in rows.runs]
         starts = [event for writer in writers for event in writer.start_of_run("import")]
         tables = to_tables([*starts, *(path for path in paths if path.run in rows.runs)])
-        return Commit(tables | rows.tables, unique_key("import"), rows.parts)
+        return Commit(tables | rows.tables, unique_key("import"), rows.parts, by_ids=True)
 
     transact(database, prepare)
     return imported

@@ -69,4 +69,4 @@ class Recorder:
         of_runs = [buffer.tables() for buffer in self._buffers.values()]
         by_type = {kind: [tables[kind] for tables in of_runs if kind in tables] for kind in EVENT_TYPES}
         joined = {kind: pa.concat_tables(own, promote_options="permissive") for kind, own in by_type.items() if own}
-        return Commit(joined, unique_key("facts")) if joined else None
+        return Commit(joined, unique_key("facts"), by_ids=True) if joined else None

@@ -32,7 +32,7 @@ class Chunk:
     first_offset: int | None = None  # No other chunk need be looked for before it.
     checked_to: int | None = None
     number: int | None = None
-    by_ids: bool | None = None  # Of an import: it clashes by its ids, which a reader of format 1 cannot decide.
+    by_ids: bool | None = None  # It clashes only by its ids, which a reader of format 1 cannot decide.
 
     def encoded(self) -> tuple[bytes, bytes]:
         fields = {name: value for name, value in vars(self).items() if name != "data" and value is not None}

@@ -5,7 +5,7 @@ import logging
 from ....schemas.errors import DamagedLedger
 from ..blob import Blob
 from ..chain import Chain
-from ..clashes import Clashes, Footprint, ImportFootprint, footprint
+from ..clashes import Clashes, Footprint, IdFootprint, footprint
 from .chunks import Chunk, Record, Waiting, decoded, joined
 from .mirror import Bookmark, Mirror
 from .topic import Topic
@@ -97,9 +97,9 @@ class Follower:
             and not self._clashes.between(lambda: self._footprint(blob, last), last.checked_to, head)
         )
 
-    def _footprint(self, blob: Blob, last: Chunk) -> Footprint | ImportFootprint:
+    def _footprint(self, blob: Blob, last: Chunk) -> Footprint | IdFootprint:
         if last.by_ids:
-            return ImportFootprint(blob.tables(), blob.footer.parts, self._mirror.read_part)
+            return IdFootprint(blob.tables(), blob.footer.parts, self._mirror.read_part)
         return footprint(blob.tables())
 
 

@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import TypeVar
 
 from ....schemas.errors import BadInput, DamagedLedger
-from ....schemas.facts import PathImported
 from ..base import Log, Offer, no_ledger
 from ..blob import Blob, Part
 from ..store import CommitStore
@@ -146,9 +145,7 @@ class KafkaLog(Log):
             for part, file in offer.parts.items():
                 if not self.store.part_path(part.seal).exists():
                     self._send(file.read_bytes())
-            is_import = any(tag == PathImported.tag for tag, _, _ in offer.blob.footer.blocks)
-            by_ids = is_import and offer.checked_to is not None
-            self._send(offer.blob.data, offer.checked_to, offer.number, by_ids=by_ids)
+            self._send(offer.blob.data, offer.checked_to, offer.number, by_ids=offer.by_ids)
             self.catch_up()
             number = self.chain.number_of(offer.blob.footer.key)
             if number is None or self.chain.link(number).seal != offer.blob.footer.seal:
