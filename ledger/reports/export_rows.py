@@ -1,7 +1,7 @@
 """What an export holds."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 import pyarrow as pa
 
@@ -14,6 +14,8 @@ from .scope import Scope
 JSON_COLUMNS = ("terms", "details", "messages", "tools")
 _OF_A_ROLLOUT = ["id", "task", "step", "split", "group", "arm", "policy", "reward", "error", "truncated", "skills"]
 _OF_A_ROLLOUT += ["imported_from", "guidance", "prompt_messages", *JSON_COLUMNS]
+_VERDICTS_AT_ONCE = 100_000
+_POSITION = "(commit::BIGINT << 32) + row"
 
 
 def _as_cell(names: str) -> str:
@@ -21,14 +23,39 @@ def _as_cell(names: str) -> str:
     return f"""if(len({names}) > 1 OR starts_with({names}[1], '["'), to_json({names})::VARCHAR, {names}[1])"""
 
 
+def _shares(scope: Scope, where: str) -> list[tuple[str, str]]:
+    """Splits the rollouts, in order, since a query sorts all its rows in memory.
+
+    Each share is two conditions: one on steps, which spares reading the other steps' verdicts, and one on rollouts.
+    """
+    tallies = live("verdict_tallies", where)
+    verdicts = scope.rows(f"SELECT sum(passed + failed + not_applicable + errors)::BIGINT AS n FROM {tallies}")[0]["n"]
+    count = (verdicts or 0) // _VERDICTS_AT_ONCE + 1
+    numbered = f"""SELECT step, {_POSITION} AS position, ntile({count:d}) OVER (ORDER BY commit, row) AS share
+        FROM {live("rollouts", where)}"""
+    rows = scope.rows(f"""
+        SELECT min(step) AS first_step, max(step) AS last_step, min(position) AS first, max(position) AS last
+        FROM ({numbered}) GROUP BY share ORDER BY share""")
+    steps = "step BETWEEN {first_step:d} AND {last_step:d}".format_map
+    return [(f"{where} AND {steps(row)}", f"{_POSITION} BETWEEN {row['first']:d} AND {row['last']:d}") for row in rows]
+
+
 def verdict_rows(scope: Scope, where: str) -> pa.RecordBatchReader:
     """The plain table, with all that pass rates, rewards and rubric scores are computed from."""
+    readers = (_verdict_rows(scope, *share) for share in _shares(scope, where) or [(where, "false")])
+    first = next(readers)
+    return pa.RecordBatchReader.from_batches(first.schema, chain(first, chain.from_iterable(readers)))
+
+
+def _verdict_rows(scope: Scope, where: str, positions: str) -> pa.RecordBatchReader:
+    rollouts = live("rollouts", f"{where} AND {positions}")
+    judged = scope.verdicts(f"{where} AND rollout IN (SELECT id FROM {rollouts})")
     types = f"SELECT id AS task, arg_max(types, (commit, row)) AS types FROM {live('tasks', scope.known)} GROUP BY id"
     wordings = f"""SELECT id AS rubric, version, nullif(criterion, '') AS criterion, capability, weight, tags
         FROM {live("rubrics", scope.known)}
         QUALIFY row_number() OVER (PARTITION BY id, version ORDER BY commit DESC, row DESC) = 1"""
     owners = f"SELECT id AS rubric, version, arg_max(task, commit) AS rubric_task FROM {own_rubrics()} GROUP BY ALL"
-    verdicts = f"""FROM {scope.verdicts(where)}
+    verdicts = f"""FROM {judged}
         LEFT JOIN ({wordings}) USING (rubric, version) LEFT JOIN ({owners}) USING (rubric, version)"""
     return scope.database.batches(
         f"""
@@ -36,7 +63,7 @@ def verdict_rows(scope: Scope, where: str) -> pa.RecordBatchReader:
             r.step, r.split, r.policy, r.reward, rubric, version AS rubric_version, outcome, judge, score,
             coalesce(reason, cause) AS reason, criterion, capability, weight,
             rubric_task, {_as_cell("tags")} AS rubric_tags
-        FROM {live("rollouts", where)} r
+        FROM {rollouts} r
         LEFT JOIN ({verdicts}) v ON v.rollout = r.id
         LEFT JOIN ({types}) t ON t.task = r.task
         ORDER BY r.commit, r.row, rubric, version""",

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from functools import lru_cache
 
 Z_95 = 1.959963984540054
 
 
+@lru_cache(typed=True)
 def exact(setting: float) -> Fraction:
     """The decimal that a person typed: 0.9 is 9/10, not the float nearest to it."""
     return Fraction(repr(setting))

@@ -55,6 +55,14 @@ def test_an_export_imports_to_the_same_figures(ledger, run, tmp_path, ending):
     assert import_files(ledger, [tmp_path / f"copy.{ending}"], run="exp")["added"] == 0
 
 
+def test_an_export_is_the_same_in_shares_and_may_be_empty(run, tmp_path, monkeypatch):
+    run.export(tmp_path / "whole.csv")
+    monkeypatch.setattr("rubricdb.ledger.reports.export_rows._VERDICTS_AT_ONCE", 5)
+    run.export(tmp_path / "shares.csv")
+    assert (tmp_path / "shares.csv").read_bytes() == (tmp_path / "whole.csv").read_bytes()
+    assert run.export(tmp_path / "none.parquet", steps=(2, 3))["rows"] == 0
+
+
 def rubric_scores(run):
     by_tag = [(row["tag"], row["rubric_scores"]) for row in run.stats_by("tag")]
     return run.stats()["rubric_scores"], by_tag
