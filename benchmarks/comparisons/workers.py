@@ -50,13 +50,13 @@ def _closing(bench: Bench) -> Row:
     return Row(work, seconds["large"], f"a ledger a tenth the size ({tenth})", seconds["tenth"], Target(1.5, True))
 
 
-def _behind(bench: Bench) -> Iterator[Row]:
+def _behind(bench: Bench, form: str, of: str) -> Iterator[Row]:
     """A writer publishes as it goes, unless it commits without a pause. So the older file is put back by hand."""
-    ledger = bench.scratch / "behind"
+    ledger = bench.scratch / form
     files = {name: bench.scratch / f"{name}.duckdb" for name in ("older", "current")}
     behind = 2 if bench.small else _BEHIND
     for file in files.values():
-        bench.ours("workers_prepare", "steps", behind, ledger)
+        bench.ours("workers_prepare", form, behind, ledger)
         shutil.copy(ledger / "ledger.duckdb", file)
 
     def stats() -> float:
@@ -74,7 +74,10 @@ def _behind(bench: Bench) -> Iterator[Row]:
     shutil.copy(files["older"], ledger / "ledger.duckdb")
     require(ask(ledger, "stats") == expected, "a reader that was behind gave other totals.")
     seconds = bench.rounds({name: partial(trial, file) for name, file in files.items()})
-    works = (f"Cold `stats` with the database {behind} commits of a step behind, s", "The next cold `stats` there, s")
+    works = (
+        f"Cold `stats` with the database {behind} commits behind, each of {of}, s",
+        "The next cold `stats` there, s",
+    )
     for position, work in enumerate(works):
         older, current = ([pair[position] for pair in seconds[name]] for name in files)
         yield Row(work, older, "a current database", current, Target(1.5, at_most=True))
@@ -95,6 +98,7 @@ def _opening(bench: Bench) -> Row:
 
 def compare(bench: Bench) -> Iterator[Row]:
     yield _commits(bench)
-    yield from _behind(bench)
+    yield from _behind(bench, "transcripts", "10 MB of transcripts")
+    yield from _behind(bench, "steps", "3,840 verdicts with reasons")
     yield _closing(bench)
     yield _opening(bench)

@@ -1,4 +1,4 @@
-"""Usage: steps|whole|singly COUNT LEDGER. Makes the ledgers that the workers' comparisons read. Nothing is timed."""
+"""Usage: steps|transcripts|whole|singly COUNT LEDGER. Makes a ledger for the workers' comparisons, untimed."""
 
 import os
 import sys
@@ -19,21 +19,29 @@ _BLANK_SEAL = b"0" * 64
 _SEAL_MARK = b'"seal":"'
 
 
-def record_steps(count: int, location: Path) -> None:
+def record_steps(count: int, location: Path, rollouts: int = ROLLOUTS, transcript_bytes: int = 0) -> None:
     """Adds steps to the run "busy", a commit each. Every verdict has a reason of 200 characters."""
+    messages = [{"role": "assistant", "content": Random(0).randbytes(transcript_bytes // 2).hex()}]
     with Ledger.open(location) as ledger:
         run = ledger.run("busy")
         first = 1 + max((row["step"] for row in ledger.runs()), default=0)
         for step in range(first, first + count):
             random = Random(step)
-            ids = [f"{step}-{number}" for number in range(ROLLOUTS)]
+            rows = [one_rollout(step * rollouts + number).rollouts[0] for number in range(rollouts)]
             verdicts = [
-                (id_, f"rubric-{k}", "pass", random.randbytes(100).hex()) for id_ in ids for k in range(RUBRICS)
+                (row["id"], f"rubric-{number}", "pass", random.randbytes(100).hex())
+                for row in rows
+                for number in range(RUBRICS)
             ]
             frame = pl.DataFrame(verdicts, ["rollout", "rubric", "outcome", "reason"], orient="row")
-            run.record([{"id": id_, "task": "task", "step": step, "reward": 1.0} for id_ in ids], frame)
+            run.record([row | {"step": step, "messages": messages} for row in rows], frame)
             run.flush()
         ledger.database_file()
+
+
+def record_transcripts(count: int, location: Path) -> None:
+    """Adds commits of 32 rollouts and 10 MB of text."""
+    record_steps(count, location, rollouts=32, transcript_bytes=320_000)
 
 
 def record_whole(count: int, location: Path) -> None:
@@ -61,10 +69,11 @@ class Template:
 
     @staticmethod
     def _varying(number: int, chain: str) -> list[bytes]:
-        return [one_rollout(number).rollouts[0]["id"].encode(), f'"seen":{number},'.encode(), chain.encode()]
+        (rollout,) = one_rollout(number).rollouts
+        return [text.encode() for text in (rollout["id"], rollout["task"], f'"seen":{number},', chain)]
 
     def commit(self, number: int, chain: str) -> tuple[bytes, str]:
-        """The bytes and the seal of the commit of another rollout, which differs from this one only in its id."""
+        """The bytes and the seal of the commit of another rollout, which differs from this one only in id and task."""
         data = self._data
         for old, new in zip(self._texts, self._varying(number, chain), strict=True):
             data = data.replace(old, new)
@@ -92,7 +101,6 @@ def record_singly(count: int, location: Path) -> None:
 
 
 os.fsync = lambda descriptor: None  # pyright: ignore[reportAttributeAccessIssue]
-{"steps": record_steps, "whole": record_whole, "singly": record_singly}[sys.argv[1]](
-    int(sys.argv[2]), Path(sys.argv[3])
-)
+FORMS = {"steps": record_steps, "transcripts": record_transcripts, "whole": record_whole, "singly": record_singly}
+FORMS[sys.argv[1]](int(sys.argv[2]), Path(sys.argv[3]))
 answer()

@@ -55,7 +55,8 @@ def step_of(rollout: int) -> int:
 def one_rollout(number: int) -> Step:
     """What a worker commits at a time: a rollout and its 12 verdicts."""
     id_ = f"rollout-{number:06d}"
-    rollout = {"id": id_, "task": f"task-{step_of(number)}", "step": step_of(number), "reward": float(number % 2)}
+    task = f"task-{number // GROUP % 1728:04d}"
+    rollout = {"id": id_, "task": task, "step": step_of(number), "reward": float(number % 2)}
     outcomes = ["pass" if (number + rubric) % 2 else "fail" for rubric in range(12)]
     return Step([rollout], [{"rollout": id_, "rubric": f"rubric-{n}", "outcome": o} for n, o in enumerate(outcomes)])
 

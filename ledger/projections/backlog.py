@@ -8,7 +8,7 @@ from typing import NamedTuple
 _LOADING_A_COMMIT_S = 1e-3
 _LOADING_AN_EVENT_S = 1e-6
 _LOADING_A_BYTE_S = 8e-9
-_STARTING_TO_PUBLISH_S = 0.19
+_STARTING_TO_PUBLISH_S = 0.2
 _COPYING_A_BYTE_S = 2e-9
 _READERS_EXPECTED = 4  # Each of them would load the backlog again.
 _PAUSE_IN_PUBLISHES = 20  # An open ledger works or idles this many times as long as it publishes.
@@ -34,9 +34,9 @@ class Backlog(NamedTuple):
         """Whether to publish now, `paused_s` after the last time."""
         if self.events >= _MOST_IN_MEMORY:
             return True
-        overhead_s = _STARTING_TO_PUBLISH_S + file_size * _COPYING_A_BYTE_S
-        pays_off = _READERS_EXPECTED * self.loading_s >= overhead_s
-        return pays_off and paused_s >= _PAUSE_IN_PUBLISHES * (overhead_s + self.loading_s)
+        copying_s = file_size * _COPYING_A_BYTE_S
+        pays_off = self.loading_s >= _STARTING_TO_PUBLISH_S + copying_s / _READERS_EXPECTED
+        return pays_off and paused_s >= _PAUSE_IN_PUBLISHES * (_STARTING_TO_PUBLISH_S + copying_s + self.loading_s)
 
     def is_due_at_close(self, file_size: int) -> bool:
         """Whether a writer of these commits publishes as it closes. It copies no large file for a few small ones."""

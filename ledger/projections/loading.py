@@ -1,5 +1,6 @@
 """Inserts commits into DuckDB's tables, those of the file or those that a reader holds in memory."""
 
+import json
 from collections import defaultdict
 from contextlib import suppress
 
@@ -7,12 +8,12 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from ...schemas.columns import COMMIT_COLUMNS, TALLY_KEYS, TALLY_TABLE
+from ...schemas.columns import TALLY_KEYS, TALLY_TABLE
 from ...schemas.event import Event
 from ...schemas.facts import Verdict
 from ..log.base import Log
 from ..log.blob import StoredRows, decoded
-from ..log.blocks import arrow_type
+from ..log.chain import Link
 from .views import OUTCOME_COUNTS
 
 Connection = duckdb.DuckDBPyConnection
@@ -22,17 +23,24 @@ _MOST_BYTES = 32 << 20
 _MOST_COMMITS = 1_000
 
 
+def _column(numbers: np.ndarray) -> pa.Array:
+    """`pa.array` would import pandas, which takes longer than a report."""
+    return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])
+
+
 def _positioned(table: pa.Table, runs: list[tuple[int, int, int]]) -> pa.Table:
     """The table with each event's position. `runs` are the commit, first row and length of each run of its rows."""
     commits, first_rows, lengths = np.array(runs, np.int64).T
     starts = np.cumsum(lengths) - lengths
     rows = np.arange(table.num_rows) + np.repeat(first_rows - starts, lengths)
-    return table.add_column(0, "commit", [np.repeat(commits, lengths)]).add_column(1, "row", [rows])
+    return table.add_column(0, "commit", _column(np.repeat(commits, lengths))).add_column(1, "row", _column(rows))
 
 
-def _append(connection: Connection, target: str, incoming: pa.Table, *also: str) -> None:
-    """Inserts `incoming`, which DuckDB finds among the locals. A registered table would be held until the commit."""
+def _append(connection: Connection, target: str, table: pa.Table, *also: str) -> None:
+    """Inserts a table, which `also` can name as `incoming`."""
     for statement in (f"INSERT INTO {target} FROM incoming", *also):
+        # DuckDB finds it among the locals. It would hold a registered table until the commit, and import pandas.
+        incoming = table.__arrow_c_stream__()  # noqa: F841
         connection.execute(statement)
 
 
@@ -102,9 +110,12 @@ class _Loader:
             also = [tallying] if event_type is Verdict else []
             _append(self._connection, f"{self._schema}.{event_type.table}", table, *also)
         if self._numbers:
-            links = [self._log.chain.link(number)._asdict() for number in self._numbers]
-            columns = pa.schema([(column.name, arrow_type(column)) for column in COMMIT_COLUMNS])
-            _append(self._connection, f"{self._schema}.commits", pa.Table.from_pylist(links, columns))
+            links = json.dumps([self._log.chain.link(number) for number in self._numbers])
+            rows = "(SELECT unnest($links::JSON::VARCHAR[][]) AS link)"
+            fields = ", ".join(f"link[{position}]" for position, _ in enumerate(Link._fields, 1))
+            self._connection.execute(
+                f"INSERT INTO {self._schema}.commits SELECT {fields} FROM {rows}", {"links": links}
+            )
         self._start_afresh()
 
     def _insert_import(self, number: int) -> None:

@@ -213,6 +213,7 @@ def test_a_writer_publishes_a_long_tail_only_after_a_pause_and_a_reader_at_once(
     folder, monkeypatch, pause, room, publishes
 ):
     monkeypatch.setattr(backlog, "_PAUSE_IN_PUBLISHES", pause)
+    monkeypatch.setattr(backlog, "_STARTING_TO_PUBLISH_S", 0.05)
     monkeypatch.setattr(backlog, "_MOST_IN_MEMORY", room)
     with Ledger.open(folder) as writer:
         for number in range(51):

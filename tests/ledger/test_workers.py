@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from contextlib import ExitStack
 
 import duckdb
@@ -10,11 +11,13 @@ import pytest
 from rubricdb.ledger import Ledger, verify
 from rubricdb.ledger.ledger import database_of
 from rubricdb.ledger.log import blob, chain, store
+from rubricdb.ledger.log.files import FileLog
 from rubricdb.ledger.projections import backlog, stored
 from rubricdb.ledger.projections.views import ANY_CHOICE
 from rubricdb.schemas import BadInput, Conflict, DamagedLedger, Rollout, Rubric, Task, Verdict
 
-from support.processes import commit_files
+from support.commits import tables
+from support.processes import commit_files, run
 
 pytestmark = pytest.mark.real_database
 
@@ -51,10 +54,10 @@ def started(five_commits, folder):
 def test_a_worker_holds_its_facts_against_the_others_with_no_load_or_publish(started, monkeypatch, most_listed):
     monkeypatch.setattr(blob, "_MOST_ROLLOUTS_LISTED", most_listed)
     monkeypatch.setattr(backlog, "_PAUSE_IN_PUBLISHES", 0)
-    monkeypatch.setattr(backlog, "_LOADING_A_COMMIT_S", 0.01)  # Five commits are worth a publish.
+    monkeypatch.setattr(backlog, "_STARTING_TO_PUBLISH_S", 0.004)  # Five commits are worth a publish.
     with ExitStack() as stack, monkeypatch.context() as patch:
         *others, worker = (stack.enter_context(Ledger.open(started)) for _ in range(4))
-        forbid(patch, "rubricdb.ledger.projections.database.load")
+        forbid(patch, "rubricdb.ledger.projections.session.load")
         forbid(patch, "rubricdb.ledger.projections.stored.publish")
         for number in range(6):
             commit(others[number % 3], f"new-{number}")
@@ -85,8 +88,11 @@ def test_another_workers_commit_is_read_once_and_none_of_its_columns_decoded(sta
         assert worker._database.log.store.bytes_read == commit_files(started)[5].stat().st_size
 
 
-@pytest.mark.parametrize(("reason_bytes", "is_published"), [(10, False), (1_500_000, True)])
-def test_a_reader_reads_each_commit_once_and_publishes_a_few_if_they_are_large(started, reason_bytes, is_published):
+@pytest.mark.parametrize(("reason_bytes", "is_published"), [(10, False), (300_000, True)])
+def test_a_reader_reads_each_commit_once_and_publishes_a_few_if_they_are_large(
+    started, reason_bytes, is_published, monkeypatch
+):
+    monkeypatch.setattr(backlog, "_STARTING_TO_PUBLISH_S", 0.01)
     with Ledger.open(started) as writer:
         for number in range(5):
             commit(writer, f"new-{number}", reason=os.urandom(reason_bytes).hex())
@@ -94,6 +100,15 @@ def test_a_reader_reads_each_commit_once_and_publishes_a_few_if_they_are_large(s
             assert reader.run().stats()["verdicts"] == 10
             assert reader._database.log.store.bytes_read == sum(one.stat().st_size for one in commit_files(started)[5:])
         assert published(started) == (10 if is_published else 5)
+
+
+def test_a_reader_with_a_backlog_imports_no_pandas(started):
+    FileLog(started, may_be_new=False).append(tables("new"), "new")
+    script = (
+        "import sys; from rubricdb.ledger import Ledger;"
+        "print(Ledger.open().run().stats()['rollouts'], 'pandas' in sys.modules)"
+    )
+    assert run(sys.executable, "-c", script).stdout.split() == ["6", "False"]
 
 
 def test_closing_copies_no_large_file_for_a_small_record_unless_asked(started, monkeypatch):

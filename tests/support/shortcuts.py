@@ -54,7 +54,7 @@ class PooledConnection:
 
 def publish_if_due(database, **options):
     """Writes `ledger.duckdb` only once the log is so long that a reader would write it."""
-    if database._is_due(database._backlog(), at_once=not database.log.has_written):
+    if database._publisher.is_due(at_once=not database.log.has_written):
         _publish(database, **options)
 
 
