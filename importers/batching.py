@@ -10,7 +10,7 @@ from ..schemas.columns import columns_of
 from ..schemas.event import Event
 from ..schemas.facts import Rollout, Rubric, Task, Verdict
 from ..schemas.secrets import masked, spellings
-from ..schemas.values import clean_text, to_json
+from ..schemas.values import clean_text, stored_json
 from .files.source import BATCH_CHARACTERS
 from .formats.protocol import Entry
 
@@ -29,13 +29,14 @@ class _Batch:
         names = {"id", *fact.model_fields_set} if isinstance(fact, Task | Rubric) else fact.__dict__
         values = {name: value for name in names if (value := fact.__dict__[name]) is not None}
         row = self._stored(values)
-        if secrets and any(secret in str(value) for value in row.values() for secret in secrets):
+        texts = (value.decode() if isinstance(value, bytes) else str(value) for value in row.values())
+        if secrets and any(secret in text for text in texts for secret in secrets):
             row = self._stored(masked(values, secrets))
-        self._size += sum(len(value) for value in row.values() if isinstance(value, str))
+        self._size += sum(len(value) for value in row.values() if isinstance(value, str | bytes))
         self._rows.append(row | {"place": clean_text(place)})
 
     def _stored(self, values: dict[str, Any]) -> dict[str, Any]:
-        return values | {name: to_json(values[name]) for name in self._json if name in values}
+        return values | {name: stored_json(values[name]) for name in self._json if name in values}
 
     @property
     def is_full(self) -> bool:

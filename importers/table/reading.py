@@ -36,7 +36,9 @@ def _require_whole_rows(table: pa.Table, *, wide: bool) -> None:
     if odd:
         raise BadInput(f"{odd['place']}: the rollout is blank.")
     # An export gives every rollout its task, also one that is named "total".
-    bare = table if wide else table.filter(pc.and_(pc.is_null(table["rubric"]), pc.is_null(table["task"])))
+    bare = table.select(["rollout", "place"])
+    if not wide:
+        bare = bare.filter(pc.and_(pc.is_null(table["rubric"]), pc.is_null(table["task"])))
     odd = _first(bare, pc.match_substring_regex(bare["rollout"], cells.SUMMARY))
     if odd:
         raise BadInput(f"{odd['place']}: {odd['rollout']!r} {cells.IS_A_SUMMARY}.")
@@ -66,8 +68,16 @@ class _Table:
         self._note_met_faults(rows, table)
         self._titles |= dict.fromkeys(rows.columns)
         for judged in self._wide.verdicts(rows, table) if self._layout.wide else [table]:
-            verdicts = judged.select(_OF_VERDICT).filter(pc.is_valid(judged["rubric"]))
+            verdicts = judged.select(_OF_VERDICT)
+            if verdicts["rubric"].null_count:
+                verdicts = verdicts.filter(pc.is_valid(verdicts["rubric"]))
             yield Verdict, verdicts.rename_columns({"rubric_version": "version"})
+        self._add_wordings(table)
+        self._rows += table.num_rows
+
+    def _add_wordings(self, table: pa.Table) -> None:
+        if self._rows and all(table[name].null_count == table.num_rows for name in OF_RUBRIC):
+            return
         said = ", ".join(("rubric", "rubric_version", *OF_RUBRIC))
         self._stage.execute(
             f"""{"INSERT INTO wordings" if self._rows else "CREATE OR REPLACE TABLE wordings AS"}
@@ -75,7 +85,6 @@ class _Table:
             WHERE rubric NOTNULL AND ({" OR ".join(f"{name} NOTNULL" for name in OF_RUBRIC)}) GROUP BY ALL""",
             given=table,
         )
-        self._rows += table.num_rows
 
     def finish(self) -> Staged:
         if not self._rows:

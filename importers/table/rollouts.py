@@ -2,22 +2,33 @@
 
 import os
 from collections.abc import Iterator
-from itertools import groupby, islice
+from itertools import accumulate, groupby, islice
 from operator import itemgetter
 from typing import IO, Any
 
 import pyarrow as pa
 
 from ...ledger.ingest.importing.stage import Stage
+from ...ledger.log.blocks import with_columns
 from ...ledger.log.compute import pc
 from ...schemas.errors import BadInput
-from ...schemas.values import to_json
+from ...schemas.values import stored_json
 from .grid import BATCH_ROWS
 from .layout import OF_ROLLOUT
 
 _TEXTS = {"prompt": "user", "response": "assistant"}
 _SPANS = [f"{name}_{part}" for name in _TEXTS for part in ("start", "size")]
 _BATCH_BYTES = 8 * 2**20
+
+
+def _without_repeats(rows: pa.Table, names: list[str]) -> pa.Table:
+    """The rows that say something in these columns which the row above does not. A rollout's rows mostly follow one another."""
+    is_new = pa.repeat(False, rows.num_rows - 1)
+    for column in (rows[name].combine_chunks() for name in names if rows[name].null_count < rows.num_rows):
+        above, below = column[:-1], column[1:]
+        differs = pc.coalesce(pc.not_equal(above, below), pc.is_valid(below))
+        is_new = pc.or_(is_new, differs)
+    return rows.filter(pa.concat_arrays([pa.array([True]), is_new]))
 
 
 class TableRollouts:
@@ -32,31 +43,29 @@ class TableRollouts:
 
     def add(self, rows: pa.Table) -> None:
         """Adds rows that have the parser's columns, and `seq`."""
-        given = rows.drop_columns([*_TEXTS, "reason", "criterion"])
+        typed = rows.select(["rollout", "task_type"]).drop_null()
+        if typed.num_rows or not self._started:
+            self._append("typings", "SELECT DISTINCT rollout, unnest(task_type) AS task_type FROM given", typed)
+        said = ["rollout", *OF_ROLLOUT]
+        given = _without_repeats(rows.select([*said, "seq", "place"]), said)
         for name in _TEXTS:
-            for suffix, column in zip(("", "_start", "_size"), self._spill(rows[name]), strict=True):
-                given = given.append_column(name + suffix, column)
-        said = ", ".join(("rollout", *OF_ROLLOUT, *_SPANS))
-        queries = {
-            "mentions": f"SELECT {said}, min(seq) AS seq, arg_min(place, seq) AS place FROM given GROUP BY ALL",
-            "typings": "SELECT DISTINCT rollout, unnest(task_type) AS task_type FROM given",
-        }
-        for name, query in queries.items():
-            into = f"INSERT INTO {name}" if self._started else f"CREATE OR REPLACE TABLE {name} AS"
-            self._stage.execute(f"{into} {query}", given=given)
+            spilled = zip((name, f"{name}_start", f"{name}_size"), self._spill(given[name]), strict=True)
+            given = with_columns(given, dict(spilled), adding=True)
+        firsts = "min(seq) AS seq, arg_min(place, seq) AS place"
+        self._append("mentions", f"SELECT {', '.join([*said, *_SPANS])}, {firsts} FROM given GROUP BY ALL", given)
         self._started = True
+
+    def _append(self, table: str, query: str, given: pa.Table) -> None:
+        into = f"INSERT INTO {table}" if self._started else f"CREATE OR REPLACE TABLE {table} AS"
+        self._stage.execute(f"{into} {query}", given=given)
 
     def _spill(self, column: pa.ChunkedArray) -> list[pa.Array]:
         """Writes a column's distinct texts to the file, and returns each cell's hash, offset and size."""
         encoded = column.combine_chunks().dictionary_encode()
         texts = encoded.dictionary.cast(pa.binary()).to_pylist()
-        starts = []
         sizes = list(map(len, texts))
-        end = self._texts.tell()
-        for size in sizes:
-            starts.append(end)
-            end += size
-        self._texts.writelines(texts)
+        starts = list(accumulate(sizes, initial=self._texts.tell()))
+        self._texts.write(b"".join(texts))
         return [pa.array(values, pa.int64()).take(encoded.indices) for values in (map(hash, texts), starts, sizes)]
 
     def _text(self, start: int | None, size: int) -> str | None:
@@ -120,7 +129,7 @@ class TableRollouts:
             [{"role": role, "content": text} for role, text in zip(_TEXTS.values(), texts, strict=True) if text]
             for texts in zip(prompts, responses, strict=True)
         )
-        messages = pa.array([to_json(own) if own else None for own in turns], pa.string())
+        messages = pa.array([stored_json(own) if own else None for own in turns], pa.string())
         lengths = pa.array([text and len(text) for text in responses], pa.int64())
         return table.append_column("messages", messages).append_column("generated_chars", lengths)
 
