@@ -17,15 +17,24 @@ class Split(NamedTuple):
     lines: int
 
 
+def _unpadded(data: np.ndarray, separator: int) -> np.ndarray:
+    """The text without the spaces that a cell starts with, outside quotes."""
+    edges = np.flatnonzero((data[:-1] == separator) | (data[:-1] == _LF))
+    spaces = edges[data[edges + 1] == _SPACE] + 1
+    if len(spaces):
+        spaces = spaces[np.flatnonzero(data == _QUOTE).searchsorted(spaces) % 2 == 0]
+    padding = []
+    while len(spaces):
+        padding.append(spaces)
+        spaces = spaces[data[spaces + 1] == _SPACE] + 1
+    return np.delete(data, np.concatenate(padding)) if padding else data
+
+
 def _is_regular(data: np.ndarray, quotes: np.ndarray, separator: int) -> bool:
-    """Whether all parsers agree on this: quotes enclose whole cells, no cell starts with a space, no CR is alone."""
-    edges = [separator, _CR, _LF, _QUOTE]
-    if len(quotes) % 2 or not np.isin(np.append(data[quotes[::2] - 1], data[quotes[1::2] + 1]), edges).all():
-        return False
-    padded = np.flatnonzero((data[1:] == _SPACE) & ((data[:-1] == separator) | (data[:-1] == _LF)))
-    if not (quotes.searchsorted(padded) % 2).all():
-        return False
-    return bool((data[np.flatnonzero(data == _CR) + 1] == _LF).all())
+    """Whether all parsers agree on this text: quotes enclose whole cells, and no CR ends a line alone."""
+    outside = np.append(data[quotes[::2] - 1], data[quotes[1::2] + 1])
+    encloses = len(quotes) % 2 == 0 and np.isin(outside, [separator, _CR, _LF, _QUOTE]).all()
+    return bool(encloses and (data[np.flatnonzero(data == _CR) + 1] == _LF).all())
 
 
 def split_block(block: str, separator: str, width: int) -> Split | None:
@@ -34,14 +43,14 @@ def split_block(block: str, separator: str, width: int) -> Split | None:
         return None
     # With a line end on both sides, the first cell and the last need no rules of their own.
     text = f"\n{block.removesuffix(chr(10))}\n".encode(errors="surrogatepass")
-    data = np.frombuffer(text, np.uint8)
+    data = _unpadded(np.frombuffer(text, np.uint8), ord(separator))
     quotes = np.flatnonzero(data == _QUOTE)
     if not _is_regular(data, quotes, ord(separator)):
         return None
     names = list(map(str, range(width)))
     try:
         table = arrow_csv.read_csv(
-            pa.BufferReader(text),
+            pa.BufferReader(pa.py_buffer(data)),
             arrow_csv.ReadOptions(column_names=names, skip_rows=1, block_size=len(text) + 1, use_threads=False),
             arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=True, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from ....schemas.columns import columns_of
@@ -51,11 +52,22 @@ def _over_recorded_tasks(stage: Stage, tasks: pa.Table) -> pa.Table:
     return stage.query(query, given=tasks)
 
 
+def _one_to_a_row(spans: pa.Table) -> pa.Table:
+    """Repeats each span's row for every verdict in it, under that verdict's `seq`."""
+    lengths = spans["rows"].to_numpy()
+    owners = np.repeat(np.arange(spans.num_rows), lengths)
+    places_within = np.arange(len(owners)) - (lengths.cumsum() - lengths)[owners]
+    repeated = spans.take(owners)
+    return with_columns(repeated, {"seq": pc.add(repeated["seq"], places_within)})
+
+
 def _new_in(stage: Stage, event_type: type[Event], piece: Piece) -> pa.Table | None:
     within = f"seq >= {piece.first:d} AND seq < {piece.first + piece.rows:d}"
     stamps = stage.query(f"FROM new_{event_type.table} WHERE {within} ORDER BY seq")
     if not stamps.num_rows:
         return None
+    if event_type is Verdict:
+        stamps = _one_to_a_row(stamps)
     table = piece.read()
     if stamps.num_rows < piece.rows:
         table = table.take(pc.subtract(stamps["seq"], piece.first))
@@ -134,5 +146,6 @@ def _deduplicate(stage: Stage, database: Database, share: Share) -> Imported:
     for done, step in enumerate(steps, 1):
         step()
         share(_CHECKS_SHARE * done / len(steps))
-    added = stage.size("new_rollouts") + stage.size("new_verdicts")
+    verdicts = stage.query("SELECT coalesce(sum(rows), 0)::BIGINT FROM new_verdicts")[0][0].as_py()
+    added = stage.size("new_rollouts") + verdicts
     return Imported(added, stage.count(Rollout) + stage.count(Verdict) - added, deduplication.warnings)

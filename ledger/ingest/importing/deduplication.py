@@ -1,6 +1,7 @@
 """Deduplicates staged facts, and holds them to the writer's rules, in SQL on the stage's own database.
 
 For each type it leaves a table `new_TABLE`: the `seq` of each fact to record, with the columns that the ledger sets.
+A row of `new_verdicts` stands for `rows` verdicts that follow one another.
 Unlike with `Run.record`, a judge may not change its mind, and a rubric's other wording is only warned of.
 """
 
@@ -18,7 +19,7 @@ from ...projections.index import DRIVER_ROLLOUT_ID
 from ...projections.lineage import current_lineage
 from ...projections.views import live
 from ...writer import changed_rollout, intruding_rollout
-from .stage import CONTENT, KEYS, Stage, digests, numbered
+from .stage import CONTENT, KEYS, VERDICT_HASH, Stage, digests, numbered
 
 _FEW_IDS = 50_000
 _OTHER_RUN = " To keep both, import this into another run."
@@ -222,6 +223,33 @@ class Deduplication:
         )
 
     def _verdicts(self) -> None:
+        if self._are_verdicts_plainly_new():
+            self._place_verdicts("SELECT * REPLACE (coalesce(version, 1) AS version) FROM verdict_spans")
+            return
+        self._stage.load_verdicts()
+        self._compare_verdicts()
+        self._place_verdicts("SELECT *, 1 AS rows FROM keyed ANTI JOIN again USING (seq) ANTI JOIN known USING (seq)")
+
+    def _are_verdicts_plainly_new(self) -> bool:
+        """Whether no verdict can be a repeat, or on a rubric that has a later version than its first."""
+        stage = self._stage
+        if stage.size("revised") or stage.size("judged_on"):
+            return False
+        if stage.first(f"FROM verdict_hashes SEMI JOIN old_verdicts ON key = {VERDICT_HASH}"):
+            return False
+        return stage.size("(SELECT DISTINCT key FROM verdict_hashes)") == stage.count(Verdict)
+
+    def _place_verdicts(self, verdicts: str) -> None:
+        self._make(
+            "new_verdicts",
+            f"""SELECT v.seq, rows, branch, step, split, version FROM ({verdicts}) v JOIN (
+                SELECT run, id, branch, step, split FROM old_rollouts
+                UNION ALL SELECT run, id, branch, step, split FROM rollouts JOIN new_rollouts USING (seq)
+            ) r ON v.run = r.run AND v.rollout = r.id ORDER BY v.seq""",
+        )
+
+    def _compare_verdicts(self) -> None:
+        """Makes `again`, of verdicts that the files repeat, and `known`, of those that the ledger has."""
         self._make("doubled", f"SELECT hash({_VERDICT_KEY}) AS key FROM keyed GROUP BY ALL HAVING count(*) > 1")
         self._make(
             "again",
@@ -247,14 +275,6 @@ class Deduplication:
             FROM keyed new JOIN old_verdicts old USING ({_VERDICT_KEY})""",
         )
         self._require_same_verdicts()
-        self._make(
-            "new_verdicts",
-            """SELECT v.seq, branch, step, split, version
-            FROM keyed v ANTI JOIN again USING (seq) ANTI JOIN known USING (seq) JOIN (
-                SELECT run, id, branch, step, split FROM old_rollouts
-                UNION ALL SELECT run, id, branch, step, split FROM rollouts JOIN new_rollouts USING (seq)
-            ) r ON v.run = r.run AND v.rollout = r.id ORDER BY v.seq""",
-        )
 
     def _warn_of_changes_within_files(self) -> None:
         other_score = f"NOT {_same_score('score', 'first_score')}"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from ....schemas.columns import COMMON_FIELDS, columns_of
@@ -16,6 +17,7 @@ from ....schemas.errors import BadInput
 from ....schemas.event import Event
 from ....schemas.facts import Rollout, Rubric, Task, Verdict
 from ...log.blocks import conform, with_columns
+from ...log.compute import pc
 from ...log.disk import naming, private_folder, sweep, temporary_path
 from ...projections.stored import connect_frugally
 from ...writer import checked_name
@@ -54,16 +56,37 @@ KEYS: dict[type[Event], str] = {
 }
 
 
-class Piece(NamedTuple):
-    """Facts of one type, numbered from `first` in the column `seq`."""
+# Equal for verdicts that may be the same one.
+VERDICT_HASH = "hash(run, rollout, rubric, judge)"
 
+
+class Piece(NamedTuple):
+    """Facts of one type, numbered from `first`. The file holds only the columns that have values."""
+
+    event_type: type[Event]
+    run: str
     file: Path
     first: int
     rows: int
 
     def read(self) -> pa.Table:
         with pa.OSFile(str(self.file)) as file:
-            return pa.ipc.open_file(file).read_all()
+            return self.completed(pa.ipc.open_file(file).read_all())
+
+    def completed(self, table: pa.Table) -> pa.Table:
+        """The piece's rows with every column of their type, `place` and `seq`."""
+        whole = conform(self.event_type, table, bulk=True).append_column("place", table["place"])
+        return numbered(with_columns(whole, {"run": pa.repeat(self.run, self.rows)}), self.first)
+
+
+def _spans(verdicts: pa.Table) -> pa.Table:
+    """The first of each stretch of verdicts on one rollout and version, with the stretch's length in `rows`."""
+    rollouts = verdicts["rollout"]
+    versions = verdicts["version"].fill_null(1)
+    differs = pc.or_(pc.not_equal(rollouts[1:], rollouts[:-1]), pc.not_equal(versions[1:], versions[:-1]))
+    starts = np.append(0, np.flatnonzero(differs.to_numpy()) + 1)
+    firsts = verdicts.select(["seq", "run", "rollout", "version"]).take(starts)
+    return firsts.append_column("rows", pa.array(np.diff(starts, append=verdicts.num_rows)))
 
 
 def numbered(table: pa.Table, first: int) -> pa.Table:
@@ -74,6 +97,7 @@ class Stage:
     """An import's facts on disk, with a scratch database of their keys.
 
     A null is a value that the file leaves out: it agrees with whatever is recorded, and else takes the default.
+    Verdicts are many, so the database has at first only their hashes and spans. `load_verdicts` adds their keys.
     """
 
     def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection) -> None:
@@ -85,6 +109,10 @@ class Stage:
         for event_type, keys in KEYS.items():
             nothing = numbered(conform(event_type, pa.table({}), bulk=True), 0)
             self.execute(f"CREATE TABLE {event_type.table} AS SELECT seq, {keys} FROM given", given=nothing)
+        self.execute(
+            """CREATE TABLE verdict_hashes (key UBIGINT);
+            CREATE TABLE verdict_spans AS SELECT seq, run, rollout, version, seq AS rows FROM verdicts"""
+        )
 
     def count(self, event_type: type[Event]) -> int:
         return sum(piece.first + piece.rows for piece in self.pieces[event_type][-1:])
@@ -94,14 +122,28 @@ class Stage:
         self.runs[checked_name(run)] = None
         if not table.num_rows:
             return
-        piece = Piece(temporary_path(self.folder), self.count(event_type), table.num_rows)
-        whole = conform(event_type, table, bulk=True).append_column("place", table["place"])
-        whole = numbered(with_columns(whole, {"run": pa.repeat(run, table.num_rows)}), piece.first)
-        options = pa.ipc.IpcWriteOptions(compression="lz4")
-        with naming(piece.file), pa.ipc.new_file(str(piece.file), whole.schema, options=options) as file:
-            file.write_table(whole)
-        self.execute(f"INSERT INTO {event_type.table} SELECT seq, {KEYS[event_type]} FROM given", given=whole)
+        piece = Piece(event_type, run, temporary_path(self.folder), self.count(event_type), table.num_rows)
+        whole = piece.completed(table)
+        filled = (name for name in whole.column_names if whole[name].null_count < piece.rows)
+        stored = whole.select([*(name for name in filled if name not in ("run", "seq", "place")), "place"])
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        with naming(piece.file), pa.ipc.new_file(str(piece.file), stored.schema, options=options) as file:
+            file.write_table(stored)
+        if event_type is Verdict:
+            self.execute(f"INSERT INTO verdict_hashes SELECT {VERDICT_HASH} FROM given", given=whole)
+            self.execute("INSERT INTO verdict_spans FROM given", given=_spans(whole))
+        else:
+            self._add_keys(event_type, whole)
         self.pieces[event_type].append(piece)
+
+    def _add_keys(self, event_type: type[Event], table: pa.Table) -> None:
+        self.execute(f"INSERT INTO {event_type.table} SELECT seq, {KEYS[event_type]} FROM given", given=table)
+
+    def load_verdicts(self) -> None:
+        """Fills the table `verdicts`, unless an earlier attempt has."""
+        if not self.size("verdicts"):
+            for piece in self.pieces[Verdict]:
+                self._add_keys(Verdict, piece.read())
 
     def fact(self, event_type: type[Event], seq: int) -> dict[str, Any]:
         piece = next(piece for piece in reversed(self.pieces[event_type]) if piece.first <= seq)
