@@ -174,7 +174,7 @@ def import_files(
         with staging(None if dry_run else ledger.folder) as stage:
             work = _Import(stage, layout, judge, second_opinion=second_opinion)
             for path in files:
-                source = work.source(path, Reading(meter.read, checked_encoding(encoding)))
+                source = work.source(path, Reading(meter.read, checked_encoding(encoding), stage.folder))
                 readings.append(source.reading)
                 found = detector.find(source)
                 first = next(found)

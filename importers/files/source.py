@@ -24,6 +24,7 @@ class Reading:
 
     report: Callable[[Path, int], None] = lambda path, done: None
     encoding: str | None = None  # Of text files, if the user named it.
+    scratch: Path | None = None  # A folder for large temporary files. None is the system's.
     warnings: dict[str, str] = field(default_factory=dict)
     secrets: set[str] = field(default_factory=set)
     taken: set[Path] = field(default_factory=set)

@@ -48,5 +48,6 @@ def free_text(column: pa.Array, *, verbatim: bool, may_be_escaped: bool) -> pa.A
     if may_be_escaped and pc.any(pc.starts_with(column, "'")).as_py():
         column = pc.replace_substring_regex(column, f"^'({FORMULA_START})", r"\1")
     stripped = pc.utf8_trim(column, _WHITESPACE)
+    is_blank = pc.equal(stripped, "")
     kept = pc.replace_substring(column, "\r\n", "\n") if verbatim else stripped
-    return pc.if_else(pc.equal(stripped, ""), None, kept)
+    return pc.if_else(is_blank, None, kept) if pc.any(is_blank).as_py() else kept

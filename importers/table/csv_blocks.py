@@ -19,7 +19,7 @@ class Split(NamedTuple):
 
 def _unpadded(data: np.ndarray, separator: int) -> np.ndarray:
     """The text without the spaces that a cell starts with, outside quotes."""
-    edges = np.flatnonzero((data[:-1] == separator) | (data[:-1] == _LF))
+    edges = np.append(np.flatnonzero(data == separator), np.flatnonzero(data[:-1] == _LF))
     spaces = edges[data[edges + 1] == _SPACE] + 1
     if len(spaces):
         spaces = spaces[np.flatnonzero(data == _QUOTE).searchsorted(spaces) % 2 == 0]
@@ -59,4 +59,4 @@ def split_block(block: str, separator: str, width: int) -> Split | None:
         return None
     line_ends = np.flatnonzero(data == _LF)[:-1]
     starts = np.flatnonzero(quotes.searchsorted(line_ends) % 2 == 0)
-    return Split([column.combine_chunks() for column in table.columns], starts, len(line_ends))
+    return Split(table.combine_chunks().to_batches()[0].columns, starts, len(line_ends))

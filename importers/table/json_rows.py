@@ -127,7 +127,7 @@ def json_rows(source: Source, required: Sequence[str]) -> Iterator[Rows]:
             if table is None:
                 break
             titles = {column_name(key): key for key in table.column_names}
-            columns = {name: table[key].combine_chunks() for name, key in titles.items()}
+            columns = dict(zip(titles, table.combine_chunks().to_batches()[0].columns, strict=True))
             source.advance_in(file)
             yield Rows(f"{source.path}, line ", pa.arange(done + 1, done + table.num_rows + 1), columns, titles)
             done += table.num_rows

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from itertools import accumulate, groupby, islice
+from itertools import groupby, islice
 from operator import itemgetter
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 
-from ...ledger.ingest.importing.stage import Stage
+from ...ledger.ingest.importing.stage import Stage, digests
 from ...ledger.log.blocks import with_columns
 from ...ledger.log.compute import pc
 from ...schemas.errors import BadInput
@@ -22,13 +23,14 @@ _BATCH_BYTES = 8 * 2**20
 
 
 def _without_repeats(rows: pa.Table, names: list[str]) -> pa.Table:
-    """The rows that say something in these columns which the row above does not. A rollout's rows mostly follow one another."""
+    """The rows that say something in these columns which the row above does not. A rollout's are mostly together."""
     is_new = pa.repeat(False, rows.num_rows - 1)
-    for column in (rows[name].combine_chunks() for name in names if rows[name].null_count < rows.num_rows):
-        above, below = column[:-1], column[1:]
-        differs = pc.coalesce(pc.not_equal(above, below), pc.is_valid(below))
+    for column in (rows[name] for name in names if rows[name].null_count < rows.num_rows):
+        below = column[1:]
+        differs = pc.coalesce(pc.not_equal(column[:-1], below), pc.is_valid(below))
         is_new = pc.or_(is_new, differs)
-    return rows.filter(pa.concat_arrays([pa.array([True]), is_new]))
+    kept = np.append(True, np.asarray(is_new))
+    return rows if kept.all() else rows.filter(kept)
 
 
 class TableRollouts:
@@ -49,24 +51,22 @@ class TableRollouts:
         said = ["rollout", *OF_ROLLOUT]
         given = _without_repeats(rows.select([*said, "seq", "place"]), said)
         for name in _TEXTS:
-            spilled = zip((name, f"{name}_start", f"{name}_size"), self._spill(given[name]), strict=True)
-            given = with_columns(given, dict(spilled), adding=True)
+            given = with_columns(given, self._spill(name, given[name]), adding=True)
+        plain = ", ".join(name for name in [*said, *_SPANS] if name not in _TEXTS)
         firsts = "min(seq) AS seq, arg_min(place, seq) AS place"
-        self._append("mentions", f"SELECT {', '.join([*said, *_SPANS])}, {firsts} FROM given GROUP BY ALL", given)
+        self._append("mentions", f"SELECT {plain}, {digests(tuple(_TEXTS))}, {firsts} FROM given GROUP BY ALL", given)
         self._started = True
 
     def _append(self, table: str, query: str, given: pa.Table) -> None:
         into = f"INSERT INTO {table}" if self._started else f"CREATE OR REPLACE TABLE {table} AS"
         self._stage.execute(f"{into} {query}", given=given)
 
-    def _spill(self, column: pa.ChunkedArray) -> list[pa.Array]:
-        """Writes a column's distinct texts to the file, and returns each cell's hash, offset and size."""
-        encoded = column.combine_chunks().dictionary_encode()
-        texts = encoded.dictionary.cast(pa.binary()).to_pylist()
-        sizes = list(map(len, texts))
-        starts = list(accumulate(sizes, initial=self._texts.tell()))
-        self._texts.write(b"".join(texts))
-        return [pa.array(values, pa.int64()).take(encoded.indices) for values in (map(hash, texts), starts, sizes)]
+    def _spill(self, name: str, column: pa.ChunkedArray) -> dict[str, pa.ChunkedArray]:
+        """Writes a column's texts to the file, and returns each cell's offset and size."""
+        sizes = pc.binary_length(column).cast(pa.int64())
+        ends = pc.cumulative_sum(sizes, start=self._texts.tell(), skip_nulls=True)
+        self._texts.writelines(text.as_buffer() for text in (column.drop_null() if column.null_count else column))
+        return {f"{name}_start": pc.subtract(ends, sizes), f"{name}_size": sizes}
 
     def _text(self, start: int | None, size: int) -> str | None:
         return None if start is None else os.pread(self._texts.fileno(), size, start).decode()
