@@ -7,7 +7,7 @@ PEERS := .venv-peers
 # Planning small queries, DuckDB spends a fifth of its time in malloc. Other C libraries ignore this.
 MALLOC := glibc.malloc.tcache_count=4000:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216
 
-.PHONY: install demo lint test test-slow bench bench-commands bench-dashboard bench-import bench-recipes soak
+.PHONY: install demo lint test test-slow bench bench-commands bench-dashboard bench-recipes soak
 
 install: .venv/.installed
 
@@ -46,9 +46,6 @@ bench-commands: install
 
 bench-dashboard: install
 	$(BIN)/python benchmarks/dashboard.py
-
-bench-import: install
-	$(BIN)/python benchmarks/importing.py
 
 bench-recipes: install
 	$(BIN)/python benchmarks/recipes.py

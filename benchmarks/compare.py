@@ -12,6 +12,7 @@ from pathlib import Path
 
 from comparisons import (
     demo,
+    importing,
     kafka,
     log_size,
     long_transcripts,
@@ -32,6 +33,7 @@ COMPARISONS = {
     "pass-rates": pass_rates.compare,
     "scale": scale.compare,
     "workers": workers.compare,
+    "importing": importing.compare,
     "demo": demo.compare,
     "training": training.compare,
     "kafka": kafka.compare,

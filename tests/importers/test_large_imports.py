@@ -6,14 +6,18 @@ import subprocess
 import sys
 import tempfile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from rubricdb.importers import import_files
+from rubricdb.importers.files import packed
+from rubricdb.importers.files.source import Source
 from rubricdb.importers.table import grid, rollouts
 from rubricdb.ledger import Ledger
 from rubricdb.ledger.audit.verify import verify
 from rubricdb.ledger.ingest.importing import commit
-from rubricdb.ledger.ingest.importing.stage import staging
+from rubricdb.ledger.ingest.importing.stage import Stage, staging
 from rubricdb.ledger.ledger import database_of
 from rubricdb.ledger.log.base import Log
 from rubricdb.ledger.log.files import FileLog
@@ -141,3 +145,22 @@ def test_what_cannot_spill_gets_more_memory(monkeypatch):
     with staging(None) as stage:
         assert stage.first("SELECT len(list(i)) AS n FROM range(5000000) t(i)") == {"n": 5_000_000}
         assert stage.first("SELECT current_setting('memory_limit') AS m")["m"].startswith("457")
+
+
+@pytest.mark.parametrize("is_repeated", [False, True])
+def test_long_rows_of_parquet_come_in_small_batches(tmp_path, monkeypatch, is_repeated):
+    monkeypatch.setattr(packed, "_BATCH_BYTES", 2**20)
+    monkeypatch.setattr(packed, "_ROWS_READ_AT_ONCE", 4)
+    responses = [f"{0 if is_repeated else n:070000}" for n in range(100)]
+    pq.write_table(pa.table({"response": responses}), tmp_path / "long.parquet")
+    batches = list(packed.parquet_batches(Source(tmp_path / "long.parquet")))
+    assert max(batch.nbytes for batch in batches) < 2**21
+    assert pa.Table.from_batches(batches)["response"].to_pylist() == responses
+
+
+def test_the_keys_of_verdicts_are_loaded_only_if_some_may_be_repeats(ledger, large, monkeypatch):
+    load, loads = Stage.load_verdicts, []
+    monkeypatch.setattr(Stage, "load_verdicts", lambda stage: loads.append(1) or load(stage))
+    assert [import_files(ledger, [large], judge=judge)["added"] for judge in "ab"] == [3 * ROLLOUTS, 2 * ROLLOUTS]
+    assert not loads
+    assert import_files(ledger, [large], judge="b")["added"] == 0 and loads == [1]

@@ -51,7 +51,7 @@ def test_a_block_is_split_only_where_the_csv_module_agrees(block):
     if split is not None:
         rows = csv.reader(io.StringIO(block, newline=""), skipinitialspace=True, strict=True)
         assert [list(row) for row in zip(*(column.to_pylist() for column in split.columns), strict=True)] == [
-            row or ["", ""] for row in rows
+            row if any(row) else ["", ""] for row in rows
         ]
         assert split.lines == rows.line_num
 
