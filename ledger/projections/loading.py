@@ -53,6 +53,7 @@ def _marking_repeats(schema: str, first: int) -> str:
     """Sets `repeats` in the tallies from commit `first` on, wherever a rollout has verdicts in several tallies.
 
     Workers spread a step over many commits. Reports need choose among its verdicts only if two are on one rollout.
+    Hashes save memory, and a collision only makes a report choose where it need not.
     """
     keys = "run, branch, step, split, rubric, version"
     return f"""
@@ -62,12 +63,12 @@ def _marking_repeats(schema: str, first: int) -> str:
         FROM {TALLY_TABLE} SEMI JOIN touched USING ({keys}) GROUP BY {keys} HAVING count(*) > 1
     ),
     repeating AS (
-        SELECT {keys} FROM spread WHERE is_assumed
+        SELECT hash({keys}) FROM spread WHERE is_assumed
         UNION ALL
-        SELECT {keys} FROM verdicts SEMI JOIN (FROM spread WHERE NOT is_assumed) USING ({keys})
-        GROUP BY {keys} HAVING count(*) != count(DISTINCT hash(rollout))
+        SELECT hash({keys}) FROM verdicts SEMI JOIN (FROM spread WHERE NOT is_assumed) USING ({keys})
+        GROUP BY hash({keys}), hash(rollout) HAVING count(*) > 1
     )
-    UPDATE {schema}.{TALLY_TABLE} SET repeats = true WHERE commit >= {first:d} AND ({keys}) IN (FROM repeating)"""
+    UPDATE {schema}.{TALLY_TABLE} SET repeats = true WHERE commit >= {first:d} AND hash({keys}) IN (FROM repeating)"""
 
 
 class _Loader:

@@ -17,6 +17,7 @@ from .session import Session
 logger = logging.getLogger("rubricdb")
 
 _MANY_EVENTS = 200_000  # Further behind than this, even a writer looks whether the file has been replaced.
+_MANY_COMMITS = 10_000  # So many are published in a fixed amount of DuckDB's memory.
 
 
 class Publisher:
@@ -111,6 +112,7 @@ class Publisher:
         published = self.session.published
         if head <= published:
             return
+        frugally = frugally or head - published >= _MANY_COMMITS
         try:
             stored.publish(self._log, head, afresh=not published, frugally=frugally)
         except (FileNotFoundError, duckdb.Error):
