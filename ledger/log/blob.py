@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, cached_property
 from hashlib import sha256
 from itertools import groupby
 from pathlib import Path
@@ -100,7 +100,7 @@ def _sealed(stored: pa.Table, footer: Footer, rollouts: pa.Table | None = None, 
     ) as writer:
         writer.write_table(stored)
         if rollouts is not None and rollouts.num_rows <= _MOST_ROLLOUTS_LISTED:
-            listed = list(table_rows(rollouts, *LISTED_FIELDS))
+            listed = {"rollouts": list(table_rows(rollouts, *LISTED_FIELDS))}
             writer.add_key_value_metadata({_LIST_KEY: json.dumps(listed, separators=(",", ":"))})
         writer.add_key_value_metadata({_FOOTER_KEY: json.dumps(fields, separators=(",", ":"))})
     blob = bytearray(sink.getvalue())
@@ -175,6 +175,17 @@ def _is_sealed(data: bytes) -> bool:
     return mark >= 0 and digest.hexdigest().encode() == data[start:end]
 
 
+def _in_footer(data: bytes, first_field: str) -> dict[str, Any] | None:
+    """The JSON object in the Parquet footer that starts with this field. In a JSON string, its quotes would be escaped.
+
+    Opening the file as Parquet would be most of what a worker spends on another's commit.
+    """
+    length = int.from_bytes(data[-8:-4], "little")
+    footer = data[-8 - length :].decode("latin-1")  # The JSON is ASCII.
+    start = footer.find(f'{{"{first_field}":')
+    return None if start < 0 else json.JSONDecoder().raw_decode(footer, start)[0]
+
+
 class StoredRows(NamedTuple):
     """A blob's events of one type, in the columns and the version that they were stored in."""
 
@@ -209,13 +220,17 @@ class Blob:
         if not _is_sealed(data):
             raise DamagedLedger(f"{where} is damaged: its bytes do not match its seal. Restore it from a backup.")
         self.data = data
-        self._file = pq.ParquetFile(pa.BufferReader(data))
-        self._metadata = self._file.metadata.metadata
-        values = json.loads(self._metadata[_FOOTER_KEY.encode()].decode())
+        values = _in_footer(data, "format")
+        if values is None:
+            raise DamagedLedger(f"{where} is no commit: its footer states no format. Restore it from a backup.")
         require_known_format(values["format"], where)
         files = {name: tuple(Part(*part) for part in values.get(name, ())) for name in ("parts", "pieces")}
         self.footer = Footer(**values | files)
         self._types = [known_event_type(tag, version, where) for tag, version, _ in self.footer.blocks]
+
+    @cached_property
+    def _file(self) -> pq.ParquetFile:
+        return pq.ParquetFile(pa.BufferReader(self.data))
 
     def blocks(self, commit: int, *, bulk: bool = False, only: EventTypes = Event, first_row: int = 0) -> list[Block]:
         """The events of this blob alone, less any bulk that is in pieces. `first_row` is their place in the commit."""
@@ -243,8 +258,9 @@ class Blob:
         position = self._types.index(event_type)
         tag, version, count = self.footer.blocks[position]
         start = sum(block[2] for block in self.footer.blocks[:position])
-        if event_type is Rollout and names == LISTED_FIELDS and _LIST_KEY.encode() in self._metadata:
-            return start, json.loads(self._metadata[_LIST_KEY.encode()].decode())
+        listed = _in_footer(self.data, "rollouts") if event_type is Rollout and names == LISTED_FIELDS else None
+        if listed is not None:
+            return start, listed["rollouts"]
         if version < event_type.type_version:
             return start, self.blocks(0, only=event_type)[0].rows(*names)
         stored_names = [name if name in COMMON_FIELDS else f"{tag}__{name}" for name in names]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from rubricdb.ledger import Ledger, verify
 from rubricdb.ledger.log import store
-from rubricdb.ledger.log.blob import Blob, seal
+from rubricdb.ledger.log.blob import LISTED_FIELDS, Blob, seal
 from rubricdb.ledger.log.blocks import to_events, to_tables
 from rubricdb.ledger.log.files import FileLog
 from rubricdb.schemas import DamagedLedger, Rollout, Verdict
@@ -66,6 +66,16 @@ def test_every_byte_of_a_commit_is_under_its_seal():
         flipped[index] ^= 1 << index % 8
         with pytest.raises(DamagedLedger):
             Blob(bytes(flipped), "flipped")
+
+
+@pytest.mark.parametrize("rollouts", [2, 33], ids=["listed in the footer", "too many to list"])
+def test_no_text_of_a_users_is_taken_for_the_footer(rollouts):
+    text = '{"rollouts":[["é"]],{"format":9,"seal":"{'
+    events = [Rollout(run=text, id=f"{number}{text}", task=text) for number in range(rollouts)]
+    blob = Blob(seal(to_tables(events), key=text, driver=None, seen=0, seen_chain=""), "test")
+    first_row, rows = blob.fields(Rollout, LISTED_FIELDS)
+    assert (blob.footer.key, first_row) == (text, 0)
+    assert list(map(tuple, rows)) == [(text, one.id, 0, one.step, "train") for one in events]
 
 
 def test_a_writer_that_loses_the_link_takes_the_next_number(log, monkeypatch):
