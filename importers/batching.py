@@ -15,6 +15,11 @@ from .files.source import BATCH_CHARACTERS
 from .formats.protocol import Entry
 
 _BATCH_ROWS = 20_000
+_TEXTS = (str, bytes)
+
+
+def _text(value: Any) -> str:
+    return value.decode() if isinstance(value, bytes) else str(value)
 
 
 class _Batch:
@@ -29,10 +34,9 @@ class _Batch:
         names = {"id", *fact.model_fields_set} if isinstance(fact, Task | Rubric) else fact.__dict__
         values = {name: value for name in names if (value := fact.__dict__[name]) is not None}
         row = self._stored(values)
-        texts = (value.decode() if isinstance(value, bytes) else str(value) for value in row.values())
-        if secrets and any(secret in text for text in texts for secret in secrets):
+        if secrets and any(secret in _text(value) for value in row.values() for secret in secrets):
             row = self._stored(masked(values, secrets))
-        self._size += sum(len(value) for value in row.values() if isinstance(value, str | bytes))
+        self._size += sum([len(value) for value in row.values() if type(value) in _TEXTS])
         self._rows.append(row | {"place": clean_text(place)})
 
     def _stored(self, values: dict[str, Any]) -> dict[str, Any]:

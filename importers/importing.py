@@ -53,7 +53,10 @@ def _judge_named(name: str) -> str:
 class _Import:
     """Reads files onto a stage, and counts what each held."""
 
-    def __init__(self, stage: Stage, layout: Layout, judge: str | None, *, second_opinion: bool) -> None:
+    def __init__(
+        self, stage: Stage, layout: Layout, judge: str | None, meter: ImportProgress, *, second_opinion: bool
+    ) -> None:
+        self._meter = meter
         self._stage = stage
         self._layout = layout
         self._second_opinion = second_opinion
@@ -80,6 +83,7 @@ class _Import:
             counts = by_format.setdefault(name, about | {"rollouts": 0, "verdicts": 0})
             for event_type, table in self._tables(given, format, (one.source for one in members)):
                 self._stage.add(run, event_type, self._stamped(given, event_type, table, is_log=bool(format)))
+                self._meter.show()
                 if event_type in (Rollout, Verdict):
                     counts[event_type.table] += table.num_rows
         if not any(counts["rollouts"] for counts in by_format.values()):
@@ -172,7 +176,7 @@ def import_files(
     readings: list[Reading] = []
     try:
         with staging(None if dry_run else ledger.folder) as stage:
-            work = _Import(stage, layout, judge, second_opinion=second_opinion)
+            work = _Import(stage, layout, judge, meter, second_opinion=second_opinion)
             for path in files:
                 source = work.source(path, Reading(meter.read, checked_encoding(encoding), stage.folder))
                 readings.append(source.reading)

@@ -1,5 +1,6 @@
 """One figure for a whole import, in percent."""
 
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ class ImportProgress:
     def __init__(self, progress: Progress | None, paths: Sequence[Path]) -> None:
         self._progress = progress
         self._total = sum(map(_size, paths)) if progress else 0
+        self._thread = threading.get_ident()
         self._read: dict[Path, int] = {}
         self._bytes = self._percent = 0
 
@@ -36,5 +38,10 @@ class ImportProgress:
 
     def _show(self, percent: float) -> None:
         self._percent = max(self._percent, int(percent))
+        if threading.get_ident() == self._thread:
+            self.show()
+
+    def show(self) -> None:
+        """Tells the caller, always on its own thread. What was read ahead on another waits for this."""
         if self._progress:
             self._progress(self._percent, 100)

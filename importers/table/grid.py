@@ -14,7 +14,7 @@ from ...schemas.values import clean_text
 from ..files.source import Source
 
 BATCH_ROWS = 50_000
-BLOCK_CHARACTERS = 4 * 2**20  # Of text that is split into columns at once.
+BLOCK_CHARACTERS = 8 * 2**20  # Of text that is split into columns at once.
 _BATCH_CELLS = 500_000
 _HEADER_WITHIN_ROWS = 50
 _PADDING = " \t\ufeff\u00a0"

@@ -2,10 +2,12 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import closing
 from typing import IO
 
 import pyarrow as pa
 
+from ...ledger.ingest.importing.overlapping import read_ahead
 from ...ledger.ingest.importing.stage import Stage, numbered
 from ...ledger.log.compute import pc
 from ...schemas.errors import BadInput, suggest
@@ -53,15 +55,14 @@ class _Table:
         self._source = source
         self._layout = layout
         self._stage = stage
-        self._parser = Parser(source, layout)
         self._rollouts = TableRollouts(stage, texts)
         self._wide = Wide(source, layout)
         self._spellings: dict[tuple[str, str], str] = {}
         self._titles: dict[str, None] = {}
         self._rows = 0
 
-    def add(self, rows: Rows) -> Staged:
-        table = numbered(self._parser.table(rows), self._rows)
+    def add(self, rows: Rows, parsed: pa.Table) -> Staged:
+        table = numbered(parsed, self._rows)
         _require_whole_rows(table, wide=self._layout.wide)
         self._rollouts.add(table)
         self._note_spellings(table)
@@ -151,8 +152,11 @@ class _Table:
 
 
 def read_table(source: Source, layout: Layout, stage: Stage) -> Staged:
-    with tempfile.TemporaryFile(dir=stage.folder) as texts:
+    parser = Parser(source, layout)
+    parsed = ((rows, parser.table(rows)) for rows in read_rows(source, layout.required))
+    batches = read_ahead(parsed, size=lambda batch: batch[1].get_total_buffer_size())
+    with tempfile.TemporaryFile(dir=stage.folder) as texts, closing(batches):
         table = _Table(source, layout, stage, texts)
-        for rows in read_rows(source, layout.required):
-            yield from table.add(rows)
+        for batch in batches:
+            yield from table.add(*batch)
         yield from table.finish()

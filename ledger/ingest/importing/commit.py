@@ -1,6 +1,7 @@
 """Turns what is new on a stage into one commit."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -97,8 +98,9 @@ def _new_tables(stage: Stage, share: Share) -> Iterator[tuple[type[Event], pa.Ta
 class _NewRows:
     """The rows of a commit: in memory while they are few, and from then on as parts in the stage's folder."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, stage: Stage) -> None:
+        self._stage = stage
+        self._is_large = False
         self.tables: dict[type[Event], pa.Table] = {}
         self.parts: dict[Part, Path] = {}
         self.runs: set[str] = set()
@@ -106,12 +108,16 @@ class _NewRows:
     def add(self, event_type: type[Event], table: pa.Table) -> None:
         self.runs.update(table["run"].unique().to_pylist())
         self.tables[event_type] = table
-        if self.parts or sum(one.nbytes for one in self.tables.values()) >= PART_BYTES:
-            for held in self.tables.items():
-                part, data = seal_part(*held)
-                self.parts[part] = temporary_path(self._folder)
-                write_durably(self.parts[part], data)
+        self._is_large |= sum(one.nbytes for one in self.tables.values()) >= PART_BYTES
+        if self._is_large:
+            for held_type, held in self.tables.items():
+                self._stage.writes.start(partial(self._set_aside, held_type, held), held.nbytes)
             self.tables.clear()
+
+    def _set_aside(self, event_type: type[Event], table: pa.Table) -> None:
+        part, data = seal_part(event_type, table)
+        self.parts[part] = temporary_path(self._stage.folder)
+        write_durably(self.parts[part], data)
 
 
 def commit_stage(
@@ -119,15 +125,17 @@ def commit_stage(
 ) -> Imported:
     """Commits what is new on a stage: all of it, or an error and none."""
     imported = Imported(0, 0, [])
+    stage.writes.wait()
 
     def prepare() -> Commit | None:
         nonlocal imported
         imported = _deduplicate(stage, database, share)
         if dry_run:
             return None
-        rows = _NewRows(stage.folder)
+        rows = _NewRows(stage)
         for event_type, table in _new_tables(stage, lambda done: share(_CHECKS_SHARE + (1 - _CHECKS_SHARE) * done)):
             rows.add(event_type, table)
+        stage.writes.wait()
         if not rows.runs:
             return None
         imported = imported._replace(is_large=bool(rows.parts))

@@ -21,6 +21,7 @@ from ...log.compute import pc
 from ...log.disk import naming, private_folder, sweep, temporary_path
 from ...projections.stored import connect_frugally
 from ...writer import checked_name
+from .overlapping import WriteBehind
 
 logger = logging.getLogger("rubricdb")
 
@@ -69,6 +70,11 @@ class Piece(NamedTuple):
     first: int
     rows: int
 
+    def write(self, table: pa.Table) -> None:
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        with naming(self.file), pa.ipc.new_file(str(self.file), table.schema, options=options) as file:
+            file.write_table(table)
+
     def read(self) -> pa.Table:
         with pa.OSFile(str(self.file)) as file:
             return self.completed(pa.ipc.open_file(file).read_all())
@@ -100,8 +106,9 @@ class Stage:
     Verdicts are many, so the database has at first only their hashes and spans. `load_verdicts` adds their keys.
     """
 
-    def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection) -> None:
+    def __init__(self, folder: Path, connection: duckdb.DuckDBPyConnection, writes: WriteBehind) -> None:
         self.folder = folder
+        self.writes = writes  # Of files in the folder. Wait for them before reading a piece.
         self._connection = connection
         self.pieces: dict[type[Event], list[Piece]] = defaultdict(list)
         self.runs: dict[str, None] = {}
@@ -126,9 +133,7 @@ class Stage:
         whole = piece.completed(table)
         filled = (name for name in whole.column_names if whole[name].null_count < piece.rows)
         stored = whole.select([*(name for name in filled if name not in ("run", "seq", "place")), "place"])
-        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-        with naming(piece.file), pa.ipc.new_file(str(piece.file), stored.schema, options=options) as file:
-            file.write_table(stored)
+        self.writes.start(lambda: piece.write(stored), stored.get_total_buffer_size())
         if event_type is Verdict:
             self.execute(f"INSERT INTO verdict_hashes SELECT {VERDICT_HASH} FROM given", given=whole)
             self.execute("INSERT INTO verdict_spans FROM given", given=_spans(whole))
@@ -210,7 +215,8 @@ def staging(ledger_folder: Path | None) -> Iterator[Stage]:
             if ledger_folder:
                 sweep(ledger_folder)
             try:
-                yield Stage(folder, connection)
+                with closing(WriteBehind()) as writes:
+                    yield Stage(folder, connection, writes)
             finally:
                 connection.interrupt()  # After a Ctrl-C, closing would wait for the query.
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
