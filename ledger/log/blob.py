@@ -175,8 +175,8 @@ def _is_sealed(data: bytes) -> bool:
     return mark >= 0 and digest.hexdigest().encode() == data[start:end]
 
 
-def _in_footer(data: bytes, first_field: str) -> dict[str, Any] | None:
-    """The JSON object in the Parquet footer that starts with this field. In a JSON string, its quotes would be escaped.
+def _in_footer(data: bytes, first_field: str) -> Any:
+    """The footer's JSON object that starts with this field, or None. In a JSON string, the quotes would be escaped.
 
     Opening the file as Parquet would be most of what a worker spends on another's commit.
     """
