@@ -1,5 +1,6 @@
 """Zip archives and Parquet files, refused from their tables of contents if they would unpack to too much."""
 
+import os
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -45,7 +46,8 @@ def zip_archive(source: Source) -> Iterator[zipfile.ZipFile]:
 def _parquet_file(source: Source) -> Iterator[pq.ParquetFile]:
     with source.open() as file:
         try:
-            yield pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+            with pa.OSFile(os.fsencode(file.name)) as native:  # Through Python's file, each page is copied once more.
+                yield pq.ParquetFile(native, buffer_size=2**20, pre_buffer=False)
         except (pa.ArrowException, OSError, UnicodeError) as error:
             raise BadInput(f"{source.path} cannot be read as Parquet. Is it cut off? {error}") from None
 

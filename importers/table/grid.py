@@ -47,6 +47,11 @@ class Rows(NamedTuple):
         column = self.columns.get(name, ())
         return column if isinstance(column, Sequence) else column.to_pylist()
 
+    def slices(self, length: int) -> Iterator["Rows"]:
+        for start in range(0, len(self.spots), length):
+            columns = {name: column[start : start + length] for name, column in self.columns.items()}
+            yield self._replace(spots=self.spots[start : start + length], columns=columns)
+
     def place(self, index: int) -> str:
         return f"{self.where}{self.spots[index].as_py()}"
 

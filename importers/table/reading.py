@@ -25,6 +25,7 @@ from .wide import Wide
 Staged = Iterator[tuple[type[Event], pa.Table]]
 
 _OF_VERDICT = ("rollout", "rubric", "rubric_version", "outcome", "judge", "score", "reason", "place")
+_MOST_ROWS = 250_000  # At a time. A parsed row takes some 200 bytes, however short its text.
 _REMEMBERED_SPELLINGS = 100_000
 
 
@@ -153,7 +154,8 @@ class _Table:
 
 def read_table(source: Source, layout: Layout, stage: Stage) -> Staged:
     parser = Parser(source, layout)
-    parsed = ((rows, parser.table(rows)) for rows in read_rows(source, layout.required))
+    slices = (some for rows in read_rows(source, layout.required) for some in rows.slices(_MOST_ROWS))
+    parsed = ((rows, parser.table(rows)) for rows in slices)
     batches = read_ahead(parsed, size=lambda batch: batch[1].get_total_buffer_size())
     with tempfile.TemporaryFile(dir=stage.folder) as texts, closing(batches):
         table = _Table(source, layout, stage, texts)

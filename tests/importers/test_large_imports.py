@@ -1,10 +1,12 @@
 """An import too large for one blob. Parts are made small here, so that a few hundred rows need many."""
 
+import errno
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+import threading
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -48,6 +50,7 @@ def large(tmp_path, monkeypatch):
     monkeypatch.setattr(commit, "PART_BYTES", 5000)
     monkeypatch.setattr(rollouts, "_BATCH_BYTES", 3000)
     monkeypatch.setattr(grid, "BLOCK_CHARACTERS", 11_000)
+    monkeypatch.setattr("rubricdb.importers.table.reading._MOST_ROWS", 70)
     rows = (f"r{n},{rubric},{int(n % 3 > 0)},{n:0100}" for rubric in "ab" for n in range(ROLLOUTS))
     (tmp_path / "large.csv").write_text("\n".join(["rollout,rubric,outcome,response", *rows]))
     return tmp_path / "large.csv"
@@ -164,3 +167,20 @@ def test_the_keys_of_verdicts_are_loaded_only_if_some_may_be_repeats(ledger, lar
     assert [import_files(ledger, [large], judge=judge)["added"] for judge in "ab"] == [3 * ROLLOUTS, 2 * ROLLOUTS]
     assert not loads
     assert import_files(ledger, [large], judge="b")["added"] == 0 and loads == [1]
+
+
+def test_progress_is_reported_on_the_callers_thread(ledger, large):
+    threads = set()
+    import_files(ledger, [large], progress=lambda done, total: threads.add(threading.get_ident()))
+    assert threads == {threading.get_ident()}
+
+
+@pytest.mark.parametrize("writer", ["stage.Piece.write", "commit.write_durably"])
+def test_a_write_that_fails_behind_the_import_stops_it(folder, ledger, large, monkeypatch, writer):
+    def fail(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(f"rubricdb.ledger.ingest.importing.{writer}", fail)
+    with pytest.raises(OSError, match="No space"):
+        import_files(ledger, [large])
+    assert ledger.runs() == [] and not list(folder.glob(".tmp-*"))

@@ -4,6 +4,8 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import pyarrow as pa
+
 T = TypeVar("T")
 _MOST_OVERLAPPED_BYTES = 64 * 2**20  # A batch of huge rows is worked on alone, to bound the memory.
 
@@ -13,10 +15,15 @@ def read_ahead(items: Iterator[T], size: Callable[[T], int]) -> Generator[T, Non
     with ThreadPoolExecutor(1) as thread:
         item = next(items, None)
         while item is not None:
-            coming = thread.submit(next, items, None) if size(item) < _MOST_OVERLAPPED_BYTES else None
-            yield item
-            del item
-            item = coming.result() if coming else next(items, None)
+            if size(item) < _MOST_OVERLAPPED_BYTES:
+                coming = thread.submit(next, items, None)
+                yield item
+                item = coming.result()
+            else:
+                pa.default_memory_pool().release_unused()
+                yield item
+                pa.default_memory_pool().release_unused()
+                item = next(items, None)
 
 
 class WriteBehind:
