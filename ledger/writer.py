@@ -21,7 +21,8 @@ from ..schemas.event import Event
 from ..schemas.facts import Diagnosis, ModelCall, Rollout, Rubric, RunStarted, Task, Verdict
 from ..schemas.pair import WORDING
 from ..schemas.release import VERSION
-from ..schemas.values import DRIVER_ACTOR, Source, is_rule
+from ..schemas.tokens import Packed
+from ..schemas.values import DRIVER_ACTOR, Source, as_list, is_rule
 from .log.base import WriteConflict
 from .log.blob import Part, Tables
 from .log.blocks import to_tables, with_columns
@@ -258,10 +259,16 @@ def identity(fact: Any) -> Identity:
     return fact.tag, fact.id, fact.version if fact.tag == Rubric.tag else 0
 
 
+def _field(event: Event, name: str) -> Any:
+    """A field's value, with no list made of a token array. Another array, which `model_copy` lets in, becomes one."""
+    value = vars(event)[name]
+    return value if isinstance(value, Packed) else as_list(value)
+
+
 def differing_field(old: Any, new: Any, names: Iterable[str]) -> str | None:
     """The first of these fields in which two events differ, apart from those that the ledger stamps."""
     compared = (name for name in names if name not in _STAMPED_FIELDS)
-    return next((name for name in compared if vars(old)[name] != vars(new)[name]), None)
+    return next((name for name in compared if _field(old, name) != _field(new, name)), None)
 
 
 def changed_rollout(run: str, id_: str, name: str, old: Any, new: Any) -> str:

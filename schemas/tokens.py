@@ -5,11 +5,11 @@ As Python lists, the three take 76 bytes a token. As arrays they take 9.
 
 from collections.abc import Callable, Generator
 from functools import partial
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, PlainSerializer, WrapValidator
+from pydantic import BaseModel, SerializationInfo, WrapValidator, model_serializer
 
 from .values import LARGEST_COUNT, Count, Frozen, as_list
 
@@ -17,27 +17,20 @@ Array = NDArray[Any]
 TOKEN_FIELDS: dict[str, type] = {"plain_prompt_ids": int, "token_ids": int, "loss_mask": bool, "logprobs": float}
 
 
-class Packed:
-    """A validated array in the place of a list, to which it is equal. Nothing writes to it, so models may share it."""
+class Packed(np.ndarray[Any, Any]):
+    """A validated, read-only array in the place of a list. It compares as that list does, so that models do."""
 
-    __slots__ = ("array",)
+    def __eq__(self, other: Any) -> bool:
+        return np.array_equal(self, other)
 
-    def __init__(self, array: Array) -> None:
-        self.array = array
+    def __ne__(self, other: Any) -> bool:
+        return not np.array_equal(self, other)
 
-    def __len__(self) -> int:
-        return len(self.array)
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, Packed):
-            return np.array_equal(self.array, other.array)
-        return self.tolist() == other
+    def __bool__(self) -> bool:
+        return len(self) > 0
 
     def __repr__(self) -> str:
         return repr(self.tolist())
-
-    def tolist(self) -> list[Any]:
-        return self.array.tolist()
 
 
 def _narrowed(array: Array, item: type, *, copy: bool) -> Array | None:
@@ -72,21 +65,20 @@ def _array_in(value: Any) -> Array | None:
 
 def _packed(item: type, value: Any, validate_list: Callable[[Any], list[Any]]) -> Packed:
     """Validates an array as a whole. Anything else goes through Pydantic's list, which names the entry at fault."""
-    if isinstance(value, Packed):
-        array = _narrowed(value.array, item, copy=False)
-    else:
-        given = _array_in(value)
-        array = None if given is None else _narrowed(given, item, copy=True)
+    given = _array_in(value)
+    array = None if given is None else _narrowed(given, item, copy=not isinstance(value, Packed))
     if array is None:
         checked: Array = np.array(validate_list(as_list(value)), item)
         array = _narrowed(checked, item, copy=False)
     assert array is not None
-    return Packed(array)
+    packed = array.view(Packed)
+    packed.flags.writeable = False
+    return packed
 
 
-TokenIds = Annotated[list[Count], WrapValidator(partial(_packed, int)), PlainSerializer(as_list, list[Count])]
-Flags = Annotated[list[bool], WrapValidator(partial(_packed, bool)), PlainSerializer(as_list, list[bool])]
-Floats = Annotated[list[float], WrapValidator(partial(_packed, float)), PlainSerializer(as_list, list[float])]
+TokenIds = Annotated[list[Count], WrapValidator(partial(_packed, int))]
+Flags = Annotated[list[bool], WrapValidator(partial(_packed, bool))]
+Floats = Annotated[list[float], WrapValidator(partial(_packed, float))]
 
 
 class _Unpacking:
@@ -124,6 +116,14 @@ class HasTokens(Frozen):
     def __iter__(self) -> Generator[tuple[str, Any], None, None]:
         return ((name, getattr(self, name)) for name in list(self.__dict__))
 
+    @model_serializer(mode="wrap")
+    def _with_lists(self, dump: Callable[[Self], Any], info: SerializationInfo):  # noqa: ANN202
+        """Dumps the arrays as lists. A return type would replace the model's JSON schema."""
+        left_out = info.exclude if isinstance(info.exclude, set) else ()
+        packed = [name for name in TOKEN_FIELDS if isinstance(self.__dict__.get(name), Packed)]
+        lists = {name: self.__dict__[name].tolist() for name in packed if name not in left_out}
+        return dump(self.model_copy(update=lists) if lists else self)
+
     def _check_tokens(self) -> None:
         ids, mask, logprobs = (self.__dict__[name] for name in ("token_ids", "loss_mask", "logprobs"))
         if (ids is None) != (mask is None) or (logprobs is not None and ids is None):
@@ -141,7 +141,7 @@ def stored_array(value: Any, name: str) -> Array | None:
     if value is None:
         return None
     if isinstance(value, Packed):
-        return value.array
+        return np.asarray(value)
     item = TOKEN_FIELDS[name]
     array = _narrowed(np.array(value, item if item is float or not len(value) else None), item, copy=False)
     if array is None:

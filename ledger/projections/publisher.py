@@ -83,8 +83,14 @@ class Publisher:
             self._give_up(error)
 
     def keep_up(self) -> None:
-        """Takes a newer file in place of many events that would else be read from the log, such as an import's."""
-        if self._unpublished_events() > _MANY_EVENTS:
+        """Takes a newer file in place of many events that would else be read from the log, such as an import's.
+
+        It also notices a file that was overwritten in place, as by a restore, under the open connection.
+        """
+        found = stored.stat(self._log.folder)
+        if found.inode == self.session.file.inode and found != self.session.file:
+            self._reconnect(may_read_on=True)
+        elif self._unpublished_events() > _MANY_EVENTS:
             self._take_newer_file()
 
     def mend(self) -> None:

@@ -154,6 +154,8 @@ def publish(log: Log, head: int, *, afresh: bool, frugally: bool = False) -> Non
             ).fetchall()
             if built_as != layout():  # Another release has just replaced the file.
                 return
+            if log.chain.head < held < head:  # A newer file than this process has looked at.
+                log.catch_up()
             load(connection, "next", log, range(held + 1, head + 1))
             connection.execute("CHECKPOINT next; USE memory; DETACH next")
         sync(private)

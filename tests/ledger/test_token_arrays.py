@@ -28,12 +28,15 @@ def rollout(id_="r", **fields):
 @pytest.mark.parametrize("make", [rollout, lambda: Episode(**ARRAYS), lambda: rollout(**LISTS)])
 def test_they_act_as_lists(make):
     dumps = [make().model_dump(), json.loads(make().model_dump_json()), dict(make())]
-    copies = [copy.deepcopy(make()), pickle.loads(pickle.dumps(make())), make().model_copy()]
+    dumps += [json.loads(make().model_dump_json(serialize_as_any=True)), pl.DataFrame([make()]).row(0, named=True)]
+    copies = [copy.deepcopy(make()), pickle.loads(pickle.dumps(make(), 0)), make().model_copy()]
     for name, values in LISTS.items():
         found = [getattr(make(), name), *(dump[name] for dump in dumps), *(getattr(one, name) for one in copies)]
         assert all(type(one) is list and json.dumps(one) == json.dumps(values) for one in found)
     read = make()
     assert read.token_ids is read.token_ids and read == make() and make() == read
+    assert make().model_dump(include={"token_ids": {0}}) == {"token_ids": [5]}
+    assert read != make().model_copy(update={"token_ids": None}) != make() != rollout(token_ids=[5, 6, 8])
     assert "token_ids=[5, 6, 7]" in repr(make())
     with pytest.raises(ValidationError, match="frozen"):
         read.token_ids = []
@@ -102,6 +105,12 @@ def test_a_list_that_was_changed_is_stored_as_it_stands_or_refused(ledger):
     with pytest.raises(BadInput, match="logprobs"):
         ledger.flush()
     assert [(one.id, one.token_ids) for one in ledger.run("x").read_rollouts()] == [("changed", [9, 6, 7])]
+
+
+def test_an_array_that_was_set_without_validation_is_recorded_once(ledger):
+    for _ in range(2):
+        ledger.run("x").record([rollout().model_copy(update={"token_ids": np.array([1, 2, 3])})])
+        assert [one.token_ids for one in ledger.run("x").read_rollouts()] == [[1, 2, 3]]
 
 
 def test_runs_of_one_commit_keep_their_own_precision(ledger):

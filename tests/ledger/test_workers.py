@@ -178,3 +178,32 @@ def test_an_old_gap_is_found_by_whoever_needs_that_commit_and_a_new_one_at_openi
         file.unlink()
     with pytest.raises(DamagedLedger, match="holds 5 commits, and the log only 3"):
         Ledger.open(folder)
+
+
+def with_saved_files(folder, commits, saved_at):
+    with Ledger.open(folder) as ledger:
+        for number in range(1, commits + 1):
+            commit(ledger, f"r{number}")
+            if number in saved_at:
+                shutil.copy(ledger.database_file(), folder.parent / f"at-{number}")
+
+
+def test_a_file_that_another_process_publishes_just_before_ours_is_copied_is_built_on(folder, monkeypatch):
+    with_saved_files(folder, 6, saved_at=(1, 4))
+    (folder.parent / "at-1").replace(folder / "ledger.duckdb")
+    newer = folder.parent / "at-4"
+    monkeypatch.setattr(backlog.Backlog, "is_due", lambda own, *_: own.commits > 0)
+    monkeypatch.setattr(stored, "sweep", lambda _: newer.exists() and newer.replace(folder / "ledger.duckdb"))
+    with Ledger.open(folder) as ledger:
+        assert (len(ledger.run("x").rollouts()), published(folder), newer.exists()) == (6, 6, False)
+
+
+def test_an_older_file_that_is_copied_over_an_open_one_doubles_nothing(folder):
+    with_saved_files(folder, 3, saved_at=(1,))
+    with Ledger.open(folder) as ledger:
+        commit(ledger, "new")
+        database = database_of(ledger)
+        shutil.copyfile(folder.parent / "at-1", folder / "ledger.duckdb")
+        assert (database.published, database.refresh(), database.published) == (3, 4, 1)
+        commit(ledger, "r3")
+        assert verify(folder)["commits"] == 4

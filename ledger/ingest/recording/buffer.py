@@ -230,7 +230,8 @@ def _bulk_bytes(rollout: Event) -> int:
     fields = vars(rollout)
     try:
         texts = map(str, chain.from_iterable(map(dict.values, fields["messages"])))
-        return sum(map(len, texts)) + _BYTES_PER_TOKEN * len(fields["token_ids"] or ())
+        tokens = 0 if fields["token_ids"] is None else len(fields["token_ids"])
+        return sum(map(len, texts)) + _BYTES_PER_TOKEN * tokens
     except (TypeError, RecursionError):  # It was changed after it was validated, and the flush will say so.
         return 0
 
