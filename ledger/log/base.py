@@ -22,7 +22,7 @@ from .chain import Chain
 from .clashes import Clashes, Footprint, IdFootprint, footprint
 from .disk import private_folder
 from .keys import claim_key
-from .pieces import large_tables, sealed_pieces, set_aside
+from .pieces import in_threads, large_tables, sealed_pieces, set_aside
 from .store import CommitStore
 
 Progress = Callable[[int, int], None]  # Done so far, and the total.
@@ -117,9 +117,12 @@ class Log(ABC):
         pieces = [piece for piece in blob.footer.pieces if piece.tag == block.event_type.tag]
         if not pieces:
             yield block
-        for start, piece in _holding(pieces, block.first_row, rows):
+            return
+        wanted = list(_holding(pieces, block.first_row, rows))
+        decoded = in_threads(Blob.bulk, (self.read_part(piece) for _, piece in wanted))
+        for (start, piece), bulk in zip(wanted, decoded, strict=True):
             own = block.slice(start - block.first_row, piece.events)
-            yield replace(own, table=with_columns(own.table, self.read_part(piece).bulk()))
+            yield replace(own, table=with_columns(own.table, bulk))
 
     def blocks_of_parts(
         self, blob: Blob, number: int, *, bulk: bool, only: EventTypes, rows: Sequence[int] | None

@@ -285,7 +285,7 @@ class Blob:
         """The bulk columns of a piece."""
         (event_type,) = self._types
         ((tag, version, _),) = self.footer.blocks
-        stored = self._file.read()
+        stored = self._file.read(use_threads=False)
         table = stored.rename_columns([name.removeprefix(f"{tag}__") for name in stored.column_names])
         table = conform(event_type, upcast(event_type, version, table), bulk=True, narrow_tokens=True)
         return {column.name: table[column.name] for column in bulk_columns(event_type)}

@@ -1,7 +1,11 @@
 """The bulk of a large commit, cut into sealed pieces, so that a reader checks and decodes only those that it needs."""
 
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +18,10 @@ from .disk import write_durably
 # Both are sizes in memory. Every reader hashes a commit's first blob, and every piece costs an fsync.
 MOST_BULK_IN_A_BLOB = 2**20
 PIECE_BYTES = 8 * 2**20
+_THREADS = 2
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def large_tables(tables: Tables) -> Tables:
@@ -24,6 +32,21 @@ def large_tables(tables: Tables) -> Tables:
         return sum(column.nbytes for column in columns if column.null_count < len(column))
 
     return {kind: table for kind, table in tables.items() if size(kind, table) > MOST_BULK_IN_A_BLOB}
+
+
+def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """As `map`, with a few items under way at once. Arrow and SHA-256 release the GIL."""
+    under_way: deque[Callable[[], R]] = deque()
+    with ThreadPoolExecutor(_THREADS) as threads:
+        for item in items:
+            try:
+                under_way.append(threads.submit(work, item).result)
+            except RuntimeError:  # No thread starts at exit, where a ledger is flushed.
+                under_way.append(partial(work, item))
+            if len(under_way) > _THREADS:
+                yield under_way.popleft()()
+        while under_way:
+            yield under_way.popleft()()
 
 
 def _bytes_by_row(event_type: type[Event], table: pa.Table) -> np.ndarray:
@@ -40,12 +63,16 @@ def _bytes_by_row(event_type: type[Event], table: pa.Table) -> np.ndarray:
 
 def sealed_pieces(tables: Tables) -> Iterator[tuple[Part, bytes]]:
     """The tables' bulk, in row order. A piece ends with the row that takes it past its size."""
+    return in_threads(lambda rows: seal_piece(*rows), _cut(tables))
+
+
+def _cut(tables: Tables) -> Iterator[tuple[type[Event], pa.Table]]:
     for event_type, table in tables.items():
         sizes = _bytes_by_row(event_type, table)
         piece_of_row = (sizes.cumsum() - sizes) // PIECE_BYTES
         _, starts, counts = np.unique(piece_of_row, return_index=True, return_counts=True)
         for start, count in zip(starts, counts, strict=True):
-            yield seal_piece(event_type, table.slice(start, count))
+            yield event_type, table.slice(start, count)
 
 
 def set_aside(parts: Iterable[tuple[Part, bytes]], scratch: Path) -> dict[Part, Path]:

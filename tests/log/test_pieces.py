@@ -1,5 +1,7 @@
 """A large commit's bulk is in sealed pieces, of which a reader checks and decodes only those that it needs."""
 
+import sys
+
 import duckdb
 import numpy as np
 import polars as pl
@@ -17,6 +19,7 @@ from rubricdb.schemas import Conflict, DamagedLedger, Rollout, Verdict
 
 from support import toy
 from support.commits import in_pieces
+from support.processes import run
 
 TOKENS = 1000
 
@@ -148,3 +151,15 @@ def test_a_buffer_is_full_by_its_bytes_too(ledger, monkeypatch, bulk):
         one = long_rollout(number) if bulk == "tokens" else Rollout(id=number, task="t", messages=output)
         ledger.run("x").record([one])
     assert ledger.sql("SELECT count(*) FROM rollouts GROUP BY commit ORDER BY commit").rows() == [(3,), (3,), (1,)]
+
+
+@pytest.mark.slow
+@pytest.mark.one_core
+def test_pieces_are_written_by_the_flush_at_exit(folder):
+    script = """
+from rubricdb.ledger import Ledger
+Ledger.open().run("x").record([{"id": "r", "task": "t", "messages": [{"role": "user", "content": "x" * 2**21}]}])
+"""
+    run(sys.executable, "-c", script)
+    assert [len(one.messages[0]["content"]) for one in whole(folder)] == [2**21]
+    assert FileLog(folder, may_be_new=False).read(1).footer.pieces
