@@ -2,7 +2,9 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import groupby
 
 import duckdb
 import numpy as np
@@ -21,6 +23,8 @@ Connection = duckdb.DuckDBPyConnection
 _MOST_EVENTS = 200_000
 _MOST_BYTES = 32 << 20
 _MOST_COMMITS = 1_000
+_GATHERED_BYTES = 64 << 20
+_ROWS_IN_A_GROUP = 122_880  # DuckDB's row group.
 
 
 def _column(numbers: np.ndarray) -> pa.Array:
@@ -42,6 +46,18 @@ def _append(connection: Connection, target: str, table: pa.Table, *also: str) ->
         # DuckDB finds it among the locals. It would hold a registered table until the commit, and import pandas.
         incoming = table.__arrow_c_stream__()  # noqa: F841
         connection.execute(statement)
+
+
+def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Joins an import's parts into tables of several batches, which DuckDB compresses on several threads."""
+    held: list[pa.RecordBatch] = []
+    for table in tables:
+        held += table.to_batches(_ROWS_IN_A_GROUP)
+        if sum(batch.nbytes for batch in held) >= _GATHERED_BYTES:
+            yield pa.Table.from_batches(held)
+            held = []
+    if held:
+        yield pa.Table.from_batches(held)
 
 
 def _tallying(schema: str, source: str, repeats: str) -> str:
@@ -121,9 +137,10 @@ class _Loader:
 
     def _insert_import(self, number: int) -> None:
         """An import holds one verdict at most for a rollout, rubric version and judge."""
-        for block in self._log.blocks(number):
-            table = _positioned(block.table, [(number, block.first_row, block.table.num_rows)])
-            _append(self._connection, f"{self._schema}.{block.event_type.table}", table)
+        for event_type, blocks in groupby(self._log.blocks(number), key=lambda block: block.event_type):
+            tables = (_positioned(one.table, [(number, one.first_row, one.table.num_rows)]) for one in blocks)
+            for table in _gathered(tables):
+                _append(self._connection, f"{self._schema}.{event_type.table}", table)
         verdicts = f"{self._schema}.verdicts WHERE commit = {number:d}"
         self._connection.execute(_tallying(self._schema, verdicts, "false"))
 
