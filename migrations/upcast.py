@@ -9,7 +9,7 @@ from ..schemas.errors import NewerFormat
 from ..schemas.event import Event
 
 FORMAT_VERSION = 2
-# What needs nothing of format 2 is written as format 1: a commit without pieces, and the records of a topic.
+# What needs nothing of format 2 is written as format 1: a commit without pieces, a record without `by_ids`.
 FIRST_FORMAT = 1
 
 
