@@ -63,7 +63,7 @@ def _array_in(value: Any) -> Array | None:
         return None
 
 
-def _packed(item: type, value: Any, validate_list: Callable[[Any], list[Any]]) -> Packed:
+def _packed(item: type[Any], value: Any, validate_list: Callable[[Any], list[Any]]) -> Packed:
     """Validates an array as a whole. Anything else goes through Pydantic's list, which names the entry at fault."""
     given = _array_in(value)
     array = None if given is None else _narrowed(given, item, copy=not isinstance(value, Packed))
