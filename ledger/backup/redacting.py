@@ -174,7 +174,7 @@ class Redaction:
         is_changed = False
         for block in blob.blocks(0, bulk=True):
             kind = block.event_type
-            if any(piece.tag == kind.tag for piece in footer.pieces):
+            if footer.pieces_of(kind):
                 small: list[pa.Table] = []
                 pieces |= set_aside(self._pieces(blob, block, small), scratch)
                 tables[kind] = pa.concat_tables(small)
@@ -200,8 +200,7 @@ class Redaction:
     def _pieces(self, blob: Blob, block: Block, small: list[pa.Table]) -> Iterator[tuple[Part, bytes]]:
         """A block's pieces, masked one at a time. The masked rows, less their bulk, are added to `small`."""
         kind = block.event_type
-        own = [piece for piece in blob.footer.pieces if piece.tag == kind.tag]
-        for piece, whole in zip(own, self._log.with_bulk(blob, block), strict=True):
+        for piece, whole in zip(blob.footer.pieces_of(kind), self._log.with_bulk(blob, block), strict=True):
             masked = self._table(kind, whole.table)
             small.append(conform(kind, masked, bulk=False))
             yield (piece, self._log.read_part(piece).data) if masked is whole.table else seal_piece(kind, masked)

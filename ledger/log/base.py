@@ -114,7 +114,7 @@ class Log(ABC):
 
     def with_bulk(self, blob: Blob, block: Block, rows: Sequence[int] | None = None) -> Iterator[Block]:
         """A block of a commit's first blob, joined to each of its pieces that holds one of the sorted `rows`."""
-        pieces = [piece for piece in blob.footer.pieces if piece.tag == block.event_type.tag]
+        pieces = blob.footer.pieces_of(block.event_type)
         if not pieces:
             yield block
             return

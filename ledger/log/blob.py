@@ -60,6 +60,9 @@ class Footer:
         """The commit's further blobs."""
         return [*self.pieces, *self.parts]
 
+    def pieces_of(self, event_type: type[Event]) -> list[Part]:
+        return [piece for piece in self.pieces if piece.tag == event_type.tag]
+
     @property
     def tags(self) -> frozenset[str]:
         """The types of the commit's events."""

@@ -28,7 +28,7 @@ _ROWS_IN_A_GROUP = 122_880  # DuckDB's row group.
 
 
 def _column(numbers: np.ndarray) -> pa.Array:
-    """`pa.array` would import pandas, which takes longer than a report."""
+    """The numbers as an Arrow array. `pa.array` would import pandas, which takes longer than a report."""
     return pa.Array.from_buffers(pa.int64(), len(numbers), [None, pa.py_buffer(numbers)])
 
 
@@ -136,7 +136,7 @@ class _Loader:
         self._start_afresh()
 
     def _insert_import(self, number: int) -> None:
-        """An import holds one verdict at most for a rollout, rubric version and judge."""
+        """Inserts a commit in parts. It holds one verdict at most for a rollout, rubric version and judge."""
         for event_type, blocks in groupby(self._log.blocks(number), key=lambda block: block.event_type):
             tables = (_positioned(one.table, [(number, one.first_row, one.table.num_rows)]) for one in blocks)
             for table in _gathered(tables):

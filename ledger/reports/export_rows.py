@@ -1,12 +1,12 @@
 """What an export holds."""
 
-from collections.abc import Iterator
-from itertools import chain, groupby
+from itertools import chain
 
 import pyarrow as pa
 
 from ...schemas.facts import Rollout
 from ..log.blocks import conform, table_rows
+from ..log.reading import tables_at
 from ..projections.views import live
 from .rubric_scores import own_rubrics
 from .scope import Scope
@@ -73,17 +73,11 @@ def _verdict_rows(scope: Scope, where: str, positions: str) -> pa.RecordBatchRea
 
 def rollout_rows(scope: Scope, where: str) -> pa.RecordBatchReader:
     places = scope.query(f"SELECT commit, row FROM {live('rollouts', where)} ORDER BY ALL")
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for commit, members in groupby(table_rows(places), key=lambda place: place[0]):
-            rows = {row for _, row in members}
-            for block in scope.database.log.blocks(commit, bulk=True, only=Rollout, rows=rows):
-                wanted = [row in rows for row in range(block.first_row, block.first_row + block.table.num_rows)]
-                yield from block.table.select(_OF_A_ROLLOUT).filter(wanted).to_batches()
-
+    tables = tables_at(scope.database.log, Rollout, table_rows(places))
+    batches = (batch for table in tables for batch in table.select(_OF_A_ROLLOUT).to_batches())
     schema = conform(Rollout, pa.table({}), bulk=True).select(_OF_A_ROLLOUT).schema
     named = schema.set(0, schema[0].with_name("rollout"))
-    return pa.RecordBatchReader.from_batches(named, (batch.rename_columns(named.names) for batch in batches()))
+    return pa.RecordBatchReader.from_batches(named, (batch.rename_columns(named.names) for batch in batches))
 
 
 def look_alike_id(scope: Scope, where: str) -> str | None:

@@ -77,10 +77,10 @@ class RunBuffer:
 
     def _may_stay_a_table(self, ids: list[str]) -> bool:
         are_distinct = len(set(ids) - self._ids_in_tables) == len(ids)
-        return are_distinct and not _has_rollouts(self._objects) and self._are_welcome(ids)
+        return are_distinct and not _has_rollouts(self._objects) and self._are_plainly_new(ids)
 
-    def _are_welcome(self, ids: Collection[str]) -> bool:
-        """Whether the run takes rollouts of these ids, whatever they hold."""
+    def _are_plainly_new(self, ids: Collection[str]) -> bool:
+        """Whether no rule of the run can refuse or deduplicate rollouts of these ids, whatever they hold."""
         return not self._index.is_driven and not self._index.places(ids, self._index.branch)
 
     def _make_objects_of_tables(self) -> None:
@@ -165,7 +165,7 @@ class RunBuffer:
     def _tables(self) -> dict[type[Event], pa.Table]:
         writer = self._writer
         branch = self._index.branch
-        if self._rollout_tables and not self._are_welcome(self._ids_in_tables):
+        if self._rollout_tables and not self._are_plainly_new(self._ids_in_tables):
             self._make_objects_of_tables()
         new, refusals = self._new_objects()
         self.refusals = [*self._unstorable, *refusals]
