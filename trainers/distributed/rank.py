@@ -18,9 +18,10 @@ from ...schemas.errors import DamagedLedger, RubricdbError
 from ...schemas.settings import TrainSettings
 from ...schemas.values import Role
 from ..config import Config
-from ..learning.learner import Learner, Update
+from ..learning.learner import Learner
 from ..learning.packing import MicroBatch
 from ..learning.process_group import ProcessGroup
+from ..learning.update import Update
 from ..model.loading import save_model
 from ..rollouts.agent import Agent
 from ..rollouts.engine import BatchedEngine, Completion, SeparateEngine

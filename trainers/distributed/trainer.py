@@ -24,8 +24,8 @@ from ..weight_sync import WeightSync
 from .launcher import LocalLauncher
 
 if TYPE_CHECKING:
-    from ..learning.learner import Update
     from ..learning.process_group import ProcessGroup
+    from ..learning.update import Update
     from .rank import Rank
 
 _TO_SEE_A_DEATH_S = 2.0

@@ -1,18 +1,16 @@
 """One optimizer update for each batch that the ledger gives. With several ranks, all call each method together."""
 
-import math
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 
 from ...ledger.orchestrator.batch import Batch, Sample
 from ...schemas.calls import ScoreRequest
-from ...schemas.errors import BadInput, RunStopped
+from ...schemas.errors import BadInput
 from ...schemas.settings import Settings, TeacherSettings, TrainSettings
 from ..environments.protocol import opening_messages
 from ..model.forward import Forward
@@ -31,24 +29,10 @@ from .gradient_checkpointing import GradientCheckpointing
 from .packing import MicroBatch, pack
 from .process_group import ProcessGroup
 from .teacher import Teacher, load_teacher
-from .zero import gathered, set_step_settings, start_engine
+from .update import Update, Updater
+from .zero import gathered, start_engine
 
 _ENGINE_STATE = "deepspeed"
-
-
-class Update(NamedTuple):
-    loss: float
-    metrics: dict[str, Any]
-
-
-class _SequenceStats(NamedTuple):
-    """One sequence's loss, and the gaps between its tokens' log-probabilities now and when they were sampled."""
-
-    loss: float
-    tokens: int
-    summed_gap: float
-    largest_gap: float
-    distilled: int  # Rollouts that a teacher scored.
 
 
 class Learner:
@@ -83,41 +67,14 @@ class Learner:
 
         The `current` settings, not the batch's, say how to save memory: that is how a run gets past running out of it.
         """
-        settings = batch.settings.train
         current = current or self._settings.train
-        lr = settings.lr * min(1.0, (batch.policy_version + 1) / max(settings.warmup_steps, 1))
-        set_step_settings(self.engine, settings, lr)
         if self._replica is not None:
             self._replica.cpu()
         self._checkpointing.is_on = self._checkpoints_gradients(current)
         self._forward.is_sharing = self.shares_prompts(current)
         micro_batches = micro_batches or pack(batch, current, shares_prompts=self._forward.is_sharing)[0]
-        samples = {sample.rollout.id: sample for sample in batch}
-        stats: list[_SequenceStats] = []
-        for number, micro_batch in enumerate(micro_batches, 1):
-            self.engine.set_gradient_accumulation_boundary(number == len(micro_batches))
-            stats += self._backward(batch, [[samples[id_] for id_ in equal] for equal in micro_batch])
-            if number < len(micro_batches):
-                self.engine.step()
-        stats = [one for own in self.group.all_gather(stats) for one in own]
-        loss = sum(one.loss for one in stats)
-        if not math.isfinite(loss):
-            raise RunStopped(f"The loss of step {batch.step} is not a number, so no update was made.")
-        self.engine.step()
-        norm = self.engine.get_global_grad_norm()
-        metrics = {
-            "lr": lr,
-            "grad_norm": None if norm is None else float(norm),
-            "skipped": not self.engine.was_step_applied(),
-            "sequences": len(stats),
-            "distilled": sum(one.distilled for one in stats),
-            "micro_batches": len(micro_batches),
-            "logprob_gap": sum(one.summed_gap for one in stats) / max(1, sum(one.tokens for one in stats)),
-            "max_logprob_gap": max(one.largest_gap for one in stats),
-            "device": self.device.type,
-            "threads": torch.get_num_threads(),
-        }
-        return Update(loss, metrics)
+        updater = Updater(self.engine, self.group, self._forward, self._reference, self._taught)
+        return updater.update(batch, micro_batches)
 
     @cached_property
     def chat(self) -> Chat:
@@ -155,36 +112,8 @@ class Learner:
         wanted = current.gradient_checkpointing
         return self.device.type == "cuda" if wanted is None else wanted
 
-    def _backward(self, batch: Batch, sequences: Sequence[list[Sample]]) -> list[_SequenceStats]:
-        """Accumulates one micro-batch's gradient. An empty one makes a dummy pass, to join the other ranks'
-        collectives.
-        """
-        firsts = [same[0] for same in sequences]
-        arrays = [sample.arrays() for sample in firsts]  # A sample would keep its lists for the rest of the step.
-        ids = [own.tolist() for own, _ in arrays] or [[0, 0]]
-        positions = [own.tolist() for _, own in arrays] or [[1]]
-        inputs = ids, positions, batch.settings.rollout.temperature
-        references = self._reference(*inputs) if batch.needs_reference else [None] * len(ids)
-        taught = {}
-        if batch.distils:
-            taught = self._teacher(batch.settings.teacher).logprobs(firsts, self.chat, batch.settings)
-        logprobs = self._forward.generated_logprobs(*inputs)
-        stats, gradients = [], []
-        for same, own, reference in zip(sequences, logprobs, references, strict=False):
-            now = np.array(own.tolist())
-            sampled = same[0].sampled_logprobs
-            teacher = taught.get(same[0].rollout.id)
-            shares = [batch.loss(sample, now, reference, now if teacher is None else teacher) for sample in same]
-            loss = sum(share.value for share in shares) if np.isfinite(now).all() else math.nan
-            gaps = np.zeros(0) if sampled is None else np.abs(now - sampled)
-            distilled = 0 if teacher is None else len(same)
-            stats.append(_SequenceStats(loss, len(gaps), float(gaps.sum()), float(gaps.max(initial=0)), distilled))
-            gradients.append(np.sum([share.gradient for share in shares], axis=0))
-        # The shares are of the whole batch's loss, and DeepSpeed takes the mean over ranks where the sum is wanted.
-        scaled = np.concatenate(gradients or [[0.0]]) * self.group.size
-        weights = torch.tensor(scaled, dtype=torch.float32, device=self.device)
-        self.engine.backward((torch.cat(logprobs) * weights).sum())
-        return stats
+    def _taught(self, samples: Sequence[Sample], settings: Settings) -> dict[str, list[float]]:
+        return self._teacher(settings.teacher).logprobs(samples, self.chat, settings)
 
     def _teacher(self, settings: TeacherSettings | None) -> Teacher:
         if settings is None:
