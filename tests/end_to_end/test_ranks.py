@@ -38,11 +38,11 @@ def on_the_cpu(monkeypatch):
 @pytest.fixture(scope="module", params=["cpu", ON_TWO_GPUS])
 def on_two_ranks(request, tiny_model, tmp_path_factory):
     out = tmp_path_factory.mktemp("ranks") / "results"
-    variables = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")}
-    variables |= {"CUDA_VISIBLE_DEVICES": ""} if request.param == "cpu" else {}
+    variables = os.environ | ({"CUDA_VISIBLE_DEVICES": ""} if request.param == "cpu" else {})
 
     def rank(number):
-        run(sys.executable, "-m", "support.two_ranks", tiny_model, out, number, 2, env=variables, timeout=300)
+        command = [sys.executable, "-m", "support.two_ranks", tiny_model, out, number, 2]
+        run(*command, cwd=REPOSITORY / "tests", env=variables, timeout=300)
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(rank, range(2)))

@@ -12,6 +12,7 @@ from rubricdb.schemas import Rollout
 from rubricdb.trainers.learning.learner import Learner
 from rubricdb.trainers.learning.packing import pack
 from rubricdb.trainers.learning.process_group import ProcessGroup
+from rubricdb.trainers.model import head
 from rubricdb.trainers.model.loading import load_model
 from rubricdb.trainers.placement import Placement
 
@@ -54,7 +55,7 @@ def updates(model, group, case):
     learner, (initial, _) = Learner(settings, model, group), load_model(settings.model, model, torch.float32, 0)
 
     def weights():
-        return torch.cat([weight.flatten().to("cpu", copy=True) for _, weight in learner._trained_weights()])
+        return torch.cat([weight.flatten().to("cpu", copy=True) for _, weight in learner.trained_weights()])
 
     before, losses, norms = weights(), [], []
     for shapes in BATCHES.values():
@@ -70,6 +71,7 @@ def updates(model, group, case):
 if __name__ == "__main__":
     model, out, rank, size = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4])
     group = ProcessGroup(Placement(rank, size, rank, size, f"{out}.store"))
+    head._LOGITS_AT_ONCE = 800  # Three tokens, so that the ranks have different numbers of chunks, or one has none.
     results = {case: updates(model, group, case) for case in CASES}
     if rank == 0:
         torch.save(results, out)

@@ -111,15 +111,15 @@ def test_saving_memory_keeps_less_and_leaves_the_update_as_it_was(tiny_model, mo
         settings = settings_for(tiny_model, train__zero=zero, model__lora_rank=lora_rank, **saving)
         learner, kept = Learner(settings, tiny_model), []
         batch = rolled_out(learner.model, settings, [1, -2] * 4)
-        before = torch.cat([weight.flatten().to("cpu", copy=True) for _, weight in learner._trained_weights()])
+        before = torch.cat([weight.flatten().to("cpu", copy=True) for _, weight in learner.trained_weights()])
         with torch.autograd.graph.saved_tensors_hooks(lambda saved: kept.append(saved.numel()) or saved, lambda x: x):
             learner.update(batch)
         return torch.cat(
-            [weight.flatten().to("cpu", copy=True) for _, weight in learner._trained_weights()]
+            [weight.flatten().to("cpu", copy=True) for _, weight in learner.trained_weights()]
         ) - before, sum(kept)
 
     plain, plain_size = update(train__gradient_checkpointing=False)
-    monkeypatch.setattr("rubricdb.trainers.model.forward._LOGITS_AT_ONCE", 1000)
+    monkeypatch.setattr("rubricdb.trainers.model.head._LOGITS_AT_ONCE", 1000)
     thrifty, thrifty_size = update(train__gradient_checkpointing=True, train__micro_batch_tokens=40)
     assert (plain - thrifty).norm() < 0.01 * plain.norm() and thrifty_size < plain_size / 2
 
@@ -164,7 +164,7 @@ def test_tool_tokens_are_attended_to_but_not_learnt_and_the_end_token_trains_tho
     masks = []
     model.register_forward_pre_hook(lambda _, __, given: masks.append(given.get("attention_mask")), with_kwargs=True)
     ours, _ = Forward(model, CPU).generated_logprobs([ids, [*ids, 7, 7]], [sample.positions, [12]], 1.0)
-    assert (len(ours), masks[0][0, 1:].sum()) == (5, 10)
+    assert (len(ours), masks[-1][0, 1:].sum()) == (5, 10)
     assert torch.allclose(ours, plain_logprobs(model, ids, [1, 2, 3, 9, 10]), atol=1e-5)
 
 
@@ -266,7 +266,7 @@ def test_in_bf16_the_first_update_is_as_large_as_the_rate(tiny_model, zero):
     settings = settings_for(tiny_model, train__precision="bf16", model__lora_rank=4, train__zero=zero)
     learner = Learner(settings, tiny_model)
     learner.update(rolled_out(learner.model, settings, [1, -1] * 4))
-    largest = max(weight.abs().max().item() for name, weight in learner._trained_weights() if "lora_B" in name)
+    largest = max(weight.abs().max().item() for name, weight in learner.trained_weights() if "lora_B" in name)
     assert largest == pytest.approx(0.01, rel=0.01)
 
 

@@ -92,7 +92,7 @@ def test_the_gradient_is_that_of_plain_passes_for_less_work(tiny_model, monkeypa
     embedded, logits = counting(learner.model.get_input_embeddings()), counting(learner.model.get_output_embeddings())
     learner.update(batch)
     assert (gradient(learner.model) - gradient(plain)).norm() < 1e-4 * gradient(plain).norm()
-    assert (sum(embedded), sum(logits)) == (expected_tokens, expected_logits)
+    assert (sum(embedded), sum(logits)) == (expected_tokens + 1, expected_logits + 1)  # One token finds the head.
 
 
 def test_sampling_reads_a_prompt_once_and_drops_what_has_finished_without_changing_a_token(tiny_model):

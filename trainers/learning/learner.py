@@ -137,7 +137,7 @@ class Learner:
                 return [own.tolist() for own in self._forward.generated_logprobs(*inputs)]
         return [own.tolist() for own in Forward(self.initial_model, self.device).generated_logprobs(*inputs)]
 
-    def _trained_weights(self) -> Iterator[tuple[str, torch.Tensor]]:
+    def trained_weights(self) -> Iterator[tuple[str, torch.Tensor]]:
         """Gathers the trained weights one at a time, since all may not fit. Each is valid until the next."""
         for name, weight in sorted(self._trained.items()):
             with gathered([weight], self.group):
@@ -148,21 +148,19 @@ class Learner:
         if self._replica is None:
             return self.model
         self._replica.to(self.device)
-        for name, weight in self._trained_weights():
+        for name, weight in self.trained_weights():
             self._replica.get_parameter(name).copy_(weight)
         return self._replica
 
     def weights_sha256(self) -> str:
         """A hash of the weights that train: with LoRA, the adapter's. Only rank 0 works it out."""
-        return weights_digest(named for named in self._trained_weights() if self.group.rank == 0)
+        return weights_digest(named for named in self.trained_weights() if self.group.rank == 0)
 
     def export(self, folder: Path, *, with_tokenizer: bool = True) -> None:
         """Saves the model or the adapter, in the form that `from_pretrained` and vLLM load."""
         is_rank_0 = self.group.rank == 0
         whole = {
-            id(self._trained[name]): weight.to("cpu", copy=True)
-            for name, weight in self._trained_weights()
-            if is_rank_0
+            id(self._trained[name]): weight.to("cpu", copy=True) for name, weight in self.trained_weights() if is_rank_0
         }
         if not is_rank_0:
             return
