@@ -30,6 +30,16 @@ def _server_address(url: str) -> str:
     return url.strip().rstrip("/")
 
 
+def _server_addresses(urls: str | list[str]) -> str | list[str]:
+    """Validates one server's URL, or a list of them."""
+    if isinstance(urls, str):
+        return _server_address(urls)
+    addresses = [_server_address(url) for url in urls]
+    if not addresses or len({address.removesuffix("/v1") for address in addresses}) < len(addresses):
+        raise ValueError("should list at least one server, and each of them once")
+    return addresses
+
+
 def _judge_address(url: str) -> str:
     """Validates a judge's URL, which may have Azure's api-version: the one query that is known to hold no key."""
     address, has_query, query = url.strip().partition("?")
@@ -51,7 +61,7 @@ def _variable_name(name: str) -> str:
     return name
 
 
-Url = Annotated[str, AfterValidator(_server_address)]
+Urls = Annotated[str | list[str], AfterValidator(_server_addresses)]
 JudgeUrl = Annotated[str, AfterValidator(_judge_address)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
 Seconds = Annotated[AboveZero, Field(le=1e6)]
@@ -70,11 +80,16 @@ class RolloutSettings(Frozen):
     concurrency: Positive = 64
     wait_s: Annotated[Amount, Field(le=1e6)] = 0.25
     max_logprob_gap: AboveZero = 0.1
-    base_url: Url | None = None
+    base_url: Urls | None = None
     api_key_env: Variable | None = None
     timeout_s: Seconds = 3600.0
     options: JsonObject = Field(default_factory=dict)
     weights_dir: Name | None = None
+
+    @property
+    def servers(self) -> list[str]:
+        """`base_url` as a list."""
+        return [self.base_url] if isinstance(self.base_url, str) else self.base_url or []
 
     def plays_like(self, other: "RolloutSettings") -> bool:
         """Whether both give the same rollouts. Where the engine runs, and its timeouts, make no difference."""

@@ -20,6 +20,7 @@ from .rollouts.agent import Agent
 from .rollouts.chat import chat_of
 from .rollouts.engine import BatchedEngine
 from .rollouts.engines import agent_of, start_vllm
+from .rollouts.vllm_transfer import warn_of_files
 from .weight_sync import WeightSync
 
 
@@ -75,7 +76,7 @@ class EvaluateCommand:
         from .learning.process_group import pick_device
         from .model.loading import load_model, load_trained, pick_dtype, save_model
         from .rollouts.transformers_engine import TransformersEngine
-        from .rollouts.vllm_weights import prepare_for_vllm, probe, send_and_check
+        from .rollouts.vllm_weights import prepare_for_vllm, probe, send_and_check, weight_stream
 
         config = self._config
         device = pick_device()
@@ -95,11 +96,14 @@ class EvaluateCommand:
         vllm = self._cleanups.enter_context(closing(start_vllm(config, device)))
 
         def send(scrambled: bool) -> None:
+            if vllm.why_files is None:
+                return vllm.receive(weight_stream(model, sorted(model.named_parameters()), device, scrambled))
             # A copy, since a live run may delete its checkpoint, and a server may see only rollout.weights_dir.
             with weight_sync.next_folder() as folder:
                 save_model(model, folder)
                 prepare_for_vllm(folder, model, scrambled)
                 vllm.load(folder)
 
+        warn_of_files(settings, vllm.why_files)
         send_and_check(send, lambda: [probe(vllm, chat)])
         return agent_of(config, vllm, chat, self._observer.phase)

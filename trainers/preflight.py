@@ -15,7 +15,7 @@ from .config import Config
 from .environments.loading import EnvFactory, Environments
 from .environments.protocol import close_environment
 from .rollouts.tool_check import tools_refused
-from .rollouts.vllm_server import VllmServer
+from .rollouts.vllm_servers import VllmServers
 
 _FOR_TRAINING = ("torch", "deepspeed", "transformers", "peft", "trl")
 
@@ -35,8 +35,8 @@ def require_servers(plan: Plan) -> None:
         if isinstance(judge, LlmJudge):
             judge.require_reachable()
     if plan.settings.rollout.base_url:
-        with closing(VllmServer(plan.settings)) as server:
-            server.require_usable()
+        with closing(VllmServers(plan.settings)) as servers:
+            servers.require_usable()
 
 
 def refuse_tools(config: Config, task_sets: Iterable[TaskSet], problem: str) -> None:

@@ -6,6 +6,18 @@ from inspect import Parameter, Signature
 
 _FILES = {
     "LLM": "entrypoints/llm.py",
+    "RLOfflineMixin": "entrypoints/rl/offline.py",
+    "ParamMeta": "distributed/weight_transfer/base.py",
+    "TrainerInitInfo": "distributed/weight_transfer/base.py",
+    "VLLMWeightSyncClient": "distributed/weight_transfer/base.py",
+    "TrainerWeightTransferEngine": "distributed/weight_transfer/base.py",
+    "WeightTransferTrainerFactory": "distributed/weight_transfer/factory.py",
+    "NCCLTrainerInitInfo": "distributed/weight_transfer/nccl_engine.py",
+    "NCCLWeightTransferInitInfo": "distributed/weight_transfer/nccl_common.py",
+    "IPCTrainerInitInfo": "distributed/weight_transfer/ipc_engine.py",
+    "IPCWeightTransferUpdateInfo": "distributed/weight_transfer/ipc_engine.py",
+    "VllmConfig": "config/vllm.py",
+    "WeightTransferConfig": "config/weight_transfer.py",
     "EngineArgs": "engine/arg_utils.py",
     "LLMEngine": "v1/engine/llm_engine.py",
     "MPClient": "v1/engine/core_client.py",
@@ -27,16 +39,25 @@ _FILES = {
 class VllmSource:
     def __init__(self, wheel):
         with zipfile.ZipFile(wheel) as archive:
-            wanted = {f"vllm/{name}" for name in _FILES.values()}
+            wanted = {f"vllm/{name}" for name in (*_FILES.values(), "utils/network_utils.py")}
             names = [name for name in archive.namelist() if name in wanted or name.endswith("api_router.py")]
             self._texts = {name.removeprefix("vllm/"): archive.read(name).decode() for name in names}
 
     def _members(self, name):
+        """A class's own, after those of its bases that are listed above."""
         tree = ast.parse(self._texts[_FILES[name]])
-        return next(node for node in tree.body if isinstance(node, ast.ClassDef) and node.name == name).body
+        found = next(node for node in tree.body if isinstance(node, ast.ClassDef) and node.name == name)
+        bases = [base.id for base in found.bases if getattr(base, "id", None) in _FILES]
+        return [*(member for base in bases for member in self._members(base)), *found.body]
 
     def fields(self, name):
         return {node.target.id for node in self._members(name) if isinstance(node, ast.AnnAssign)}
+
+    def methods(self, name):
+        return {node.name for node in self._members(name) if isinstance(node, ast.FunctionDef)}
+
+    def defines(self, module, function):
+        return f"\ndef {function}(" in self._texts[module.removeprefix("vllm.").replace(".", "/") + ".py"]
 
     def signature(self, name, method):
         """Without `self`, and with `**kwargs` left out, which would take any mistake."""
@@ -51,5 +72,9 @@ class VllmSource:
         nodes = (node for member in self._members(name) for node in ast.walk(member))
         return next(ast.literal_eval(node.value) for node in nodes if getattr(node, "arg", "") == "orig_to_new_prefix")
 
-    def has_route(self, path):
-        return any(f'"{path}"' in text for name, text in self._texts.items() if name.endswith("api_router.py"))
+    def route(self, path):
+        """The names of the parameters of the function that serves this path."""
+        texts = [text for name, text in self._texts.items() if name.endswith("api_router.py") and f'"{path}"' in text]
+        functions = [n for text in texts for n in ast.walk(ast.parse(text)) if isinstance(n, ast.AsyncFunctionDef)]
+        found = next(one for one in functions if any(f"'{path}'" in ast.unparse(mark) for mark in one.decorator_list))
+        return {argument.arg for argument in found.args.args}

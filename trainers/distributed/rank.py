@@ -24,11 +24,11 @@ from ..learning.process_group import ProcessGroup
 from ..learning.update import Update
 from ..model.loading import save_model
 from ..rollouts.agent import Agent
-from ..rollouts.engine import BatchedEngine, Completion, SeparateEngine
+from ..rollouts.engine import BatchedEngine, SeparateEngine
 from ..rollouts.engines import agent_of, start_vllm
 from ..rollouts.tool_check import tool_problem
 from ..rollouts.transformers_engine import TransformersEngine
-from ..rollouts.vllm_weights import prepare_for_vllm, probe
+from ..rollouts.vllm_weights import Probes, prepare_for_vllm, probe, weight_stream
 
 _GENERATOR = "generator"  # Its folder within a checkpoint.
 _DIGEST = "weights-sha256.txt"
@@ -102,6 +102,26 @@ class Rank:
     def export(self, folder: Path) -> None:
         self._learner("policy").export(folder)
 
+    def start_vllm(self) -> str | None:
+        """Starts the engine, or reaches the servers. Returns why weights have to go as files, if they do."""
+        torch.cuda.empty_cache()
+        self._vllm = self._vllm or start_vllm(self._config, self._group.device, is_rank_0=self._group.rank == 0)
+        return self._vllm.why_files
+
+    def transfer_to_vllm(self, role: Role, scrambled: bool) -> None:
+        """Sends vLLM a role's whole model, a few tensors at a time, and makes the agent that rolls out with it."""
+        assert self._vllm is not None
+        learner = self._learner(role)
+        model = learner.initial_model if role == "initial" else learner.model
+        parameters = sorted(model.named_parameters()) if role == "initial" else learner.trained_weights()
+        torch.cuda.empty_cache()
+        weights = weight_stream(model, parameters, learner.device, scrambled)
+        try:
+            self._vllm.receive(weights)
+        finally:
+            weights.drain()
+        self._agent = agent_of(self._config, self._vllm, learner.chat, self._on_progress)
+
     def export_for_vllm(self, folder: Path, role: Role, scrambled: bool) -> None:
         learner = self._learner(role)
         if role != "initial":
@@ -114,9 +134,9 @@ class Rank:
     def tool_problem(self) -> str | None:
         return tool_problem(self._learner("policy").chat)
 
-    def probe_engine(self) -> list[Completion]:
-        assert self._agent is not None
-        return probe(self._agent.engine, self._agent.chat)
+    def probe_engine(self) -> Probes:
+        assert self._vllm is not None
+        return probe(self._vllm, self._learner("policy").chat)
 
     def shares_prompts(self, current: TrainSettings) -> bool:
         return self._learner("policy").shares_prompts(current)
@@ -131,10 +151,9 @@ class Rank:
             model = learner.initial_model if role == "initial" else learner.whole_model()
             engine = BatchedEngine(TransformersEngine(model, learner.device))
         else:
+            assert self._vllm is not None
             torch.cuda.empty_cache()
-            engine = self._vllm = self._vllm or start_vllm(
-                self._config, learner.device, is_rank_0=self._group.rank == 0
-            )
+            engine = self._vllm
             engine.load(exported)
         self._agent = agent_of(self._config, engine, learner.chat, self._on_progress)
 

@@ -20,6 +20,7 @@ from ...schemas.values import Role
 from ..config import Config
 from ..placement import Placement, placement_from_launcher
 from ..preflight import refuse_tools
+from ..rollouts.vllm_transfer import warn_of_files
 from ..weight_sync import WeightSync
 from .launcher import LocalLauncher
 
@@ -58,6 +59,7 @@ class DistributedTrainer:
         self._is_in_sync = True  # False once the ranks may be waiting in different places.
         self._engine_role: Role | None = None  # Whose weights the engine has.
         self._is_checked = False
+        self._sends_files = True
         self._weight_sync = WeightSync(config, ledger)
 
     def start(self, seed: int) -> None:
@@ -94,6 +96,9 @@ class DistributedTrainer:
         else:
             from ..rollouts.vllm_weights import send_and_check
 
+            why_files = self._call("start_vllm")[0]
+            warn_of_files(self._config.settings, why_files)
+            self._sends_files = why_files is not None
             send_and_check(partial(self._send_weights, role), partial(self._call, "probe_engine"))
         self._engine_role = role
         self._is_checked = True
@@ -105,6 +110,9 @@ class DistributedTrainer:
 
     def _send_weights(self, role: Role, scrambled: bool = False) -> None:
         self._on_progress("sending the weights to vLLM")
+        if not self._sends_files:
+            self._call("transfer_to_vllm", role, scrambled)
+            return
         with self._weight_sync.next_folder() as folder:
             self._call("export_for_vllm", folder, role, scrambled)
             self._call("prepare_engine", folder, role)

@@ -37,7 +37,8 @@ def _rendezvous(placement: Placement) -> dict[str, Any]:
     if launched and os.environ["MASTER_ADDR"] not in _THIS_HOST:
         return {"init_method": "env://"}
     loopback = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
-    os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    os.environ["GLOO_SOCKET_IFNAME"] = loopback
+    os.environ.setdefault("NCCL_SOCKET_IFNAME", loopback)  # A vLLM server on another host needs another.
     if not launched:
         folder = tempfile.mkdtemp(prefix="rubricdb-") if placement.store_file is None else None
         if folder:

@@ -189,7 +189,8 @@ class _Scheduler:
             rollout.truncate()
             return None
         rollout.extend(unread)
-        return Prompt(tuple(rollout.token_ids), budget, derived_seed(rollout.request.seed, f"turn {rollout.turns}"))
+        seed = derived_seed(rollout.request.seed, f"turn {rollout.turns}")
+        return Prompt(tuple(rollout.token_ids), budget, seed, rollout.request.group_seed)
 
     def _abandon(self) -> None:
         """After an error or a Ctrl-C, the environments that are still open get their chance to clean up."""

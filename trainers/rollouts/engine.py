@@ -1,15 +1,20 @@
 """The interface of a rollout engine, which samples tokens."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from .vllm_transfer import WeightStream
+
 
 class Prompt(NamedTuple):
+    """One turn to sample. Prompts of one `group` start alike, so an engine may keep them together."""
+
     token_ids: Sequence[int]
     max_tokens: int
     seed: int
+    group: int = 0
 
 
 class Sampling(NamedTuple):
@@ -44,12 +49,25 @@ class Engine(Protocol):
 class SeparateEngine(Engine, Protocol):
     """An engine with its own copy of the weights."""
 
+    @property
+    def why_files(self) -> str | None:
+        """Why a whole model has to come by `load`, or None if it can come by `receive`."""
+        ...
+
     def load(self, folder: Path) -> None:
         """Loads a whole model or a LoRA adapter, from a folder whose name was never used before."""
         ...
 
+    def receive(self, weights: WeightStream) -> None:
+        """Takes a whole model by vLLM's weight transfer."""
+        ...
+
+    def replicas(self) -> Mapping[str, Engine]:
+        """An engine for each copy of the weights, by its name in messages."""
+        ...
+
     def sleep(self) -> None:
-        """Leaves the device to the trainer until the next `load`."""
+        """Leaves the device to the trainer until the next weights come."""
         ...
 
     def close(self) -> None: ...

@@ -14,7 +14,7 @@ from .chat import Chat
 from .engine import Engine, SeparateEngine
 from .tool_check import tool_problem
 from .vllm_local import LocalVllm
-from .vllm_server import VllmServer
+from .vllm_servers import VllmServers
 
 if TYPE_CHECKING:
     import torch
@@ -25,7 +25,7 @@ def start_vllm(config: Config, device: "torch.device", *, is_rank_0: bool = True
 
     settings = config.settings
     if settings.rollout.base_url:
-        return VllmServer(settings, is_rank_0=is_rank_0)
+        return VllmServers(settings, device.type, is_rank_0=is_rank_0)
     assert settings.model is not None
     dtype = str(pick_dtype(settings.train.precision, device)).removeprefix("torch.")
     gpu = device.index if device.type == "cuda" else None

@@ -4,7 +4,7 @@ Its engine core is a child process, as vLLM has it by default, so its process gr
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from importlib import import_module
@@ -14,8 +14,9 @@ from typing import Any
 
 from ...schemas.errors import BadInput, RunStopped, describe
 from ...schemas.settings import Settings
-from .engine import Completion, Prompt, Sampling
+from .engine import Completion, Engine, Prompt, Sampling
 from .orphans import OrphanGuard
+from .vllm_transfer import IpcSender, WeightStream, why_no_transfer
 
 _LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 _SHARE_OF_A_DEVICE = 0.4
@@ -24,7 +25,7 @@ _OF_THE_TRAINERS_GROUP = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"
 
 
 @contextmanager
-def _alone_on(gpu: int | None) -> Iterator[None]:
+def _alone_on(gpu: int | None, *, transfers: bool) -> Iterator[None]:
     """Sets the variables that vLLM's child process inherits: this GPU alone, and none of the trainer's group."""
     rank = os.environ.get("RANK", "0")
     changes: dict[str, str | None] = dict.fromkeys(_OF_THE_TRAINERS_GROUP)
@@ -36,6 +37,8 @@ def _alone_on(gpu: int | None) -> Iterator[None]:
         changes["VLLM_CACHE_ROOT"] = f"{os.environ.get('VLLM_CACHE_ROOT') or Path(caches, 'vllm')}/rank-{rank}"
     changes |= {"VLLM_ENABLE_V1_MULTIPROCESSING": "1", "VLLM_WORKER_MULTIPROC_METHOD": "spawn"}
     changes |= {"VLLM_HOST_IP": "127.0.0.1"}
+    if transfers:  # CUDA's handles come pickled, from this process.
+        changes["VLLM_ALLOW_INSECURE_SERIALIZATION"] = "1"
     before = {name: os.environ.get(name) for name in changes}
 
     def apply(values: dict[str, str | None]) -> None:
@@ -61,7 +64,7 @@ def _stopping_the_run() -> Iterator[None]:
         raise RunStopped(f"vLLM failed ({describe(error)}). Its own log is above. The same command resumes.") from error
 
 
-def _engine_arguments(settings: Settings, source: str, dtype: str, gpu: int | None) -> dict[str, Any]:
+def _engine_arguments(settings: Settings, source: str, dtype: str, gpu: int | None, transfers: bool) -> dict[str, Any]:
     assert settings.model is not None
     defaults = {"gpu_memory_utilization": _SHARE_OF_A_DEVICE, "enable_sleep_mode": gpu is not None, "dtype": dtype}
     fixed: dict[str, Any] = {
@@ -73,6 +76,8 @@ def _engine_arguments(settings: Settings, source: str, dtype: str, gpu: int | No
     rank = settings.model.lora_rank
     if rank:
         fixed |= {"enable_lora": True, "max_lora_rank": next((n for n in _LORA_RANKS if n >= rank), rank)}
+    if transfers:
+        fixed["weight_transfer_config"] = {"backend": "ipc"}
     taken = sorted(settings.rollout.options.keys() & fixed)
     if taken:
         raise BadInput(f"rollout.options.{taken[0]} is set by rubricdb. Leave it out.")
@@ -83,11 +88,13 @@ class LocalVllm:
     wants_whole_batches = False
 
     def __init__(self, settings: Settings, source: str, dtype: str, gpu: int | None) -> None:
-        arguments = _engine_arguments(settings, source, dtype, gpu)
+        self.why_files = why_no_transfer(settings, "cpu" if gpu is None else "cuda")
+        transfers = self.why_files is None
+        arguments = _engine_arguments(settings, source, dtype, gpu, transfers)
         os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         self._guard = OrphanGuard()
-        with _alone_on(gpu), self._guard:
+        with _alone_on(gpu, transfers=transfers), self._guard:
             try:
                 self._vllm = import_module("vllm")
                 self._llm = self._vllm.LLM(**arguments)
@@ -102,17 +109,14 @@ class LocalVllm:
         self._sleeps = arguments["enable_sleep_mode"]
         self._is_asleep = False
         self._adapter: Any = None
+        self._sender = IpcSender(self._llm)
         self._failure: Exception | None = None
         self._numbers = count(1)
         self._futures: dict[str, Future[Completion]] = {}
 
     @_stopping_the_run()
     def load(self, folder: Path) -> None:
-        if self._failure:
-            raise self._failure
-        # The cache comes back last, since loading needs room too.
-        if self._is_asleep:
-            self._llm.wake_up(tags=["weights"])
+        self._wake_the_weights()
         if self._is_lora:
             if self._adapter:
                 self._engine.remove_lora(self._adapter.lora_int_id)
@@ -121,14 +125,32 @@ class LocalVllm:
             self._engine.add_lora(self._adapter)
         else:
             self._llm.collective_rpc("reload_weights", kwargs={"weights_path": str(folder)})
+        self._wake_the_cache()
+
+    @_stopping_the_run()
+    def receive(self, weights: WeightStream) -> None:
+        self._sender.send(weights, self._wake_the_weights)
+        self._wake_the_cache()
+
+    def _wake_the_weights(self) -> None:
+        """The cache comes back later, since loading needs room too."""
+        if self._failure:
+            raise self._failure
+        if self._is_asleep:
+            self._llm.wake_up(tags=["weights"])
+
+    def _wake_the_cache(self) -> None:
         if self._is_asleep:
             self._llm.wake_up()
             self._is_asleep = False
         if not self._llm.reset_prefix_cache():
             raise RuntimeError("it kept the prefixes that it had cached with the old weights")
 
+    def replicas(self) -> Mapping[str, Engine]:
+        return {"vLLM": self}
+
     def sleep(self) -> None:
-        """Frees the device. A failure waits for the next `load`, so that the update can still be made and saved."""
+        """Frees the device. A failure waits for the next weights, so that the update can still be made and saved."""
         if self._sleeps and not self._is_asleep:
             try:
                 # Level 2 forgets the weights, which with LoRA are the base model's and are never sent.
