@@ -335,6 +335,7 @@ class RolesReward(Checked):
 class Standardised(Part):
     epsilon: AboveZero = 1e-9
     sample_std: bool = False
+    divide_by_std: bool = True
 
 
 class OutcomeAdvantage(Standardised):
@@ -355,13 +356,38 @@ class AriseLoss(Part):
     cap: Annotated[Amount, Field(gt=1)] = 3.0
 
 
-class GrpoLoss(Part):
+class DecoupledLoss(Part):
+    """A loss whose ratio can be taken to the weights before the step, with an importance weight for the sampler."""
+
+    importance_cap: Annotated[Amount, Field(ge=1)] = 2.0
+    kl: Amount = 0.0
+
+
+class GrpoLoss(DecoupledLoss):
     name: Literal["grpo"] = "grpo"
     clip_low: Share = 0.2
     clip_high: Amount = 0.2
     kl: Amount = 0.04
     cap: Annotated[Amount, Field(gt=1)] | None = None
     mean_over: Literal["rollouts", "tokens"] = "rollouts"
+
+
+class DrGrpoLoss(DecoupledLoss):
+    name: Literal["dr-grpo"] = "dr-grpo"
+    clip_low: Share = 0.2
+    clip_high: Amount = 0.2
+    max_tokens: Positive = 1024  # `resolve_settings` makes `rollout.max_tokens` the default.
+
+
+class GspoLoss(DecoupledLoss):
+    name: Literal["gspo"] = "gspo"
+    clip_low: Share = 3e-4
+    clip_high: Amount = 4e-4
+
+
+class CispoLoss(DecoupledLoss):
+    name: Literal["cispo"] = "cispo"
+    max_ratio: Annotated[Amount, Field(gt=1)] = 5.0
 
 
 _BY_NAME = Field(discriminator="name")
@@ -388,6 +414,6 @@ RewardPart = Annotated[
     _BY_NAME,
 ]
 AdvantagePart = Annotated[OutcomeAdvantage | AriseAdvantage | OwnPart, _BY_NAME]
-LossPart = Annotated[AriseLoss | GrpoLoss | OwnPart, _BY_NAME]
+LossPart = Annotated[AriseLoss | GrpoLoss | DrGrpoLoss | GspoLoss | CispoLoss | OwnPart, _BY_NAME]
 
 PART_KINDS = ("sampler", "lifecycle", "guidance", "gate", "reward", "advantage", "loss")

@@ -122,6 +122,8 @@ class TrainSettings(Frozen):
     zero: Annotated[Whole, Field(le=3)] = 2
     lr: Amount = 1e-6
     warmup_steps: Whole = 0
+    schedule: Literal["constant", "linear", "cosine"] = "constant"
+    updates: parts.Few = 1
     beta1: Annotated[Share, Field(lt=1)] = 0.9
     beta2: Annotated[Share, Field(lt=1)] = 0.999
     weight_decay: Amount = 0.0

@@ -12,6 +12,9 @@ from typing import Any
 from ..ledger.ledger import Ledger, database_of
 from ..ledger.log.disk import sync_tree, temporary_path
 from ..ledger.orchestrator.batch import RecordedStep, recorded_steps
+from ..ledger.reports.scope import make_scope
+from ..ledger.reports.settings import settings_by_step
+from ..ledger.rules.parts import Parts
 from ..ledger.rules.recipes import resolve_settings
 from ..schemas.dotted import differences
 from ..schemas.errors import BadInput
@@ -80,10 +83,12 @@ def retrain(
 
     def adjusted(settings: Settings) -> Settings:
         wanted = resolve_settings(settings.model_dump(), *layers, where="--set")
-        return settings.model_copy(update={name: getattr(wanted, name) for name in _MAY_CHANGE})
+        # Not `steps`: it says where to stop, and each step's rate follows the `steps` that was recorded with it.
+        return settings.model_copy(update={name: getattr(wanted, name) for name in _SHAPES_THE_WEIGHTS})
 
-    _require_retrainable(recorded, resolve_settings(recorded.model_dump(), *layers, where="--set"))
-    last = min(reached, adjusted(recorded).steps) if any("steps" in layer for layer in layers) else reached
+    asked = resolve_settings(recorded.model_dump(), *layers, where="--set")
+    _require_retrainable(recorded, asked)
+    last = min(reached, asked.steps) if any("steps" in layer for layer in layers) else reached
     if not last:
         raise BadInput(f"Run {config.run!r} has finished no step, so there is nothing to train on.")
     _require_free(target, ledger.folder)
@@ -91,6 +96,8 @@ def retrain(
     first = next(recorded_steps(database, config.run, 1, 1))
     start = with_launcher_world_size(replace(config, settings=adjusted(first.trained_under)))
     require_extras(start.settings, samples=False)
+    for settings in settings_by_step(make_scope(database, config.run, steps=(1, last))).values():
+        _ = Parts(adjusted(settings)).loss  # A loss that cannot be used must fail before the model loads.
     unused = differences(adjusted(recorded).model_dump(), config.settings.model_dump())
     names = [name for name in unused if name.startswith(_SHAPES_THE_WEIGHTS)]
     if names:

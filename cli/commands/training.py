@@ -103,6 +103,7 @@ def retrain(
     flags: ConfigFlags,
     config: ConfigArgument,
     to: Annotated[Path, Option(metavar="DIR", help="A new folder for the weights.")],
+    allow_import: AllowImportFlag = None,
 ) -> None:
     """Train again from a run's recorded batches alone, with no rollout and no judge. The ledger is only read."""
     from ...trainers.config import read_config
@@ -110,6 +111,7 @@ def retrain(
     from ..render.progress import RunProgress, meter, stdout_to_stderr
 
     _serve_if_not_rank_0()
+    allow_imports(allow_import, config.parent)
     read = read_config(config, flags.overrides)
     with stdout_to_stderr(), flags.open_ledger() as ledger, meter("retraining") as progress:
         result = train_again(ledger, read, flags.overrides, to.expanduser(), RunProgress(progress))

@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 
 from ...schemas.decisions import AdvantagesAssigned
-from ...schemas.parts import AriseAdvantage, LengthReward, OverlongReward, RewardPart
+from ...schemas.parts import AriseAdvantage, LengthReward, OverlongReward
 from ...schemas.settings import Settings
 from ...schemas.values import Outcome
 from ..projections.views import live
@@ -84,10 +84,10 @@ def _term_line(term: Details) -> str:
     return f"{term['share']:+.3f} = {term['weight']:.3g} x {term['score']:+.2f}  {what}"
 
 
-def _lines(details: Details, reward: RewardPart) -> list[str]:
+def _lines(details: Details, settings: Settings) -> list[str]:
     rewards = list(details["group_rewards"].values())
     shaped = figure(details["shaped_reward"])
-    if isinstance(reward, LengthReward | OverlongReward) and details["shaped_reward"] != details["reward"]:
+    if isinstance(settings.reward, LengthReward | OverlongReward) and details["shaped_reward"] != details["reward"]:
         shaped += f", for its length of {details['generated_tokens'] or 0:,} tokens"
     if details["reward_parts"]:
         shaped += f" ({', '.join(f'{name} {figure(value)}' for name, value in details['reward_parts'].items())})"
@@ -96,8 +96,9 @@ def _lines(details: Details, reward: RewardPart) -> list[str]:
         f"Its group earned {' '.join(map(figure, rewards))}: mean {figure(statistics.mean(rewards))}, "
         f"deviation {figure(statistics.pstdev(rewards))}.",
     ]
-    if details["terms"]:
-        lines.append("Each share is a weight times a standard score within the group:")
+    if isinstance(settings.advantage, AriseAdvantage):
+        score = "a standard score" if settings.advantage.divide_by_std else "a distance from the mean"
+        lines.append(f"Each share is a weight times {score} within the group:")
         lines += [f"  {_term_line(term)}" for term in details["terms"]]
     elif len(set(rewards)) == 1:
         lines.append("All earned the same, so none is better than its group.")
@@ -161,7 +162,7 @@ def explain_rollout(scope: Scope, id_: str) -> Explanation | None:
         settings = settings_by_step(scope)[assignment.step]
         derivation, then = _derivation(scope, rollout, assignment, settings)
         details |= derivation
-        lines = _lines(details, settings.reward)
+        lines = _lines(details, settings)
         changed = ", ".join(key[0] for key, outcome in then.items() if today.get(key) != outcome)
         if changed:
             warnings.append(f"Its verdicts on {changed} have changed since. The update stands as it was made.")

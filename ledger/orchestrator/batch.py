@@ -19,7 +19,8 @@ from ..log.reading import read_events
 from ..projections.database import Database
 from ..projections.lookups import finished_steps
 from ..reports.settings import recorded_settings
-from ..rules.kinds import BatchSize, Floats, Loss, LossShare
+from ..rules.kinds import BatchSize, Floats, Loss, LossInputs, LossShare
+from ..rules.loss_function import LossFunction
 from ..rules.losses import distilled
 from ..rules.parts import Parts
 
@@ -123,39 +124,65 @@ class Batch:
         return self.whole or BatchSize(len(self.samples), tokens)
 
     @cached_property
-    def _loss(self) -> Loss[Any]:
+    def loss_rule(self) -> Loss[Any]:
+        """The loss that the settings name."""
         return Parts(self.settings).loss
 
     @property
     def needs_reference(self) -> bool:
         """Whether the loss has a KL term, which needs the log-probabilities of the weights the run started from."""
-        return self._loss.needs_reference
+        return self.loss_rule.needs_reference
 
-    def loss(self, sample: Sample, logprobs: Any, reference: Any = None, teacher: Any = None) -> LossShare:
-        """The sample's share of the recipe's loss, given its generated tokens' log-probabilities now."""
+    def has_gradient(self, sample: Sample) -> bool:
+        """False if the sample adds nothing to the loss, so that a trainer may skip it."""
+        is_a_function = isinstance(self.loss_rule, LossFunction)  # It may have terms that ignore the advantage.
+        return bool(sample.advantage or sample.lesson or self.needs_reference or is_a_function)
+
+    def loss(
+        self, sample: Sample, logprobs: Any, reference: Any = None, teacher: Any = None, old: Any = None
+    ) -> LossShare:
+        """The sample's share of the recipe's loss, given its generated tokens' log-probabilities now.
+
+        For several updates on one batch, pass as `old` the log-probabilities from before the first.
+        """
+        return self.loss_rule.corrected_share(self.loss_inputs(sample, logprobs, reference, teacher, old))
+
+    def loss_inputs(
+        self, sample: Sample, logprobs: Any, reference: Any = None, teacher: Any = None, old: Any = None
+    ) -> LossInputs:
+        """What `loss` gives the rule, checked."""
         now = np.asarray(logprobs, dtype=np.float64)
+        before = now if old is None else np.asarray(old, dtype=np.float64)
         _, positions = sample.arrays()
         if sample.rollout.array("logprobs") is None or now.shape != positions.shape:
             raise BadInput(
                 f"The loss of {sample.rollout.id} needs recorded logprobs, and one now for each generated token."
             )
+        if before.shape != now.shape:
+            raise BadInput(f"The loss of {sample.rollout.id} needs an old logprob for each generated token.")
         if reference is None and self.needs_reference:
             raise BadInput("This loss has a KL term: pass the reference model's logprobs, or set loss.kl to 0.")
-        initial = None if reference is None else np.asarray(reference, dtype=np.float64)
-        # A batch makes one update, so with no scaffold in the prompt, the probabilities before it are those now.
         sampled = sample.sampled_logprobs
-        return self._loss.share(
-            now, now if sampled is None else sampled, initial, self._advantages(sample, now, teacher), self.size
+        is_stale = sample.rollout.policy_version not in (None, self.policy_version)
+        is_reused = old is not None or self.settings.train.updates > 1
+        return LossInputs(
+            now=now,
+            old=before,
+            sampled=before if sampled is None else sampled,  # Nothing was sampled without the scaffold.
+            reference=None if reference is None else np.asarray(reference, dtype=np.float64),
+            advantage=self._advantages(sample, before, teacher),
+            batch=self.size,
+            is_off_policy=is_stale or is_reused,
         )
 
-    def _advantages(self, sample: Sample, now: Floats, teacher: Any) -> float | Floats:
+    def _advantages(self, sample: Sample, old: Floats, teacher: Any) -> float | Floats:
         lesson = sample.lesson
         if lesson is None:
             return sample.advantage
-        if teacher is None or np.shape(teacher) != now.shape:
+        if teacher is None or np.shape(teacher) != old.shape:
             raise BadInput(f"{sample.rollout.id} has a lesson: pass the teacher's logprob of each generated token.")
         taught = np.asarray(teacher, dtype=np.float64)
-        advantages = distilled(sample.advantage, lesson.weight, now, taught, self.settings.distil.cap)
+        advantages = distilled(sample.advantage, lesson.weight, old, taught, self.settings.distil.cap)
         advantages[: sample.final_reply if lesson.final_reply_only else 0] = sample.advantage
         return advantages
 

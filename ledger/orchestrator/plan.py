@@ -10,7 +10,7 @@ from ...schemas.calls import Judge, Policy, Reflector, Scorer, Typer
 from ...schemas.errors import BadInput, suggest
 from ...schemas.facts import Task
 from ...schemas.pair import Pair, pair_list
-from ...schemas.parts import OwnPart
+from ...schemas.parts import DrGrpoLoss, OwnPart
 from ...schemas.settings import Settings
 from ...schemas.skill_card import LoneSkill
 from ...schemas.task_rows import TaskSet
@@ -88,6 +88,8 @@ class Plan:
         gate = self.settings.gate
         if self.settings.teacher and not gate.distils_from_teacher and not isinstance(gate, OwnPart):
             logger.warning("The gate %r does not distil, so 'teacher' is not used.", gate.name)
+        if isinstance(self.settings.loss, DrGrpoLoss) and isinstance(self.settings.advantage, OwnPart):
+            logger.warning("This is Dr. GRPO only if your own advantage does not divide by the standard deviation.")
         if shared := self.tasks.tasks.keys() & self.eval_tasks.tasks.keys():
             logger.warning("%d of the held-out tasks are training tasks too, such as %r.", len(shared), min(shared))
         self._warn_of_unused_weights()

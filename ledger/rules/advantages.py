@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...schemas.parts import AriseAdvantage, OutcomeAdvantage
+from ...schemas.parts import AriseAdvantage, OutcomeAdvantage, Standardised
 from .kinds import Advantage
-from .numbers import standardise
+from .numbers import centre, standardise
 from .values import Outcomes, RubricKey
 
 
@@ -18,6 +18,11 @@ class Terms(NamedTuple):
     rubric_weight: float
 
 
+def _scores(values: Sequence[float], settings: Standardised) -> list[float]:
+    """Each value's standard score in its group, or without `divide_by_std` its distance from the mean."""
+    return standardise(values, settings.epsilon, settings.sample_std) if settings.divide_by_std else centre(values)
+
+
 class OutcomeOnly(Advantage[OutcomeAdvantage]):
     """GRPO's advantage: the reward's standard score in its group."""
 
@@ -26,7 +31,7 @@ class OutcomeOnly(Advantage[OutcomeAdvantage]):
     def assign(
         self, rewards: Sequence[float], outcomes: Sequence[Outcomes], rubrics: Sequence[RubricKey]
     ) -> list[float]:
-        return standardise(rewards, self.settings.epsilon, self.settings.sample_std)
+        return _scores(rewards, self.settings)
 
 
 class WithRubrics(Advantage[AriseAdvantage]):
@@ -56,9 +61,8 @@ class WithRubrics(Advantage[AriseAdvantage]):
             passes = [float(outcomes[index][key] == "pass") for index in applicable]
             if 0 < sum(passes) < len(passes):
                 informative += 1
-                standardised = standardise(passes, settings.epsilon, settings.sample_std)
-                for index, score in zip(applicable, standardised, strict=True):
+                for index, score in zip(applicable, _scores(passes, settings), strict=True):
                     scores[index][key] = score
-        tasks = standardise(rewards, settings.epsilon, settings.sample_std)
+        tasks = _scores(rewards, settings)
         share = settings.rubric_weight / max(informative, 1)
         return [Terms(task, own, share) for task, own in zip(tasks, scores, strict=True)]

@@ -382,6 +382,18 @@ class LossShare(NamedTuple):
     gradient: Floats
 
 
+class LossInputs(NamedTuple):
+    """All that a loss may read of one rollout. Each array has a log-probability for each generated token."""
+
+    now: Floats
+    old: Floats  # Under the trainer's weights before this step's first update.
+    sampled: Floats
+    reference: Floats | None
+    advantage: float | Floats
+    batch: BatchSize
+    is_off_policy: bool  # Whether the run lags, or makes several updates on a batch.
+
+
 class Loss(Rule[S]):
     """The policy loss, with its gradient by each token's log-probability."""
 
@@ -398,6 +410,14 @@ class Loss(Rule[S]):
         With distillation, each token has an advantage of its own.
         """
         raise NotImplementedError
+
+    def corrected_share(self, inputs: LossInputs) -> LossShare:
+        """The share that trains. Override it, instead of `share`, for a loss that tells `old` from `sampled`."""
+        return self.share(inputs.now, inputs.sampled, inputs.reference, inputs.advantage, inputs.batch)
+
+    def clipped_tokens(self, inputs: LossInputs) -> int | None:
+        """How many of the rollout's tokens a clip, a cap or a mask acts on. None if the loss does not say."""
+        return None
 
 
 class StepParts(ABC):

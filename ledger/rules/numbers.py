@@ -33,6 +33,14 @@ def standardise(values: Sequence[float], epsilon: float, sample_std: bool = Fals
     return [(value - mean) / (math.sqrt(variance) + epsilon / scale) for value in scaled]
 
 
+def centre(values: Sequence[float]) -> list[float]:
+    """Each value less their mean. All are 0 if the values are equal."""
+    if len(set(values)) < 2:
+        return [0.0] * len(values)
+    mean = math.fsum(value / len(values) for value in values)
+    return [value - mean for value in values]
+
+
 def _is_outside_interval(passed: int, applicable: int, rate: Fraction) -> bool:
     """Whether `rate` is outside Wilson's 95% interval, by the score test, which needs no square root."""
     return (passed - applicable * rate) ** 2 >= exact(Z_95) ** 2 * applicable * rate * (1 - rate)

@@ -9,6 +9,7 @@ from . import advantages, kinds, losses
 from .gates import distilling, mixed, profile
 from .guidance import likelihood, scaffold, skills, steering
 from .lifecycles import arise, elicited, self_play, spread, tiers
+from .loss_function import LossFunction
 from .rewards import checklist, roles, task, weighted
 from .samplers import adaptive, uniform, vade
 
@@ -46,8 +47,11 @@ RULES: dict[tuple[str, str, int], type[kinds.Rule[Any]]] = {
     ("advantage", "arise", 1): advantages.WithRubrics,
     ("loss", "arise", 1): losses.MaskedRatio,
     ("loss", "grpo", 1): losses.ClippedRatio,
+    ("loss", "dr-grpo", 1): losses.DrGrpo,
+    ("loss", "gspo", 1): losses.Gspo,
+    ("loss", "cispo", 1): losses.Cispo,
 }
-# Users' classes by `module:object`. Only what a config or a command line names is put here, never what a ledger does.
+# Users' parts by `module:object`. Only what a config or a command line names is put here, never what a ledger does.
 ALLOWED: dict[str, object] = {}
 
 
@@ -63,8 +67,11 @@ def _own_rule(kind: str, part: OwnPart) -> kinds.Rule[Any]:
         )
     found = ALLOWED[part.source]
     base: type[kinds.Rule[Any]] = getattr(kinds, kind.title())
+    if kind == "loss" and callable(found) and not isinstance(found, type):
+        return LossFunction(part, found)
     if not _is_subclass(found, base):
-        raise BadInput(f"{kind}: {part.source} should be a subclass of rubricdb.ledger.rules.{base.__name__}.")
+        wanted = "a function, or a subclass" if kind == "loss" else "a subclass"
+        raise BadInput(f"{kind}: {part.source} should be {wanted} of rubricdb.ledger.rules.{base.__name__}.")
     rule = found(part)
     rule.actor = f"{part.source} v{part.version}"
     return rule

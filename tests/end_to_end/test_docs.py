@@ -121,7 +121,7 @@ def test_the_config_trains_with_the_environment_judges_and_files_of_the_pages(
 
 
 def test_a_part_of_ones_own_runs_and_is_imported_only_when_it_is_named(cli, tmp_path):
-    (tmp_path / "my_parts.py").write_text(*blocks("docs/recipes.md", "python"))
+    (tmp_path / "my_parts.py").write_text(blocks("docs/recipes.md", "python")[0])
     results = []
     for line in blocks("docs/recipes.md", "console")[0].splitlines():
         results.append(cli(*shlex.split(line)[2:]))

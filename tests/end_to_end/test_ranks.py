@@ -61,6 +61,10 @@ def test_a_token_mean_uses_the_count_over_all_ranks(on_two_ranks):
     assert on_two_ranks["zero 2"]["losses"][0] == pytest.approx(1, abs=1e-4)
 
 
+def test_a_loss_that_fails_on_one_rank_is_reported_by_rank_0(on_two_ranks):
+    assert "formulas:own_loss failed. AssertionError: eleven" in on_two_ranks["error"]
+
+
 def test_two_ranks_leave_every_rollout_and_resume_and_retrain_to_the_same_weights(config, folder, tmp_path, on_the_cpu):
     flags = setting("train.ranks=2", "train.zero=3", "model.lora_rank=0", "rollout.batch=8", "train.micro_batch=4")
     flags += setting("recipe=grpo", "lifecycle=none", "loss.kl=0.01")
@@ -69,14 +73,15 @@ def test_two_ranks_leave_every_rollout_and_resume_and_retrain_to_the_same_weight
     (metrics,) = (json.loads(row["metrics"]) for row in rubricdb("sql", "SELECT metrics FROM steps"))
     assert (metrics["micro_batches"], metrics["sequences"], rubricdb("stats")["scored_rollouts"]) == (4, 32, 32)
 
-    resumed = rubricdb("train", config, *flags, "--set", "steps=3")
+    (tmp_path / "mine.py").write_text("def loss(logprobs, advantages):\n    return -advantages * logprobs")
+    resumed = rubricdb("train", config, *flags, *setting("steps=3", "loss=mine:loss"))
     gaps = rubricdb("sql", "SELECT max((metrics->>'max_logprob_gap')::DOUBLE) AS gap FROM steps")
     assert gaps[0]["gap"] < 1e-3 and rubricdb("replay")["mismatches"] == []
     assert (
         "train.ranks cannot change" in run(*COMMAND, "train", config, *flags, "--set", "train.ranks=1", status=2).stderr
     )
     (tmp_path / "parity.py").unlink()
-    again = rubricdb("retrain", config, "--to", tmp_path / "again")
+    again = rubricdb("retrain", config, "--to", tmp_path / "again", "--allow-import", "mine:loss")
     assert (again["weights_sha256"], again["matches"]) == (resumed["weights_sha256"], True)
     saved, retrained = (AutoModelForCausalLM.from_pretrained(one["checkpoint"]) for one in (resumed, again))
     assert all(

@@ -3,12 +3,14 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
 from rubricdb.ledger import Batch, Sample
+from rubricdb.ledger.rules.parts import ALLOWED
 from rubricdb.ledger.rules.recipes import resolve_settings
-from rubricdb.schemas import Rollout
+from rubricdb.schemas import BadInput, Rollout
 from rubricdb.trainers.learning.learner import Learner
 from rubricdb.trainers.learning.packing import pack
 from rubricdb.trainers.learning.process_group import ProcessGroup
@@ -16,11 +18,14 @@ from rubricdb.trainers.model import head
 from rubricdb.trainers.model.loading import load_model
 from rubricdb.trainers.placement import Placement
 
+from support.formulas import own_loss
+
 CASES = {
     "zero 1, lora": {"train.zero": 1, "model.lora_rank": 4},
     "zero 2": {"train.zero": 2},
     "zero 2, lora, grpo": {"train.zero": 2, "model.lora_rank": 4, "recipe": "grpo"},
     "zero 3": {"train.zero": 3},
+    "zero 2, a function, two updates": {"train.zero": 2, "train.updates": 2, "loss": "formulas:own_loss"},
     "zero 3, lora, grpo, recomputed": {
         "train.zero": 3,
         "model.lora_rank": 4,
@@ -48,7 +53,8 @@ def batch_of(shapes, model, settings):
     return Batch(1, 0, samples, settings)
 
 
-def updates(model, group, case):
+@patch.dict(ALLOWED, {"formulas:own_loss": own_loss})
+def updates(model, group, case, batches=BATCHES):
     """AdamW hides a gradient's scale, so its norm is taken too."""
     train = {"lr": 0.001, "warmup_steps": 0, "micro_batch": 2, "precision": "fp32"}
     settings = resolve_settings({"model.name": str(model), "train": train}, CASES[case])
@@ -58,7 +64,7 @@ def updates(model, group, case):
         return torch.cat([weight.flatten().to("cpu", copy=True) for _, weight in learner.trained_weights()])
 
     before, losses, norms = weights(), [], []
-    for shapes in BATCHES.values():
+    for shapes in batches.values():
         whole = batch_of(shapes, initial, settings)
         micro_batches = pack(whole, settings.train, group.size)[group.rank]
         own = {id_ for micro_batch in micro_batches for equal in micro_batch for id_ in equal}
@@ -73,6 +79,10 @@ if __name__ == "__main__":
     group = ProcessGroup(Placement(rank, size, rank, size, f"{out}.store"))
     head._LOGITS_AT_ONCE = 800  # Three tokens, so that the ranks have different numbers of chunks, or one has none.
     results = {case: updates(model, group, case) for case in CASES}
+    try:
+        updates(model, group, "zero 2, a function, two updates", {"fails on rank 1": [(2, 1.0), (11, 1.0)]})
+    except BadInput as error:
+        results["error"] = str(error)
     if rank == 0:
         torch.save(results, out)
     group.leave()

@@ -8,6 +8,7 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from rubricdb.ledger import Ledger
+from rubricdb.ledger.rules.parts import ALLOWED
 
 from support.processes import setting, snapshot
 from support.tiny_model import save_tiny_model
@@ -38,6 +39,23 @@ def test_retraining_reaches_the_same_weights_with_no_judge_environment_or_tasks(
     smaller = save_tiny_model(tmp_path / "smaller", vocab_size=20)
     assert "lacks" in cli("retrain", config, "--to", tmp_path / "other", "--set", f"model.name={smaller}").err
     assert "They differ" in cli("retrain", config, "--to", tmp_path / "other", "--set", "train.lr=0.5").out
+
+
+def test_each_steps_recorded_settings_decide_its_rate_and_a_recorded_loss_is_not_imported(config, tmp_path, cli):
+    (tmp_path / "mine.py").write_text("def loss(logprobs, advantages):\n    return -advantages * logprobs")
+    own = setting("loss=mine:loss", "train.schedule=linear", "train.warmup_steps=0", "train.updates=2")
+    early = cli("train", config, *own, "--set", "steps=2", "--json").json
+    late = cli("train", config, *own, "--set", "steps=4", "--json").json
+    rates = cli("sql", "SELECT (metrics->>'lr')::DOUBLE AS lr, policy_version FROM steps ORDER BY step", "--json").json
+    assert [tuple(row.values()) for row in rates] == [(0.01, 1), (0.005, 2), (0.005, 3), (0.0025, 4)]
+    del ALLOWED["mine:loss"]
+    assert "--allow-import mine:loss" in cli("retrain", config, "--to", tmp_path / "unasked").err
+    for steps, trained in ((2, early), (9, late)):
+        flags = ("--allow-import", "mine:loss", "--set", f"steps={steps}", "--to", tmp_path / str(steps), "--json")
+        assert cli("retrain", config, *flags).json["weights_sha256"] == trained["weights_sha256"]
+    del ALLOWED["mine:loss"]
+    assert cli("retrain", config, "--to", tmp_path / "gspo", "--set", "loss=gspo", "--json").json["matches"] is False
+    assert "keep their scale" in cli("retrain", config, "--to", tmp_path / "half", "--set", "loss=dr-grpo").err
 
 
 def test_from_step_branches_at_any_step_and_keeps_the_weights_that_it_leaves(config, folder, cli):

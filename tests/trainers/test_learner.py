@@ -18,6 +18,8 @@ from rubricdb.trainers.model.forward import Forward
 from rubricdb.trainers.rollouts.engine import Prompt
 from rubricdb.trainers.rollouts.transformers_engine import TransformersEngine
 
+from support.formulas import batch_loss
+
 pytestmark = [pytest.mark.slow, pytest.mark.one_core]
 
 CPU = torch.device("cpu")
@@ -87,6 +89,44 @@ def test_updates_equal_those_of_a_plain_torch_loop(tiny_model, zero, lora_rank, 
             torch.cat([w.detach().cpu().flatten() for w in m.parameters()]) for m in (learner.model, plain, initial)
         )
     assert (ours - theirs).norm() < 0.01 * (theirs - before).norm()
+
+
+@pytest.mark.parametrize(("loss", "zero"), [("gspo", 2), ("cispo", 3), ("dr-grpo", 1)])
+def test_several_updates_on_a_stale_batch_equal_autograds_through_the_weights(tiny_model, monkeypatch, loss, zero):
+    train = {"updates": 3, "zero": zero, "lr": 0.005}
+    settings = settings_for(tiny_model, loss=loss, loss__kl=0.1, rollout__max_tokens=9, train=train)
+    sampler, plain = (models.load_model(settings.model, tiny_model, torch.float32, 0)[0] for _ in range(2))
+    sampler.lm_head.weight.data *= 0.5
+    batch = rolled_out(sampler, settings, [1.5, -0.2, 0.0, -1.0, 0.7, 0.0, 2.0, -2.0])
+    sampled = [torch.tensor(one.sampled_logprobs) for one in batch]
+    with torch.no_grad():
+        old = [plain_logprobs(plain, one.token_ids, one.positions) for one in batch]
+        logits = [plain(torch.tensor([one.token_ids])).logits[0, [at - 1 for at in one.positions]] for one in batch]
+    before = torch.cat([weight.detach().flatten() for weight in plain.parameters()])
+    optimizer = torch.optim.AdamW(plain.parameters(), 0.005, weight_decay=0)
+    losses, norms = [], []
+    for _ in range(3):
+        now = [plain_logprobs(plain, one.token_ids, one.positions) for one in batch]
+        rollouts = zip(now, old, sampled, old, [one.advantage for one in batch], strict=True)
+        losses.append(batch_loss(loss, rollouts, kl=0.1, limit=9))
+        optimizer.zero_grad()
+        losses[-1].backward()
+        norms.append(torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0).item())
+        optimizer.step()
+
+    learner, references = Learner(settings, tiny_model), []
+    reference = learner._reference
+    monkeypatch.setattr(learner, "_reference", lambda *inputs: references.append(1) or reference(*inputs))
+    value, metrics = learner.update(batch)
+    with gathered(list(learner.model.parameters()), learner.group):
+        ours, theirs = (torch.cat([w.detach().cpu().flatten() for w in m.parameters()]) for m in (learner.model, plain))
+    assert (ours - theirs).norm() < 0.01 * (theirs - before).norm()
+    assert (value, metrics["grad_norm"]) == pytest.approx((sum(losses).item() / 3, sum(norms) / 3), rel=1e-3)
+    assert len(references) == metrics["micro_batches"] and 0 < metrics["clipped_share"] <= 2 / 3
+    ratio = (torch.cat(old) - torch.cat(sampled)).exp()
+    entropy = torch.distributions.Categorical(logits=torch.cat(logits)).entropy()
+    expected = [entropy.mean().item(), (ratio - ratio.log() - 1).mean().item(), 0]
+    assert [metrics[name] for name in ("entropy", "kl/sampler", "kl/reference")] == pytest.approx(expected, abs=1e-4)
 
 
 def test_micro_batches_keep_to_the_token_budget_and_every_rank_gets_as_many(tiny_model):

@@ -13,8 +13,10 @@ from ...ledger.log.locations import open_log
 from ...ledger.orchestrator.batch import BatchAddress, read_batch
 from ...ledger.orchestrator.user_code import import_own_parts
 from ...ledger.rules.kinds import BatchSize
+from ...ledger.rules.parts import ALLOWED
 from ...schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ...schemas.errors import DamagedLedger, RubricdbError
+from ...schemas.parts import OwnPart
 from ...schemas.settings import TrainSettings
 from ...schemas.values import Role
 from ..config import Config
@@ -71,7 +73,6 @@ class Rank:
     def start(self, config: Config, module_paths: Sequence[str]) -> None:
         sys.path += [path for path in module_paths if path not in sys.path]
         self._config = config
-        import_own_parts(config.settings, config.folder)
         self._learner("policy")
 
     def _learner(self, role: Role) -> Learner:
@@ -180,6 +181,10 @@ class Rank:
         with self._group.failing_together():
             if self._vllm:
                 self._vllm.sleep()
+            loss = address.settings.loss
+            # Rank 0 has packed the batch, which it refuses to do for a loss that only the ledger names.
+            if isinstance(loss, OwnPart) and loss.source not in ALLOWED:
+                import_own_parts(address.settings, self._config.folder, only=[loss.source])
             self._log = self._log or open_log(ledger, may_be_new=False)
             shard = read_batch(self._log, address, ids, whole)
             learner.require_vocabulary(shard)

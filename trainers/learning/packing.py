@@ -19,7 +19,7 @@ def _distinct_sequences(batch: Batch) -> list[list[Sample]]:
     """The samples that have a gradient, with equal ones together in one list. Shortest first, to pad little."""
     equal: dict[tuple[Any, ...], list[Sample]] = defaultdict(list)
     for sample in batch:
-        if sample.advantage or sample.lesson or batch.needs_reference:
+        if batch.has_gradient(sample):
             context = sample.lesson and sample.lesson.context
             digests = (sha256(array.data).digest() for array in sample.arrays())
             equal[*digests, context].append(sample)

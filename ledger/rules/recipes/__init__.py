@@ -7,7 +7,7 @@ from typing import Any
 
 from ....schemas.dotted import nest
 from ....schemas.errors import BadInput, suggest
-from ....schemas.parts import PART_KINDS, OwnPart
+from ....schemas.parts import PART_KINDS, DrGrpoLoss, OwnPart, Standardised
 from ....schemas.settings import DEFAULT_RECIPE, MAX_ROLLOUTS_PER_STEP, Settings
 from ....schemas.validation import validated
 from ....schemas.values import is_mapping
@@ -50,6 +50,19 @@ def _preset(recipe: str, *, simulated: bool) -> list[dict[str, Any]]:
     return [preset, when_simulated] if simulated else [preset]
 
 
+def _with_dr_grpo_defaults(settings: Settings) -> Settings:
+    """Dr. GRPO is also a change to the advantage, and its loss needs the token limit. Neither overrides a user."""
+    loss = settings.loss
+    advantage = settings.advantage
+    if not isinstance(loss, DrGrpoLoss):
+        return settings
+    if "max_tokens" not in loss.model_fields_set:
+        loss = loss.model_copy(update={"max_tokens": settings.rollout.max_tokens})
+    if isinstance(advantage, Standardised) and "divide_by_std" not in advantage.model_fields_set:
+        advantage = advantage.model_copy(update={"divide_by_std": False})
+    return settings.model_copy(update={"loss": loss, "advantage": advantage})
+
+
 def resolve_settings(*layers: Mapping[str, Any], where: str = "", simulated: bool = False) -> Settings:
     """A recipe's settings with these layers over them, of which later ones win.
 
@@ -65,7 +78,7 @@ def resolve_settings(*layers: Mapping[str, Any], where: str = "", simulated: boo
     for layer in (*_preset(recipe, simulated=simulated), *layers):
         for name, value in layer.items():
             values = _laid_over(values, name, value)
-    settings = validated(Settings, values, where, noun="setting")
+    settings = _with_dr_grpo_defaults(validated(Settings, values, where, noun="setting"))
     for kind in PART_KINDS:
         if not isinstance(getattr(settings, kind), OwnPart):
             getattr(Parts(settings), kind)  # Refuses a version that this release does not have.
@@ -95,6 +108,12 @@ def _misfit(settings: Settings) -> str | None:
         )
     if guidance.is_scaffolding and settings.steps < 2:
         return f"the guidance {guidance.name!r} fades over the run, so steps must be 2 or more"
+    is_divided = isinstance(settings.advantage, Standardised) and settings.advantage.divide_by_std
+    if isinstance(settings.loss, DrGrpoLoss) and is_divided:
+        return (
+            "Dr. GRPO does not divide advantages by their standard deviation, so its loss needs "
+            "advantage.divide_by_std = false. Advantages that are already recorded keep their scale"
+        )
     rounds = 1 if isinstance(gate, OwnPart) else parts.gate.oversample
     if rounds * settings.rollout.batch * settings.rollout.group > MAX_ROLLOUTS_PER_STEP:
         return f"gate.oversample times rollout.batch times rollout.group must be at most {MAX_ROLLOUTS_PER_STEP:,}"
