@@ -55,6 +55,10 @@ def _unset_if_none(value: Any) -> Any:
     return None if isinstance(value, str) and value.lower() == "none" else value
 
 
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 def _variable_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise ValueError("should be the name of an environment variable, such as JUDGE_KEY, and never the key itself")
@@ -293,6 +297,9 @@ class Settings(Frozen):
     reflector: ReflectorSettings | None = None
     typer: TyperSettings | None = None
     simulator: SimulatorSettings | None = None
+    report_to: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_as_list)] = Field(
+        default_factory=lambda: []
+    )
 
     @model_validator(mode="before")
     @classmethod

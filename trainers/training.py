@@ -9,7 +9,7 @@ from typing import Any
 
 from ..ledger.ledger import Ledger, database_of, drive_plan
 from ..ledger.orchestrator.batch import Batch, recorded_steps
-from ..ledger.reports.training import had_a_reward
+from ..ledger.reports.training import had_a_reward, rollout_metrics
 from ..schemas.calls import Episode, RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput, DamagedLedger, RubricdbError, RunStopped, describe
 from .checkpoints import save_checkpoint
@@ -73,7 +73,10 @@ class Training:
         try:
             self._evaluate_if_due()
             for batch in driver.batches(include_empty=True):
-                loss, metrics = self._update(batch) if batch.samples else (None, None)
+                loss, metrics = self._update(batch) if batch.samples else (None, {})
+                metrics |= rollout_metrics(
+                    database_of(self._ledger), self._config.run, batch.step, batch.policy_version
+                )
                 self._observer.stepped(driver.finish_step(loss, metrics), loss)
                 if batch.step % settings.train.checkpoint_every == 0 or batch.step == settings.steps:
                     self._checkpoint()

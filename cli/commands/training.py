@@ -54,6 +54,7 @@ def train(
     """Train a model through the ledger. Resumes if the run exists."""
     from ...trainers.config import read_config, with_launcher_world_size
     from ...trainers.distributed.trainer import DistributedTrainer
+    from ...trainers.tracking import Tracking
     from ...trainers.training import Training
     from ..render.progress import RunProgress, meter, stdout_to_stderr
 
@@ -61,8 +62,12 @@ def train(
     allow_imports(allow_import, config.parent)
     read = with_launcher_world_size(read_config(config, flags.overrides))
     with stdout_to_stderr(), flags.open_ledger(create=True) as ledger:
-        with meter("starting") as progress, closing(DistributedTrainer(read, ledger, progress.describe)) as trainer:
-            training = Training(ledger, read, trainer, RunProgress(progress), from_step)
+        with (
+            meter("starting") as progress,
+            closing(DistributedTrainer(read, ledger, progress.describe)) as trainer,
+            Tracking(RunProgress(progress), ledger, read) as observer,
+        ):
+            training = Training(ledger, read, trainer, observer, from_step)
             result = training.dry_run() if dry_run else training.run(check=check)
         evaluations = [] if dry_run else ledger.run(read.run).stats_by("step", split="eval")
     if dry_run:

@@ -90,6 +90,8 @@ class Plan:
             logger.warning("The gate %r does not distil, so 'teacher' is not used.", gate.name)
         if isinstance(self.settings.loss, DrGrpoLoss) and isinstance(self.settings.advantage, OwnPart):
             logger.warning("This is Dr. GRPO only if your own advantage does not divide by the standard deviation.")
+        if self.settings.report_to and self.source != "train":
+            logger.warning("Only rubricdb train reports to trackers, so 'report_to' is not used.")
         if shared := self.tasks.tasks.keys() & self.eval_tasks.tasks.keys():
             logger.warning("%d of the held-out tasks are training tasks too, such as %r.", len(shared), min(shared))
         self._warn_of_unused_weights()

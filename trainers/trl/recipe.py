@@ -1,5 +1,6 @@
 """A recipe's plan for a TRL trainer, or the reason why the two cannot work together."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ from ...schemas.settings import Settings
 from ...schemas.task_rows import TaskSet
 from .reward_functions import JUDGE, RewardFunctions
 from .sampler import TrlSampler
+
+logger = logging.getLogger("rubricdb")
 
 _SET_IN_TRL = ("steps", "rollout", "train", "loss", "eval", "model", "env", "envs", "teacher", "distil", "tasks")
 
@@ -126,6 +129,11 @@ def plan_for(sampler: TrlSampler, run: str, arguments: RecipeArguments, policy: 
     layers = {"recipe": recipe}, _settings_from_trl(sampler), settings_for(judges, reflecting), settings
     resolved = resolve_settings(*layers)
     _require_fit_parts(resolved)
+    if sampler.trainer.args.loss_type == "dr_grpo" and getattr(resolved.advantage, "divide_by_std", False):
+        logger.warning(
+            "TRL trains on the recipe's advantages, which are divided by their standard deviation, and Dr. GRPO's "
+            'are not. Pass settings={"advantage.divide_by_std": False}.'
+        )
     import_own_parts(resolved, Path.cwd())
     candidates = list(reflecting.candidates) if reflecting else []
     if rubrics is None:
