@@ -88,6 +88,7 @@ def test_6_training_that_is_killed_selects_the_same_batches_and_reaches_the_same
     from support.tiny_model import write_config
 
     train = ["train", write_config(tmp_path, tiny_model), "--set", "steps=10"]
+    train += ["--set", "train.updates=2", "--set", "train.schedule=cosine"]
     on_the_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     unbroken = rubricdb(*train, "--ledger", tmp_path / "unbroken", env=on_the_cpu)
     in_step_7 = on_the_cpu | {"KILL_AT_RESET": str(4 + 6 * 8 + 3)}

@@ -163,7 +163,15 @@ def test_the_other_recipes_that_fit(runs, make, folder, recipe):
         assert (ledger.runs()[0]["recipe"], ledger.run().replay()["mismatches"]) == (recipe, [])
 
 
+def test_dr_grpo_with_divided_advantages_is_warned_of(make, caplog):
+    make({"settings": {"advantage.divide_by_std": False}}, loss_type="dr_grpo")
+    assert "Dr. GRPO" not in caplog.text
+    make(loss_type="dr_grpo")
+    assert "Dr. GRPO" in caplog.text
+
+
 REFUSED = {
+    "loss is TRL's to decide": ({"settings": {"loss": "gspo"}}, {}),
     "its gate 'refill' needs rollouts beyond": ({"recipe": "dapo"}, {}),
     "its lifecycle 'self-play' trains a Generator": ({"recipe": "arise-rl"}, {}),
     "its guidance 'scaffold' gives the rollouts of a group different prompts": ({"recipe": "ruscarl"}, {}),
