@@ -1,6 +1,7 @@
 """Asks a run's judges in order, and turns whatever they do into verdicts and diagnoses."""
 
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from random import Random
 from typing import Any
@@ -18,10 +19,10 @@ from .llm.judge import verdict_fingerprint
 Judged = Verdict | Diagnosis | ModelCall
 
 
-def _assessments(judge: Judge, cases: Sequence[Case]) -> Sequence[Assessment]:
-    """The judge's answers. If it raises, each rubric gets an error."""
+def _assessments(answer: Callable[[], Any], cases: Sequence[Case]) -> Sequence[Assessment]:
+    """A judge's answers. If it raises, each rubric gets an error."""
     try:
-        assessments = list(settled(judge.assess(cases)))
+        assessments = list(answer())
         if len(assessments) != len(cases) or not all(isinstance(one, Assessment) for one in assessments):
             raise ValueError(f"the judge should return one Assessment for each of its {len(cases)} cases")
     except USER_CODE_ERRORS as error:
@@ -65,39 +66,77 @@ class Panel:
 
     def judge(self, cases: Sequence[Case]) -> list[Judged]:
         """At least one verdict for each rubric asked about, and one diagnosis for each that was asked for."""
-        verdicts: list[Verdict] = []
-        calls: list[ModelCall] = []
-        diagnoses = {case.rollout.id: self._diagnosis(case, NO_JUDGE, Assessment()) for case in cases if case.diagnose}
-        failed: set[tuple[str, str]] = set()
-        for name, judge in self._judges.items():
-            left: list[Case] = []
-            for case, assessment in zip(cases, _assessments(judge, cases) if cases else (), strict=True):
-                unsettled = []
-                about = _about(case.rollout, name, fingerprint=verdict_fingerprint(judge, case.style))
-                about["shortened_by"] = assessment.shortened_by or None
-                place = {"judge": name, "subject": case.rollout.id, **_place(case.rollout)}
-                calls += [placed_call(call, place, self._secrets) for call in assessment.calls]
-                for rubric in case.rubrics:
-                    judgement = assessment.judgements.get(rubric.id)
-                    if judgement is not None:
-                        verdicts.append(self._verdict(about, rubric, judgement))
-                        if verdicts[-1].outcome != "error":
-                            continue
-                        failed.add((case.rollout.id, rubric.id))
-                    unsettled.append(rubric)
-                # A judge that did not look must not hide the failure of one that did.
-                looked = assessment.findings or assessment.calls or case.candidates
-                if case.diagnose and (looked or not diagnoses[case.rollout.id].error):
-                    diagnoses[case.rollout.id] = self._diagnosis(case, name, assessment)
-                diagnose = case.diagnose and not assessment.findings
-                if diagnose or unsettled:
-                    left.append(replace(case, rubrics=unsettled, diagnose=diagnose))
-            cases = left
+        judging = self.begin(cases)
+        while judging.next_judge is not None:
+            judging.ask()
+        return judging.result()
+
+    def begin(self, cases: Sequence[Case]) -> "Judging":
+        return Judging(self._judges, cases, self._secrets)
+
+
+class Judging:
+    """Some cases on their way along a panel. `cases` are what is left of them for the next judge."""
+
+    def __init__(self, judges: Mapping[str, Judge], cases: Sequence[Case], secrets: list[str]) -> None:
+        self.cases = cases
+        self._unasked = deque(judges.items())
+        self._secrets = secrets
+        self._verdicts: list[Verdict] = []
+        self._calls: list[ModelCall] = []
+        self._diagnoses = {
+            one.rollout.id: self._diagnosis(one, NO_JUDGE, Assessment()) for one in cases if one.diagnose
+        }
+        self._failed: set[tuple[str, str]] = set()
+
+    @property
+    def next_judge(self) -> Judge | None:
+        """None once the cases are settled, or no judge is left."""
+        return self._unasked[0][1] if self._unasked and self.cases else None
+
+    def ask(self) -> None:
+        """Asks the next judge, in the caller's thread."""
+        _, judge = self._unasked[0]
+        self.take(lambda: settled(judge.assess(self.cases)))
+
+    def take(self, answer: Callable[[], Any]) -> None:
+        """Takes the next judge's assessments from a function, which may raise in their place."""
+        name, judge = self._unasked.popleft()
+        pairs = zip(self.cases, _assessments(answer, self.cases), strict=True)
+        left = [self._take_assessment(name, judge, case, assessment) for case, assessment in pairs]
+        self.cases = [case for case in left if case.rubrics or case.diagnose]
+
+    def result(self) -> list[Judged]:
         declined = Judgement("error", "no judge took this rubric")
-        for case in cases:
-            unanswered = (rubric for rubric in case.rubrics if (case.rollout.id, rubric.id) not in failed)
-            verdicts += [self._verdict(_about(case.rollout, NO_JUDGE), rubric, declined) for rubric in unanswered]
-        return [*verdicts, *diagnoses.values(), *calls]
+        unanswered = [
+            self._verdict(_about(case.rollout, NO_JUDGE), rubric, declined)
+            for case in self.cases
+            for rubric in case.rubrics
+            if (case.rollout.id, rubric.id) not in self._failed
+        ]
+        return [*self._verdicts, *unanswered, *self._diagnoses.values(), *self._calls]
+
+    def _take_assessment(self, name: str, judge: Judge, case: Case, assessment: Assessment) -> Case:
+        """Returns what is left of the case."""
+        rollout = case.rollout
+        about = _about(rollout, name, fingerprint=verdict_fingerprint(judge, case.style))
+        about["shortened_by"] = assessment.shortened_by or None
+        place = {"judge": name, "subject": rollout.id, **_place(rollout)}
+        self._calls += [placed_call(call, place, self._secrets) for call in assessment.calls]
+        unsettled = []
+        for rubric in case.rubrics:
+            judgement = assessment.judgements.get(rubric.id)
+            if judgement is not None:
+                self._verdicts.append(self._verdict(about, rubric, judgement))
+                if self._verdicts[-1].outcome != "error":
+                    continue
+                self._failed.add((rollout.id, rubric.id))
+            unsettled.append(rubric)
+        # A judge that did not look must not hide the failure of one that did.
+        looked = assessment.findings or assessment.calls or case.candidates
+        if case.diagnose and (looked or not self._diagnoses[rollout.id].error):
+            self._diagnoses[rollout.id] = self._diagnosis(case, name, assessment)
+        return replace(case, rubrics=unsettled, diagnose=case.diagnose and not assessment.findings)
 
     def _verdict(self, about: dict[str, Any], rubric: Rubric, judgement: Judgement) -> Verdict:
         fields = {**about, "rubric": rubric.id, "version": rubric.version}

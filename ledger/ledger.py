@@ -134,9 +134,14 @@ class Ledger:
         settings: Mapping[str, Any] | None = None,
         skills: Iterable[LoneSkill | SkillCard | Mapping[str, Any]] = (),
         scorer: Scorer | None = None,
+        background: bool = False,
     ) -> "Driver":
-        """Start or resume a run that feeds your own trainer. `settings` are those of a config, nested or dotted."""
-        from .orchestrator.plan import Plan
+        """Start or resume a run that feeds your own trainer. `settings` are those of a config, nested or dotted.
+
+        With `background` and a `rollout.lag`, the policy is called in other threads while you train. It must then
+        sample with the weights that each request's `policy_version` names.
+        """
+        from .orchestrator.plan import Plan, UsersVersions
         from .orchestrator.user_code import as_judges, as_reflector, import_own_parts, settings_for
         from .rules.recipes import resolve_settings
 
@@ -157,6 +162,7 @@ class Ledger:
             reflector=reflecting,
             skills=skill_list(skills, "skills"),
             scorer=scorer,
+            versions=UsersVersions() if background else None,
         )
         return self._drive(plan)
 

@@ -187,13 +187,17 @@ class RunWriter:
         transact(self._database, prepare, [self], self._fencing_token)
         return events
 
-    def start_branch(self, step: int, cause: str, inherited: Sequence[Event] = ()) -> None:
-        """Abandons the steps after `step`. `inherited` are events of those steps that the new branch keeps."""
+    def start_branch(self, step: int, cause: str, inherited: Sequence[Event] = (), ahead: Sequence[Event] = ()) -> None:
+        """Abandons the steps after `step`.
+
+        Of their events, the new branch has those `inherited` from its start, and those `ahead` in their own steps.
+        """
         logger.warning("Run %r goes on from step %d on a new branch: %s.", self.run, step, cause)
         with self._database.exclusive():
             parent = self.index.branch
             started = BranchStarted(parent=parent, actor=DRIVER_ACTOR, cause=cause)
             events = self.stamp([started, *inherited], step=step, branch=parent + 1)
+            events += [event.model_copy(update={"branch": parent + 1}) for event in ahead]
             key = run_key(self.run, "branch", parent + 1)
             transact(self._database, lambda: self._checked(events, key), [self], self._fencing_token)
 

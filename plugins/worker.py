@@ -63,13 +63,14 @@ class Worker:
 
 
 @cache
-def _shared_worker() -> Worker:
+def shared_worker() -> Worker:
+    """The one loop that serves all calls, so that users' clients can live across them."""
     return Worker()
 
 
 def settled(value: Any) -> Any:
-    """The value, awaited if it needs that. One loop serves all calls, so users' clients can live across them."""
-    return _shared_worker().call(lambda: value) if inspect.isawaitable(value) else value
+    """The value, awaited if it needs that."""
+    return shared_worker().call(lambda: value) if inspect.isawaitable(value) else value
 
 
 def all_settled(calls: Iterable[Awaitable[T]]) -> list[T]:

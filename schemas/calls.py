@@ -1,7 +1,7 @@
 """What a driver asks of a policy, a judge and a reflector, and what they answer."""
 
 import math
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
@@ -31,7 +31,10 @@ PLAIN_PROMPT = "plain_prompt"  # The key, in an episode's details, of its openin
 
 @dataclass(frozen=True)
 class RolloutRequest:
-    """Asks the policy for one rollout. `seed` is its own, and `group_seed` its group's (for the same task)."""
+    """Asks the policy for one rollout. `seed` is its own, and `group_seed` its group's (for the same task).
+
+    `policy_version` names the weights that are to sample it, by the number of steps that have updated them.
+    """
 
     id: str
     task: Task
@@ -43,6 +46,7 @@ class RolloutRequest:
     settings: RolloutSettings
     role: Role = "policy"
     placement: Placement = "system"
+    policy_version: int = 0
 
 
 @dataclass(frozen=True)
@@ -95,7 +99,8 @@ class Episode(HasTokens):
 
 
 Episodes = Sequence[Episode | Mapping[str, Any]]
-Policy = Callable[[Sequence[RolloutRequest]], Episodes | Awaitable[Episodes]]
+EpisodeStream = Iterator[tuple[RolloutRequest, Episode | Mapping[str, Any]]]  # In the order in which they end.
+Policy = Callable[[Sequence[RolloutRequest]], Episodes | Awaitable[Episodes] | EpisodeStream]
 
 
 class Judgement(NamedTuple):

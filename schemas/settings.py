@@ -13,6 +13,7 @@ from .values import BUILT_IN_JUDGE, Frozen, JsonObject, Name, is_dict, is_person
 
 DEFAULT_RECIPE = "arise"
 MAX_ROLLOUTS_PER_STEP = 1_000_000
+MAX_LAG = 64
 
 
 def _server_address(url: str) -> str:
@@ -72,11 +73,16 @@ Seconds = Annotated[AboveZero, Field(le=1e6)]
 
 
 class RolloutSettings(Frozen):
-    """How rollouts are generated. A step has `batch` tasks, and a `group` of rollouts for each."""
+    """How rollouts are generated. A step has `batch` tasks, and a `group` of rollouts for each.
+
+    With a `lag`, so many later steps are sampled and judged before a step is trained.
+    """
 
     engine: Literal["transformers", "vllm"] = "transformers"
     batch: Positive = 32
     group: Positive = 8
+    lag: Annotated[Whole, Field(le=MAX_LAG)] = 0
+    workers: bool = False
     max_tokens: Positive = 1024
     max_turn_tokens: Positive | None = None
     temperature: AboveZero = 1.0

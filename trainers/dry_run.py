@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from ..judges.llm.judge import LlmJudge
 from ..judges.panel import Panel
+from ..ledger.orchestrator.episodes import one_episode
 from ..ledger.orchestrator.plan import Plan
 from ..ledger.rules.parts import Parts
 from ..ledger.rules.randomness import derived_seed
-from ..plugins.worker import settled
 from ..schemas.calls import Case, Judge, RolloutRequest
 from ..schemas.errors import RunStopped
 from ..schemas.facts import Diagnosis, Rollout, Rubric, Task, Verdict
@@ -26,7 +26,7 @@ def _failed(cause: str) -> RunStopped:
 def _rollout(plan: Plan, task: Task, secrets: list[str], tell: Callable[[str], None], role: Role = "policy") -> Rollout:
     seed = derived_seed(plan.settings.seed, "check")
     request = RolloutRequest("check", task, 0, "probe", seed, seed, "", plan.settings.rollout, role)
-    (episode,) = settled(plan.policy([request]))
+    episode = one_episode(plan.policy, request)
     if episode.error or (episode.reward is None and "task reward" in Parts(plan.settings).requirements):
         cause = masked(episode.error, secrets) or "the environment ended it with no reward"
         raise _failed(f"in a rollout of the task {task.id!r}, {cause}.")

@@ -7,7 +7,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from ...plugins.worker import all_settled, settled
+from ...plugins.worker import settled
 from ...schemas.calls import Assessment, Case, Finding, Judge, Judgement
 from ...schemas.errors import CallFailed
 from ...schemas.facts import ModelCall, Rubric
@@ -73,7 +73,11 @@ class LlmJudge:
         settled(require_reachable(self.endpoint))
 
     def assess(self, cases: Sequence[Case]) -> list[Assessment]:
-        return all_settled(_RolloutJudging(self, case).assessment() for case in cases)
+        return settled(self.assess_concurrently(cases))
+
+    async def assess_concurrently(self, cases: Sequence[Case]) -> list[Assessment]:
+        """As `assess`, for a caller on the shared event loop."""
+        return await asyncio.gather(*(_RolloutJudging(self, case).assessment() for case in cases))
 
 
 def verdict_fingerprint(judge: Judge, style: JudgingSettings) -> str:

@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
 from ...schemas.columns import EVENT_TYPES
-from ...schemas.decisions import Decision
+from ...schemas.decisions import BatchSelected, BranchStarted, Decision
 from ...schemas.event import Event
 from ...schemas.facts import Rubric, Skill, Task
 from ...schemas.values import is_rule
@@ -16,7 +16,7 @@ from ..projections.database import Database
 from ..projections.lineage import Lineage, branch_starts
 from ..projections.state import RunState
 from ..rules.needs import Decisions
-from ..rules.step import CLOSING_PHASE, DECIDING_PHASES, before_training, closing
+from ..rules.step import AS_OF, CLOSING_PHASE, DECIDING_PHASES, before_training, closing
 from .results import Mismatch, Replay
 
 _DECISION_TYPES = tuple(kind for kind in EVENT_TYPES if issubclass(kind, Decision))
@@ -128,6 +128,7 @@ def replay(database: Database, run: str, progress: Progress | None = None) -> Re
     branches = _Branches(run, branch_starts(database, run), points)
     waiting = deque(points)
     due: dict[int, tuple[_Point, list[Event]]] = {}
+    selected_ahead: dict[int, list[Event]] = {}
     decisions = 0
     mismatches: list[Mismatch] = []
     for done, commit in enumerate(commits, 1):
@@ -137,6 +138,11 @@ def replay(database: Database, run: str, progress: Progress | None = None) -> Re
         blocks = list(database.log.blocks(commit))
         recorded = _made_by_rules(blocks, run)
         point, recomputed = due.pop(commit, (None, []))
+        if any(block.event_type is BranchStarted for block in blocks):  # It repeats the steps that were selected ahead.
+            steps = dict.fromkeys(event.step for event in recorded)
+            recomputed = [event for step in steps for event in selected_ahead.get(step, ())]
+        elif recorded and isinstance(recorded[0], BatchSelected) and AS_OF in recorded[0].evidence:
+            selected_ahead[recorded[0].step] = recorded
         decisions += sum(isinstance(event, Decision) for event in recorded)
         for difference in _mismatches(recorded, recomputed):
             place = point or recorded[0]

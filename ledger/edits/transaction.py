@@ -102,7 +102,7 @@ class EditTransaction:
                 if isinstance(event, BranchStarted):
                     return self._read()
                 if isinstance(event, BatchSelected):
-                    self._step = event.step
+                    self._step = max(self._step, event.step)
                 elif isinstance(event, TrustDecided):
                     self.trust.append(event)
                 self.pool.apply(event, number)

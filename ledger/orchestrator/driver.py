@@ -5,6 +5,7 @@ import math
 import os
 import shlex
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from statistics import mode
@@ -12,7 +13,7 @@ from typing import Any
 
 from ...schemas.errors import BadInput, RunStopped
 from ...schemas.event import Event
-from ...schemas.facts import CheckpointSaved, Diagnosis, ModelCall, Proposal, Rollout, StepTrained, Task, Verdict
+from ...schemas.facts import CheckpointSaved, Rollout, StepTrained, Task
 from ...schemas.settings import Settings
 from ...schemas.validation import validated
 from ...schemas.values import plain_number
@@ -25,13 +26,14 @@ from ..reports.settings import recorded_settings
 from ..rules import needs
 from ..rules.counting import distrusted_judges
 from ..rules.kinds import OpenStep
-from ..rules.step import after_training, before_training, policy_version_after, rubrics_to_judge
+from ..rules.step import after_training, before_training, has_room_for_a_step, policy_version_after, rubrics_to_judge
 from .batch import Batch, read_batch
 from .evaluation.completing import missing_verdicts
 from .evaluation.held_out import Evaluation, evaluate, read_evaluation
 from .lease import Lease
 from .model_calls import ModelCalls
 from .outages import failed_judging, find_outage, judged_only_by_others
+from .pipeline import Pipeline
 from .plan import Plan
 from .proposals import Proposer
 from .resume import resume_point
@@ -39,8 +41,6 @@ from .step_report import StepReport, report_on, why_empty
 from .task_types import type_tasks
 
 logger = logging.getLogger("rubricdb")
-
-Answer = Rollout | Verdict | Diagnosis | Proposal | ModelCall
 
 
 def _finite(value: Any) -> Any:
@@ -61,7 +61,8 @@ class Driver:
             self._plan = plan.with_task_ids_of(recorded_ids(database, plan.run, Task, abandoned_too=True))
         self._lease: Lease | None = None
         self._opened: Plan | None = None
-        self._problems: list[str] = []
+        self._running: Pipeline | None = None
+        self._loop: object = None
         self._training: OpenStep | None = None
         self.on_phase: Callable[[str], None] = lambda phase: None
 
@@ -97,17 +98,20 @@ class Driver:
     @property
     def head(self) -> str:
         """The chain's hash at the last commit read. Kept elsewhere, it lets `verify` detect tampering."""
-        return self._started().head
+        with self._caught_up() as lease:
+            return lease.head
 
     def begin(self) -> None:
         """Claim the run now, and branch it if that is due. Otherwise the first batch does."""
-        self._started()
+        with self._caught_up():
+            pass
 
     def batches(self, steps: int | None = None, *, include_empty: bool = False) -> Iterator[Batch]:
         """Yields a batch for each step up to step `steps`. Call `finish_step` after training on each.
 
         A step with nothing to learn from is recorded and finished here, unless `include_empty` asks for it.
         """
+        self.stop()
         if steps is not None and steps != self.settings.steps:
             settings = validated(Settings, dict(self.settings) | {"steps": steps}, noun="setting")
             self._plan = replace(self._plan, settings=settings)
@@ -118,11 +122,27 @@ class Driver:
             type_tasks(self._started(), self._plan, self.on_phase)
             if self._plan.typer:  # The Generator's briefs follow the types.
                 self._started().record_plan(self._plan)
+            loop = self._loop = object()
+            try:
+                self._retry_after_outages()
+                yield from self._batches(include_empty)
+            finally:
+                if self._loop is loop:  # An abandoned generator may be closed long after another has begun.
+                    self.stop()
+        self._database.publish()
+
+    def stop(self) -> None:
+        """Cancels the rollouts and judge calls under way. Leaving the loop over `batches` does so too."""
+        if self._running:
+            self._running.stop()
+
+    def _batches(self, include_empty: bool) -> Iterator[Batch]:
         empty_steps = 0
         while self.step < self.settings.steps:
             batch, step = self._prepare()
             empty_steps = 0 if batch.samples else empty_steps + 1
-            cause = "" if batch.samples else why_empty(self._started().state, step)
+            with self._caught_up() as lease:
+                cause = "" if batch.samples else why_empty(lease.state, step)
             self._training = step
             if batch.samples or include_empty:
                 yield batch
@@ -136,7 +156,6 @@ class Driver:
                     f"Stopped after step {step.number}: {empty_steps} steps in a row had nothing to learn from "
                     f"(train.max_empty_steps). In the last, {cause}."
                 )
-        self._database.publish()
 
     def finish_step(
         self, loss: Any = None, metrics: Mapping[str, Any] | None = None, *, state: Mapping[str, Any] | None = None
@@ -156,27 +175,40 @@ class Driver:
         events: list[Event] = [validated(StepTrained, fields, f"Step {step.number}")]
         if state is not None:
             events.append(validated(CheckpointSaved, {"policy_version": version, "head": lease.head, "state": state}))
-        lease.catch_up()
-        if lease.state.open_step is not step:  # An earlier call failed only after its commit was in the log.
-            self._training = None
-            return StepReport(step.number, None, [], [])
-        while True:
-            need = judged_only_by_others(lease.state, step) or after_training(lease.state, step)
-            if isinstance(need, needs.Decisions):
-                break
-            self._fetch(lease, step, need, has_trained=True)
-        standing = lease.standing(need.events, step.number)
-        report = report_on(lease.state, step, standing, self._problems)
-        lease.commit(step.number, need.phase, [*need.events, *events])
+        with self._stopping_on_errors():
+            report = self._close(step, events)
         self._training = None
-        self._problems = []
         return report
+
+    def _close(self, step: OpenStep, events: Sequence[Event]) -> StepReport:
+        """Gets what the lifecycle lacks after the update, and commits its decisions with these events."""
+        pipeline = self._pipeline()
+        while True:
+            with self._caught_up() as lease:
+                state = lease.state
+                if state.open_step is not step:  # An earlier call failed only after its commit was in the log.
+                    return StepReport(step.number, None, [], [])
+                need = judged_only_by_others(state, step) or after_training(state, step)
+                if isinstance(need, needs.Decisions):
+                    standing = lease.standing(need.events, step.number)
+                    report = report_on(state, step, standing, pipeline.problems[step.number])
+                    lease.commit(step.number, need.phase, [*need.events, *events])
+                    pipeline.end_step(step.number)
+                    return report
+            self._fetch(step, need, has_trained=True)
+
+    def versions_in_use(self) -> set[int]:
+        """The versions of the weights that open steps still have rollouts to sample with."""
+        return self._pipeline().versions_in_use()
 
     def checkpoint(self, path: str | os.PathLike[str], weights_sha256: str | None = None) -> None:
         """Record where the weights after the last finished step are. Local files are flushed to the disk first."""
         if not isinstance(path, str | os.PathLike) or not os.fspath(path):
             raise BadInput(f"checkpoint() needs the path or address of the saved weights, not {path!r:.80}.")
-        lease = self._between_steps("checkpoint()")
+        self._require_between_steps("checkpoint()")
+        versions = self._plan.versions
+        if versions and (versions.holds_one or self._plan.source == "drive"):  # Nothing saves their older weights.
+            self._pipeline().wait_for_versions_before(self._policy_version())
         where = os.fspath(path)
         folder = self._database.log.folder.resolve()
         in_ledger = False
@@ -185,16 +217,17 @@ class Driver:
             sync_tree(local)
             in_ledger = local.is_relative_to(folder)
             where = str(local.relative_to(folder) if in_ledger else Path(where).absolute())
-        saved = CheckpointSaved(
-            policy_version=lease.state.policy_version,
-            head=lease.head,
-            path=where,
-            in_ledger=in_ledger,
-            weights_sha256=weights_sha256,
-        )
-        newest = saved_checkpoints(self._database, self._plan.run)[-1:]
-        if [(one.step, one.path, one.weights_sha256) for one in newest] != [(self.step, saved.path, weights_sha256)]:
-            lease.commit(self.step, "checkpoint", [saved])
+        with self._caught_up() as lease:
+            saved = CheckpointSaved(
+                policy_version=lease.state.policy_version,
+                head=lease.head,
+                path=where,
+                in_ledger=in_ledger,
+                weights_sha256=weights_sha256,
+            )
+            newest = saved_checkpoints(self._database, self._plan.run)[-1:]
+            if [(one.step, one.path, one.weights_sha256) for one in newest] != [(self.step, where, weights_sha256)]:
+                lease.commit(self.step, "checkpoint", [saved])
 
     def evaluate(self) -> Evaluation:
         """Rolls out the held-out tasks. If this step was evaluated before, only what failed then is tried again."""
@@ -205,12 +238,18 @@ class Driver:
             evaluation, is_complete = recorded
             if is_complete:
                 return evaluation
-        lease = self._between_steps("evaluate()")
+        self._require_between_steps("evaluate()")
+        self._pipeline().publish(self._policy_version())
         self.on_phase("evaluating")
-        evaluate(self._database, lease, self._plan, self.on_phase)
+        with self._caught_up() as lease, self._pipeline().judges_paused():
+            evaluate(self._database, lease, self._plan, self.on_phase)
         recorded = read_evaluation(self._database, self._plan, self.step)
         assert recorded is not None
         return recorded[0]
+
+    def _policy_version(self) -> int:
+        with self._caught_up() as lease:
+            return lease.state.policy_version
 
     def _changes_a_finished_run(self) -> bool:
         if not self.settings.steps <= self.step == self._point.finished_steps:
@@ -241,71 +280,100 @@ class Driver:
             self._opened = self._plan
         return self._lease
 
-    def _between_steps(self, call: str) -> Lease:
+    def _pipeline(self) -> Pipeline:
+        if self._running is None or self._running.is_stopped:
+            self._running = Pipeline(self._plan, self._started(), lambda phase: self.on_phase(phase))
+        return self._running
+
+    @contextmanager
+    def _caught_up(self) -> Iterator[Lease]:
+        """The lease, up to date, and kept from the pipeline's threads for the length of the block."""
+        with self._pipeline().lock:
+            yield self._started()
+
+    @contextmanager
+    def _stopping_on_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.stop()
+            raise
+
+    def _require_between_steps(self, call: str) -> None:
         if self._training is not None:
             raise BadInput(f"Call finish_step() before {call}: step {self._training.number} is still open.")
-        return self._started()
 
     def _prepare(self) -> tuple[Batch, OpenStep]:
-        """Gets whatever the step lacks, until its batch is ready."""
-        lease = self._started()
-        state = lease.state
-        # A step that an outage stopped asks again for what failed, whatever today's limit is.
-        if state.open_step and not state.open_step.is_decided:
-            self._retry_if_stopped(lease, state.open_step)
+        """Gets whatever the oldest step lacks, until its batch is ready. Later steps get on meanwhile."""
+        pipeline = self._pipeline()
         while True:
-            step = state.open_step
-            need = (step and judged_only_by_others(state, step)) or before_training(state)
-            if step and need is None:
-                break
-            if step and not step.is_decided:
-                self._stop_on_outage(state, step)
-            if isinstance(need, needs.Decisions):
-                lease.commit(need.step, need.phase, need.events)
-            elif need and step:
-                self._fetch(lease, step, need)
+            step = self._select_steps()
+            pipeline.advance()
+            pipeline.wait_for(step)
+            with self._caught_up() as lease:
+                need = judged_only_by_others(lease.state, step) or before_training(lease.state)
+                if need is None:
+                    address = lease.address(step)
+                    break
+                if not step.is_decided and not isinstance(need, needs.Judging):
+                    self._stop_on_outage(lease.state, step)
+                if isinstance(need, needs.Decisions):
+                    lease.commit(need.step, need.phase, need.events)
+                    continue
+            self._fetch(step, need)
         self.on_phase("training")
-        return read_batch(self._database.log, lease.address(step)), step
+        with self._database.exclusive():
+            return read_batch(self._database.log, address), step
 
-    def _retry_if_stopped(self, lease: Lease, step: OpenStep) -> None:
-        if any(find_outage(lease.state, step, settings) for settings in (self.settings, step.settings)):
-            self._fetch(lease, step, needs.Judging(failed_judging(lease.state, step)))
+    def _select_steps(self) -> OpenStep:
+        """Opens as many steps as the lag allows, and returns the oldest."""
+        with self._caught_up() as lease:
+            while has_room_for_a_step(lease.state):
+                selected = before_training(lease.state)
+                assert isinstance(selected, needs.Decisions)
+                lease.commit(selected.step, selected.phase, selected.events)
+            return lease.state.open_steps[0]
 
-    def _fetch(self, lease: Lease, step: OpenStep, need: needs.Need, *, has_trained: bool = False) -> None:
-        """Calls the policy, a judge or the reflector for one need, and commits the answers."""
-        calls = ModelCalls(self._plan, lease.state)
-        match need:
-            case needs.Rollouts():
-                self.on_phase("rolling out")
-                rollouts = calls.roll_out(need.wanted, step.number, need.split, step.settings, has_trained=has_trained)
-                self._record(lease, step, "rollouts", rollouts)
-            case needs.Judging():
-                self.on_phase("judging")
-                played = lease.rollouts(step.number, [one.rollout for one in need.wanted])
-                self._record(lease, step, "verdicts", calls.judge(need.wanted, played, step.settings))
-            case needs.Proposals():
-                self.on_phase("reflecting")
-                self._record(lease, step, "proposals", Proposer(self._plan, lease, step).answer(need.wanted))
-            case needs.Scores():
-                self.on_phase("scoring skills")
-                lease.commit(step.number, "scores", calls.score(need))
+    def _retry_after_outages(self) -> None:
+        """A step that an outage stopped asks again for what failed, whatever today's limit is."""
+        with self._caught_up() as lease:
+            for step in (step for step in lease.state.open_steps if not step.is_decided):
+                if any(find_outage(lease.state, step, settings) for settings in (self.settings, step.settings)):
+                    self._pipeline().judge(step, failed_judging(lease.state, step))
+
+    def _fetch(self, step: OpenStep, need: needs.Need, *, has_trained: bool = False) -> None:
+        """Calls the policy, a judge or the reflector for one need of the oldest step, and commits the answers."""
+        pipeline = self._pipeline()
+        if isinstance(need, needs.Judging):
+            pipeline.judge(step, need.wanted)
+            return pipeline.wait_for(step)
+        if needs.asks_the_policy(need):
+            pipeline.publish(policy_version_after(step) if has_trained else step.policy_version)
+        with self._caught_up() as lease:
+            calls = ModelCalls(self._plan, lease.state)
+            match need:
+                case needs.Rollouts():
+                    self.on_phase("rolling out")
+                    asked = need.wanted, step.number, need.split, step.settings
+                    pipeline.record(step.number, "rollouts", calls.roll_out(*asked, has_trained=has_trained))
+                case needs.Proposals():
+                    self.on_phase("reflecting")
+                    pipeline.record(step.number, "proposals", Proposer(self._plan, lease, step).answer(need.wanted))
+                case needs.Scores():
+                    self.on_phase("scoring skills")
+                    lease.commit(step.number, "scores", calls.score(need))
 
     def _stop_on_outage(self, state: RunState, step: OpenStep) -> None:
         outage = find_outage(state, step, self.settings)
         if outage is None:
             return
         message = f"Stopped in step {step.number}: {outage}."
-        if self._problems:
-            message += f" The commonest cause: {mode(self._problems)}."
-        self._problems = []
+        problems = self._pipeline().problems[step.number]
+        if problems:
+            message += f" The commonest cause: {mode(problems)}."
         if self._plan.trainer:
             raise RunStopped(f"{message} Resume from {self._plan.trainer}'s last checkpoint.")
         raise RunStopped(f"{message} Its rollouts are kept, and resuming judges what is missing.")
-
-    def _record(self, lease: Lease, step: OpenStep, phase: str, answers: Sequence[Answer]) -> None:
-        lease.commit(step.number, phase, answers)
-        final = (answer for answer in answers if not isinstance(answer, ModelCall))
-        self._problems += filter(None, (one.cause if isinstance(one, Verdict) else one.error for one in final))
 
 
 def judge_held_out(driver: Driver, rollouts: Sequence[Rollout], judged: Container[str]) -> None:

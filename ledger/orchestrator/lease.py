@@ -21,6 +21,7 @@ from .batch import BatchAddress
 from .plan import Plan
 from .plan_changes import plan_changes
 from .resume import ResumePoint, inherited_events, resume_point
+from .steps_ahead import steps_ahead
 from .user_code import own_parts_of
 
 
@@ -42,10 +43,12 @@ class Lease:
             request = _request_to_branch(plan, point)
             if point.step < point.finished_steps:
                 lost = f"it had reached step {point.finished_steps}, and no checkpoint holds those weights"
-                self._branch(point.step, request or lost)
+                self._branch(
+                    point.step, request or lost, [] if request else steps_ahead(database, plan.run, point.step)
+                )
             self._read_state()
-            begun = self.state.open_step
-            cause = begun and (request or self._why_not_resumable(begun, plan))
+            causes = (request or self._why_not_resumable(begun, plan) for begun in self.state.open_steps)
+            cause = next(filter(None, causes), None)
             if cause:
                 self._branch(point.step, cause)
                 self._read_state()
@@ -68,8 +71,8 @@ class Lease:
             return f"step {begun.number} was begun with other settings for its rollouts, loss, role or parts"
         return None
 
-    def _branch(self, step: int, cause: str) -> None:
-        self._writer.start_branch(step, cause, inherited_events(make_scope(self._database, self._run), step))
+    def _branch(self, step: int, cause: str, ahead: Sequence[Event] = ()) -> None:
+        self._writer.start_branch(step, cause, inherited_events(make_scope(self._database, self._run), step), ahead)
 
     def _stamp(self, events: Sequence[Event], step: int) -> list[Event]:
         return self._writer.stamp(events, step=step, branch=self.state.lineage.branch, basis=self.basis)
@@ -118,9 +121,7 @@ class Lease:
         assigned = self._log.chain.number_of(step_key(self._run, step.batch.branch, step.number, "advantages"))
         assert assigned is not None
         rollouts = sorted({attempt.commit for attempt in self.state.attempts(step.number).values()})
-        return BatchAddress(
-            assigned, rollouts, step.batch.policy_version, step.settings, step.gates_commit, step.batch.role
-        )
+        return BatchAddress(assigned, rollouts, step.policy_version, step.settings, step.gates_commit, step.batch.role)
 
     def reasons(self, rubric: str, ids: Sequence[str]) -> dict[str, str]:
         """Why these rollouts of the open window failed the rubric."""
@@ -129,7 +130,8 @@ class Lease:
     def rollouts(self, step: int, ids: Sequence[str]) -> dict[str, Rollout]:
         """These rollouts of the open step, with their transcripts."""
         attempts = {**self.state.attempts(step), **self.state.attempts(step, "probe")}
-        found = read_events(self._log, Rollout, (attempts[id_].commit for id_ in ids), "id", ids)
+        with self._database.exclusive():
+            found = read_events(self._log, Rollout, (attempts[id_].commit for id_ in ids), "id", ids)
         return {rollout.id: rollout for rollout in found if rollout.run == self._run}
 
     def diagnoses(self, last_step: int, ids: Sequence[str]) -> list[Diagnosis]:

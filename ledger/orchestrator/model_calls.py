@@ -2,19 +2,19 @@
 
 import math
 import os
-from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
 
 from ...judges.built_in import BuiltInJudge
 from ...judges.panel import Judged, Panel, placed_call
 from ...plugins.worker import settled
 from ...schemas.calls import Case, Episode, RolloutRequest, ScoreRequest
 from ...schemas.errors import BadInput
-from ...schemas.facts import ModelCall, Rollout, SkillsScored, Task
+from ...schemas.facts import ModelCall, Rollout, Rubric, SkillsScored, Task
 from ...schemas.secrets import masked, named_secrets
 from ...schemas.settings import Settings
-from ...schemas.validation import validated
 from ...schemas.values import BUILT_IN_JUDGE, Split
 from ..projections.state import RunState
 from ..reports.evaluations import RETRY_MARK
@@ -22,7 +22,17 @@ from ..rules.counting import distrusted_judges
 from ..rules.needs import Scores, WantedJudging, WantedRollout
 from ..rules.randomness import derived_seed
 from ..rules.step import policy_version_after
+from .episodes import episodes_in
 from .plan import Plan
+
+
+class Order(NamedTuple):
+    """Rollouts to ask the policy for, and the fields that all of them are recorded with."""
+
+    wanted: Sequence[WantedRollout]
+    requests: list[RolloutRequest]
+    model: str | None
+    common: dict[str, Any]
 
 
 class ModelCalls:
@@ -33,9 +43,11 @@ class ModelCalls:
         self._state = state
         self.secrets = named_secrets(plan.settings.model_dump(mode="json"), os.environ)
 
-    def roll_out(
-        self, wanted: Sequence[WantedRollout], step: int, split: Split, settings: Settings, *, has_trained: bool = False
-    ) -> list[Rollout]:
+    def order(
+        self, wanted: Sequence[WantedRollout], step: int, split: Split, settings: Settings, policy_version: int
+    ) -> Order:
+        """The requests for these rollouts. Playing them then needs no more of the run's state."""
+
         def seed(id_: str) -> int:
             # Every evaluation draws the same numbers, so that two differ by the weights alone.
             first_try = id_.partition(RETRY_MARK)[0]
@@ -53,27 +65,43 @@ class ModelCalls:
                 settings=settings.rollout,
                 role=one.role,
                 placement=one.guidance.placement if one.guidance else "system",
+                policy_version=policy_version,
             )
             for one in wanted
         ]
         model = settings.model.name if settings.model else "simulated" if settings.simulator else None
-        begun = self._state.open_step
         common = {"run": self._state.run, "branch": self._state.lineage.branch, "step": step, "split": split}
-        common["policy_version"] = policy_version_after(begun) if begun and has_trained else self._state.policy_version
-        episodes = self._episodes(requests)
-        return [self._rollout(one, episode, model, common) for one, episode in zip(wanted, episodes, strict=True)]
+        return Order(wanted, requests, model, common | {"policy_version": policy_version})
 
-    def play(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
-        return list(self._episodes(requests))
+    def roll_out(
+        self, wanted: Sequence[WantedRollout], step: int, split: Split, settings: Settings, *, has_trained: bool = False
+    ) -> list[Rollout]:
+        """Plays these rollouts with the trainer's newest weights, and returns them in the order asked for."""
+        begun = self._state.open_step
+        version = policy_version_after(begun) if begun and has_trained else self._state.policy_version
+        order = self.order(wanted, step, split, settings, version)
+        played = {rollout.id: rollout for ended in self.whole_groups(order) for rollout in ended}
+        return [played[one.id] for one in wanted]
 
-    def _episodes(self, requests: Sequence[RolloutRequest]) -> Iterator[Episode]:
-        """The policy's answers, validated. Each is let go once it is copied, so that a step is not held twice."""
-        answers = settled(self._plan.policy(requests))
-        if not isinstance(answers, Sequence) or len(answers) != len(requests):
-            raise BadInput(f"The policy should return a list of {len(requests)} episodes, one for each request.")
-        answers = deque(answers)
-        for request in requests:
-            yield validated(Episode, answers.popleft(), f"The policy's episode for {request.id}")
+    def whole_groups(self, order: Order) -> Generator[list[Rollout], None, None]:
+        """Yields the rollouts of each group as it ends, or all at once from a policy that returns a list."""
+        wanted = {one.id: one for one in order.wanted}
+        members: dict[str, list[str]] = defaultdict(list)
+        for one in order.wanted:
+            members[one.group].append(one.id)
+        answer = settled(self._plan.policy(order.requests))
+        is_a_stream = isinstance(answer, Iterator)
+        episodes = episodes_in(answer, order.requests)
+        del answer  # Or the step would be held twice.
+        ended: dict[str, Rollout] = {}
+        with closing(episodes):
+            for id_, episode in episodes:
+                ended[id_] = self._rollout(wanted[id_], episode, order.model, order.common)
+                group = members[wanted[id_].group]
+                if is_a_stream and all(member in ended for member in group):
+                    yield [ended.pop(member) for member in group]
+        if ended:
+            yield [ended.pop(id_) for id_ in list(ended)]
 
     def _rollout(self, wanted: WantedRollout, episode: Episode, model: str | None, common: dict[str, Any]) -> Rollout:
         fields = dict(vars(episode))  # Its attributes would make lists of the token arrays.
@@ -115,16 +143,28 @@ class ModelCalls:
     def judge(
         self, wanted: Sequence[WantedJudging], rollouts: Mapping[str, Rollout], settings: Settings
     ) -> list[Judged]:
-        pool = self._state.pool
+        """Judges held-out rollouts, in the caller's thread."""
+        active = [rubric.wording for rubric in self._state.pool.active_rubrics()]
+        panel, cases = self.panel_and_cases(wanted, rollouts, settings, active)
+        return panel.judge(cases)
+
+    def panel_and_cases(
+        self,
+        wanted: Sequence[WantedJudging],
+        rollouts: Mapping[str, Rollout],
+        settings: Settings,
+        in_force: Collection[Rubric],
+    ) -> tuple[Panel, list[Case]]:
+        """The judges to ask and what to ask them. `in_force` are all the rubrics that the rollouts are held to."""
         reflector = self._plan.reflector
-        shared = [rubric.wording for rubric in pool.shared_rubrics()]
+        shared = [rubric for rubric in in_force if rubric.task is None]
         covered = {rubric.origin or rubric.id for rubric in shared}
         candidates = [rubric for rubric in (reflector.candidates if reflector else ()) if rubric.id not in covered]
         cases = [
             Case(
                 task=self._state.tasks[rollouts[one.rollout].task],
                 rollout=rollouts[one.rollout],
-                rubrics=[pool.wordings[key] for key in one.rubrics],
+                rubrics=[self._state.pool.wordings[key] for key in one.rubrics],
                 diagnose=one.diagnose,
                 candidates=candidates if one.diagnose else (),
                 pool=shared,
@@ -133,12 +173,11 @@ class ModelCalls:
             for one in wanted
         ]
         has_checks = settings.judging.graded or any(rubric.call for case in cases for rubric in case.rubrics)
-        active = (rubric.wording for rubric in pool.active_rubrics())
-        first = {BUILT_IN_JUDGE: BuiltInJudge(active)} if has_checks else {}
+        first = {BUILT_IN_JUDGE: BuiltInJudge(in_force)} if has_checks else {}
         # One whose verdicts would count for nothing gets only what the others leave.
         distrusted = distrusted_judges(self._state.trust, cases[0].rollout.step) if cases else set()
         judges = dict(sorted(self._plan.judges.items(), key=lambda named: named[0] in distrusted))
-        return Panel({**first, **judges}, self.secrets).judge(cases)
+        return Panel({**first, **judges}, self.secrets), cases
 
     def type_tasks(self, tasks: Sequence[Task]) -> Iterator[tuple[Task, list[ModelCall], str | None]]:
         """Each task as it is to be recorded again, the calls that it took, and why they failed if they did."""

@@ -1,16 +1,17 @@
 """All that a driver is given, checked before anything is written."""
 
 import logging
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Protocol
 
 from ...judges.authoring import generator_briefs
 from ...schemas.calls import Judge, Policy, Reflector, Scorer, Typer
 from ...schemas.errors import BadInput, suggest
 from ...schemas.facts import Task
 from ...schemas.pair import Pair, pair_list
-from ...schemas.parts import DrGrpoLoss, OwnPart
+from ...schemas.parts import PART_KINDS, DrGrpoLoss, OwnPart
 from ...schemas.settings import Settings
 from ...schemas.skill_card import LoneSkill
 from ...schemas.task_rows import TaskSet
@@ -21,6 +22,38 @@ from ..writer import checked_name
 from .user_code import REFLECTOR_METHODS
 
 logger = logging.getLogger("rubricdb")
+
+
+class WeightVersions(Protocol):
+    """The weights of a policy that samples in the background, while the trainer moves on from them."""
+
+    @property
+    def holds_one(self) -> bool:
+        """Whether publishing a version replaces the last, so that its rollouts must have ended first."""
+        ...
+
+    def publish(self, version: int) -> None:
+        """Lets the policy sample with the trainer's present weights, as this version. Again, it does nothing."""
+        ...
+
+    def keep_only(self, versions: Collection[int]) -> None: ...
+
+    def has(self, version: int) -> bool: ...
+
+
+class UsersVersions:
+    """The weights of a user's own background policy, which keeps the versions that its requests name by itself."""
+
+    holds_one = False
+
+    def publish(self, version: int) -> None:
+        pass
+
+    def keep_only(self, versions: Collection[int]) -> None:
+        pass
+
+    def has(self, version: int) -> bool:
+        return True
 
 
 @dataclass(frozen=True)
@@ -41,6 +74,8 @@ class Plan:
     skills: list[LoneSkill] = field(default_factory=list)
     scorer: Scorer | None = None
     trainer: str | None = None  # One that resumes from its own checkpoints, and so plays an unfinished step again.
+    versions: WeightVersions | None = None  # With these, the policy is called in the background.
+    plays_whole_rounds: bool = False  # After a kill, for an engine whose rounding depends on what shares its batch.
 
     def __post_init__(self) -> None:
         checked_name(self.run)
@@ -53,6 +88,9 @@ class Plan:
             raise BadInput("The policy should be a function from a list of requests to a list of episodes.")
         wanted = Parts(self.settings).requirements
         self._require(wanted)
+        self._require_fit_for_a_lag()
+        if self.settings.rollout.workers and self.source != "train":
+            raise BadInput("rollout.workers is for rubricdb train, whose workers sample from a vLLM server.")
         is_asked = any(method in wanted for method in REFLECTOR_METHODS)
         if self.reflector is not None and not self.judges and not is_asked:
             raise BadInput("A reflector reads a judge's diagnoses, and there is no judge. Add one under 'judges'.")
@@ -94,6 +132,11 @@ class Plan:
             logger.warning("Only rubricdb train reports to trackers, so 'report_to' is not used.")
         if shared := self.tasks.tasks.keys() & self.eval_tasks.tasks.keys():
             logger.warning("%d of the held-out tasks are training tasks too, such as %r.", len(shared), min(shared))
+        lag = self.settings.rollout.lag
+        if self.reflector and lag >= getattr(lifecycle, "every", lag + 1):
+            logger.warning(
+                "rollout.lag is not below lifecycle.every, so a skill is reviewed before any rollout has been shown it."
+            )
         self._warn_of_unused_weights()
 
     def _warn_of_unused_weights(self) -> None:
@@ -110,13 +153,21 @@ class Plan:
     def _require(self, wanted: Mapping[Requirement, str]) -> None:
         for requirement, kind in wanted.items():
             if lack := self._lack(requirement):
-                part = getattr(self.settings, kind)
-                name = getattr(part, "source", part.name)
-                raise BadInput(f"The recipe {self.settings.recipe!r}, with its {kind} {name!r}, needs {lack}")
+                raise BadInput(f"{self._part_named(kind)} needs {lack}")
         verifier = getattr(self.settings.reward, "verifier", None)
         ids = {pair.id for pair in self.pairs}
         if verifier and verifier not in ids:
             raise BadInput(f"reward.verifier: there is no rubric {verifier!r}.{suggest(verifier, ids)}")
+
+    def _require_fit_for_a_lag(self) -> None:
+        for kind in PART_KINDS if self.settings.rollout.lag else ():
+            reason = getattr(Parts(self.settings), kind).why_no_lag
+            if reason:
+                raise BadInput(f"{self._part_named(kind)} cannot lag: {reason}. Set rollout.lag = 0.")
+
+    def _part_named(self, kind: str) -> str:
+        part = getattr(self.settings, kind)
+        return f"The recipe {self.settings.recipe!r}, with its {kind} {getattr(part, 'source', part.name)!r},"
 
     def _lack(self, requirement: Requirement) -> str | None:
         """What the plan lacks of a part's requirement, as the end of a message."""

@@ -28,6 +28,7 @@ from ...schemas.secrets import masked
 from ..rules.kinds import OpenStep
 from ..rules.needs import WantedProposal
 from ..rules.randomness import derived_seed
+from .episodes import one_episode
 from .lease import Lease
 from .model_calls import ModelCalls
 from .plan import Plan
@@ -44,6 +45,7 @@ class Proposer:
 
     def __init__(self, plan: Plan, lease: Lease, step: OpenStep) -> None:
         self._reflector = plan.reflector
+        self._policy = plan.policy
         self._lease = lease
         self._state = lease.state
         self._step = step
@@ -85,8 +87,8 @@ class Proposer:
         sampling = {"temperature": details["temperature"], "max_tokens": details["max_tokens"], "max_turn_tokens": None}
         seed = derived_seed(settings.seed, id_)
         rollout = settings.rollout.model_copy(update=sampling)
-        request = RolloutRequest(id_, brief, self._step.number, "probe", seed, seed, "", rollout, "writer")
-        (episode,) = self._calls.play([request])
+        asked = (id_, brief, self._step.number, "probe", seed, seed, "", rollout, "writer")
+        episode = one_episode(self._policy, RolloutRequest(*asked, policy_version=self._state.policy_version))
         reply = Rollout(id=id_, task=brief.id, messages=episode.messages).answer
         return CallFailed(episode.error) if episode.error else [read_skill(reply)]
 

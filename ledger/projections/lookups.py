@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from ...schemas.event import Event
 from ...schemas.facts import Rollout, Rubric, Skill, StepTrained, Task
 from .database import Database, Rows
 from .views import live
@@ -53,7 +54,8 @@ def finished_steps(database: Database, run: str, first: int, last: int) -> Rows:
     """Of each finished step in a range, the commits that hold its batch, and what its update recorded."""
     where = f"run = $run AND step BETWEEN {first:d} AND {last:d}"
     return database.rows(
-        f"""SELECT step, b.commit AS selected, b.policy_version, a.commit AS assigned, s.commit AS finished,
+        f"""SELECT step, b.commit AS selected, a.commit AS assigned, s.commit AS finished,
+            s.policy_version - (s.rollouts > 0)::INTEGER AS policy_version,
             s.metrics, b.role, gated, rollouts_in, weights_sha256
         FROM {live("steps", where)} s JOIN {live("batches", where + " AND coalesce(refill, 0) = 0")} b USING (step)
         JOIN {live("advantages", where)} a USING (step)
@@ -65,6 +67,15 @@ def finished_steps(database: Database, run: str, first: int, last: int) -> Rows:
         ORDER BY step""",
         {"run": run},
     )
+
+
+def places_in_steps(
+    database: Database, run: str, event_type: type[Event], first: int, last: int
+) -> list[tuple[int, int]]:
+    """The commit and row of each such event that counts in a range of steps, in the log's order."""
+    events = live(event_type.table, f"run = $run AND step BETWEEN {first:d} AND {last:d}")
+    rows = database.rows(f"SELECT commit, row FROM {events} ORDER BY ALL", {"run": run})
+    return [(row["commit"], row["row"]) for row in rows]
 
 
 def run_names(database: Database) -> set[str]:

@@ -70,12 +70,12 @@ class PoolFold(Pool):
         return self.rubrics.setdefault(id_, PoolRubric(wording, "", skill=skill))
 
     def is_overridden(self, decision: RubricDecided | SkillDecided) -> bool:
-        """Whether a person decided on this subject unseen by the decision's author, or in the rule's own step."""
+        """Whether a person decided on this subject unseen by the decision's author, or during the rule's step."""
         edit = self._last_edits.get(self._pair_of(decision))
         if edit is None or is_person(decision.actor):
             return False
-        is_same_step = is_rule(decision.actor) and (edit.branch, edit.step) == (decision.branch, decision.step)
-        return edit.commit > decision.basis or is_same_step
+        was_open = is_rule(decision.actor) and edit.branch == decision.branch and edit.step >= decision.step
+        return edit.commit > decision.basis or was_open
 
     def _take_wording(self, event: Rubric | Skill) -> None:
         known: dict[tuple[str, int], Any] = self.wordings if isinstance(event, Rubric) else self.skill_wordings

@@ -50,6 +50,11 @@ def _score(opinion: Opinion) -> Fraction | None:
     return Fraction(opinion.outcome == "pass") if opinion.score is None else exact(opinion.score)
 
 
+def _by_id(rows: dict[str, T]) -> dict[str, T]:
+    """In the order of ids of the form STEP-SLOT-NUMBER, where 10 follows 9."""
+    return {id_: rows[id_] for id_ in sorted(rows, key=lambda id_: [(len(part), part) for part in id_.split("-")])}
+
+
 @dataclass
 class StepFacts:
     """One split of one step: its rollouts, verdicts and diagnoses, by rollout."""
@@ -57,6 +62,14 @@ class StepFacts:
     attempts: dict[str, Attempt] = field(default_factory=dict)
     opinions: dict[str, dict[RubricKey, tuple[Opinion, ...]]] = field(default_factory=dict)
     diagnosed: dict[str, Diagnosed] = field(default_factory=dict)
+    is_in_order: bool = field(default=True, compare=False)
+
+    def put_in_order(self) -> None:
+        """Sorts by rollout, so that a rule which samples from these cannot tell which was committed first."""
+        self.attempts = _by_id(self.attempts)
+        self.opinions = _by_id(self.opinions)
+        self.diagnosed = _by_id(self.diagnosed)
+        self.is_in_order = True
 
 
 @dataclass
@@ -72,12 +85,16 @@ class RunState:
     finished_steps: int = 0
     policy_version: int = 0
     window_start: int = 1
-    open_step: StepState | None = None
+    open_steps: list[StepState] = field(default_factory=list)
     recorded_settings: Settings | None = None
     _judge_order: list[str] = field(default_factory=list)
     trust: list[decisions.TrustDecided] = field(default_factory=list)
     judges_seen: set[str] = field(default_factory=set)
     _facts: dict[tuple[int, str], StepFacts] = field(default_factory=lambda: defaultdict(StepFacts))
+
+    @property
+    def open_step(self) -> StepState | None:
+        return self.open_steps[0] if self.open_steps else None
 
     @property
     def settings(self) -> Settings:
@@ -115,6 +132,7 @@ class RunState:
         """The state of a branch that goes on from the step just finished."""
         forked = deepcopy(self)
         forked.lineage = lineage
+        forked.open_steps = []
         for step, split in [place for place in forked._facts if place[0] > self.finished_steps]:
             del forked._facts[step, split]
         return forked
@@ -129,18 +147,26 @@ class RunState:
                 if self._is_read(step, split):
                     given = skills or (), arm, json.loads(terms) if terms else {}
                     attempt = Attempt(id_, task, reward, error, tokens or 0, *given, block.commit)
-                    self._facts[step, split].attempts[id_] = attempt
+                    self._growing(step, split).attempts[id_] = attempt
         elif block.event_type is facts.Diagnosis:
             for step, (rollout, faults, strategies, judge, error) in self._open_rows(block):
                 diagnosed = Diagnosed(faults + strategies, block.commit, judge, bool(error))
-                self._facts[step, "train"].diagnosed[rollout] = diagnosed
+                self._growing(step, "train").diagnosed[rollout] = diagnosed
         elif block.event_type not in NOT_FOLDED:
             for event in to_events(block.event_type, block.table):
                 if self._inherits(event):
                     self._take(event, block.commit)
 
     def _held(self, step: int, split: Split) -> StepFacts:
-        return self._facts.get((step, split)) or StepFacts()
+        held = self._facts.get((step, split)) or StepFacts()
+        if split == "train" and not held.is_in_order:  # Probes are committed together, in the order asked for.
+            held.put_in_order()
+        return held
+
+    def _growing(self, step: int, split: Split) -> StepFacts:
+        held = self._facts[step, split]
+        held.is_in_order = False
+        return held
 
     def _is_read(self, step: int, split: Split) -> bool:
         return split == "train" or (split == "probe" and step > self.finished_steps)
@@ -162,7 +188,7 @@ class RunState:
         shared: dict[Any, Any] = {}  # A window repeats a few keys and opinions many thousand times.
         for step, (split, rollout, rubric, version, judge, outcome, score, second) in self._open_rows(block):
             if self._is_read(step, split):
-                row = self._facts[step, split].opinions.setdefault(rollout, {})
+                row = self._growing(step, split).opinions.setdefault(rollout, {})
                 key = shared.setdefault((rubric, version), (rubric, version))
                 opinion = shared.get((judge, outcome, score, second))
                 if opinion is None:
@@ -182,11 +208,19 @@ class RunState:
             case decisions.TrustDecided():
                 self.trust.append(event)
             case decisions.BatchSelected() if not event.refill:
-                self.open_step = StepState(self.settings)
+                self._open(event)
+                return
             case facts.Rubric() | facts.Skill() | decisions.RubricDecided() | decisions.SkillDecided():
                 self.pool.apply(event, commit)
-        if self.open_step is not None and event.step > self.finished_steps:
-            self._take_in_step(event, self.open_step, commit)
+        for step in self.open_steps:
+            if step.number == event.step:
+                return self._take_in_step(event, step, commit)
+
+    def _open(self, batch: decisions.BatchSelected) -> None:
+        step = StepState(self.settings)
+        step.take_batch(batch, self.pool)
+        step.policy_version = self.policy_version
+        self.open_steps.append(step)
 
     def _take_in_step(self, event: Event, step: StepState, commit: int) -> None:
         is_early = step.advantages is None
@@ -216,7 +250,10 @@ class RunState:
     def _finish(self, event: facts.StepTrained, step: StepState) -> None:
         self.finished_steps = event.step
         self.policy_version = event.policy_version
-        self.open_step = None
+        self.open_steps = [later for later in self.open_steps if later is not step]
+        for later in self.open_steps:
+            later.policy_version = self.policy_version
+            later.skills = self.pool.active_skills()
         lifecycle = step.parts.lifecycle
         still_open = 0 if lifecycle.closes_window(event.step) else lifecycle.window - 1
         self.window_start = max(self.window_start, event.step + 1 - still_open)

@@ -48,20 +48,21 @@ Requirement = Literal[
 
 @dataclass(kw_only=True)
 class OpenStep:
-    """The step under way: what has been recorded of it so far. A part reads it, and never changes it."""
+    """A step under way: what has been recorded of it so far. A part reads it, and never changes it."""
 
     settings: Settings  # Those that its batch was selected under.
     parts: "StepParts"
     batches: list[BatchSelected]  # One for each round of tasks.
     groups: list[Group]
     wordings: dict[RubricKey, Rubric]  # Every rubric that it judges on.
-    skills: list[Skill]  # Those that were active when it began, oldest first.
+    skills: list[Skill]  # Those that were active when it began, or with a lag when its turn came. Oldest first.
     scores: dict[str, SkillsScored]  # By task, the policy's likelihood of each skill.
     guidance: list[GuidanceChosen]
     drafts: set[str]  # Tasks that were written only to be probed.
     gates: list[GateDecided]
     advantages: AdvantagesAssigned | None
     proposals: dict[tuple[str, str | None], Proposal]  # By purpose and subject.
+    policy_version: int = 0  # Of the weights that it updates, once its turn has come. Its `batch` has the sampler's.
     _rubrics_by_task: dict[str | None, list[Rubric]] = field(init=False, default_factory=dict[str | None, list[Rubric]])
 
     @property
@@ -128,7 +129,8 @@ class RunView(Protocol):
     """A run's state at one position in its log. A part reads it, and never changes it.
 
     It holds the rollouts and verdicts of the steps from `window_start` on, by rollout id. Probes are held for the
-    open step alone, and held-out rollouts never.
+    open step alone, and held-out rollouts never. With a lag, later steps are under way too. A part must not read
+    their rollouts or verdicts, which depend on timing.
     """
 
     tasks: dict[str, Task]
@@ -140,7 +142,12 @@ class RunView(Protocol):
 
     @property
     def open_step(self) -> OpenStep | None:
-        """The step under way, if its batch has been selected."""
+        """The next step to be trained, if its batch has been selected."""
+        ...
+
+    @property
+    def open_steps(self) -> Sequence[OpenStep]:
+        """All the steps that are selected and not finished, oldest first. Without a lag there is at most one."""
         ...
 
     @property
@@ -189,19 +196,30 @@ class Rule(Generic[S]):
         """What a run must be given for this part to work."""
         return ()
 
+    @property
+    def why_no_lag(self) -> str | None:
+        """Why a step cannot be sampled before the one ahead of it is trained, as "it ...". None if it can."""
+        return None
+
     def remember(self, view: RunView, step: OpenStep) -> Any:
         """A sampler's or a guidance's state after a judged step, which `view.memories` then holds under `actor`."""
         return None
 
 
 class Draw(NamedTuple):
-    """What a sampler is asked for: `size` of `tasks`. The step has had `refill` earlier rounds, which took `taken`."""
+    """What a sampler is asked for: `size` of `tasks`. The step has had `refill` earlier rounds, which took `taken`.
+
+    `step` is the number of the step to fill. With a lag, `pending` are the tasks of the other open steps, which
+    `remember` has not been shown yet.
+    """
 
     tasks: Sequence[str]
     size: int
     role: Role = "policy"
     refill: int = 0
     taken: Sequence[str] = ()
+    step: int = 1
+    pending: Sequence[str] = ()
 
     @property
     def untaken(self) -> Sequence[str]:
@@ -269,6 +287,11 @@ class Lifecycle(Rule[S]):
     def turn(self, step: int) -> Turn:
         return Turn()
 
+    @property
+    def holds_back_judging(self) -> bool:
+        """Whether no group is judged until its step is whole and next to be trained, as `before_judging` needs."""
+        return type(self).before_judging is not Lifecycle.before_judging
+
     def before_judging(self, view: RunView, step: OpenStep) -> Need | None:
         return None
 
@@ -285,6 +308,11 @@ class Lifecycle(Rule[S]):
 
 class Guidance(Rule[S]):
     """Chooses what rollouts are shown besides their task."""
+
+    @property
+    def why_no_lag(self) -> str | None:
+        asks_a_model = type(self).needs is not Guidance.needs
+        return "it asks a model before a step's rollouts can begin" if asks_a_model else None
 
     def choose(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> list[GuidanceChosen]:
         """The guidance for newly selected groups, which is recorded with their batch."""

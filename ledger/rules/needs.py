@@ -75,3 +75,10 @@ class Decisions:
 
 
 Need = Rollouts | Judging | Proposals | Scores | Decisions
+
+
+def asks_the_policy(need: Need) -> bool:
+    """Whether meeting it samples from the policy, which also writes skills."""
+    return isinstance(need, Rollouts) or (
+        isinstance(need, Proposals) and any(one.purpose == "skill" for one in need.wanted)
+    )

@@ -1,7 +1,7 @@
 """The step loop that every recipe shares: from a run's state alone, it says what the step lacks next."""
 
 import math
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import get_args
@@ -12,12 +12,13 @@ from ...schemas.facts import Rubric
 from ...schemas.settings import Settings
 from .kinds import Draw, OpenStep, RunView
 from .missing_work import unjudged, unplayed
-from .needs import Decisions, Need, Phase
+from .needs import Decisions, Judging, Need, Phase, Rollouts, WantedRollout
 from .parts import Parts
-from .values import Pool, RubricKey, groups_of
+from .values import Group, Pool, RubricKey, groups_of
 
 CLOSING_PHASE: Phase = "finish"
 DECIDING_PHASES = get_args(Phase)
+AS_OF = "as_of_step"  # In the evidence of a batch that was selected ahead: the last step that had finished.
 
 
 @dataclass(init=False)
@@ -60,22 +61,24 @@ class StepState(OpenStep):
 
 
 def before_training(view: RunView) -> Need | None:
-    """What the open step lacks next, or None once its batch is ready for the trainer."""
+    """What the oldest open step lacks next, or None once its batch is ready for the trainer.
+
+    With a lag, later steps are selected first. All else is decided for the oldest step alone, so decisions come in one
+    order whatever the timing of rollouts and verdicts.
+    """
     step = view.open_step
-    if step is None:
+    if step is None or has_room_for_a_step(view):
         return _selection(view, None)
     parts = step.parts
     groups = step.groups
     if step.advantages is not None:
         return parts.lifecycle.before_update(view, step)
     if not step.gates:
-        reflects = step.settings.reflector is not None and parts.lifecycle.reads_diagnoses
-        shown = step.guidance_by_rollout()
         need = (
             parts.guidance.needs(view, step)
-            or unplayed(view, step, groups, lambda _, rollout: shown.get(rollout))
+            or playable(view, step)
             or parts.lifecycle.before_judging(view, step)
-            or unjudged(view, step, groups, diagnose=reflects)
+            or judgeable(view, step, groups)
             or parts.reward.needs(view, step, groups)
             or parts.gate.needs(view, step)
         )
@@ -87,6 +90,33 @@ def before_training(view: RunView) -> Need | None:
         if gates:
             return Decisions("gate", step.number, list(gates))
     return Decisions("advantages", step.number, [_advantages(view, step)])
+
+
+def has_room_for_a_step(view: RunView) -> bool:
+    """Whether another step is to be selected now. None is selected ahead that the run would not train."""
+    opened = len(view.open_steps)
+    return not opened or (opened <= view.settings.rollout.lag and view.finished_steps + opened < view.settings.steps)
+
+
+def playable(view: RunView, step: OpenStep) -> Rollouts | None:
+    """The training rollouts that an open step lacks, once their guidance is chosen."""
+    if step.is_decided or step.parts.guidance.needs(view, step):
+        return None
+    shown = step.guidance_by_rollout()
+    return unplayed(view, step, step.groups, lambda _, rollout: shown.get(rollout))
+
+
+def last_round(step: OpenStep) -> list[WantedRollout]:
+    """All the rollouts of the step's latest round of tasks, played or not."""
+    shown = step.guidance_by_rollout()
+    groups = step.groups[-len(step.batches[-1].tasks) :]
+    return [WantedRollout(id_, one.id, one.task, shown.get(id_), one.role) for one in groups for id_ in one.rollouts]
+
+
+def judgeable(view: RunView, step: OpenStep, groups: Sequence[Group]) -> Judging | None:
+    """The verdicts and diagnoses that these played groups of an open step lack."""
+    reflects = step.settings.reflector is not None and step.parts.lifecycle.reads_diagnoses
+    return unjudged(view, step, groups, diagnose=reflects)
 
 
 def after_training(view: RunView, step: OpenStep) -> Need:
@@ -105,7 +135,7 @@ def closing(view: RunView, step: OpenStep) -> Decisions:
 def policy_version_after(step: OpenStep) -> int:
     """The policy's version once the step is trained. A step with nothing to learn from makes no update."""
     updates = 1 if step.advantages and step.advantages.rollouts else 0
-    return step.batch.policy_version + updates
+    return step.policy_version + updates
 
 
 def rubrics_to_judge(pool: Pool, settings: Settings, tasks: Iterable[str]) -> list[RubricKey]:
@@ -124,12 +154,16 @@ def _selection(view: RunView, begun: OpenStep | None) -> Decisions:
     step = StepState(settings)
     parts = step.parts
     earlier = begun.batches if begun else []
-    number = view.finished_steps + 1
+    number = begun.number if begun else view.finished_steps + len(view.open_steps) + 1
     turn = parts.lifecycle.turn(number)
     pool = view.task_pools["train" if turn.role == "policy" else turn.role]
     size = (turn.batch or settings.rollout.batch) * parts.gate.oversample
-    draw = Draw(pool, size, turn.role, refill=len(earlier), taken=begun.tasks if begun else ())
+    others = (other for other in view.open_steps if other is not begun and other.advantages is None)
+    pending = [task for other in others for task in other.tasks]
+    draw = Draw(pool, size, turn.role, len(earlier), begun.tasks if begun else (), number, pending)
     picks, evidence = parts.sampler.select(view, draw)
+    if number > view.finished_steps + 1:
+        evidence = evidence | {AS_OF: view.finished_steps}
     if not picks or not {pick.task for pick in picks} <= set(pool):
         raise BadInput(f"The sampler {parts.sampler.actor} should pick at least one task, and only from draw.tasks.")
     if turn.role == "generator":  # A brief is no one task, so it can fill several places.

@@ -4,11 +4,13 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
+from threading import Event
 from typing import Any
 
 from ...ledger.rules.randomness import derived_seed
@@ -26,6 +28,9 @@ logger = logging.getLogger("rubricdb")
 _CLOSE_AFTER_TIMEOUT_S = 1.0
 _CLOSE_WHEN_STOPPING_S = 20.0
 _SLICES_OF_A_WAIT = 10
+_SLICE_S = 0.05
+
+Ended = tuple[RolloutRequest, Episode]
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,14 @@ class Agent:
     tool_problem: str | None = None
 
     def __call__(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
-        return _Scheduler(self, requests).run() if requests else []
+        episodes = {request.id: episode for request, episode in self.stream(requests)}
+        return [episodes[request.id] for request in requests]
+
+    def stream(self, requests: Sequence[RolloutRequest], stop: Event | None = None) -> Generator[Ended, None, None]:
+        """Yields each request with its episode as it ends. Setting `stop` gives up the rest."""
+        with closing(Scheduler(self, requests)) if requests else nullcontext() as scheduler:
+            while scheduler and not scheduler.is_done and not (stop and stop.is_set()):
+                yield from scheduler.play_for(_SLICE_S)
 
 
 @dataclass
@@ -52,37 +64,48 @@ class _Call:
     is_straggler: bool = False
 
 
-class _Scheduler:
+class Scheduler:
     """The event loop of one batch: it passes each rollout between the engine and its environment's thread."""
 
     def __init__(self, agent: Agent, requests: Sequence[RolloutRequest]) -> None:
         self._agent = agent
         self._settings = requests[0].settings
         self._sampling = Sampling(agent.chat.end_ids, self._settings.temperature, self._settings.top_p)
-        self._rollouts = [LiveRollout(request, agent.chat, agent.env_factory_for(request)) for request in requests]
-        self._unstarted = deque(self._rollouts)
+        self._requests = requests
+        self._unstarted = deque(LiveRollout(one, agent.chat, agent.env_factory_for(one)) for one in requests)
+        self._ended: list[Ended] = []
         self._workers: dict[LiveRollout, Worker] = {}
         self._calls: dict[Future[Any], _Call] = {}
         self._answered: SimpleQueue[tuple[Future[Any], float]] = SimpleQueue()
         self._ready: dict[LiveRollout, Prompt] = {}
         self._close_error: BaseException | None = None
+        self._has_begun = False
 
-    def run(self) -> list[Episode]:
-        try:
+    @property
+    def is_done(self) -> bool:
+        return not (self._unstarted or self._workers or self._ended)
+
+    def play_for(self, seconds: float) -> list[Ended]:
+        """Plays on for about so long, and returns the rollouts that have ended."""
+        until = time.monotonic() + seconds
+        engine = self._agent.engine
+        if not self._has_begun:
+            self._has_begun = True
             self._admit()
-            while self._workers:
-                self._submit_ready()
-                has_worked = self._agent.engine.work()
-                self._take_answers(0 if has_worked else self._until_a_deadline())
-        finally:
-            self._abandon()
-        if self._close_error:
-            logger.warning("An environment's close() raised %s. Its rollout stands.", type(self._close_error).__name__)
-        return [rollout.episode() for rollout in self._rollouts]
+        while self._workers:
+            self._submit_ready()
+            if self._ended and engine.wants_whole_batches:  # Or they would wait for the next batch to be sampled.
+                break
+            has_worked = engine.work()
+            self._take_answers(0 if has_worked else self._until_a_deadline(until))
+            if time.monotonic() >= until:
+                break
+        ended, self._ended = self._ended, []
+        return ended
 
     def _admit(self) -> None:
-        done = len(self._rollouts) - len(self._unstarted) - len(self._workers)
-        self._agent.on_progress(f"{self._rollouts[0].request.split} rollouts: {done} of {len(self._rollouts)} done")
+        done = len(self._requests) - len(self._unstarted) - len(self._workers)
+        self._agent.on_progress(f"{self._requests[0].split} rollouts: {done} of {len(self._requests)} done")
         while self._unstarted and len(self._workers) < self._settings.concurrency:
             rollout = self._unstarted.popleft()
             self._workers[rollout] = Worker()
@@ -116,11 +139,11 @@ class _Scheduler:
         for call in self._calls.values():
             call.is_straggler = True
 
-    def _until_a_deadline(self) -> float | None:
-        deadline = min(call.deadline for call in self._calls.values())
-        return None if deadline == math.inf else max(0.0, deadline - time.monotonic())
+    def _until_a_deadline(self, latest: float) -> float:
+        deadline = min((call.deadline for call in self._calls.values()), default=0.0)
+        return max(0.0, min(deadline, latest) - time.monotonic())
 
-    def _take_answers(self, timeout_s: float | None) -> bool:
+    def _take_answers(self, timeout_s: float) -> bool:
         """Handles the calls that have finished or timed out, and returns whether any finished."""
         has_come = False
         try:
@@ -170,6 +193,7 @@ class _Scheduler:
 
     def _release(self, rollout: LiveRollout) -> None:
         self._workers.pop(rollout).stop()
+        self._ended.append((rollout.request, rollout.episode()))
         self._admit()
 
     def _next_prompt(self, rollout: LiveRollout) -> Prompt | None:
@@ -192,13 +216,15 @@ class _Scheduler:
         seed = derived_seed(rollout.request.seed, f"turn {rollout.turns}")
         return Prompt(tuple(rollout.token_ids), budget, seed, rollout.request.group_seed)
 
-    def _abandon(self) -> None:
-        """After an error or a Ctrl-C, the environments that are still open get their chance to clean up."""
-        closing = {call.rollout: future for future, call in self._calls.items() if call.name == "close"}
-        for future in self._calls.keys() - set(closing.values()):
+    def close(self) -> None:
+        """Ends the batch. After an error or a Ctrl-C, the environments that are still open get to clean up."""
+        if self._close_error:
+            logger.warning("An environment's close() raised %s. Its rollout stands.", type(self._close_error).__name__)
+        ending = {call.rollout: future for future, call in self._calls.items() if call.name == "close"}
+        for future in self._calls.keys() - set(ending.values()):
             future.cancel()
-        futures = [closing.get(rollout) or worker.start(rollout.close) for rollout, worker in self._workers.items()]
-        longest_s = max(rollout.env_settings.timeout_s for rollout in self._rollouts)
+        futures = [ending.get(rollout) or worker.start(rollout.close) for rollout, worker in self._workers.items()]
+        longest_s = max((rollout.env_settings.timeout_s for rollout in self._workers), default=0.0)
         wait(futures, min(_CLOSE_WHEN_STOPPING_S, longest_s))
         for worker in self._workers.values():
             worker.stop()

@@ -143,6 +143,10 @@ class RewardGap(_Distilling[RewardGapGate]):
 
     actor = "reward-gap-gate v1"
 
+    @property
+    def why_no_lag(self) -> str:
+        return "it compares plain rollouts with guided ones, which newer weights would sample"
+
     def _guided_arms(self, step: OpenStep) -> dict[str, Group]:
         """For each group that has a memory, as many rollouts again, which are shown it."""
         remembered = (group for group in step.groups if self._memory(step, group))

@@ -47,7 +47,7 @@ class Steering(Guidance[SteeringGuidance]):
         return self._recent(view, step.number + 1) | {step.number: tally}
 
     def choose(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> list[GuidanceChosen]:
-        tally = sum(self._recent(view, step.number).values(), Tally())
+        tally = sum(self._recent(view, view.finished_steps + 1).values(), Tally())
         faults = {rubric.id: rubric for rubric in step.shared_rubrics if rubric.weight < 0}
         plain = step.batch.group_size - math.floor(exact(self.settings.guided_share) * step.batch.group_size)
         guided: dict[str, list[str]] = defaultdict(list)

@@ -25,6 +25,10 @@ class Elicited(Lifecycle[ElicitedLifecycle]):
     actor = "elicited-lifecycle v1"
 
     @property
+    def why_no_lag(self) -> str:
+        return "it compares each step's rollouts with the initial weights' before any is judged"
+
+    @property
     def requires(self) -> Collection[Requirement]:
         return "judge", "task rubrics", "elicit", "merge"
 

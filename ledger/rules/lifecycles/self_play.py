@@ -29,6 +29,10 @@ class SelfPlay(Lifecycle[SelfPlayLifecycle]):
     actor = "self-play v1"
 
     @property
+    def why_no_lag(self) -> str | None:
+        return "it trains on the tasks that the step before has written" if self.settings.generator_steps else None
+
+    @property
     def requires(self) -> Collection[Requirement]:
         return ("generator",) if self.settings.generator_steps else ()
 

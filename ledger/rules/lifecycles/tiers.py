@@ -98,6 +98,10 @@ class _Newcomer(NamedTuple):
 class Tiers(Lifecycle[TiersLifecycle]):
     actor = "skill-tiers v1"
 
+    @property
+    def why_no_lag(self) -> str:
+        return "it moves skills between tiers by the last step's rewards, and the next step must be shown the result"
+
     def _to_distil(self, step: OpenStep) -> WantedProposal | None:
         """The request to write a skill, from the first group that has rollouts with a positive advantage."""
         assert step.advantages is not None

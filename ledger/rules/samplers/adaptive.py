@@ -208,7 +208,7 @@ class Adaptive(Sampler[AdaptiveSampler]):
     def select(self, view: RunView, draw: Draw) -> Selection:
         types = {task: types_of(view.tasks[task]) for task in draw.untaken}
         batch = BatchDraw(types, self._evidence(view), _pool_capabilities(view), view.policy_version, self.settings)
-        picks = batch.fill(stream(view.settings.seed, view.finished_steps + 1, draw.purpose), draw.size)
+        picks = batch.fill(stream(view.settings.seed, draw.step, draw.purpose), draw.size)
         evidence = {"coverage": batch.coverage, "discovery_rate": batch.discovery_rate, "cells": batch.cells}
         return Selection(picks, evidence)
 

@@ -50,7 +50,7 @@ class Uniform(Sampler[UniformSampler]):
     actor = "uniform-sampler v1"
 
     def select(self, view: RunView, draw: Draw) -> Selection:
-        epoch = _epochs(view, self)[draw.role].after(draw.taken)
+        epoch = _epochs(view, self)[draw.role].after([*draw.taken, *draw.pending])
         return Selection(epoch.next_picks(draw.tasks, draw.size, view.settings.seed, "epoch"), {"epoch": epoch.number})
 
     def remember(self, view: RunView, step: OpenStep) -> dict[str, Epoch]:
@@ -72,7 +72,7 @@ class EnvironmentsInTurn(Sampler[EnvironmentSampler]):
 
     def select(self, view: RunView, draw: Draw) -> Selection:
         pools = _by_environment(view, draw.tasks)
-        taken = _by_environment(view, draw.taken)
+        taken = _by_environment(view, [*draw.taken, *draw.pending])
         epochs = _epochs(view, self)
         waiting = {
             name: epochs[name].after(taken[name]).next_picks(pool, draw.size, view.settings.seed, f"epoch/{name}")
@@ -80,7 +80,7 @@ class EnvironmentsInTurn(Sampler[EnvironmentSampler]):
         }
         picks: list[Pick] = []
         counts: Counter[str] = Counter()
-        for name in islice(cycle(waiting), view.finished_steps * draw.size % len(waiting), None):
+        for name in islice(cycle(waiting), (draw.step - 1) * draw.size % len(waiting), None):
             if len(picks) == min(draw.size, len(draw.tasks)):
                 break
             if counts[name] < len(waiting[name]):

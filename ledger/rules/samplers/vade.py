@@ -31,7 +31,7 @@ class Vade(Sampler[VadeSampler]):
         held: dict[str, Counts] = view.memories.get(self.actor) or {}
         tasks = sorted(draw.untaken)
         counts = np.array([held.get(task, _NONE) for task in tasks])
-        random = stream(view.settings.seed, view.finished_steps + 1, draw.purpose)
+        random = stream(view.settings.seed, draw.step, draw.purpose)
         posterior = counts + self.settings.prior
         drawn = np.asarray(random.beta(posterior[:, 0], posterior[:, 1]))
         best: list[int] = np.argsort(-promise(drawn), kind="stable")[: draw.size].tolist()

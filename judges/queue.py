@@ -1,0 +1,105 @@
+"""Judges cases while the caller does other work."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from ..plugins.worker import shared_worker
+from ..schemas.calls import Judge
+from .function import FunctionJudge
+from .llm.judge import LlmJudge
+from .panel import Judged, Judging
+
+Deliver = Callable[[list[Judged]], None]
+
+
+def judge_case_by_case(judges: Iterable[Judge]) -> bool:
+    """Whether these can be asked about one case at a time. A class of the user's may rely on seeing the whole step."""
+    return all(type(judge) in (FunctionJudge, LlmJudge) for judge in judges)
+
+
+class JudgeQueue:
+    """Moves cases along their panels. Models behind a URL are asked concurrently, on the shared event loop.
+
+    Judges in code are asked one case after another: by a thread of the queue's if `in_background`, else in `work`.
+    `notify` is called whenever there is such work, and `fail` with what goes wrong in another thread.
+    """
+
+    def __init__(
+        self, notify: Callable[[], None], fail: Callable[[BaseException], None], *, in_background: bool
+    ) -> None:
+        self.judging_in_code = threading.Lock()  # Held during each call, since users' code may not be thread-safe.
+        self._notify = notify
+        self._fail = fail
+        self._in_background = in_background
+        self._lock = threading.Lock()
+        self._for_code: deque[tuple[Judging, Deliver]] = deque()
+        self._requests: set[Future[Any]] = set()
+        self._has_a_thread = False
+        self._is_cancelled = False
+
+    def submit(self, judging: Judging, deliver: Deliver) -> None:
+        """Asks the judges that are left, and then calls `deliver` with the result, in any thread."""
+        judge = judging.next_judge
+        if judge is None:
+            return deliver(judging.result())
+        with self._lock:
+            if self._is_cancelled:
+                return
+            if type(judge) is not LlmJudge:
+                return self._queue_for_code(judging, deliver)
+            request = shared_worker().start(judge.assess_concurrently, judging.cases)
+            self._requests.add(request)
+        request.add_done_callback(partial(self._take_reply, judging, deliver))
+
+    def work(self) -> bool:
+        """Makes one call to a judge in code, if that is the caller's job and one is waiting."""
+        return not self._in_background and self._ask_next()
+
+    def cancel(self) -> None:
+        """Drops all that is waiting, and the requests under way, so that no paid call goes on unseen."""
+        with self._lock:
+            self._is_cancelled = True
+            self._for_code.clear()
+            requests = list(self._requests)
+        for request in requests:
+            request.cancel()
+
+    def _queue_for_code(self, judging: Judging, deliver: Deliver) -> None:
+        self._for_code.append((judging, deliver))
+        if not self._in_background:
+            self._notify()
+        elif not self._has_a_thread:
+            self._has_a_thread = True
+            threading.Thread(target=self._ask_all, daemon=True).start()
+
+    def _take_reply(self, judging: Judging, deliver: Deliver, request: Future[Any]) -> None:
+        with self._lock:
+            self._requests.discard(request)
+        try:
+            if not request.cancelled():
+                judging.take(request.result)
+                self.submit(judging, deliver)
+        except BaseException as error:
+            self._fail(error)
+
+    def _ask_all(self) -> None:
+        try:
+            while self._ask_next():
+                pass
+        except BaseException as error:
+            self._fail(error)
+
+    def _ask_next(self) -> bool:
+        with self._lock:
+            if not self._for_code:
+                self._has_a_thread = False
+                return False
+            judging, deliver = self._for_code.popleft()
+        with self.judging_in_code:
+            judging.ask()
+        self.submit(judging, deliver)
+        return True
