@@ -173,7 +173,36 @@ def test_when_one_rank_is_stopped_the_other_closes_its_environments_and_ends(
     monkeypatch.setenv("STUCK_RANKS", stuck)
     command = [*COMMAND, "train", config, *setting("train.ranks=2", "env=stuck:Stuck")]
     leader, _ = watched(*command, until=lambda: len(list(tmp_path.glob("sandbox-*"))) == 2)
+    leader.children()[0].terminate()  # Rank 1 outlives this, and must end all the same.
     [leader, *leader.children()][victim].send_signal(sent)
     err = leader.communicate(timeout=100)[1]  # The pipes close only when both have ended.
     assert (leader.returncode, list(tmp_path.glob("sandbox-*")), "Traceback" in err) == (status, [], False), err
     assert victim == 0 or "Rank 1 was killed by signal 9" in err
+
+
+SIGNALLED = """
+import signal, sys, time
+from pathlib import Path
+import psutil
+from rubricdb.ledger import Ledger
+from rubricdb.trainers.config import read_config
+from rubricdb.trainers.distributed.trainer import DistributedTrainer
+
+relayed = []
+signal.signal(signal.SIGTERM, lambda *_: relayed.append(1))
+config = read_config(Path(sys.argv[1]), [{"train.ranks": 2}])
+trainer = DistributedTrainer(config, Ledger.open(sys.argv[2]), lambda text: None)
+trainer.start(0)
+before = trainer.weights_sha256()
+assert not relayed
+(other,) = psutil.Process().children()
+other.terminate()
+assert [trainer.weights_sha256() for _ in range(3)] == [before] * 3
+assert relayed == [1]
+trainer.close()
+assert not other.is_running()
+"""
+
+
+def test_another_rank_outlives_sigterm_and_rank_0_is_told_once(config, tmp_path, on_the_cpu):
+    run(sys.executable, "-c", SIGNALLED, config, tmp_path / "signalled")

@@ -6,6 +6,7 @@ import sys
 import threading
 
 from ..placement import Placement
+from . import sigterm
 from .launcher import interrupt_then_exit
 
 
@@ -16,6 +17,7 @@ def _end_with_the_parent() -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, lambda *_: None)  # A Ctrl-C is rank 0's to handle.
+    sigterm.defer()
     signal.signal(signal.SIGUSR1, lambda *_: sys.exit(1))
     threading.Thread(target=_end_with_the_parent, daemon=True).start()
     rank, size = map(int, sys.argv[1:3])

@@ -31,6 +31,7 @@ from ..rollouts.engines import agent_of, start_vllm
 from ..rollouts.tool_check import tool_problem
 from ..rollouts.transformers_engine import TransformersEngine
 from ..rollouts.vllm_weights import Probes, prepare_for_vllm, probe, weight_stream
+from . import sigterm
 
 _GENERATOR = "generator"  # Its folder within a checkpoint.
 _DIGEST = "weights-sha256.txt"
@@ -47,12 +48,12 @@ class Rank:
         self._vllm: SeparateEngine | None = None
         self._log: Log | None = None
 
-    def execute(self, method: str, arguments: Sequence[Any]) -> list[Any]:
-        """Runs one method. On rank 0, returns every rank's result."""
+    def execute(self, method: str, arguments: Sequence[Any]) -> list[tuple[Any, bool]]:
+        """Runs one method. On rank 0, returns every rank's result, and whether that rank has had a SIGTERM."""
         answer = None
         with self._group.failing_together():
             answer = getattr(self, method)(*arguments)
-        return self._group.gather(answer)
+        return self._group.gather((answer, sigterm.was_received()))
 
     def serve(self) -> None:
         """Runs what rank 0 sends, until it sends None. An error of ours is rank 0's to report."""

@@ -1,5 +1,6 @@
 """All the ranks as one trainer, seen from rank 0."""
 
+import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,7 @@ from ..placement import Placement, placement_from_launcher
 from ..preflight import refuse_tools
 from ..rollouts.vllm_transfer import warn_of_files
 from ..weight_sync import WeightSync
+from . import sigterm
 from .launcher import LocalLauncher
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ _TO_SEE_A_DEATH_S = 2.0
 
 def serve(placement: Placement) -> None:
     """The main loop of a rank other than 0."""
+    sigterm.defer()
     from ..learning.process_group import ProcessGroup
     from .rank import Rank
 
@@ -60,6 +63,7 @@ class DistributedTrainer:
         self._engine_role: Role | None = None  # Whose weights the engine has.
         self._is_checked = False
         self._sends_files = True
+        self._has_relayed_sigterm = False
         self._weight_sync = WeightSync(config, ledger)
 
     def start(self, seed: int) -> None:
@@ -186,9 +190,14 @@ class DistributedTrainer:
         return self._call_each(method, [arguments] * self._size)
 
     def _call_each(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
+        """Returns each rank's result. The first SIGTERM that another rank reports is raised in this process."""
         with self._awaiting_the_others():
             group, rank = self._join()
-            return rank.execute(*group.scatter([(method, own) for own in arguments]))
+            answers = rank.execute(*group.scatter([(method, own) for own in arguments]))
+        if not self._has_relayed_sigterm and any(was_signalled for _, was_signalled in answers):
+            self._has_relayed_sigterm = True
+            signal.raise_signal(signal.SIGTERM)
+        return [result for result, _ in answers]
 
     @contextmanager
     def _awaiting_the_others(self) -> Iterator[None]:
