@@ -60,8 +60,10 @@ class _Notices(logging.Handler):
 
 def _exit_status(error: Exception) -> int | None:
     """The exit status for an error; None for a bug of ours, which should show its traceback."""
-    from ..schemas.errors import BadInput, DamagedLedger, RubricdbError
+    from ..schemas.errors import BadInput, DamagedLedger, Preempted, RubricdbError
 
+    if isinstance(error, Preempted):
+        return 128 + signal.SIGTERM
     if isinstance(error, BadInput | DamagedLedger | OSError):
         return 2
     return 1 if isinstance(error, RubricdbError) else None
@@ -100,5 +102,5 @@ def main(arguments: list[str] | None = None) -> None:
         status = _exit_status(error)
         if status is None:
             raise
-        note(f"Error: {_message(error)}")
+        note(str(error) if status == 128 + signal.SIGTERM else f"Error: {_message(error)}")
         sys.exit(status)

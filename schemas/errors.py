@@ -36,6 +36,10 @@ class RunStopped(RubricdbError):
     """The run cannot make progress. All that it recorded is kept."""
 
 
+class Preempted(RunStopped):
+    """SIGTERM stopped the run."""
+
+
 class CallFailed(RubricdbError):
     """A model behind a URL gave no usable answer. The message is the cause, as it is recorded."""
 

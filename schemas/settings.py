@@ -143,6 +143,7 @@ class TrainSettings(Frozen):
     gradient_checkpointing: bool | None = None
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     checkpoint_every: Positive = 10
+    checkpoint_dir: Name | None = None
     keep_checkpoints: Positive = 2
     max_empty_steps: Positive = 20
 

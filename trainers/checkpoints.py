@@ -1,6 +1,7 @@
 """Saves a run's checkpoints. An old one is deleted only once the ledger has recorded a newer one that is whole."""
 
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator
@@ -9,9 +10,11 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from ..ledger import Ledger
 from ..ledger.log.disk import make_folder, naming
 from ..ledger.orchestrator.driver import Driver
-from ..schemas.errors import RubricdbError, describe
+from ..schemas.errors import BadInput, RubricdbError, describe
+from .config import Config
 
 
 def folder_name(run: str, *more: str) -> str:
@@ -42,8 +45,19 @@ def _removed_on_failure(folder: Path) -> Iterator[None]:
         ) from error
 
 
-def save_checkpoint(driver: Driver, ledger: Path, run: str, save: Callable[[Path], None], weights_sha256: str) -> None:
-    home = ledger / "checkpoints" / folder_name(run)
+def checkpoints_home(config: Config, ledger: Ledger) -> Path:
+    """The folder of a run's checkpoints. In `train.checkpoint_dir`, other ledgers may have runs of the same name."""
+    given = config.settings.train.checkpoint_dir
+    if given is None:
+        return ledger.folder / "checkpoints" / folder_name(config.run)
+    home = config.path(given).absolute() / folder_name(config.run, ledger.location)
+    nearest = next(folder for folder in (home, *home.parents) if folder.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise BadInput(f"train.checkpoint_dir: {nearest} is not a folder that checkpoints can be written to.")
+    return home
+
+
+def save_checkpoint(driver: Driver, home: Path, run: str, save: Callable[[Path], None], weights_sha256: str) -> None:
     # A name of its own each time, so that no branch and no rival process writes over a recorded one.
     folder = home / f"step-{driver.step:06d}-{uuid.uuid4().hex[:8]}"
     head = driver.head

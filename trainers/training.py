@@ -1,7 +1,8 @@
 """The loop of `rubricdb train`: a DeepSpeed trainer that learns from the batches of a driver."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -10,19 +11,32 @@ from typing import Any
 from ..ledger.ledger import Ledger, database_of, drive_plan
 from ..ledger.orchestrator.batch import Batch, recorded_steps
 from ..ledger.reports.training import had_a_reward, rollout_metrics
-from ..schemas.calls import Episode, RolloutRequest, ScoreRequest
-from ..schemas.errors import BadInput, DamagedLedger, RubricdbError, RunStopped, describe
-from .checkpoints import save_checkpoint
+from ..schemas.calls import RolloutRequest, ScoreRequest
+from ..schemas.errors import BadInput, DamagedLedger, Preempted, RubricdbError, RunStopped, describe
+from .background import background_sampler
+from .checkpoints import checkpoints_home, save_checkpoint
 from .config import Config, initial_seed, plan_of, require_unchanged
 from .distributed.trainer import DistributedTrainer
 from .dry_run import dry_run
 from .observer import Observer
+from .phase_clock import PhaseClock
 from .preflight import require_extras, require_servers
 from .retraining import repeat_updates
+from .rollouts.agent import Ended
 
 logger = logging.getLogger("rubricdb")
 
 _SHAPES_A_CHECKPOINT = ("model.name", "model.lora_", "train.zero", "train.precision", "train.ranks")
+
+
+@contextmanager
+def _loading(checkpoint: str) -> Iterator[Path]:
+    try:
+        yield Path(checkpoint)
+    except RubricdbError:
+        raise
+    except Exception as error:
+        raise DamagedLedger(f"The checkpoint {checkpoint} cannot be loaded. {describe(error)}") from error
 
 
 class Training:
@@ -40,9 +54,18 @@ class Training:
         self._config = config
         self._idle_trainer = trainer
         self._observer = observer
-        self._plan = replace(plan_of(config, self._roll_out, self._score), from_step=from_step)
+        self._preemption = trainer.preemption
+        self._clock = PhaseClock()
+        self._sampler = background_sampler(config, lambda: self._trainer)
+        self._plan = replace(
+            plan_of(config, self._sampler.roll_out if self._sampler else self._roll_out, self._score),
+            from_step=from_step,
+            versions=self._sampler.engine if self._sampler else None,
+            plays_whole_rounds=config.settings.rollout.engine == "transformers",
+        )
         self._driver = drive_plan(ledger, self._plan)
-        self._driver.on_phase = observer.phase
+        self._driver.on_phase = self._enter_phase
+        self._checkpoints_home = checkpoints_home(config, ledger)
         self._require_resumable()
         require_extras(config.settings)
         checkpoint = self._driver.resume_checkpoint
@@ -56,40 +79,69 @@ class Training:
     def dry_run(self) -> dict[str, Any]:
         """Tries one rollout and each judge, and records nothing."""
         self._trainer.prepare_engine()
-        dry_run(self._plan, self._observer.tell)
+        dry_run(replace(self._plan, policy=self._roll_out), self._observer.tell)
         return {"run": self._config.run, "step": self._driver.step, "dry_run": True}
 
     def run(self, *, check: bool = False) -> dict[str, Any]:
-        """Trains up to `steps`. With `check`, a dry run comes first."""
+        """Trains up to `steps`. With `check`, a dry run comes first. SIGTERM saves a checkpoint and stops it."""
         driver = self._driver
-        settings = self._config.settings
-        self._observer.started(driver.step, settings.steps)
-        if driver.step < settings.steps:
-            self._trainer.prepare_engine()  # A model that does not load must fail before anything is written.
-        if check:
-            dry_run(self._plan, self._observer.tell)
-        if self._plan.from_step is not None:
-            self._branch()
-        try:
-            self._evaluate_if_due()
-            for batch in driver.batches(include_empty=True):
-                loss, metrics = self._update(batch) if batch.samples else (None, {})
-                metrics |= rollout_metrics(
-                    database_of(self._ledger), self._config.run, batch.step, batch.policy_version
-                )
-                self._observer.stepped(driver.finish_step(loss, metrics), loss)
-                if batch.step % settings.train.checkpoint_every == 0 or batch.step == settings.steps:
+        with self._preemption.listening(lambda: driver.is_between_steps), ExitStack() as cleanup:
+            if self._sampler:
+                cleanup.callback(self._sampler.close)
+            with self._preemption.reported():
+                self._prepare(check=check)
+            try:
+                with self._preemption.reported(), self._ending_all_calls():
+                    self._train()
+            except RunStopped as stop:
+                if driver.is_between_steps and (driver.step or not isinstance(stop, Preempted)):
                     self._checkpoint()
-                del batch  # Or it would be held while the next is sampled.
-                self._evaluate_if_due()
-        except RunStopped:
-            if driver.is_between_steps:
-                self._checkpoint()
-            raise
+                raise
         if driver.step and not had_a_reward(database_of(self._ledger), self._config.run):
             raise RunStopped("No rollout had a reward, so nothing was trained. `rubricdb rollouts` gives the causes.")
         result = {"run": self._config.run, "step": driver.step, "weights_sha256": self._checkpoint()}
         return result | {"checkpoint": driver.checkpoints()[-1]}
+
+    def _prepare(self, *, check: bool) -> None:
+        steps = self._config.settings.steps
+        self._observer.started(self._driver.step, steps)
+        if self._driver.step < steps:
+            self._trainer.prepare_engine()  # A model that does not load must fail before anything is written.
+            if self._sampler and self._driver.resume_from and self._plan.from_step is None:
+                with _loading(self._driver.resume_from) as folder:
+                    self._sampler.engine.load(folder)
+        if check:
+            self.dry_run()
+        if self._plan.from_step is not None:
+            self._branch()
+
+    def _train(self) -> None:
+        settings = self._config.settings
+        self._clock.take()  # Loading is no part of a step.
+        self._evaluate_if_due()
+        for batch in self._driver.batches(include_empty=True):
+            loss, metrics = self._update(batch) if batch.samples else (None, {})
+            metrics |= rollout_metrics(database_of(self._ledger), self._config.run, batch.step, batch.policy_version)
+            with self._preemption.held_back():
+                report = self._driver.finish_step(loss, metrics | self._clock.take())
+                self._observer.stepped(report, loss)
+                if batch.step % settings.train.checkpoint_every == 0 or batch.step == settings.steps:
+                    self._checkpoint()
+            del batch  # Or it would be held while the next is sampled.
+            self._evaluate_if_due()
+
+    @contextmanager
+    def _ending_all_calls(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._driver.stop()
+            if self._sampler:
+                self._sampler.stop()
+
+    def _enter_phase(self, phase: str) -> None:
+        self._clock.enter(phase)
+        self._observer.phase(phase)
 
     def _require_resumable(self) -> None:
         path = self._driver.resume_from
@@ -112,12 +164,8 @@ class Training:
         require_servers(self._plan)
         trainer.start(initial_seed(self._ledger, self._config))
         if path and checkpoint:
-            try:
-                trainer.load(Path(path))
-            except RubricdbError:
-                raise
-            except Exception as error:
-                raise DamagedLedger(f"The checkpoint {path} cannot be loaded. {describe(error)}") from error
+            with _loading(path) as folder:
+                trainer.load(folder)
             if trainer.weights_sha256() != checkpoint.weights_sha256:
                 raise DamagedLedger(f"The checkpoint {path} does not hold the weights that the ledger recorded for it.")
         if self._has_updates_to_repeat:
@@ -133,11 +181,12 @@ class Training:
 
     def _branch(self) -> None:
         _ = self._trainer  # Weights that do not load must fail before the branch is recorded.
-        self._driver.begin()
-        if self._has_updates_to_repeat or self._saved is None:
-            self._checkpoint()
+        with self._preemption.held_back():
+            self._driver.begin()
+            if self._has_updates_to_repeat or self._saved is None:
+                self._checkpoint()
 
-    def _roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
+    def _roll_out(self, requests: Sequence[RolloutRequest]) -> Iterator[Ended]:
         return self._trainer.roll_out(requests)
 
     def _score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
@@ -166,8 +215,13 @@ class Training:
     def _checkpoint(self) -> str | None:
         """Saves unless this step's weights are saved already, and returns their hash."""
         if self._saved is None or self._saved[0] != self._driver.step:
+            self._enter_phase("saving a checkpoint")
             weights = self._trainer.weights_sha256()
-            self._observer.phase("saving a checkpoint")
-            save_checkpoint(self._driver, self._ledger.folder, self._config.run, self._trainer.save, weights)
+            save_checkpoint(self._driver, self._checkpoints_home, self._config.run, self._save, weights)
             self._saved = self._driver.step, weights
         return self._saved[1]
+
+    def _save(self, folder: Path) -> None:
+        self._trainer.save(folder)
+        if self._sampler:
+            self._sampler.engine.save(folder, self._driver.older_versions_in_use())

@@ -18,7 +18,7 @@ from rubricdb.trainers.learning.learner import Learner
 
 CONFIG = Path(__file__).parents[2] / "examples/lookup/config.toml"
 NOT_THE_LEDGERS = {
-    Rank: ("prepare_engine", "roll_out", "save", "weights_sha256"),
+    Rank: ("prepare_engine", "begin_rollouts", "play_for", "end_rollouts", "save", "weights_sha256"),
     Learner: ("update",),
     FunctionJudge: ("assess",),
 }

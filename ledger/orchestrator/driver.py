@@ -197,9 +197,9 @@ class Driver:
                     return report
             self._fetch(step, need, has_trained=True)
 
-    def versions_in_use(self) -> set[int]:
-        """The versions of the weights that open steps still have rollouts to sample with."""
-        return self._pipeline().versions_in_use()
+    def older_versions_in_use(self) -> set[int]:
+        """The versions of the weights, bar the newest, that open steps still have rollouts to sample with."""
+        return self._pipeline().versions_in_use() - {self._policy_version()}
 
     def checkpoint(self, path: str | os.PathLike[str], weights_sha256: str | None = None) -> None:
         """Record where the weights after the last finished step are. Local files are flushed to the disk first."""

@@ -7,8 +7,6 @@ from contextlib import suppress
 from random import Random
 
 import pytest
-from support import toy
-from support.scripted_judge import passing, refusal
 
 from rubricdb.judges import LlmJudge
 from rubricdb.ledger import Ledger
@@ -17,6 +15,9 @@ from rubricdb.ledger.orchestrator.batch import recorded_steps
 from rubricdb.ledger.projections.state import rebuild_state
 from rubricdb.ledger.rules.recipes import recipe_names
 from rubricdb.schemas import BadInput, Episode, RunStopped
+
+from support import toy
+from support.scripted_judge import passing, refusal
 
 STEPS = 8
 CANDIDATES = [toy.PAIR | {"id": f"fault-{n}", "criterion": f"Has no fault {n}."} for n in range(3)]

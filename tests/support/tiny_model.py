@@ -47,7 +47,7 @@ class Parity:
     async def reset(self, task, seed):
         Parity.resets += 1
         if Parity.resets == int(os.environ.get("KILL_AT_RESET", 0)):
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), getattr(signal, os.environ.get("KILL_WITH", "SIGKILL")))
         print("An environment may print.")
         self.turns = 0
         return [{"role": "system", "content": "Say something even."}, {"role": "user", "content": task.prompt}]

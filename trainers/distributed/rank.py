@@ -25,7 +25,7 @@ from ..learning.packing import MicroBatch
 from ..learning.process_group import ProcessGroup
 from ..learning.update import Update
 from ..model.loading import save_model
-from ..rollouts.agent import Agent
+from ..rollouts.agent import Agent, Scheduler
 from ..rollouts.engine import BatchedEngine, SeparateEngine
 from ..rollouts.engines import agent_of, start_vllm
 from ..rollouts.tool_check import tool_problem
@@ -45,6 +45,7 @@ class Rank:
         self._on_progress = on_progress
         self._learners: dict[Role, Learner] = {}
         self._agent: Agent | None = None
+        self._scheduler: Scheduler | None = None
         self._vllm: SeparateEngine | None = None
         self._log: Log | None = None
 
@@ -65,7 +66,12 @@ class Rank:
             self.close()
         self._group.leave()
 
+    @property
+    def learner(self) -> Learner:
+        return self._learner("policy")
+
     def close(self) -> None:
+        self.end_rollouts()
         if self._vllm:
             self._vllm.close()
         if self._log:
@@ -162,9 +168,19 @@ class Rank:
     def score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
         return [self._learner("policy").score(request) for request in requests]
 
-    def roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
+    def begin_rollouts(self, requests: Sequence[RolloutRequest]) -> None:
         assert self._agent is not None
-        return self._agent(requests)
+        self._scheduler = Scheduler(self._agent, requests) if requests else None
+
+    def play_for(self, seconds: float) -> list[tuple[str, Episode]]:
+        """The rollouts that have ended since the last call, by their ids."""
+        ended = self._scheduler.play_for(seconds) if self._scheduler else []
+        return [(request.id, episode) for request, episode in ended]
+
+    def end_rollouts(self) -> None:
+        scheduler, self._scheduler = self._scheduler, None
+        if scheduler:
+            scheduler.close()
 
     def update(
         self,

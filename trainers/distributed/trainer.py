@@ -2,9 +2,10 @@
 
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
@@ -14,24 +15,30 @@ from typing import TYPE_CHECKING, Any
 from ...importers.tasks.task_file import read_task_files
 from ...ledger import Ledger
 from ...ledger.orchestrator.batch import Batch
-from ...schemas.calls import Episode, RolloutRequest, ScoreRequest
+from ...schemas.calls import RolloutRequest, ScoreRequest
 from ...schemas.errors import BadInput, RubricdbError
 from ...schemas.settings import TrainSettings
 from ...schemas.values import Role
 from ..config import Config
 from ..placement import Placement, placement_from_launcher
+from ..preemption import Preemption
 from ..preflight import refuse_tools
+from ..rollouts.agent import Ended
 from ..rollouts.vllm_transfer import warn_of_files
 from ..weight_sync import WeightSync
 from . import sigterm
 from .launcher import LocalLauncher
 
 if TYPE_CHECKING:
+    from ..learning.learner import Learner
     from ..learning.process_group import ProcessGroup
     from ..learning.update import Update
     from .rank import Rank
 
 _TO_SEE_A_DEATH_S = 2.0
+# How long the ranks play before they report what has ended. Several wait for one another each time.
+_SLICE_ALONE_S = 0.05
+_SLICE_TOGETHER_S = 2.0
 
 
 def serve(placement: Placement) -> None:
@@ -65,6 +72,22 @@ class DistributedTrainer:
         self._sends_files = True
         self._has_relayed_sigterm = False
         self._weight_sync = WeightSync(config, ledger)
+        self._device = threading.Lock()
+        self._next_on_the_device = threading.Lock()  # So that a thread which has just had its turn does not get two.
+        self.preemption = Preemption()
+
+    @property
+    def learner(self) -> "Learner":
+        """Rank 0's, for the policy."""
+        return self._join()[1].learner
+
+    @contextmanager
+    def on_the_device(self) -> Iterator[None]:
+        """Keeps other threads from the model for the length of the block. Every call to the ranks does so too."""
+        with ExitStack() as turn:
+            with self._next_on_the_device:
+                turn.enter_context(self._device)
+            yield
 
     def start(self, seed: int) -> None:
         """Loads the model on every rank. `seed` draws a new adapter's first weights."""
@@ -125,23 +148,26 @@ class DistributedTrainer:
         """Log-probabilities of given texts. Every rank makes the same passes, which under ZeRO 3 are collectives."""
         return self._call("score", requests)[0]
 
-    def roll_out(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
-        by_role = (list(own) for _, own in groupby(requests, lambda request: request.role))
-        return [episode for own in by_role for episode in self._roll_out_role(own)]
+    def roll_out(self, requests: Sequence[RolloutRequest]) -> Iterator[Ended]:
+        """Yields each request with its episode, soon after it ends."""
+        for _, own in groupby(requests, lambda request: request.role):
+            yield from self._roll_out_role(list(own))
 
-    def _roll_out_role(self, requests: Sequence[RolloutRequest]) -> list[Episode]:
+    def _roll_out_role(self, requests: Sequence[RolloutRequest]) -> Iterator[Ended]:
         """Spreads one role's requests over the ranks. A group stays on one where it can, to share its prompt."""
         self.prepare_engine("policy" if requests[0].role == "writer" else requests[0].role)
         groups = [list(group) for _, group in groupby(requests, lambda request: request.group_seed)]
         parts = groups if len(groups) >= self._size else [[request] for request in requests]
         shards = [[request for part in parts[rank :: self._size] for request in part] for rank in range(self._size)]
-        answers = self._call_each("roll_out", [(shard,) for shard in shards])
-        episodes = {
-            request.id: episode
-            for shard, answer in zip(shards, answers, strict=True)
-            for request, episode in zip(shard, answer, strict=True)
-        }
-        return [episodes[request.id] for request in requests]
+        unplayed = {request.id: request for request in requests}
+        try:
+            self._call_each("begin_rollouts", [(shard,) for shard in shards])
+            while unplayed:
+                for ended in self._call("play_for", _SLICE_ALONE_S if self._size == 1 else _SLICE_TOGETHER_S):
+                    yield from ((unplayed.pop(id_), episode) for id_, episode in ended)
+        finally:
+            if self._is_in_sync:  # Otherwise each rank ends its own as it closes.
+                self._call("end_rollouts")
 
     def update(self, batch: Batch, current: TrainSettings, threads: int | None = None) -> "Update":
         """One optimizer step. Each rank is sent the ids of its rollouts, and reads them from the ledger."""
@@ -191,7 +217,7 @@ class DistributedTrainer:
 
     def _call_each(self, method: str, arguments: Sequence[Sequence[Any]]) -> list[Any]:
         """Returns each rank's result. The first SIGTERM that another rank reports is raised in this process."""
-        with self._awaiting_the_others():
+        with self.preemption.held_back(), self.on_the_device(), self._awaiting_the_others():
             group, rank = self._join()
             answers = rank.execute(*group.scatter([(method, own) for own in arguments]))
         if not self._has_relayed_sigterm and any(was_signalled for _, was_signalled in answers):
