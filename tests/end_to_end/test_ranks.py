@@ -121,7 +121,9 @@ def watched(*command, until=lambda: False):
     return process, addresses
 
 
-def test_the_launchers_reach_the_weights_that_the_one_command_does(config, tmp_path, monkeypatch, on_the_cpu):
+def test_the_launchers_reach_the_weights_of_the_one_command_though_sigterm_stops_that(
+    config, tmp_path, monkeypatch, on_the_cpu
+):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("DS_ACCELERATOR", "cpu")
     # So that torchrun itself opens no port, as it would on every interface.
@@ -135,12 +137,17 @@ def test_the_launchers_reach_the_weights_that_the_one_command_does(config, tmp_p
     weights = set()
     for name, command in commands.items():
         flags = setting("steps=2", "rollout.wait_s=10", *["train.ranks=2"] * (name == "own"))
+        if name == "own":
+            in_step_2 = os.environ | {"KILL_WITH": "SIGTERM", "KILL_RANK": "1", "KILL_AT_RESET": str(2 + 4 + 1)}
+            run(*command, "train", config, *flags, "--ledger", tmp_path / name, env=in_step_2, status=143)
+            assert rubricdb("sql", "SELECT step FROM checkpoints", "--ledger", tmp_path / name) == [{"step": 1}]
         process, addresses = watched(*command, "train", config, *flags, "--ledger", tmp_path / name, "--json")
         out, err = process.communicate()
         assert (process.returncode, addresses) == (0, {"127.0.0.1"}), err[-3000:]
         (result,) = (json.loads(line) for line in out.splitlines() if line.startswith("{"))
         weights.add(result["weights_sha256"])
-        assert rubricdb("sql", "SELECT count(*) AS n FROM driver_claims", "--ledger", tmp_path / name) == [{"n": 1}]
+        claims = rubricdb("sql", "SELECT count(*) AS n FROM driver_claims", "--ledger", tmp_path / name)
+        assert claims == [{"n": 2 if name == "own" else 1}]
     assert len(weights) == 1
 
 
@@ -173,36 +180,7 @@ def test_when_one_rank_is_stopped_the_other_closes_its_environments_and_ends(
     monkeypatch.setenv("STUCK_RANKS", stuck)
     command = [*COMMAND, "train", config, *setting("train.ranks=2", "env=stuck:Stuck")]
     leader, _ = watched(*command, until=lambda: len(list(tmp_path.glob("sandbox-*"))) == 2)
-    leader.children()[0].terminate()  # Rank 1 outlives this, and must end all the same.
     [leader, *leader.children()][victim].send_signal(sent)
     err = leader.communicate(timeout=100)[1]  # The pipes close only when both have ended.
     assert (leader.returncode, list(tmp_path.glob("sandbox-*")), "Traceback" in err) == (status, [], False), err
     assert victim == 0 or "Rank 1 was killed by signal 9" in err
-
-
-SIGNALLED = """
-import signal, sys, time
-from pathlib import Path
-import psutil
-from rubricdb.ledger import Ledger
-from rubricdb.trainers.config import read_config
-from rubricdb.trainers.distributed.trainer import DistributedTrainer
-
-relayed = []
-signal.signal(signal.SIGTERM, lambda *_: relayed.append(1))
-config = read_config(Path(sys.argv[1]), [{"train.ranks": 2}])
-trainer = DistributedTrainer(config, Ledger.open(sys.argv[2]), lambda text: None)
-trainer.start(0)
-before = trainer.weights_sha256()
-assert not relayed
-(other,) = psutil.Process().children()
-other.terminate()
-assert [trainer.weights_sha256() for _ in range(3)] == [before] * 3
-assert relayed == [1]
-trainer.close()
-assert not other.is_running()
-"""
-
-
-def test_another_rank_outlives_sigterm_and_rank_0_is_told_once(config, tmp_path, on_the_cpu):
-    run(sys.executable, "-c", SIGNALLED, config, tmp_path / "signalled")

@@ -3,7 +3,7 @@
 import re
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from random import Random
 
 import pytest
@@ -63,16 +63,17 @@ class Learner:
         driver = toy.drive(ledger, settings, **given)
         version, weights = self.saved[driver.resume_from]
         self.weights = {version: weights}
-        for batch in driver.batches(STEPS, include_empty=True):
-            self.pause()
-            self.batches[batch.step] = described(batch)
-            if batch.samples:
-                self.weights[version + 1] = Random(str(described(batch))).random()
-                version += 1
-            driver.finish_step()
-            if batch.step % 3 == 0:
-                self.saved[f"weights-{batch.step}"] = version, self.weights[version]
-                driver.checkpoint(f"weights-{batch.step}")
+        with closing(driver.batches(STEPS, include_empty=True)) as batches:
+            for batch in batches:
+                self.pause()
+                self.batches[batch.step] = described(batch)
+                if batch.samples:
+                    self.weights[version + 1] = Random(str(described(batch))).random()
+                    version += 1
+                driver.finish_step()
+                if batch.step % 3 == 0:
+                    self.saved[f"weights-{batch.step}"] = version, self.weights[version]
+                    driver.checkpoint(f"weights-{batch.step}")
         return driver
 
 

@@ -46,7 +46,8 @@ class Parity:
 
     async def reset(self, task, seed):
         Parity.resets += 1
-        if Parity.resets == int(os.environ.get("KILL_AT_RESET", 0)):
+        is_doomed = os.environ.get("KILL_RANK") in (None, os.environ.get("RANK"))
+        if Parity.resets == int(os.environ.get("KILL_AT_RESET", 0)) and is_doomed:
             os.kill(os.getpid(), getattr(signal, os.environ.get("KILL_WITH", "SIGKILL")))
         print("An environment may print.")
         self.turns = 0

@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
+from rubricdb.ledger import Ledger
+from rubricdb.ledger.orchestrator.batch import recorded_steps
 from rubricdb.trainers import phase_clock, training
 from rubricdb.trainers.background import BackgroundSampler
 from rubricdb.trainers.distributed.rank import Rank
@@ -18,8 +20,14 @@ def flags(*settings):
     return [word for setting in ("steps=6", "lifecycle.every=3", *settings) for word in ("--set", setting)]
 
 
-def rows(cli, query, *more):
-    return cli("sql", query, "--json", *more).json
+def rows(cli, query):
+    return cli("sql", query, "--json").json
+
+
+def sampled(folder):
+    with Ledger.open(folder) as ledger:
+        steps = recorded_steps(ledger._database, "tiny", 1, 6)
+        return [(one.rollout.policy_version, one.rollout.token_ids) for step in steps for one in step.batch]
 
 
 def terminate_in(monkeypatch, method, call):
@@ -42,7 +50,6 @@ def test_a_lagged_run_samples_with_each_steps_own_weights_however_it_is_stopped(
     config, folder, tmp_path, cli, monkeypatch, model
 ):
     train = ["train", config, *flags("rollout.lag=2", model)]
-    played = "SELECT id, policy_version, messages FROM rollouts ORDER BY id"
     with monkeypatch.context() as patch:
         patch.setattr(training, "background_sampler", lambda *_: None)
         cli(*train, "--ledger", tmp_path / "between-updates")
@@ -64,7 +71,7 @@ def test_a_lagged_run_samples_with_each_steps_own_weights_however_it_is_stopped(
     resumed = cli(*train, "--json")
 
     assert (resumed.json["weights_sha256"], "are gone" in resumed.err) == (unbroken["weights_sha256"], False)
-    assert rows(cli, played) == rows(cli, played, "--ledger", tmp_path / "between-updates")
+    assert sampled(folder) == sampled(tmp_path / "between-updates")
     assert cli("runs", "--json").json[0]["branches"] == []
     metrics = [json.loads(row["metrics"]) for row in rows(cli, "SELECT metrics FROM steps ORDER BY step")]
     assert [one["staleness/max"] for one in metrics] == [0, 1, 2, 2, 2, 2]
