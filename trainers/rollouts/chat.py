@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import dropwhile, takewhile
@@ -52,6 +53,7 @@ class Chat:
                 f"model.name: {tokenizer.name_or_path} has no chat template. Use an instruction-tuned model."
             )
         self._tokenizer = tokenizer
+        self._tokenizer_lock = threading.Lock()
         self.template = ChatTemplate(tokenizer, options or {})
         self._special = {id_: token.content for id_, token in tokenizer.added_tokens_decoder.items() if token.special}
         marks = sorted({*self._special.values(), *tokenizer.all_special_tokens}, key=len, reverse=True)
@@ -110,7 +112,11 @@ class Chat:
         return assistant_message(text, tools, turn, starts_thinking=starts_thinking, native=self.native, prompt=prompt)
 
     def ids(self, text: str) -> list[int]:
-        return self._tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+        return self._tokenize(text, as_plain_text=True)
+
+    def _tokenize(self, text: str, *, as_plain_text: bool) -> list[int]:
+        with self._tokenizer_lock:  # The tokenizer keeps this choice as state of its own, and threads share it.
+            return self._tokenizer(text, add_special_tokens=False, split_special_tokens=as_plain_text)["input_ids"]
 
     def text(self, ids: Sequence[int]) -> str:
         return self._tokenizer.decode([id_ for id_ in ids if id_ not in self.end_ids], skip_special_tokens=False)
@@ -181,7 +187,7 @@ class Chat:
         for index, piece in enumerate(_HELD.split(rendered)):
             is_held = index % 2 == 1
             text = held[int(piece)] if is_held else piece
-            ids += self._tokenizer(text, add_special_tokens=False, split_special_tokens=is_held)["input_ids"]
+            ids += self._tokenize(text, as_plain_text=is_held)
         return ids
 
 
