@@ -111,7 +111,7 @@ def unique_key(*prefix: str) -> str:
 class RunWriter:
     """Writes to one run, and holds every event to the run's rules.
 
-    - A recorded rollout never changes, and only a run's driver makes its training rollouts.
+    - A recorded rollout never changes, and only a run's driver and its workers make its training rollouts.
     - A verdict lands on the branch, step and split of the rollout that it judged.
     - A version of a rubric has one wording.
     - Only its driver changes a driven run's tasks.
@@ -122,12 +122,21 @@ class RunWriter:
         self.index = RunIndex(database, run)
         self._database = database
         self._fencing_token: str | None = None
+        self._is_a_worker = False
 
     def claim(self) -> None:
         """Becomes the run's driver. From now on, the log refuses the commits of every earlier one."""
         with self._database.exclusive():
             self._fencing_token = claim_key(self.run, self._database.log.claim(self.run))
             self.index.is_for_the_driver = True
+
+    def work_for(self, driver: int) -> None:
+        """Becomes a worker of the run's driver with this number, and is fenced off together with it.
+
+        Its commits clash only with those on the same rollouts or groups, so neither holds the other up.
+        """
+        self._fencing_token = claim_key(self.run, driver)
+        self._is_a_worker = self.index.is_for_the_driver = True
 
     def require_claim(self) -> None:
         """Raises if another driver has claimed the run, as far as the log has been read."""
@@ -212,7 +221,7 @@ class RunWriter:
                 raise refusal
             if earlier is not None and isinstance(fact, Rollout):
                 raise Conflict(f"Another process has just recorded the rollout {fact.id!r} of run {self.run!r}.")
-        return Commit(to_tables(events), key)
+        return Commit(to_tables(events), key, by_ids=self._is_a_worker)
 
     def _is_subject_to_rules(self, event: Event) -> bool:
         if event.tag not in _HAVE_IDENTITIES:

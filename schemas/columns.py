@@ -23,6 +23,8 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     decisions.BatchSelected,
     facts.SkillsScored,
     decisions.GuidanceChosen,
+    facts.StepOffered,
+    facts.GroupClaimed,
     facts.Rollout,
     facts.Verdict,
     facts.Diagnosis,

@@ -310,6 +310,30 @@ class ModelCall(Event):
     raw: Annotated[Text | None, Bulk] = None
 
 
+class StepOffered(Event):
+    """The driver asked workers for the rollouts of a step's latest round of tasks, which is numbered `refill`.
+
+    `weights` is the name that the vLLM servers know that version by: an adapter's, or their weight version.
+    """
+
+    tag = "step_offered"
+    table = "offers"
+
+    refill: Count
+    policy_version: Count
+    weights: Text
+
+
+class GroupClaimed(Event):
+    """A worker began to play a group, or is still playing it."""
+
+    tag = "group_claimed"
+    table = "group_claims"
+
+    group: Text
+    worker: Text
+
+
 class StepTrained(Event):
     """A step finished, with or without an optimizer update."""
 

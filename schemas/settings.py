@@ -83,6 +83,7 @@ class RolloutSettings(Frozen):
     group: Positive = 8
     lag: Annotated[Whole, Field(le=MAX_LAG)] = 0
     workers: bool = False
+    worker_timeout_s: Annotated[Seconds, Field(ge=1)] = 60.0
     max_tokens: Positive = 1024
     max_turn_tokens: Positive | None = None
     temperature: AboveZero = 1.0
@@ -114,6 +115,8 @@ class RolloutSettings(Frozen):
             )
         if self.engine != "vllm" and self.base_url:
             raise ValueError('rollout.base_url names a vLLM server, so set rollout.engine = "vllm" too')
+        if self.workers and not self.base_url:
+            raise ValueError("rollout.workers sample from a vLLM server, so set rollout.base_url too")
         return self
 
     @model_validator(mode="after")

@@ -18,6 +18,7 @@ from .rollouts.tool_check import tools_refused
 from .rollouts.vllm_servers import VllmServers
 
 _FOR_TRAINING = ("torch", "deepspeed", "transformers", "peft", "trl")
+_FOR_A_CHAT = ("transformers", "trl")
 
 
 def require_extras(settings: Settings, *, samples: bool = True) -> None:
@@ -28,6 +29,12 @@ def require_extras(settings: Settings, *, samples: bool = True) -> None:
     if missing:
         or_a_server = " Or name a running vLLM server as rollout.base_url." if missing == ["vllm"] else ""
         raise BadInput(missing_extra(missing, extra) + or_a_server)
+
+
+def require_tokenizer_extras() -> None:
+    missing = [name for name in _FOR_A_CHAT if find_spec(name) is None]
+    if missing:
+        raise BadInput(missing_extra(missing, "train"))
 
 
 def require_servers(plan: Plan) -> None:

@@ -13,6 +13,7 @@ from ..ledger.orchestrator.batch import Batch, recorded_steps
 from ..ledger.reports.training import had_a_reward, rollout_metrics
 from ..schemas.calls import RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput, DamagedLedger, Preempted, RubricdbError, RunStopped, describe
+from ..schemas.values import Role
 from .background import background_sampler
 from .checkpoints import checkpoints_home, save_checkpoint
 from .config import Config, initial_seed, plan_of, require_unchanged
@@ -62,6 +63,7 @@ class Training:
             from_step=from_step,
             versions=self._sampler.engine if self._sampler else None,
             plays_whole_rounds=config.settings.rollout.engine == "transformers",
+            serve=self._serve,
         )
         self._driver = drive_plan(ledger, self._plan)
         self._driver.on_phase = self._enter_phase
@@ -188,6 +190,9 @@ class Training:
 
     def _roll_out(self, requests: Sequence[RolloutRequest]) -> Iterator[Ended]:
         return self._trainer.roll_out(requests)
+
+    def _serve(self, version: int, role: Role) -> str:
+        return self._trainer.serve(role)
 
     def _score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
         return self._trainer.score(requests)

@@ -1,6 +1,9 @@
-"""The commands that make runs: train, evaluate, retrain and simulate."""
+"""The commands that make runs: train, worker, evaluate, retrain and simulate."""
 
-from contextlib import closing
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -74,6 +77,42 @@ def train(
         return flags.show(result, lambda _: say("The check passed. Nothing was trained or recorded."))
     held_out = [{name: row.get(name) for name in ("step", "mean_reward", "rubric_scores")} for row in evaluations]
     flags.show({**result, "held_out": held_out}, render.training.trained, flags.repeated(read.run))
+
+
+def worker(flags: ConfigFlags, config: ConfigArgument, allow_import: AllowImportFlag = None) -> None:
+    """Play the rollouts of a run that has rollout.workers = true, from any host. Ends when the run does."""
+    from ...trainers.config import read_config
+    from ...trainers.worker import RolloutWorker, require_fit_for_a_worker
+    from ..render.progress import stdout_to_stderr
+
+    allow_imports(allow_import, config.parent)
+    read = read_config(config, flags.overrides)
+    require_fit_for_a_worker(read)
+    with _stop_on_signals() as stop, stdout_to_stderr(), flags.open_ledger(create=True) as ledger:
+        result = RolloutWorker(ledger, read, note).run(stop)
+    flags.show(result, render.training.worked)
+
+
+@contextmanager
+def _stop_on_signals() -> Iterator[threading.Event]:
+    """An event that the first Ctrl-C or SIGTERM sets. A second has its usual effect."""
+    stop = threading.Event()
+
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+    def on_signal(*_: object) -> None:
+        restore()
+        stop.set()
+
+    before = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    for number in before:
+        signal.signal(number, on_signal)
+    try:
+        yield stop
+    finally:
+        restore()
 
 
 def evaluate(

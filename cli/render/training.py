@@ -1,4 +1,4 @@
-"""How the results of train, evaluate, retrain and simulate read as text."""
+"""How the results of train, worker, evaluate, retrain and simulate read as text."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -29,6 +29,11 @@ def trained(result: Mapping[str, Any], flags: str) -> None:
         say(f"Held-out reward: {', '.join(results)}.")
     say(f"Checkpoint: {result['checkpoint']}")
     say_next("rubricdb stats --by step", flags)
+
+
+def worked(result: Mapping[str, Any]) -> None:
+    ending = f"Run {result['run']} has finished." if result["finished"] else "Stopped."
+    say(f"{ending} This worker stored {result['rollouts']:,} rollouts.")
 
 
 def evaluation_warnings(problems: Sequence[str], retention: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -15,8 +15,9 @@ from .blocks import table_rows
 
 Subject = tuple[str, str, str]  # A run, a kind of thing, and its id.
 
-# These bear on one rollout or task, which the field names. Any other event bears on its whole run.
+# These bear on one rollout, task or group, which the field names. Any other event bears on its whole run.
 _SUBJECTS = {"rollout": ("rollout", "id"), "verdict": ("rollout", "rollout"), "task": ("task", "id")}
+_SUBJECTS |= {"group_claimed": ("group", "group")}
 # Facts from outside are checked against the rubrics that they name, and how their runs were started and branched.
 _WORDED = {"rubric": ("rubric", "id")}
 _JUDGED = {"verdict": ("rubric", "rubric")}

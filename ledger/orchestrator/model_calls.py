@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ...judges.built_in import BuiltInJudge
 from ...judges.panel import Judged, Panel, placed_call
 from ...plugins.worker import settled
-from ...schemas.calls import Case, Episode, RolloutRequest, ScoreRequest
+from ...schemas.calls import Case, Episode, Policy, RolloutRequest, ScoreRequest
 from ...schemas.errors import BadInput
 from ...schemas.facts import ModelCall, Rollout, Rubric, SkillsScored, Task
 from ...schemas.secrets import masked, named_secrets
@@ -35,13 +35,13 @@ class Order(NamedTuple):
     common: dict[str, Any]
 
 
-class ModelCalls:
-    """Calls a plan's models, and masks the settings' secrets in what they answer."""
+class PolicyCalls:
+    """Calls a policy, and masks the settings' secrets in what it answers."""
 
-    def __init__(self, plan: Plan, state: RunState) -> None:
-        self._plan = plan
+    def __init__(self, policy: Policy, settings: Settings, state: RunState) -> None:
+        self._policy = policy
         self._state = state
-        self.secrets = named_secrets(plan.settings.model_dump(mode="json"), os.environ)
+        self.secrets = named_secrets(settings.model_dump(mode="json"), os.environ)
 
     def order(
         self, wanted: Sequence[WantedRollout], step: int, split: Split, settings: Settings, policy_version: int
@@ -89,7 +89,7 @@ class ModelCalls:
         members: dict[str, list[str]] = defaultdict(list)
         for one in order.wanted:
             members[one.group].append(one.id)
-        answer = settled(self._plan.policy(order.requests))
+        answer = settled(self._policy(order.requests))
         is_a_stream = isinstance(answer, Iterator)
         episodes = episodes_in(answer, order.requests)
         del answer  # Or the step would be held twice.
@@ -118,6 +118,14 @@ class ModelCalls:
             }
         place = {"id": wanted.id, "task": wanted.task, "group": wanted.group, "role": wanted.role}
         return Rollout(parent=wanted.parent, **place, **common, **fields)
+
+
+class ModelCalls(PolicyCalls):
+    """Calls all of a plan's models."""
+
+    def __init__(self, plan: Plan, state: RunState) -> None:
+        super().__init__(plan.policy, plan.settings, state)
+        self._plan = plan
 
     def score(self, wanted: Scores, split: Split = "train") -> list[SkillsScored]:
         if self._plan.scorer is None:

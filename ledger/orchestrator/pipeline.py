@@ -21,6 +21,7 @@ from ..rules.step import judgeable, last_round, playable
 from .inbox import Inbox
 from .lease import Lease
 from .model_calls import ModelCalls, Order
+from .offers import Offers
 from .plan import Plan
 
 logger = logging.getLogger("rubricdb")
@@ -46,7 +47,7 @@ class Pipeline:
         self._inbox = Inbox()
         self._judges = JudgeQueue(self._inbox.wake.set, self._inbox.fail, in_background=plan.settings.rollout.lag > 0)
         self._sent_to_judges: dict[int, set[str]] = defaultdict(set)  # By step, the groups.
-        self._left_to_workers: set[int] = set()
+        self._offers = Offers(lease)
         self._stopped = threading.Event()
         self._has_a_committer = False
 
@@ -59,6 +60,8 @@ class Pipeline:
         with self.lock:
             self._judge_new_groups()
             steps = list(self._state.open_steps)
+        if self._plan.settings.rollout.workers and not self._plan.versions:  # The next update replaces their weights.
+            steps = steps[:1]
         for step in steps:
             order = self._order(step)
             if order:
@@ -97,7 +100,8 @@ class Pipeline:
     def versions_in_use(self) -> set[int]:
         """Of the weights that open steps still have rollouts to sample with."""
         with self.lock:
-            return {step.batches[-1].policy_version for step in self._state.open_steps if playable(self._state, step)}
+            unplayed = (step for step in self._state.open_steps if playable(self._state, step))
+            return {step.batches[-1].policy_version for step in unplayed} | {*self._offers.versions.values()}
 
     def record(self, step: int, phase: str, answers: Sequence[Event]) -> None:
         with self.lock:
@@ -125,8 +129,8 @@ class Pipeline:
     def _playing(self) -> dict[int, int]:
         """The steps whose rollouts are under way, each with the version that it was selected for."""
         here = {step for kind, step in self._inbox.unrecorded() if kind == "rollouts"}
-        steps = (step for step in self._state.open_steps if step.number in here | self._left_to_workers)
-        return {step.number: step.batches[-1].policy_version for step in steps}
+        steps = (step for step in self._state.open_steps if step.number in here)
+        return {step.number: step.batches[-1].policy_version for step in steps} | self._offers.versions
 
     def _order(self, step: OpenStep) -> Order | None:
         """The requests for the rollouts that a step lacks, unless they are under way."""
@@ -148,8 +152,11 @@ class Pipeline:
         version = order.requests[0].policy_version
         if version == self._state.policy_version:
             self.publish(version)
-        if self._plan.settings.rollout.workers and version == step.batches[-1].policy_version:
-            self._left_to_workers.add(step.number)
+        if self._plan.settings.rollout.workers:
+            assert self._plan.serve is not None
+            weights = self._plan.serve(version, step.batch.role)
+            with self.lock:
+                self._offers.make(step, version, weights)
         elif self._plan.versions:
             self._inbox.expect(("rollouts", step.number), 1)
             threading.Thread(target=self._play_in_background, args=(order, step.number), daemon=True).start()
@@ -206,10 +213,7 @@ class Pipeline:
         with self.lock:
             if self._inbox.error:
                 raise self._inbox.error
-            if self._left_to_workers:
-                self._lease.catch_up()
-                unplayed = {step.number for step in self._state.open_steps if playable(self._state, step)}
-                self._left_to_workers &= unplayed
+            self._offers.follow()
             if self._inbox.is_due:
                 self._commit_answers()
             self._judge_new_groups()
@@ -247,7 +251,7 @@ class Pipeline:
                 with self.lock:
                     if not self.is_stopped:
                         self._commit_if_due()
-                    if self.is_stopped or not (self._inbox.unrecorded() or self._left_to_workers):
+                    if self.is_stopped or not (self._inbox.unrecorded() or self._offers.versions):
                         self._has_a_committer = False
                         return
         except BaseException as error:

@@ -1,7 +1,7 @@
 """All that a driver is given, checked before anything is written."""
 
 import logging
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
@@ -15,7 +15,7 @@ from ...schemas.parts import PART_KINDS, DrGrpoLoss, OwnPart
 from ...schemas.settings import Settings
 from ...schemas.skill_card import LoneSkill
 from ...schemas.task_rows import TaskSet
-from ...schemas.values import Source
+from ...schemas.values import Role, Source
 from ..rules.kinds import Requirement
 from ..rules.parts import Parts
 from ..writer import checked_name
@@ -76,6 +76,8 @@ class Plan:
     trainer: str | None = None  # One that resumes from its own checkpoints, and so plays an unfinished step again.
     versions: WeightVersions | None = None  # With these, the policy is called in the background.
     plays_whole_rounds: bool = False  # After a kill, for an engine whose rounding depends on what shares its batch.
+    # Has the servers hold a role's weights of a version, and returns the name by which workers ask for them.
+    serve: Callable[[int, Role], str] | None = None
 
     def __post_init__(self) -> None:
         checked_name(self.run)

@@ -201,6 +201,10 @@ class RunState:
             case facts.RunStarted() | facts.SettingsChanged() if event.settings is not None:
                 self.recorded_settings = validated(Settings, event.settings, f"run {self.run!r}", noun="setting")
                 self._judge_order = event.judges
+            case facts.DriverClaimed():
+                for step in self.open_steps:
+                    step.offer = None
+                    step.claims = {}
             case facts.Task():
                 self.tasks[event.id] = event
             case decisions.TaskPoolReplaced():
@@ -229,6 +233,10 @@ class RunState:
                 step.take_batch(event, self.pool)
             case facts.SkillsScored():
                 step.scores[event.task] = event
+            case facts.StepOffered():
+                step.offer = event
+            case facts.GroupClaimed():
+                step.claims[event.group] = event
             case decisions.GuidanceChosen():
                 step.guidance.append(event)
             case facts.Task() if is_early and is_rule(event.actor):

@@ -8,7 +8,7 @@ from typing import get_args
 
 from ...schemas.decisions import AdvantagesAssigned, BatchSelected, RubricDecided
 from ...schemas.errors import BadInput
-from ...schemas.facts import Rubric
+from ...schemas.facts import GroupClaimed, Rubric, StepOffered
 from ...schemas.settings import Settings
 from .kinds import Draw, OpenStep, RunView
 from .missing_work import unjudged, unplayed
@@ -25,6 +25,8 @@ AS_OF = "as_of_step"  # In the evidence of a batch that was selected ahead: the 
 class StepState(OpenStep):
     """An open step as the fold over events builds it. Parts are given it as an `OpenStep`."""
 
+    claims: dict[str, GroupClaimed]  # By group, the newest.
+    offer: StepOffered | None = None  # The newest, if the run's present driver made it.
     gates_commit: int | None = None
 
     def __init__(self, settings: Settings) -> None:
@@ -42,6 +44,7 @@ class StepState(OpenStep):
             advantages=None,
             proposals={},
         )
+        self.claims = {}
 
     def take_batch(self, batch: BatchSelected, pool: Pool) -> None:
         if not self.batches:

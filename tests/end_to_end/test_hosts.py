@@ -1,8 +1,12 @@
-"""examples/hosts: four processes that share nothing but a topic."""
+"""examples/hosts: a trainer and two workers that share nothing but a topic and a vLLM server, here a stand-in."""
 
+import json
 import os
+import signal
 import subprocess
 import sys
+import threading
+from collections import Counter
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -10,45 +14,81 @@ from playwright.sync_api import expect
 
 from rubricdb.ledger import Ledger, verify
 
+from support import fake_vllm
 from support.browser import chromium, dashboard, settled
-from support.processes import REPOSITORY
+from support.processes import COMMAND, REPOSITORY, setting
+from support.servers import serving
 
 pytestmark = [pytest.mark.slow, pytest.mark.one_core]
 
+CONFIG = REPOSITORY / "examples/hosts/config.toml"
+STEPS, BATCH, GROUP = 3, 3, 2
+SMALLER = setting(f"steps={STEPS}", f"rollout.batch={BATCH}", f"rollout.group={GROUP}", "env.max_turns=1")
+SMALLER += setting("rollout.max_turn_tokens=3", "rollout.worker_timeout_s=2", "eval.samples=1")
+
 
 @contextmanager
-def host(home, topic, script, *arguments):
+def worker(home, topic, *flags):
+    """It plays one group at a time, and its key tells the server which it is."""
     home.mkdir()
-    variables = os.environ | {"RUBRICDB_LEDGER": topic, "RUBRICDB_MIRRORS": str(home)}
-    command = [sys.executable, REPOSITORY / "examples/hosts" / script, *arguments]
-    with subprocess.Popen(command, cwd=home, env=variables, stdout=subprocess.PIPE, text=True) as process:
+    variables = os.environ | {"RUBRICDB_LEDGER": topic, "RUBRICDB_MIRRORS": str(home), "KEY": home.name}
+    command = [*COMMAND, "worker", CONFIG, *flags, *setting("rollout.api_key_env=KEY", f"rollout.concurrency={GROUP}")]
+    with subprocess.Popen([*command, "--json"], cwd=home, env=variables, stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process
         finally:
             process.kill()
 
 
-def test_two_workers_record_while_a_third_trains_and_a_fourth_follows(topic, tmp_path, chromium_path):
+class Killing:
+    """A server that kills one worker in its second group, and holds the other's requests until then."""
+
+    def __init__(self, model):
+        self.vllm = fake_vllm.Server(model)
+        self.vllm.context_tokens = 2048
+        self.doomed = None
+        self.asked = Counter()
+        self._has_killed = threading.Event()
+
+    def __call__(self, request):
+        if request.path == "/v1/completions":
+            asker = request.headers["authorization"].removeprefix("Bearer ")
+            self.asked[asker] += 1
+            if asker == "survivor":
+                self._has_killed.wait(300)
+            elif asker == "doomed" and self.asked[asker] > GROUP:
+                self.doomed.kill()
+                self._has_killed.set()
+                return None
+        return self.vllm(request)
+
+
+def test_two_workers_play_for_a_trainer_and_one_is_killed(topic, tmp_path, tiny_model, chromium_path, cli, monkeypatch):
+    monkeypatch.setattr(sys, "path", [str(REPOSITORY / "examples"), *sys.path])
+    server = Killing(tiny_model)
     with ExitStack() as stack:
         address, _ = stack.enter_context(dashboard(topic))
+        url = stack.enter_context(serving(server))
+        flags = setting(f"rollout.base_url={url}", f"model.name={tiny_model}")
+        server.doomed, survivor = (
+            stack.enter_context(worker(tmp_path / name, topic, *flags)) for name in ("doomed", "survivor")
+        )
         page = stack.enter_context(chromium(chromium_path)).new_page()
-        page.goto(f"{address}/?run=trained")
+        page.goto(f"{address}/?run=hosts")
         expect(settled(page).get_by_text("has no runs yet")).to_be_visible()
-        workers = [stack.enter_context(host(tmp_path / n, topic, "worker.py", n, "2")) for n in "01"]
-        with host(tmp_path / "lost", topic, "trainer.py") as first:
-            assert first.stdout.readline().startswith("step 1:")
-        trainer = stack.enter_context(host(tmp_path / "trainer", topic, "trainer.py"))
-        printed = trainer.communicate(timeout=600)[0]
-        assert [process.wait(60) for process in (*workers, trainer)] == [0, 0, 0]
-        expect(page.locator(".rdb-card", has_text="Step").locator(".rdb-figure")).to_have_text("12", timeout=60_000)
-    assert "step 1:" not in printed and "polite (General) was retired" in printed and "activate" in printed
+        flags += setting(f"rollout.weights_dir={tmp_path / 'weights'}")
+        trained = cli("train", CONFIG, *flags, *SMALLER, "--ledger", topic)
+        assert trained.status == 0, trained.err
+        report = json.loads(survivor.communicate(timeout=60)[0])
+        assert (server.doomed.wait(), survivor.returncode) == (-signal.SIGKILL, 0)
+        expect(page.locator(".rdb-card", has_text="Step").locator(".rdb-figure")).to_have_text("3", timeout=60_000)
+
+    everything = STEPS * BATCH * GROUP
+    assert (report["finished"], report["rollouts"]) == (True, everything - GROUP)
     with Ledger.open(topic) as ledger:
-        by_worker = {row["policy"]: row["rollouts"] for row in ledger.run("played").stats_by("policy")}
-        assert by_worker == {"worker-0": 96, "worker-1": 96}
-        played, trained = (ledger.run(name) for name in ("played", "trained"))
-        assert played.pass_rates().drop("run").equals(trained.pass_rates().drop("run"))
-        assert trained.replay()["mismatches"] == []
-        first, *_, last = trained.stats_by("step")
-        assert first["mean_reward"] < 0.5 < 0.8 < last["mean_reward"]
-    (trainers_mirror,) = (tmp_path / "trainer").glob("*/[!.]*/")
-    assert verify(trainers_mirror)["head"] == verify(topic)["head"]
+        counts = ledger.sql("SELECT count(*), count(DISTINCT id) FROM rollouts WHERE split = 'train'").row(0)
+        assert counts == (everything, everything)
+        claimants = ledger.sql('SELECT count(DISTINCT worker) AS n FROM group_claims GROUP BY "group"')["n"]
+        assert claimants.max() == 2
+        assert ledger.run().replay()["mismatches"] == []
+    assert verify(topic)["ok"]

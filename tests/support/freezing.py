@@ -137,6 +137,7 @@ def freeze(target):
         _simulate("whole")
         with Ledger.open("whole") as ledger:
             _drive(ledger)
+            toy.finish_with_a_worker(ledger)
             _record(ledger)
         # The folder that the table was in goes the same way as the key.
         copy("whole", "redacted", redact=["made-up-key", scratch])

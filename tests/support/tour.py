@@ -2,6 +2,8 @@
 
 import shlex
 
+from .servers import Response, serving
+
 _WHY = "--reason 'To try it.' --by tester"
 _MAKING = "simulate --steps 4 --batch 4 --group 4 --tasks 12 --set lifecycle.every=2 --set lifecycle.max_added=2"
 WITHOUT_A_MODEL = (
@@ -33,7 +35,15 @@ WITHOUT_A_MODEL = (
     "copy backup --redact kind",
     "verify",
 )
-WITH_A_MODEL = ("train config.toml --set steps=2", "evaluate config.toml", "retrain config.toml --to again")
+# The run has finished by then, so no server is called.
+_WORKERS = "--set steps=2 --set rollout.workers=true --set rollout.engine=vllm --set rollout.base_url=SERVER"
+WITH_A_MODEL = (
+    "train config.toml --set steps=2",
+    "evaluate config.toml",
+    f"train config.toml {_WORKERS}",
+    f"worker config.toml {_WORKERS}",
+    "retrain config.toml --to again",
+)
 _FILES = {
     "tasks.csv": 'prompt,checks,solution\nSay hello.,"{""criterion"": ""Greets."", ""tags"": [""tone""]}",Hello.',
     "more.toml": '[[rubrics]]\nid = "brief"\ncriterion = "Is brief."',
@@ -47,8 +57,9 @@ def tour(cli, lines, here, *flags):
     for name, text in _FILES.items():
         (here / name).write_text(text)
     printed = {}
-    for line in lines:
-        result = cli(*shlex.split(line), *flags, "--json")
-        assert result.status == 0, (line, result.err)
-        printed[line] = result.json
+    with serving(lambda request: Response(404)) as url:
+        for line in lines:
+            result = cli(*shlex.split(line.replace("SERVER", url)), *flags, "--json")
+            assert result.status == 0, (line, result.err)
+            printed[line] = result.json
     return printed

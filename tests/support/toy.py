@@ -1,9 +1,12 @@
 """A policy and a judge that a test can steer, for driving the real ledger without a model."""
 
+from dataclasses import replace
 from random import Random
 
+from rubricdb.ledger.ledger import database_of, drive_plan
 from rubricdb.ledger.log.blocks import to_tables
 from rubricdb.ledger.log.files import FileLog
+from rubricdb.ledger.orchestrator.work_queue import WorkQueue
 from rubricdb.schemas import Episode, Task
 
 TASKS = [Task(id=f"t{n}", prompt=f"Task {n}", types=[f"type-{n % 3}"]) for n in range(12)]
@@ -64,3 +67,28 @@ def reports(run, **within):
         "history": run.history(**within),
         "why": [run.why(rubric["id"], **within).model_dump() for rubric in rubrics[:4]],
     }
+
+
+def offer(ledger, settings=None, **given):
+    """A trainer's driver that has offered its first steps to workers. `train` goes on once they are stored."""
+    plan = drive(ledger, settings, **given)._plan
+    rollout = {"engine": "vllm", "base_url": "http://127.0.0.1:1/v1", "workers": True}
+    settings = plan.settings.model_copy(update={"rollout": plan.settings.rollout.model_copy(update=rollout)})
+    plan = replace(plan, run="worked", source="train", settings=settings, serve=lambda version, role: f"v{version}")
+    driver = drive_plan(ledger, plan)
+    driver._select_steps()
+    driver._pipeline().advance()
+    driver.stop()
+    return driver
+
+
+def played(queue, jobs):
+    return {job: queue.player(job, policy, job.settings)() for job in jobs}
+
+
+def finish_with_a_worker(ledger):
+    """Makes the run "worked", of one step."""
+    driver = offer(ledger)
+    queue = WorkQueue(database_of(ledger), "worked", "worker")
+    queue.store(played(queue, queue.claim([], 100)))
+    train(driver, 1)

@@ -30,6 +30,7 @@ from ..rollouts.engine import BatchedEngine, SeparateEngine
 from ..rollouts.engines import agent_of, start_vllm
 from ..rollouts.tool_check import tool_problem
 from ..rollouts.transformers_engine import TransformersEngine
+from ..rollouts.vllm_servers import VllmServers
 from ..rollouts.vllm_weights import Probes, prepare_for_vllm, probe, weight_stream
 from . import sigterm
 
@@ -138,6 +139,10 @@ class Rank:
             save_model(learner.initial_model, folder)
         if self._group.rank == 0:
             prepare_for_vllm(folder, learner.model, scrambled)
+
+    def weights_name(self) -> str:
+        assert isinstance(self._vllm, VllmServers)
+        return self._vllm.weights_name
 
     def tool_problem(self) -> str | None:
         return tool_problem(self._learner("policy").chat)

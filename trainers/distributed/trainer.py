@@ -130,6 +130,11 @@ class DistributedTrainer:
         self._engine_role = role
         self._is_checked = True
 
+    def serve(self, role: Role = "policy") -> str:
+        """As `prepare_engine`, and returns the name by which the servers know those weights."""
+        self.prepare_engine(role)
+        return self._call("weights_name")[0]
+
     def _check_tools(self) -> None:
         problem = self._call("tool_problem")[0]
         if problem and self._config.settings.tasks:

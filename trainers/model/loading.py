@@ -11,6 +11,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 
 from ...schemas.errors import BadInput, DamagedLedger, describe
 from ...schemas.settings import ModelSettings
+from .source import model_source
 
 BASE_FINGERPRINT = "base-fingerprint.txt"
 
@@ -28,12 +29,6 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
         raise BadInput(f"train.precision: this {device.type} device has no native bf16. Use 'auto' or 'fp32'.")
     wanted = precision == "bf16" or (precision == "auto" and device.type == "cuda" and has_native_bf16(device))
     return torch.bfloat16 if wanted else torch.float32
-
-
-def model_source(settings: ModelSettings, folder: Path) -> str:
-    """What `from_pretrained` is given: a local folder, relative to `folder`, or else a name on the Hugging Face hub."""
-    local = folder / Path(settings.name).expanduser()
-    return str(local) if local.is_dir() else settings.name
 
 
 def load_model(

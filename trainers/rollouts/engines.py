@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from ..config import Config
 from ..environments.loading import Environments
 from ..environments.roles import env_factory_for
+from ..model.source import model_source
 from .agent import Agent
 from .chat import Chat
 from .engine import Engine, SeparateEngine
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def start_vllm(config: Config, device: "torch.device", *, is_rank_0: bool = True) -> SeparateEngine:
-    from ..model.loading import model_source, pick_dtype
+    from ..model.loading import pick_dtype
 
     settings = config.settings
     if settings.rollout.base_url:

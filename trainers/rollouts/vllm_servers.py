@@ -2,9 +2,10 @@
 
 import asyncio
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+import uuid
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
@@ -58,6 +59,7 @@ class VllmServers:
         self._servers = [VllmServer(url, settings) for url in settings.rollout.servers]
         self._loop = Worker()
         self._sender: NcclSender | None = None
+        self.weights_name = ""  # By which workers know the last weights that were sent. No name is used twice.
         self.context_tokens = min(self._on_each(VllmServer.connect))
         self._current = self.sampler(None)
 
@@ -106,10 +108,37 @@ class VllmServers:
         if self._is_rank_0 and self._is_lora:
             self.add_adapter(folder)
             self.remove_adapter(self._current.adapter)
+            self.weights_name = folder.name
         elif self._is_rank_0:
-            self._post("/collective_rpc", {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}})
-            self._on_each(VllmServer.drop_cached_prefixes)
+            reload = {"method": "reload_weights", "kwargs": {"weights_path": str(folder)}}
+            if self._settings.rollout.workers:  # One may be playing a group that another has finished.
+                with self._paused():
+                    self._post("/collective_rpc", reload)
+            else:
+                self._post("/collective_rpc", reload)
+                self._on_each(VllmServer.drop_cached_prefixes)
         self._current = self.sampler(folder.name if self._is_lora else None)
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        """Ends the servers' requests and drops their cached prefixes, for the block to replace their weights."""
+        self.weights_name = f"weights-{uuid.uuid4().hex[:12]}"
+        self._post("/pause")
+        # The name changes first, so that no worker takes half of the new weights for the old.
+        self._post("/update_weight_version", {"new_version": self.weights_name})
+        yield
+        self._post("/resume")
+
+    def require_weights(self, name: str) -> None:
+        """Raises unless every server has the weights of this name. A request names its adapter, and needs no check."""
+        if self._is_lora:
+            return
+        for server, info in zip(self._servers, self._on_each(lambda one: one.get("/weight_info")), strict=True):
+            if info["weight_version"] != name:
+                raise ServerFailure(
+                    f"The vLLM server at {server.root} lacks the step's weights. If it was restarted, or is not in "
+                    "the trainer's rollout.base_url, the trainer has to start again and send them."
+                )
 
     def add_adapter(self, folder: Path) -> None:
         """Loads an adapter under its folder's name."""
@@ -129,9 +158,8 @@ class VllmServers:
             return
         try:
             self._sender = self._sender or self._connect()
-            self._post("/pause")  # This drops the cached prefixes too.
-            self._sender.send(weights)
-            self._post("/resume")
+            with self._paused():
+                self._sender.send(weights)
         except RubricdbError:
             raise
         except Exception as error:
