@@ -10,6 +10,7 @@ from ..schemas.calls import RolloutRequest
 from .config import Config
 from .distributed.trainer import DistributedTrainer
 from .rollouts.agent import Agent, Ended
+from .server_versions import ServedAdapters, ServedModel
 from .weight_copies import WeightCopies
 
 
@@ -66,4 +67,7 @@ def background_sampler(config: Config, started: Callable[[], DistributedTrainer]
     rollout, train = config.settings.rollout, config.settings.train
     if rollout.lag and rollout.engine == "transformers" and train.ranks == 1 and train.zero < 3:
         return BackgroundSampler(WeightCopies(config, started))
+    if rollout.lag and rollout.base_url:
+        has_adapter = config.settings.model and config.settings.model.lora_rank
+        return BackgroundSampler(ServedAdapters(config, started) if has_adapter else ServedModel(config, started))
     return None

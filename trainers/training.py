@@ -24,6 +24,7 @@ from .phase_clock import PhaseClock
 from .preflight import require_extras, require_servers
 from .retraining import repeat_updates
 from .rollouts.agent import Ended
+from .server_versions import ServerVersions
 
 logger = logging.getLogger("rubricdb")
 
@@ -192,6 +193,8 @@ class Training:
         return self._trainer.roll_out(requests)
 
     def _serve(self, version: int, role: Role) -> str:
+        if isinstance(self._plan.versions, ServerVersions):
+            return self._plan.versions.name(version)
         return self._trainer.serve(role)
 
     def _score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:

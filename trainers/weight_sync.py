@@ -21,14 +21,18 @@ class WeightSync:
         self._home = self._root / f"{folder_name(config.run, ledger.location)}-{purpose}"
         self._is_used = False
 
-    @contextmanager
-    def next_folder(self) -> Iterator[Path]:
-        """Yields a new folder, since vLLM caches by name. Older ones go once the block has loaded this one."""
+    def new_folder(self) -> Path:
+        """A folder whose name was never used, since vLLM caches by name."""
         self._is_used = True
-        older = list(self._home.glob("weights-*"))
         folder = self._home / f"weights-{uuid.uuid4().hex[:12]}"
         folder.mkdir(parents=True)
-        yield folder
+        return folder
+
+    @contextmanager
+    def next_folder(self) -> Iterator[Path]:
+        """Yields a new folder. Older ones go once the block has loaded this one."""
+        older = list(self._home.glob("weights-*"))
+        yield self.new_folder()
         for stale in older:
             shutil.rmtree(stale, ignore_errors=True)
 

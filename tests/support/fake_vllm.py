@@ -112,7 +112,8 @@ class Server:
         if not path.startswith("/v1/"):
             return Response(200, self._for_training(path, body) or {})
         if path == "/v1/unload_lora_adapter":
-            del self.weights.adapters[body["lora_name"]]
+            if self.weights.adapters.pop(body["lora_name"], None) is None:
+                return _error(404, "No such adapter.")
         elif not body["lora_name"] or body["lora_name"] in self.weights.adapters:
             return _error(400, "No name, or one that is taken.")
         else:

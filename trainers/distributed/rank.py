@@ -140,9 +140,10 @@ class Rank:
         if self._group.rank == 0:
             prepare_for_vllm(folder, learner.model, scrambled)
 
-    def weights_name(self) -> str:
+    @property
+    def servers(self) -> VllmServers:
         assert isinstance(self._vllm, VllmServers)
-        return self._vllm.weights_name
+        return self._vllm
 
     def tool_problem(self) -> str | None:
         return tool_problem(self._learner("policy").chat)

@@ -24,6 +24,7 @@ from ..placement import Placement, placement_from_launcher
 from ..preemption import Preemption
 from ..preflight import refuse_tools
 from ..rollouts.agent import Ended
+from ..rollouts.vllm_servers import VllmServers
 from ..rollouts.vllm_transfer import warn_of_files
 from ..weight_sync import WeightSync
 from . import sigterm
@@ -71,7 +72,8 @@ class DistributedTrainer:
         self._is_checked = False
         self._sends_files = True
         self._has_relayed_sigterm = False
-        self._weight_sync = WeightSync(config, ledger)
+        self.weight_sync_for = partial(WeightSync, config, ledger)
+        self._weight_sync = self.weight_sync_for("train")
         self._device = threading.Lock()
         self._next_on_the_device = threading.Lock()  # So that a thread which has just had its turn does not get two.
         self.preemption = Preemption()
@@ -133,7 +135,16 @@ class DistributedTrainer:
     def serve(self, role: Role = "policy") -> str:
         """As `prepare_engine`, and returns the name by which the servers know those weights."""
         self.prepare_engine(role)
-        return self._call("weights_name")[0]
+        return self.servers().weights_name
+
+    def servers(self) -> VllmServers:
+        """Rank 0's client of `rollout.base_url`, once the servers have been seen to take weights."""
+        if not self._is_checked:
+            self.prepare_engine()
+        return self._join()[1].servers
+
+    def export_for_vllm(self, folder: Path) -> None:
+        self._call("export_for_vllm", folder, "policy", False)
 
     def _check_tools(self) -> None:
         problem = self._call("tool_problem")[0]

@@ -36,7 +36,8 @@ def start_vllm(config: Config, device: "torch.device", *, is_rank_0: bool = True
 def agent_of(config: Config, engine: Engine, chat: Chat, on_progress: Callable[[str], None]) -> Agent:
     # Each environment's event loop takes three descriptors, and a shell often allows 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = 1024 + 8 * config.settings.rollout.concurrency
+    open_steps = config.settings.rollout.lag + 1
+    wanted = 1024 + 8 * config.settings.rollout.concurrency * open_steps
     with suppress(ValueError, OSError):
         if 0 <= soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))

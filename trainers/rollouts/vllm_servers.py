@@ -119,6 +119,12 @@ class VllmServers:
                 self._on_each(VllmServer.drop_cached_prefixes)
         self._current = self.sampler(folder.name if self._is_lora else None)
 
+    def unload(self) -> None:
+        """Removes the adapter that `load` gave the servers, if it gave one."""
+        if self._is_rank_0:
+            self.remove_adapter(self._current.adapter)
+        self._current = self.sampler(None)
+
     @contextmanager
     def _paused(self) -> Iterator[None]:
         """Ends the servers' requests and drops their cached prefixes, for the block to replace their weights."""
@@ -175,8 +181,7 @@ class VllmServers:
         return NcclSender(_TransferClient(self._on_each, first_ranks), sum(gpus), is_on_one_host=is_on_one_host)
 
     def close(self) -> None:
-        if self._is_rank_0:
-            self.remove_adapter(self._current.adapter)
+        self.unload()
         if self._sender:
             with suppress(ServerFailure):
                 self._post("/shutdown_weight_transfer_engine", timeout_s=QUICK_S)
