@@ -47,13 +47,13 @@ class Point(NamedTuple):
     rates: dict[str, float]
 
 
-def train(folder: Path, method: str, seed: int) -> None:
-    settings = [word for setting in (*METHODS[method], f"seed={seed}") for word in ("--set", setting)]
+def train(ledger: Path, seed: int, *changes: str) -> None:
+    settings = [word for setting in (*changes, f"seed={seed}") for word in ("--set", setting)]
     command = [sys.executable, "-m", "rubricdb.cli", "train", HERE / "lookup.toml", *settings]
     # One thread each, whatever the machine, since the number of threads decides how sums round.
     paths = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(EXAMPLE)]))
     variables = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": paths}
-    subprocess.run([*command, "--ledger", folder / f"{method}-{seed}"], env=variables, check=True)
+    subprocess.run([*command, "--ledger", ledger], env=variables, check=True)
 
 
 def curve(folder: Path) -> list[Point]:
@@ -124,8 +124,9 @@ def report(curves: dict[str, list[list[Point]]]) -> None:
 
 
 def main(folder: Path) -> None:
+    jobs = [(folder / f"{method}-{seed}", seed, *METHODS[method]) for method, seed in product(METHODS, SEEDS)]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        list(pool.map(lambda job: train(folder, *job), product(METHODS, SEEDS)))
+        list(pool.map(lambda job: train(*job), jobs))
     curves = {method: [curve(folder / f"{method}-{seed}") for seed in SEEDS] for method in METHODS}
     report(curves)
     plot(curves, folder / "recipes.png")
