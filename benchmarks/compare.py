@@ -18,6 +18,7 @@ from comparisons import (
     long_transcripts,
     many_rubrics,
     pass_rates,
+    pipeline,
     recording,
     scale,
     training,
@@ -36,6 +37,7 @@ COMPARISONS = {
     "importing": importing.compare,
     "demo": demo.compare,
     "training": training.compare,
+    "pipeline": pipeline.compare,
     "kafka": kafka.compare,
 }
 

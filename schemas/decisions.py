@@ -41,6 +41,9 @@ class TaskPoolReplaced(Decision):
     tasks: list[Name]
 
 
+AS_OF = "as_of_step"  # In the evidence of a batch that was selected ahead: the last step that had finished.
+
+
 class BatchSelected(Decision):
     """For each slot, a task, how it was picked and with what probability; and the rubrics to judge on."""
 

@@ -31,14 +31,19 @@ class Noise(QuestionAnswering):
         return Step(reward=task.reward(message["content"]), done=True)
 
 
-def main(steps: int, tokens: int, folder: Path) -> None:
-    lines = (json.dumps({"prompt": prompt, "answer": "0"}) for prompt in task.prompts(steps * task.PROMPTS))
+def write_config(folder: Path, tasks: int) -> Path:
+    lines = (json.dumps({"prompt": prompt, "answer": "0"}) for prompt in task.prompts(tasks))
     (folder / "tasks.jsonl").write_text("\n".join(lines))
     (folder / "config.toml").write_text(CONFIG)
+    return folder / "config.toml"
+
+
+def main(steps: int, tokens: int, folder: Path) -> None:
+    config = write_config(folder, steps * task.PROMPTS)
     ends: list[float] = []
     with Ledger.open(folder / "ledger") as ledger:
         settings = {"steps": steps, "rollout.max_turn_tokens": tokens}
-        train(ledger, folder / "config.toml", settings, lambda: ends.append(time.perf_counter()))
+        train(ledger, config, settings, lambda: ends.append(time.perf_counter()))
         generated = ledger.sql("SELECT sum(generated_tokens)::BIGINT FROM rollouts WHERE step > 1").item()
         updates = [json.loads(text) for text in ledger.sql("SELECT metrics FROM steps WHERE step > 1")["metrics"]]
     trained = sum(update["sequences"] for update in updates)

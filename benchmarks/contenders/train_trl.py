@@ -1,9 +1,15 @@
-"""Usage: STEPS TOKENS FOLDER. The first step is not timed. Gradient checkpointing, TRL's default, is off for speed."""
+"""Usage: STEPS TOKENS FOLDER [PROMPTS JUDGE_URL]. The first step is not timed.
 
+Gradient checkpointing, TRL's default, is off for speed.
+"""
+
+import asyncio
+import json
 import sys
 import time
 from typing import Any
 
+import httpx
 import torch
 import training_task as task
 from datasets import Dataset
@@ -13,6 +19,7 @@ from trl import GRPOConfig, GRPOTrainer
 from workload import answer
 
 steps, tokens = int(sys.argv[1]), int(sys.argv[2])
+prompts, judge_url = (int(sys.argv[4]), sys.argv[5]) if sys.argv[4:] else (task.PROMPTS, None)
 ends: list[float] = []
 lengths: list[int] = []
 
@@ -28,12 +35,25 @@ def noise(completions: list[Any], completion_ids: list[list[int]], **others: Any
     return [task.reward(completion[0]["content"]) for completion in completions]
 
 
+async def judge(completions: list[Any], **others: Any) -> list[float]:
+    """Asks about all of a step's completions at once."""
+
+    async def ask(client: httpx.AsyncClient, completion: list[Any]) -> float:
+        question = {"role": "user", "content": f"Is this answer clear?\n{completion[0]['content']}"}
+        reply = await client.post(f"{judge_url}/chat/completions", json={"model": "judge", "messages": [question]})
+        verdicts = json.loads(reply.json()["choices"][0]["message"]["content"])["verdicts"]
+        return float(verdicts["clear"]["verdict"] == "pass")
+
+    async with httpx.AsyncClient(timeout=None, trust_env=False) as client:
+        return await asyncio.gather(*(ask(client, completion) for completion in completions))
+
+
 config = GRPOConfig(
     output_dir=sys.argv[3],
     max_steps=steps,
     num_generations=task.GROUP,
     per_device_train_batch_size=task.MICRO_BATCH,
-    gradient_accumulation_steps=task.PROMPTS * task.GROUP // task.MICRO_BATCH,
+    gradient_accumulation_steps=prompts * task.GROUP // task.MICRO_BATCH,
     max_completion_length=tokens,
     learning_rate=task.LR,
     loss_type="grpo",
@@ -46,8 +66,9 @@ config = GRPOConfig(
     report_to="none",
     disable_tqdm=True,
 )
-rows = [{"prompt": [{"role": "user", "content": prompt}]} for prompt in task.prompts(steps * task.PROMPTS)]
+rows = [{"prompt": [{"role": "user", "content": prompt}]} for prompt in task.prompts(steps * prompts)]
 lora = LoraConfig(r=task.LORA_RANK, lora_alpha=2 * task.LORA_RANK, target_modules="all-linear", task_type="CAUSAL_LM")
-trainer = GRPOTrainer(task.MODEL, noise, config, Dataset.from_list(rows), callbacks=[Clock()], peft_config=lora)
+rewards = [noise, judge] if judge_url else [noise]
+trainer = GRPOTrainer(task.MODEL, rewards, config, Dataset.from_list(rows), callbacks=[Clock()], peft_config=lora)
 trainer.train()
 answer(seconds=ends[-1] - ends[0], tokens=sum(lengths), trained=len(lengths), device=config.device.type)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from ...schemas.decisions import AdvantagesAssigned, BatchSelected, Decision, GateDecided, GuidanceChosen
+from ...schemas.decisions import AS_OF, AdvantagesAssigned, BatchSelected, Decision, GateDecided, GuidanceChosen
 from ..reports.pool import positioned_events
 from ..reports.scope import Scope
 from .commands import command
@@ -25,6 +25,9 @@ def selection(batch: BatchSelected, slot: int, lead: str) -> DecisionEntry:
     lists = (item for item in batch.evidence.items() if isinstance(item[1], list) and len(item[1]) == len(batch.tasks))
     own = {name: values[slot] for name, values in lists if values[slot] is not None}
     evidence = {"task": batch.tasks[slot], "path": batch.paths[slot], "probability": batch.probabilities[slot]} | own
+    if AS_OF in batch.evidence:
+        evidence[AS_OF] = batch.evidence[AS_OF]
+        lead += f", ahead, as of the end of step {batch.evidence[AS_OF]}"
     more = "".join(f", {name} {figure(v)}" for name, v in own.items())
     description = f"{lead}: {batch.paths[slot]}, with probability {figure(batch.probabilities[slot])}{more}"
     return entry(batch, "select", description, evidence)

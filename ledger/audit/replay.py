@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
 from ...schemas.columns import EVENT_TYPES
-from ...schemas.decisions import BatchSelected, BranchStarted, Decision
+from ...schemas.decisions import AS_OF, BatchSelected, BranchStarted, Decision
 from ...schemas.event import Event
 from ...schemas.facts import Rubric, Skill, Task
 from ...schemas.values import is_rule
@@ -16,7 +16,7 @@ from ..projections.database import Database
 from ..projections.lineage import Lineage, branch_starts
 from ..projections.state import RunState
 from ..rules.needs import Decisions
-from ..rules.step import AS_OF, CLOSING_PHASE, DECIDING_PHASES, before_training, closing
+from ..rules.step import CLOSING_PHASE, DECIDING_PHASES, before_training, closing
 from .results import Mismatch, Replay
 
 _DECISION_TYPES = tuple(kind for kind in EVENT_TYPES if issubclass(kind, Decision))

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ...schemas.decisions import RubricDecided, SkillDecided
+from ...schemas.decisions import AS_OF, RubricDecided, SkillDecided
 from ...schemas.facts import Rubric
 from ...schemas.pair import WORDING
 from ...schemas.values import LARGEST_COUNT, author_of, is_rule
 from ..projections.pool import PoolFold, subject_of
 from ..projections.views import SUMS, live
-from ..reports.figures import counted, wilson_interval
+from ..reports.figures import counted, spans, wilson_interval
 from ..reports.names import version_meant, versions_of
 from ..reports.pool import events_about
 from ..reports.rubrics import with_interval
@@ -72,6 +72,17 @@ def _warnings(scope: Scope, id_: str) -> list[str]:
     warnings = [*retirements.doubts(scope, retired), *relapses.relapses(scope, retired)]
     doubts = [f"It{warning['message'].removeprefix(id_)}" for warning in warnings]
     return [*_late_verdicts(scope, id_), *doubts, *_distrusted(scope, id_)]
+
+
+def _still_in_use(scope: Scope, id_: str, decisions: list[DecisionEntry]) -> list[str]:
+    """In a run with a lag, the later steps that already had the rubric when it last retired."""
+    retired = [one.step for one in decisions if one.action == "retire" and not one.overridden]
+    if not retired:
+        return []
+    later = live("batches", f"{scope.known} AND step > {retired[-1]:d}")
+    ahead = f"(evidence ->> '{AS_OF}')::BIGINT < {retired[-1]:d} AND list_contains(rubrics, $id)"
+    steps = [row["step"] for row in scope.rows(f"SELECT step FROM {later} WHERE {ahead}", id=id_)]
+    return [f"It stayed in the advantages of {spans(steps)}, selected before it retired."] if steps else []
 
 
 def _changes(pool: PoolFold, decision: RubricDecided | SkillDecided) -> Changes:
@@ -171,7 +182,7 @@ def explain_rubric(scope: Scope, id_: str, version: int | None = None) -> Explan
         judges=behind["judges"] or [],
         still_failing=behind["failing"] or [],
         more_failing=max(behind["fails"] - _FAILURES_SHOWN, 0),
-        lines=review_lines(review, wording),
+        lines=[*review_lines(review, wording), *_still_in_use(scope, id_, decisions)],
         next=command("show", behind["failing"][0]) if behind["failing"] else rollouts,
     )
 

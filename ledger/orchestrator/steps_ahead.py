@@ -5,7 +5,7 @@ Older weights and an older pool made them, so they cannot be selected or played 
 
 from typing import TypeVar
 
-from ...schemas.decisions import BatchSelected, GuidanceChosen
+from ...schemas.decisions import AS_OF, BatchSelected, GuidanceChosen
 from ...schemas.event import Event
 from ...schemas.facts import Diagnosis, Rollout, Verdict
 from ...schemas.settings import MAX_LAG
@@ -13,7 +13,6 @@ from ..log.blocks import to_events
 from ..log.reading import tables_at
 from ..projections.database import Database
 from ..projections.lookups import last_redaction_of_rollouts, places_in_steps
-from ..rules.step import AS_OF
 from ..rules.values import groups_of
 
 E = TypeVar("E", bound=Event)

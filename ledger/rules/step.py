@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import get_args
 
-from ...schemas.decisions import AdvantagesAssigned, BatchSelected, RubricDecided
+from ...schemas.decisions import AS_OF, AdvantagesAssigned, BatchSelected, RubricDecided
 from ...schemas.errors import BadInput
 from ...schemas.facts import GroupClaimed, Rubric, StepOffered
 from ...schemas.settings import Settings
@@ -18,7 +18,6 @@ from .values import Group, Pool, RubricKey, groups_of
 
 CLOSING_PHASE: Phase = "finish"
 DECIDING_PHASES = get_args(Phase)
-AS_OF = "as_of_step"  # In the evidence of a batch that was selected ahead: the last step that had finished.
 
 
 @dataclass(init=False)

@@ -273,6 +273,22 @@ def test_each_recipe_lags_and_replays_or_says_why_not(cli, recipe):
         assert cli("replay", "--json").json["mismatches"] == []
 
 
+def test_why_and_what_if_read_a_lagged_run(tmp_path):
+    settings = {"rollout.lag": 2, "lifecycle.every": 3, "lifecycle.min_applicable": 1}
+    with Ledger.open(tmp_path) as ledger:
+        toy.train(toy.drive(ledger, settings, judge=lambda: True), 7)
+        run = ledger.run()
+        story = run.why("tidy")
+        (retirement,) = (one for one in story.decisions if one.action == "retire")
+        assert (retirement.first_step, retirement.step, retirement.passed) == (1, 3, 24)
+        assert "It stayed in the advantages of steps 4-5, selected before it retired." in str(story)
+        assert story.totals["passed"] == 40
+        assert "late verdict" not in str(story)
+        assert "ahead, as of the end of step 3" in str(run.why("6-0000"))
+        later = run.what_if({"lifecycle.every": 4})
+        assert [(row["step"], row["action"], row["passed"]) for row in later["decisions"]] == [(4, "retire", 32)]
+
+
 def test_the_uniform_sampler_makes_the_same_passes_with_a_lag(tmp_path):
     def tasks(lag):
         with Ledger.open(tmp_path / str(lag)) as ledger:
