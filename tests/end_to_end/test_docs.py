@@ -53,7 +53,7 @@ def test_feeding_a_plain_torch_loop_teaches_the_task_and_the_rubric_and_resumes(
         assert (ledger.runs()[0]["branch"], ledger.run().replay()["mismatches"]) == (0, [])
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/operations.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/lag.md", "docs/operations.md"])
 def test_the_commands_run(cli, page):
     session = "".join(blocks(page, "console"))
     assert session
