@@ -13,7 +13,12 @@ SQL_ON_AN_IMPORTS_STAGE = ("ledger/ingest/importing/", "importers/table/")
 ONLY_IN = {
     r'\bSELECT\b|"FROM ': (*SQL_ON_THE_LEDGER, *SQL_ON_AN_IMPORTS_STAGE),
     r"\blog\.append\(": ("ledger/writer.py",),
-    r"\.exclusive\(": ("ledger/writer.py", "ledger/projections/database.py", "ledger/ingest/recording/recorder.py"),
+    r"\.exclusive\(": (
+        "ledger/writer.py",
+        "ledger/projections/database.py",
+        "ledger/ingest/recording/recorder.py",
+        "ledger/orchestrator/lease.py",
+    ),
 }
 
 

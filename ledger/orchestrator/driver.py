@@ -27,7 +27,7 @@ from ..rules import needs
 from ..rules.counting import distrusted_judges
 from ..rules.kinds import OpenStep
 from ..rules.step import after_training, before_training, has_room_for_a_step, policy_version_after, rubrics_to_judge
-from .batch import Batch, read_batch
+from .batch import Batch
 from .evaluation.completing import missing_verdicts
 from .evaluation.held_out import Evaluation, evaluate, read_evaluation
 from .lease import Lease
@@ -322,8 +322,7 @@ class Driver:
                     continue
             self._fetch(step, need)
         self.on_phase("training")
-        with self._database.exclusive():
-            return read_batch(self._database.log, address), step
+        return lease.batch(address), step
 
     def _select_steps(self) -> OpenStep:
         """Opens as many steps as the lag allows, and returns the oldest."""

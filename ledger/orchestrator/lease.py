@@ -17,7 +17,7 @@ from ..reports.scope import make_scope
 from ..rules.kinds import OpenStep
 from ..rules.step import StepState
 from ..writer import RunWriter
-from .batch import BatchAddress
+from .batch import Batch, BatchAddress, read_batch
 from .plan import Plan
 from .plan_changes import plan_changes
 from .resume import ResumePoint, inherited_events, resume_point
@@ -122,6 +122,10 @@ class Lease:
         assert assigned is not None
         rollouts = sorted({attempt.commit for attempt in self.state.attempts(step.number).values()})
         return BatchAddress(assigned, rollouts, step.policy_version, step.settings, step.gates_commit, step.batch.role)
+
+    def batch(self, address: BatchAddress) -> Batch:
+        with self._database.exclusive():
+            return read_batch(self._log, address)
 
     def reasons(self, rubric: str, ids: Sequence[str]) -> dict[str, str]:
         """Why these rollouts of the open window failed the rubric."""

@@ -269,8 +269,12 @@ def test_when_the_engine_fails_every_open_environment_is_closed():
         def close(self):
             closed.append(self.task.id)
 
-    with pytest.raises(StopIteration):
-        Agent(BatchedEngine(Script()), Chat(TOKENIZER), within(Tidy))(requests_for(5, concurrency=2, wait_s=30))
+    class Broken(Script):
+        def generate(self, *_):
+            raise MemoryError
+
+    with pytest.raises(MemoryError):
+        Agent(BatchedEngine(Broken()), Chat(TOKENIZER), within(Tidy))(requests_for(5, concurrency=2, wait_s=30))
     assert sorted(closed) == ["t0", "t1"]
 
 
