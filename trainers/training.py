@@ -205,7 +205,8 @@ class Training:
         loss, metrics = self._trainer.update(batch, settings.train)
         if metrics["skipped"]:
             logger.warning("DeepSpeed made no update in step %d, since the gradient was not a number.", batch.step)
-        if metrics["logprob_gap"] > settings.rollout.max_logprob_gap:
+        is_stale = any(sample.rollout.policy_version != batch.policy_version for sample in batch)
+        if not is_stale and metrics["logprob_gap"] > settings.rollout.max_logprob_gap:
             logger.warning(
                 "In step %d the engine's log-probabilities differ from the trainer's by %.3g a token, above "
                 "rollout.max_logprob_gap = %g. It may be sampling from old weights, or from another model.",

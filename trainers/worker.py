@@ -128,7 +128,7 @@ class RolloutWorker:
         stored = self._queue.store(played)
         self._stored += stored
         if stored:
-            self._tell(f"step {min(job.step for job in played)}: stored {stored} rollouts")
+            self._tell(f"Stored {stored} rollouts, up to step {max(job.step for job in played)}.")
 
     def _fit_the_pause(self, job: Job, took_s: float) -> None:
         between_renewals_s = job.settings.rollout.worker_timeout_s / RENEWALS_PER_TIMEOUT
@@ -171,10 +171,10 @@ class RolloutWorker:
         return job.settings.model_copy(update={"rollout": job.settings.rollout.model_copy(update=own)})
 
     def _agent(self, job: Job) -> Agent:
+        self._require_same_code(job)
         config = Config(self._config.run, self._settings_for(job), self._config.folder)
         model = config.settings.model
         assert model is not None
-        self._require_same_code(job)
         if self._chat is None or self._chat[0] != model:
             self._chat = model, load_chat(model, config.folder)
         sampler = self._servers.sampler(job.weights if model.lora_rank else None)

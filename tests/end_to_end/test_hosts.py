@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
 
 import pytest
@@ -48,12 +48,14 @@ class Killing:
         self.vllm.context_tokens = 2048
         self.doomed = None
         self.asked = Counter()
+        self.models = defaultdict(set)
         self._has_killed = threading.Event()
 
     def __call__(self, request):
         if request.path == "/v1/completions":
             asker = request.headers["authorization"].removeprefix("Bearer ")
             self.asked[asker] += 1
+            self.models[asker].add(request.body["model"])
             if asker == "survivor":
                 self._has_killed.wait(300)
             elif asker == "doomed" and self.asked[asker] > GROUP:
@@ -90,5 +92,9 @@ def test_two_workers_play_for_a_trainer_and_one_is_killed(topic, tmp_path, tiny_
         assert counts == (everything, everything)
         claimants = ledger.sql('SELECT count(DISTINCT worker) AS n FROM group_claims GROUP BY "group"')["n"]
         assert claimants.max() == 2
+        versions = ledger.sql("SELECT DISTINCT step, policy_version FROM rollouts WHERE split = 'train' ORDER BY step")
+        assert versions.rows() == [(1, 0), (2, 0), (3, 1)]
+        offered = set(ledger.sql("SELECT weights FROM offers")["weights"])
+        assert len(offered) == 2 and server.models["survivor"] == offered
         assert ledger.run().replay()["mismatches"] == []
     assert verify(topic)["ok"]

@@ -100,6 +100,7 @@ def test_each_step_is_sampled_by_its_own_version_however_late(
         after_update(patch, 3 if lora_rank else 2, release)
         delayed = cli(*train)
     assert (delayed.status, was_under_way) == (0, [True]), delayed.err
+    assert "may be sampling from old weights" not in delayed.err  # With a lag it is meant to.
     assert delayed.json["weights_sha256"] == between_updates["weights_sha256"]
     assert rollouts(folder) == rollouts(tmp_path / "between-updates")
 

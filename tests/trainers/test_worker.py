@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from rubricdb.schemas import BadInput
 from rubricdb.trainers.config import read_config
 from rubricdb.trainers.worker import RolloutWorker
 
@@ -67,3 +68,11 @@ def test_on_a_finished_run_it_waits_only_if_its_config_has_more_steps(ledger, ur
     was_told_to_wait = threading.Event()
     RolloutWorker(ledger, config, lambda text: was_told_to_wait.set()).run(stop=was_told_to_wait)
     assert was_told_to_wait.is_set() == waits
+
+
+def test_it_claims_nothing_of_a_step_that_has_other_environments(ledger, url):
+    toy.offer(ledger)
+    config = read_config(CONFIG, [{"run": "worked", "rollout": {"base_url": url}}])
+    with pytest.raises(BadInput, match="Give the worker the trainer's config"):
+        RolloutWorker(ledger, config, print).run(threading.Event())
+    assert ledger.sql("SELECT * FROM group_claims").is_empty()
