@@ -18,6 +18,7 @@ ONLY_IN = {
         "ledger/projections/database.py",
         "ledger/ingest/recording/recorder.py",
         "ledger/orchestrator/lease.py",
+        "ledger/orchestrator/work_queue.py",
     ),
 }
 

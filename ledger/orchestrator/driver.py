@@ -26,7 +26,14 @@ from ..reports.settings import recorded_settings
 from ..rules import needs
 from ..rules.counting import distrusted_judges
 from ..rules.kinds import OpenStep
-from ..rules.step import after_training, before_training, has_room_for_a_step, policy_version_after, rubrics_to_judge
+from ..rules.step import (
+    StepState,
+    after_training,
+    before_training,
+    has_room_for_a_step,
+    policy_version_after,
+    rubrics_to_judge,
+)
 from .batch import Batch
 from .evaluation.completing import missing_verdicts
 from .evaluation.held_out import Evaluation, evaluate, read_evaluation
@@ -324,7 +331,7 @@ class Driver:
         self.on_phase("training")
         return lease.batch(address), step
 
-    def _select_steps(self) -> OpenStep:
+    def _select_steps(self) -> StepState:
         """Opens as many steps as the lag allows, and returns the oldest."""
         with self._caught_up() as lease:
             while has_room_for_a_step(lease.state):

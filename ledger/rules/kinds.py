@@ -290,7 +290,7 @@ class Lifecycle(Rule[S]):
     @property
     def holds_back_judging(self) -> bool:
         """Whether no group is judged until its step is whole and next to be trained, as `before_judging` needs."""
-        return type(self).before_judging is not Lifecycle.before_judging
+        return type(self).before_judging is not Lifecycle[S].before_judging
 
     def before_judging(self, view: RunView, step: OpenStep) -> Need | None:
         return None
@@ -311,7 +311,7 @@ class Guidance(Rule[S]):
 
     @property
     def why_no_lag(self) -> str | None:
-        asks_a_model = type(self).needs is not Guidance.needs
+        asks_a_model = type(self).needs is not Guidance[S].needs
         return "it asks a model before a step's rollouts can begin" if asks_a_model else None
 
     def choose(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> list[GuidanceChosen]:
