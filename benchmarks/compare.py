@@ -21,6 +21,7 @@ from comparisons import (
     pipeline,
     recording,
     scale,
+    sharding,
     training,
     workers,
 )
@@ -38,6 +39,7 @@ COMPARISONS = {
     "demo": demo.compare,
     "training": training.compare,
     "pipeline": pipeline.compare,
+    "sharding": sharding.compare,
     "kafka": kafka.compare,
 }
 

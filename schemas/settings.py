@@ -144,11 +144,21 @@ class TrainSettings(Frozen):
     micro_batch: Positive = 8
     micro_batch_tokens: Positive = 16_384
     gradient_checkpointing: bool | None = None
+    offload: Literal["none", "optimizer", "all"] = "none"
+    timeout_s: Seconds = 1800.0
     precision: Literal["auto", "fp32", "bf16"] = "auto"
     checkpoint_every: Positive = 10
     checkpoint_dir: Name | None = None
     keep_checkpoints: Positive = 2
     max_empty_steps: Positive = 20
+
+    @model_validator(mode="after")
+    def _offloads_what_is_sharded(self) -> Self:
+        if self.offload == "all" and self.zero < 3:
+            raise ValueError('train.offload = "all" needs train.zero = 3: DeepSpeed offloads only sharded weights')
+        if self.offload == "optimizer" and self.zero == 0:
+            raise ValueError("train.offload needs a train.zero of 1 or more: DeepSpeed offloads only sharded state")
+        return self
 
 
 class EvalSettings(Frozen):
@@ -164,6 +174,7 @@ class ModelSettings(Frozen):
     lora_alpha: AboveZero | None = None
     lora_layers: Positive | None = None
     lora_modules: list[Name] | None = None
+    attention: Literal["eager", "sdpa", "flash_attention_2", "flash_attention_3"] | None = None
     chat_options: JsonObject = Field(default_factory=dict)
 
 

@@ -16,6 +16,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from rubricdb.trainers.learning.process_group import ProcessGroup
+from rubricdb.trainers.model.loading import weights_digest
 
 from support import fake_vllm, two_ranks
 from support.processes import COMMAND, REPOSITORY, rubricdb, run, setting
@@ -57,8 +58,19 @@ def test_two_ranks_match_one_ranks_updates_however_uneven_the_batch(on_two_ranks
     assert (two["change"] - one["change"]).norm() < 1e-3 * one["change"].norm()
 
 
+def test_at_zero_3_every_model_is_sharded_as_it_loads_and_is_whole_in_its_files(on_two_ranks, tiny_model):
+    def digest(folder):
+        return weights_digest(sorted(AutoModelForCausalLM.from_pretrained(folder).named_parameters()))
+
+    sharded = on_two_ranks["sharded"]
+    folder = Path(sharded["folder"])
+    assert sharded["shares"] == [[0.5] * 5] * 2  # The policy, teacher and reference, and the first two again.
+    assert digest(folder / "initial") == digest(tiny_model) != digest(folder / "trained") == sharded["digest"]
+    assert len(list(folder.glob("trained/*.safetensors"))) > 1
+
+
 def test_a_token_mean_uses_the_count_over_all_ranks(on_two_ranks):
-    assert on_two_ranks["zero 2"]["losses"][0] == pytest.approx(1, abs=1e-4)
+    assert on_two_ranks["zero 2, offloaded"]["losses"][0] == pytest.approx(1, abs=1e-4)
 
 
 def test_a_loss_that_fails_on_one_rank_is_reported_by_rank_0(on_two_ranks):
@@ -184,3 +196,30 @@ def test_when_one_rank_is_stopped_the_other_closes_its_environments_and_ends(
     err = leader.communicate(timeout=100)[1]  # The pipes close only when both have ended.
     assert (leader.returncode, list(tmp_path.glob("sandbox-*")), "Traceback" in err) == (status, [], False), err
     assert victim == 0 or "Rank 1 was killed by signal 9" in err
+
+
+SLOW = """
+import asyncio, os, time
+from parity import Parity
+
+class SlowOnRank0(Parity):
+    async def step(self, message):
+        await asyncio.sleep(1.5 if os.environ["RANK"] == "0" else 0)
+        return await super().step(message)
+
+def loss(logprobs, advantages):
+    if os.environ["RANK"] == "1":
+        try:
+            time.sleep(200)
+        finally:
+            os._exit(1)  # Once it is told to end. Else the launcher would give it half a minute.
+    return -advantages * logprobs
+"""
+
+
+def test_the_timeout_ends_a_wait_in_an_update_but_not_one_for_rank_0(config, folder, tmp_path, on_the_cpu):
+    (tmp_path / "slow.py").write_text(SLOW)
+    flags = setting("train.ranks=2", "train.timeout_s=1", "env=slow:SlowOnRank0", "loss=slow:loss")
+    err = run(*COMMAND, "train", config, *flags, status=1).stderr
+    assert "more than train.timeout_s, 1 s" in err and "Traceback" not in err
+    assert rubricdb("stats")["scored_rollouts"] > 0

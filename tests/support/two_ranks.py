@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import torch
+from transformers import AutoModelForCausalLM
 
 from rubricdb.ledger import Batch, Sample
 from rubricdb.ledger.rules.parts import ALLOWED
@@ -14,7 +15,7 @@ from rubricdb.schemas import BadInput, Rollout
 from rubricdb.trainers.learning.learner import Learner
 from rubricdb.trainers.learning.packing import pack
 from rubricdb.trainers.learning.process_group import ProcessGroup
-from rubricdb.trainers.model import head
+from rubricdb.trainers.model import head, saving
 from rubricdb.trainers.model.loading import load_model
 from rubricdb.trainers.placement import Placement
 
@@ -22,10 +23,10 @@ from support.formulas import own_loss
 
 CASES = {
     "zero 1, lora": {"train.zero": 1, "model.lora_rank": 4},
-    "zero 2": {"train.zero": 2},
+    "zero 2, offloaded": {"train.zero": 2, "train.offload": "optimizer"},
     "zero 2, lora, grpo": {"train.zero": 2, "model.lora_rank": 4, "recipe": "grpo"},
-    "zero 3": {"train.zero": 3},
     "zero 2, a function, two updates": {"train.zero": 2, "train.updates": 2, "loss": "formulas:own_loss"},
+    "zero 3, grpo": {"train.zero": 3, "recipe": "grpo"},
     "zero 3, lora, grpo, recomputed": {
         "train.zero": 3,
         "model.lora_rank": 4,
@@ -74,11 +75,36 @@ def updates(model, group, case, batches=BATCHES):
     return {"change": weights() - before, "losses": losses, "norms": norms}
 
 
+def through_zero_3(model, group, folder):
+    """Loads, trains, saves and resumes. Returns the share that this rank held of each model, as it was loaded."""
+    shares, from_pretrained = [], AutoModelForCausalLM.from_pretrained
+
+    def load(*arguments, **options):
+        loaded = from_pretrained(*arguments, **options)
+        held = sum(getattr(weight, "ds_tensor", weight).numel() for weight in loaded.parameters())
+        shares.append(held / whole.num_parameters())
+        return loaded
+
+    whole = from_pretrained(model)
+    names = {"model.name": str(model), "teacher.name": str(model), "rollout.engine": "vllm"}
+    settings = resolve_settings(names, {"recipe": "grpo", "train": {"zero": 3, "lr": 0.01, "precision": "fp32"}})
+    batch = batch_of(BATCHES["three on two"], whole, settings)
+    with patch.object(AutoModelForCausalLM, "from_pretrained", load), patch.object(saving, "_SHARD_BYTES", 1):
+        learner = Learner(settings, model, group)
+        learner.update(batch, pack(batch, settings.train, group.size)[group.rank])
+        learner.export(folder / "initial", initial=True)
+        learner.save(folder / "trained")
+        resumed = Learner(settings, model, group)
+        resumed.load(folder / "trained")
+    return {"shares": group.gather(shares), "digest": resumed.weights_sha256(), "folder": str(folder)}
+
+
 if __name__ == "__main__":
     model, out, rank, size = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4])
     group = ProcessGroup(Placement(rank, size, rank, size, f"{out}.store"))
     head._LOGITS_AT_ONCE = 800  # Three tokens, so that the ranks have different numbers of chunks, or one has none.
     results = {case: updates(model, group, case) for case in CASES}
+    results["sharded"] = through_zero_3(model, group, out.parent)
     try:
         updates(model, group, "zero 2, a function, two updates", {"fails on rank 1": [(2, 1.0), (11, 1.0)]})
     except BadInput as error:

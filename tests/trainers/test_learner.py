@@ -12,7 +12,6 @@ from rubricdb.schemas import BadInput, Rollout
 from rubricdb.trainers.learning.learner import Learner
 from rubricdb.trainers.learning.packing import pack
 from rubricdb.trainers.learning.process_group import pick_device
-from rubricdb.trainers.learning.zero import gathered
 from rubricdb.trainers.model import loading as models
 from rubricdb.trainers.model.forward import Forward
 from rubricdb.trainers.rollouts.engine import Prompt
@@ -84,10 +83,11 @@ def test_updates_equal_those_of_a_plain_torch_loop(tiny_model, zero, lora_rank, 
         torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
         optimizer.step()
         assert learner.update(batch).loss == pytest.approx(expected.item(), abs=1e-4)
-    with gathered(list(learner.model.parameters()), learner.group):
-        ours, theirs, before = (
-            torch.cat([w.detach().cpu().flatten() for w in m.parameters()]) for m in (learner.model, plain, initial)
-        )
+    ours = torch.cat([weight.flatten().to("cpu", copy=True) for _, weight in learner.trained_weights()])
+    theirs, before = (
+        torch.cat([weight.detach().flatten() for _, weight in sorted(one.named_parameters()) if weight.requires_grad])
+        for one in (plain, initial)
+    )
     assert (ours - theirs).norm() < 0.01 * (theirs - before).norm()
 
 
@@ -102,7 +102,7 @@ def test_several_updates_on_a_stale_batch_equal_autograds_through_the_weights(ti
     with torch.no_grad():
         old = [plain_logprobs(plain, one.token_ids, one.positions) for one in batch]
         logits = [plain(torch.tensor([one.token_ids])).logits[0, [at - 1 for at in one.positions]] for one in batch]
-    before = torch.cat([weight.detach().flatten() for weight in plain.parameters()])
+    before = torch.cat([weight.detach().flatten() for _, weight in sorted(plain.named_parameters())])
     optimizer = torch.optim.AdamW(plain.parameters(), 0.005, weight_decay=0)
     losses, norms = [], []
     for _ in range(3):
@@ -118,8 +118,8 @@ def test_several_updates_on_a_stale_batch_equal_autograds_through_the_weights(ti
     reference = learner._reference
     monkeypatch.setattr(learner, "_reference", lambda *inputs: references.append(1) or reference(*inputs))
     value, metrics = learner.update(batch)
-    with gathered(list(learner.model.parameters()), learner.group):
-        ours, theirs = (torch.cat([w.detach().cpu().flatten() for w in m.parameters()]) for m in (learner.model, plain))
+    ours = torch.cat([weight.flatten().to("cpu", copy=True) for _, weight in learner.trained_weights()])
+    theirs = torch.cat([weight.detach().flatten() for _, weight in sorted(plain.named_parameters())])
     assert (ours - theirs).norm() < 0.01 * (theirs - before).norm()
     assert (value, metrics["grad_norm"]) == pytest.approx((sum(losses).item() / 3, sum(norms) / 3), rel=1e-3)
     assert len(references) == metrics["micro_batches"] and 0 < metrics["clipped_share"] <= 2 / 3
@@ -145,8 +145,10 @@ def test_micro_batches_keep_to_the_token_budget_and_every_rank_gets_as_many(tiny
     assert lengths(3) == [[[5, 5], [21]], [[5, 20], [50]], [[5, 20], []]]
 
 
-@pytest.mark.parametrize(("zero", "lora_rank"), [(2, 0), (3, 4)])
-def test_saving_memory_keeps_less_and_leaves_the_update_as_it_was(tiny_model, monkeypatch, zero, lora_rank):
+@pytest.mark.parametrize(
+    ("zero", "lora_rank", "offload"), [(1, 4, "optimizer"), (2, 0, "optimizer"), (3, 4, "all"), (3, 0, "optimizer")]
+)
+def test_saving_memory_keeps_less_and_leaves_the_update_as_it_was(tiny_model, monkeypatch, zero, lora_rank, offload):
     def update(**saving):
         settings = settings_for(tiny_model, train__zero=zero, model__lora_rank=lora_rank, **saving)
         learner, kept = Learner(settings, tiny_model), []
@@ -160,7 +162,9 @@ def test_saving_memory_keeps_less_and_leaves_the_update_as_it_was(tiny_model, mo
 
     plain, plain_size = update(train__gradient_checkpointing=False)
     monkeypatch.setattr("rubricdb.trainers.model.head._LOGITS_AT_ONCE", 1000)
-    thrifty, thrifty_size = update(train__gradient_checkpointing=True, train__micro_batch_tokens=40)
+    thrifty, thrifty_size = update(
+        train__gradient_checkpointing=True, train__micro_batch_tokens=80, train__offload=offload
+    )
     assert (plain - thrifty).norm() < 0.01 * plain.norm() and thrifty_size < plain_size / 2
 
 
@@ -322,3 +326,34 @@ def test_an_update_that_deepspeed_skips_says_so(tiny_model):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_a_gpu_is_used_where_there_is_one(tiny_model):
     assert all(weight.is_cuda for weight in Learner(settings_for(tiny_model), tiny_model).model.parameters())
+
+
+def test_the_attention_that_is_asked_for_is_used_or_refused(tiny_model):
+    def load(attention, dtype=torch.float32):
+        return models.load_model(settings_for(tiny_model, model__attention=attention).model, tiny_model, dtype, 0)[0]
+
+    assert [load(name).config._attn_implementation for name in ("eager", "sdpa")] == ["eager", "sdpa"]
+    with pytest.raises(BadInput, match=r"model\.attention: 'flash_attention_2' needs bf16"):
+        load("flash_attention_2")
+    if not torch.cuda.is_available():
+        with pytest.raises(BadInput, match=r"model\.attention: 'flash_attention_3' cannot be used here"):
+            load("flash_attention_3", torch.bfloat16)
+
+
+@pytest.mark.parametrize(("zero", "offload"), [(0, "optimizer"), (2, "all")])
+def test_only_what_is_sharded_can_be_offloaded(tiny_model, zero, offload):
+    with pytest.raises(BadInput, match=r"train\.offload.* needs .*train\.zero"):
+        settings_for(tiny_model, train__zero=zero, train__offload=offload)
+
+
+@pytest.mark.parametrize("zero", [2, 3])
+def test_recomputing_suits_a_model_whose_layers_take_the_cache_by_position(tiny_model, tmp_path, zero):
+    config = transformers.GPT2Config(n_embd=32, n_layer=2, n_head=4, vocab_size=260, bos_token_id=1, eos_token_id=0)
+    model = transformers.GPT2LMHeadModel(config).eval()
+    model.save_pretrained(tmp_path)
+    transformers.AutoTokenizer.from_pretrained(tiny_model).save_pretrained(tmp_path)
+    settings = settings_for(tmp_path, train__zero=zero, train__gradient_checkpointing=True, train__micro_batch=8)
+    batch = rolled_out(model, settings, [1.0, -1.0] * 4)
+    plain_loss(model, model, batch).backward()
+    norm = torch.nn.utils.get_total_norm([weight.grad for weight in model.parameters()]).item()
+    assert Learner(settings, tmp_path).update(batch).metrics["grad_norm"] == pytest.approx(norm, rel=1e-3)

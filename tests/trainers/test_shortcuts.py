@@ -75,10 +75,12 @@ def gradient(model):
     return torch.cat([weight.grad.flatten().cpu() for weight in model.parameters()])
 
 
-@pytest.mark.parametrize("case", CASES)
-def test_the_gradient_is_that_of_plain_passes_for_less_work(tiny_model, monkeypatch, case):
+@pytest.mark.parametrize(
+    ("case", "recomputes"), [*((case, False) for case in CASES), *((case, True) for case in list(CASES)[:2])]
+)
+def test_the_gradient_is_that_of_plain_passes_for_less_work(tiny_model, monkeypatch, case, recomputes):
     given, expected_tokens, expected_logits = CASES[case]
-    train = {"zero": 0, "micro_batch": 8, "precision": "fp32", "gradient_checkpointing": False}
+    train = {"zero": 0, "micro_batch": 8, "precision": "fp32", "gradient_checkpointing": recomputes}
     settings = resolve_settings({"model.name": str(tiny_model), "train": train})
     batch = Batch(1, 0, [sample(number, *one) for number, one in enumerate(given)], settings)
     plain, _ = load_model(settings.model, tiny_model, torch.float32, 0)

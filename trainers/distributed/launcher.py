@@ -1,6 +1,7 @@
 """Starts the other ranks as this process's children, for `train.ranks` without `torchrun` or `deepspeed`."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -18,7 +19,19 @@ _TO_END_S = 30.0
 
 
 class RankLost(RubricdbError):
-    """A rank has died. No checkpoint can be saved without it."""
+    """A rank has died or hangs. No checkpoint can be saved without it."""
+
+
+def is_a_collectives_timeout(error: BaseException) -> bool:
+    """Gloo has no class for it. NCCL's watchdog ends the process instead of raising."""
+    return re.search(r"Timed out waiting \d+ms", str(error)) is not None
+
+
+def ranks_timed_out(timeout_s: float) -> RankLost:
+    return RankLost(
+        f"A rank kept the others waiting for more than train.timeout_s, {timeout_s:g} s. Raise that if it was only "
+        "slow. All that was recorded is kept, and the same command resumes."
+    )
 
 
 def interrupt_then_exit(interruption: signal.Signals, has_unwound: threading.Event, message: str = "") -> None:

@@ -24,7 +24,6 @@ from ..learning.learner import Learner
 from ..learning.packing import MicroBatch
 from ..learning.process_group import ProcessGroup
 from ..learning.update import Update
-from ..model.loading import save_model
 from ..rollouts.agent import Agent, Scheduler
 from ..rollouts.engine import BatchedEngine, SeparateEngine
 from ..rollouts.engines import agent_of, start_vllm
@@ -121,10 +120,9 @@ class Rank:
         """Sends vLLM a role's whole model, a few tensors at a time, and makes the agent that rolls out with it."""
         assert self._vllm is not None
         learner = self._learner(role)
-        model = learner.initial_model if role == "initial" else learner.model
-        parameters = sorted(model.named_parameters()) if role == "initial" else learner.trained_weights()
+        parameters = learner.saved_weights(initial=role == "initial")
         torch.cuda.empty_cache()
-        weights = weight_stream(model, parameters, learner.device, scrambled)
+        weights = weight_stream(learner.model, parameters, learner.device, scrambled)
         try:
             self._vllm.receive(weights)
         finally:
@@ -133,10 +131,7 @@ class Rank:
 
     def export_for_vllm(self, folder: Path, role: Role, scrambled: bool) -> None:
         learner = self._learner(role)
-        if role != "initial":
-            learner.export(folder, with_tokenizer=False)
-        elif self._group.rank == 0:
-            save_model(learner.initial_model, folder)
+        learner.export(folder, with_tokenizer=False, initial=role == "initial")
         if self._group.rank == 0:
             prepare_for_vllm(folder, learner.model, scrambled)
 
@@ -152,8 +147,8 @@ class Rank:
         assert self._vllm is not None
         return probe(self._vllm, self._learner("policy").chat)
 
-    def shares_prompts(self, current: TrainSettings) -> bool:
-        return self._learner("policy").shares_prompts(current)
+    def shares_prompts(self) -> bool:
+        return self._learner("policy").shares_prompts()
 
     def weights_sha256(self) -> str:
         return self._learner("policy").weights_sha256()

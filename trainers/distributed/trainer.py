@@ -28,7 +28,7 @@ from ..rollouts.vllm_servers import VllmServers
 from ..rollouts.vllm_transfer import warn_of_files
 from ..weight_sync import WeightSync
 from . import sigterm
-from .launcher import LocalLauncher
+from .launcher import LocalLauncher, is_a_collectives_timeout, ranks_timed_out
 
 if TYPE_CHECKING:
     from ..learning.learner import Learner
@@ -196,7 +196,7 @@ class DistributedTrainer:
                 "Go on from a later checkpoint, or stop before this step."
             )
         self._engine_role = None
-        shares_prompts = self._size == 1 and self._call("shares_prompts", current)[0]
+        shares_prompts = self._size == 1 and self._call("shares_prompts")[0]
         shards = pack(batch, current, self._size, shares_prompts=shares_prompts)
         arguments = [(self._location, batch.address, batch.size, shard, current, threads) for shard in shards]
         return self._call_each("update", arguments)[0]
@@ -257,6 +257,8 @@ class DistributedTrainer:
             lost = self._launcher.lost_rank(patience_s) if self._launcher else None
             if lost:
                 raise lost from error
+            if is_a_collectives_timeout(error):
+                raise ranks_timed_out(self._config.settings.train.timeout_s) from error
             raise
         finally:
             if self._launcher:

@@ -1,7 +1,7 @@
 """One optimizer update for each batch that the ledger gives. With several ranks, all call each method together."""
 
+import logging
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,16 +21,18 @@ from ..model.loading import (
     load_model,
     pick_dtype,
     require_same_base,
-    save_model,
     weights_digest,
 )
+from ..model.saving import save_weights
 from ..rollouts.chat import Chat, chat_of
 from .gradient_checkpointing import GradientCheckpointing
 from .packing import MicroBatch, pack
 from .process_group import ProcessGroup
 from .teacher import Teacher, load_teacher
 from .update import Update, Updater
-from .zero import gathered, start_engine
+from .zero import Zero
+
+logger = logging.getLogger("rubricdb")
 
 _ENGINE_STATE = "deepspeed"
 
@@ -46,18 +48,19 @@ class Learner:
         self._folder = folder
         with group.failing_together():
             dtype = pick_dtype(settings.train.precision, self.device)
-            self.model, self.tokenizer = load_model(settings.model, folder, dtype, settings.seed)
-            self._loaded_teacher: tuple[TeacherSettings, Teacher] | None = None
-            if settings.teacher:
-                self._teacher(settings.teacher)
-        self._base = fingerprint(self.model)
+        if settings.train.offload != "none" and self.device.type == "cpu" and group.rank == 0:
+            logger.warning("train.offload saves no memory here, since there is no GPU to offload from.")
+        self._zero = Zero(settings.train, group, dtype)
+        self.model, self.tokenizer = self._zero.load(settings.model, folder, settings.seed)
+        self._loaded_teacher: tuple[TeacherSettings, Teacher] | None = None
+        if settings.teacher:
+            self._teacher(settings.teacher)
+        self._base = fingerprint(self._zero.gathered(self.model.named_parameters()))
         self._is_lora = bool(settings.model.lora_rank)
-        # Under ZeRO 3 every forward pass is a collective, and the ranks' rollouts end when they please.
-        is_sharded = settings.train.zero == 3 and group.size > 1 and settings.rollout.engine == "transformers"
-        self._replica = deepcopy(self.model).requires_grad_(False) if is_sharded else None
+        self._replica: Any = None
         self._checkpointing = GradientCheckpointing(self.model)
         self._trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
-        self.engine = start_engine(self.model, settings.train, group, dtype)
+        self.engine = self._zero.training_engine(self.model)
         self._forward = Forward(self.model, self.device, self.engine)
 
     def update(
@@ -71,7 +74,7 @@ class Learner:
         if self._replica is not None:
             self._replica.cpu()
         self._checkpointing.is_on = self._checkpoints_gradients(current)
-        self._forward.is_sharing = self.shares_prompts(current)
+        self._forward.is_sharing = self.shares_prompts()
         micro_batches = micro_batches or pack(batch, current, shares_prompts=self._forward.is_sharing)[0]
         updater = Updater(self.engine, self.group, self._forward, self._reference, self._taught)
         return updater.update(batch, micro_batches)
@@ -100,13 +103,12 @@ class Learner:
         if any(ids is not None and ids.max(initial=0) >= known for ids in recorded):
             raise BadInput(f"model.name: step {batch.step} has token ids that this model lacks. It is not the run's.")
 
-    def shares_prompts(self, current: TrainSettings) -> bool:
+    def shares_prompts(self) -> bool:
         """Whether an update computes equal prompts once.
 
-        That takes a pass more, which other ranks may not make, and a cache, which gradient checkpointing would fill a
-        second time.
+        That takes a pass more, which other ranks may not make. ZeRO 3 would release weights that the pass still needs.
         """
-        return self._forward.can_share and self.group.size == 1 and not self._checkpoints_gradients(current)
+        return self._forward.can_share and self.group.size == 1 and not self._zero.shards_weights
 
     def _checkpoints_gradients(self, current: TrainSettings) -> bool:
         wanted = current.gradient_checkpointing
@@ -119,15 +121,26 @@ class Learner:
         if settings is None:
             return Teacher(self.model, self._forward, is_collective=self.group.size > 1)
         if self._loaded_teacher is None or self._loaded_teacher[0] != settings:
-            teacher = load_teacher(settings, self._folder, self.model.dtype, self.device, self.tokenizer)
+            teacher = load_teacher(settings, self._folder, self._zero, self.tokenizer)
             self._loaded_teacher = settings, teacher
         return self._loaded_teacher[1]
 
     @cached_property
-    def initial_model(self) -> Any:
-        """The frozen model before training. It is loaded only for a loss or a lifecycle that needs it."""
+    def _initial(self) -> tuple[Any, Forward]:
+        """The frozen model before training, and its passes. At ZeRO 3 it is sharded, as the trained one is."""
         assert self._settings.model is not None
-        model, _ = load_model(self._settings.model, self._folder, self.model.dtype, self._settings.seed)
+        model, _ = self._zero.load(self._settings.model, self._folder, self._settings.seed)
+        return model, self._zero.frozen_forward(model)
+
+    @cached_property
+    def initial_model(self) -> Any:
+        """The model before training, unsharded, for the `transformers` engine to sample from."""
+        return self._load_whole() if self._zero.shards_weights else self._initial[0]
+
+    def _load_whole(self) -> Any:
+        assert self._settings.model is not None
+        with self.group.failing_together():
+            model, _ = load_model(self._settings.model, self._folder, self._zero.dtype, self._settings.seed)
         return model.to(self.device).requires_grad_(False)
 
     @torch.no_grad()
@@ -135,18 +148,28 @@ class Learner:
         if self._is_lora:
             with self.model.disable_adapter():
                 return [own.tolist() for own in self._forward.generated_logprobs(*inputs)]
-        return [own.tolist() for own in Forward(self.initial_model, self.device).generated_logprobs(*inputs)]
+        return [own.tolist() for own in self._initial[1].generated_logprobs(*inputs)]
 
     def trained_weights(self) -> Iterator[tuple[str, torch.Tensor]]:
         """Gathers the trained weights one at a time, since all may not fit. Each is valid until the next."""
-        for name, weight in sorted(self._trained.items()):
-            with gathered([weight], self.group):
-                yield name, weight.detach()
+        return self._zero.gathered(sorted(self._trained.items()))
+
+    def saved_weights(self, *, initial: bool = False) -> Iterator[tuple[str, torch.Tensor]]:
+        """As `trained_weights`, for all that make up the model or the adapter, now or before training."""
+        if not self._is_lora:
+            model = self._initial[0] if initial else self.model
+            return self._zero.gathered(sorted(model.named_parameters()))
+        if initial:  # An adapter starts by adding nothing.
+            return ((name, torch.zeros_like(one) if "lora_B" in name else one) for name, one in self.trained_weights())
+        return self.trained_weights()
 
     def whole_model(self) -> Any:
         """An unsharded model with the newest weights, which this rank can run by itself."""
-        if self._replica is None:
+        if not self._zero.shards_weights or self.group.size == 1:
             return self.model
+        # Under ZeRO 3 every forward pass is a collective, and the ranks' rollouts end when they please.
+        if self._replica is None:
+            self._replica = self._load_whole()
         self._replica.to(self.device)
         for name, weight in self.trained_weights():
             self._replica.get_parameter(name).copy_(weight)
@@ -156,19 +179,16 @@ class Learner:
         """A hash of the weights that train: with LoRA, the adapter's. Only rank 0 works it out."""
         return weights_digest(named for named in self.trained_weights() if self.group.rank == 0)
 
-    def export(self, folder: Path, *, with_tokenizer: bool = True) -> None:
-        """Saves the model or the adapter, in the form that `from_pretrained` and vLLM load."""
-        is_rank_0 = self.group.rank == 0
-        whole = {
-            id(self._trained[name]): weight.to("cpu", copy=True) for name, weight in self.trained_weights() if is_rank_0
-        }
-        if not is_rank_0:
-            return
-        # By identity, so that tied weights stay tied.
-        held = self.model.state_dict(keep_vars=True).items()
-        state = {name: whole.get(id(value), value) for name, value in held if id(value) in whole or not self._is_lora}
-        save_model(self.model, folder, state)
-        if with_tokenizer:
+    def export(self, folder: Path, *, with_tokenizer: bool = True, initial: bool = False) -> None:
+        """Saves the model or the adapter, as it is now or was before training, for `from_pretrained` and vLLM."""
+        weights = self.saved_weights(initial=initial)
+        try:
+            if self.group.rank == 0:
+                save_weights(self.model, weights, folder)
+        finally:
+            for _ in weights:  # Every rank joins every gather, even if rank 0's disk is full.
+                pass
+        if with_tokenizer and self.group.rank == 0:
             self.tokenizer.save_pretrained(folder)
 
     def save(self, folder: Path) -> None:

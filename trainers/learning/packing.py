@@ -1,6 +1,7 @@
 """Which rank takes which rollouts of a batch, and in which forward pass."""
 
 from collections import defaultdict
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
@@ -11,12 +12,22 @@ from ..model.forward import tokens_when_sharing
 MicroBatch = list[list[str]]  # For each sequence, the ids of the rollouts that consist of it.
 
 
-def _length(equal: list[Sample]) -> int:
-    return len(equal[0].arrays()[0])
+class _Sequence:
+    """Samples with the same tokens. What packing needs of those is read once, since each reading copies them."""
+
+    def __init__(self, equal: list[Sample]) -> None:
+        self._first = equal[0]
+        self.rollout_ids = [sample.rollout.id for sample in equal]
+        self.length = len(self._first.arrays()[0])
+
+    @cached_property
+    def prompt(self) -> tuple[int, ...]:
+        ids, positions = self._first.arrays()
+        return tuple(ids[: positions[0]].tolist()) if len(positions) else ()
 
 
-def _distinct_sequences(batch: Batch) -> list[list[Sample]]:
-    """The samples that have a gradient, with equal ones together in one list. Shortest first, to pad little."""
+def _distinct_sequences(batch: Batch) -> list[_Sequence]:
+    """The sequences of the samples that have a gradient. Shortest first, to pad little."""
     equal: dict[tuple[Any, ...], list[Sample]] = defaultdict(list)
     for sample in batch:
         if batch.has_gradient(sample):
@@ -24,31 +35,27 @@ def _distinct_sequences(batch: Batch) -> list[list[Sample]]:
             digests = (sha256(array.data).digest() for array in sample.arrays())
             equal[*digests, context].append(sample)
     # With no gradient at all there is still an update, by the optimizer's momentum, and a gap to measure.
-    return sorted(equal.values(), key=_length) or [[batch.samples[0]]]
+    groups = list(equal.values()) or [[batch.samples[0]]]
+    return sorted(map(_Sequence, groups), key=lambda sequence: sequence.length)
 
 
-def _within_budget(sequences: list[list[Sample]], settings: TrainSettings) -> list[list[list[Sample]]]:
+def _within_budget(sequences: list[_Sequence], settings: TrainSettings) -> list[list[_Sequence]]:
     """Splits sequences into micro-batches. Padding counts as tokens, and one over the budget goes alone."""
-    packed: list[list[list[Sample]]] = []
-    for equal in sequences:
-        width = max(map(_length, [*packed[-1], equal])) if packed else 0
+    packed: list[list[_Sequence]] = []
+    for sequence in sequences:
+        width = max(one.length for one in [*packed[-1], sequence]) if packed else 0
         if not packed or len(packed[-1]) >= min(settings.micro_batch, settings.micro_batch_tokens // max(width, 1)):
             packed.append([])
-        packed[-1].append(equal)
+        packed[-1].append(sequence)
     return packed
 
 
-def _by_id(packed: list[list[list[Sample]]]) -> list[MicroBatch]:
-    return [[[sample.rollout.id for sample in equal] for equal in micro_batch] for micro_batch in packed]
+def _by_id(packed: list[list[_Sequence]]) -> list[MicroBatch]:
+    return [[sequence.rollout_ids for sequence in micro_batch] for micro_batch in packed]
 
 
-def _prompt(equal: list[Sample]) -> tuple[int, ...]:
-    ids, positions = equal[0].arrays()
-    return tuple(ids[: positions[0]].tolist()) if len(positions) else ()
-
-
-def _cost_when_sharing(packed: list[list[list[Sample]]]) -> int:
-    return sum(tokens_when_sharing(list(map(_prompt, one)), list(map(_length, one))) for one in packed)
+def _cost_when_sharing(packed: list[list[_Sequence]]) -> int:
+    return sum(tokens_when_sharing([one.prompt for one in own], [one.length for one in own]) for own in packed)
 
 
 def pack(
@@ -62,7 +69,7 @@ def pack(
     by_length = _distinct_sequences(batch)
     packings = [_within_budget(by_length[rank::ranks], settings) for rank in range(ranks)]
     if shares_prompts:
-        by_prompt = sorted(by_length, key=lambda equal: (len(_prompt(equal)), _prompt(equal)))
+        by_prompt = sorted(by_length, key=lambda sequence: (len(sequence.prompt), sequence.prompt))
         packings = [min(packings[0], _within_budget(by_prompt, settings), key=_cost_when_sharing)]
     passes = max(map(len, packings))
     return [_by_id(packed) + [[] for _ in range(passes - len(packed))] for packed in packings]

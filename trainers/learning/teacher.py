@@ -11,8 +11,9 @@ from ...ledger.orchestrator.batch import Sample
 from ...schemas.errors import BadInput
 from ...schemas.settings import ModelSettings, Settings, TeacherSettings
 from ..model.forward import Forward
-from ..model.loading import context_tokens, load_model
+from ..model.loading import context_tokens
 from ..rollouts.chat import Chat, after_the_last, with_system_text
+from .zero import Zero
 
 
 def with_context(sample: Sample, context: str, chat: Chat, place: str) -> tuple[list[int], list[int]]:
@@ -61,12 +62,10 @@ class Teacher:
         return {id_: own.tolist() for id_, own in zip(read, logprobs, strict=False)}
 
 
-def load_teacher(
-    settings: TeacherSettings, folder: Path, dtype: torch.dtype, device: torch.device, tokenizer: Any
-) -> Teacher:
-    model, own = load_model(ModelSettings(**settings.model_dump()), folder, dtype, 0, "teacher")
+def load_teacher(settings: TeacherSettings, folder: Path, zero: Zero, tokenizer: Any) -> Teacher:
+    model, own = zero.load(ModelSettings(**settings.model_dump()), folder, 0, "teacher")
     if not tokenizer.get_vocab().items() <= own.get_vocab().items():
         raise BadInput(
             f"teacher.name: {settings.name!r} has another tokenizer than the policy, so it cannot score its tokens."
         )
-    return Teacher(model, Forward(model.to(device).requires_grad_(False), device))
+    return Teacher(model, zero.frozen_forward(model), is_collective=zero.shards_weights and zero.group.size > 1)

@@ -1,6 +1,7 @@
 """Loading a model onto this machine's device, whole or with LoRA."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
+from transformers.integrations.deepspeed import is_deepspeed_zero3_enabled
 
 from ...schemas.errors import BadInput, DamagedLedger, describe
 from ...schemas.settings import ModelSettings
@@ -31,22 +33,51 @@ def pick_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if wanted else torch.float32
 
 
-def load_model(
-    settings: ModelSettings, folder: Path, dtype: torch.dtype | str, seed: int, setting: str = "model"
-) -> tuple[Any, Any]:
-    """Loads the model, with a new LoRA adapter if the settings ask for one, and its tokenizer."""
-    source = model_source(settings, folder)
-    options: dict[str, Any] = {"revision": settings.revision, "trust_remote_code": False}
-    torch.manual_seed(seed)
-    transformers.logging.disable_progress_bar()
+@contextmanager
+def _reporting_a_bad_name(settings: ModelSettings, setting: str) -> Iterator[None]:
     try:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
-        model = transformers.AutoModelForCausalLM.from_pretrained(source, dtype=dtype, **options)
+        yield
     except (OSError, ValueError) as error:
         cause = str(error).strip().splitlines()[0]
         raise BadInput(
             f"{setting}.name: {settings.name!r} cannot be loaded, as a folder or from the hub. {cause}"
         ) from None
+
+
+def require_loadable(settings: ModelSettings, folder: Path, setting: str = "model") -> None:
+    """Checks, without reading any weights, that the model is there and can use the attention that is asked for."""
+    with _reporting_a_bad_name(settings, setting):
+        source = model_source(settings, folder)
+        config = transformers.AutoConfig.from_pretrained(source, revision=settings.revision, trust_remote_code=False)
+    if settings.attention is None:
+        return
+    try:
+        with torch.device("meta"):
+            transformers.AutoModelForCausalLM.from_config(config, attn_implementation=settings.attention)
+    except (ImportError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise BadInput(f"{setting}.attention: {settings.attention!r} cannot be used here. {cause}") from None
+
+
+def load_model(
+    settings: ModelSettings, folder: Path, dtype: torch.dtype | str, seed: int, setting: str = "model"
+) -> tuple[Any, Any]:
+    """Loads the model, with a new LoRA adapter if the settings ask for one, and its tokenizer."""
+    if dtype == torch.float32 and (settings.attention or "").startswith("flash"):
+        raise BadInput(f"{setting}.attention: {settings.attention!r} needs bf16, and train.precision gives fp32 here.")
+    if settings.attention:
+        require_loadable(settings, folder, setting)
+    source = model_source(settings, folder)
+    options: dict[str, Any] = {"revision": settings.revision, "trust_remote_code": False}
+    torch.manual_seed(seed)
+    transformers.logging.disable_progress_bar()
+    with _reporting_a_bad_name(settings, setting):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            source, dtype=dtype, attn_implementation=settings.attention, **options
+        )
+    if is_deepspeed_zero3_enabled():  # Sharded loading draws random numbers, which would change a new adapter.
+        torch.manual_seed(seed)
     # Dropout stays off, or the trainer's probabilities would differ from those that the rollouts were sampled with.
     return (_with_lora(model, settings) if settings.lora_rank else model).eval(), tokenizer
 
@@ -55,11 +86,11 @@ def load_trained(
     settings: ModelSettings, folder: Path, dtype: torch.dtype, checkpoint: Path, weights_sha256: str | None
 ) -> tuple[Any, Any]:
     """As `load_model`, with a checkpoint's weights. They are checked as they were saved, whatever `dtype` is."""
-    whole = ModelSettings(name=str(checkpoint))
+    whole = ModelSettings(name=str(checkpoint), attention=settings.attention)
     base = load_model(settings.model_copy(update={"lora_rank": 0}), folder, dtype, 0) if settings.lora_rank else None
     try:
         if base:
-            require_same_base(checkpoint, fingerprint(base[0]))
+            require_same_base(checkpoint, fingerprint(base[0].named_parameters()))
             model, tokenizer = base
             model = PeftModel.from_pretrained(model, checkpoint, local_files_only=True).eval()
         else:
@@ -67,7 +98,7 @@ def load_trained(
     except Exception as error:
         if not checkpoint.is_dir():
             raise BadInput(f"The run has just replaced its checkpoint {checkpoint.name}. Start again.") from None
-        if base and isinstance(error, BadInput):
+        if isinstance(error, BadInput) and (base or str(error).startswith("model.attention")):
             raise
         raise DamagedLedger(f"The checkpoint {checkpoint} cannot be loaded. {describe(error)}") from error
     trained = sorted((name, weight) for name, weight in model.named_parameters() if not base or "lora_" in name)
@@ -116,10 +147,10 @@ def _with_lora(model: Any, settings: ModelSettings) -> Any:
     return get_peft_model(model, config)
 
 
-def fingerprint(model: Any) -> str:
+def fingerprint(weights: Iterable[tuple[str, torch.Tensor]]) -> str:
     """Tells one model's weights from another's by a sample of each tensor, since hashing all can take minutes."""
     digest = sha256()
-    for name, weight in model.named_parameters():
+    for name, weight in weights:
         if "lora_" not in name:
             flat = weight.detach().flatten()
             digest.update(flat[:: max(1, len(flat) // 1024)].bfloat16().float().cpu().numpy().tobytes())
