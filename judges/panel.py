@@ -96,8 +96,12 @@ class Judging:
 
     def ask(self) -> None:
         """Asks the next judge, in the caller's thread."""
+        self.take(self.assessments)
+
+    def assessments(self) -> Sequence[Assessment]:
+        """Asks the next judge, in the caller's thread, and leaves its answer for `take`."""
         _, judge = self._unasked[0]
-        self.take(lambda: settled(judge.assess(self.cases)))
+        return _assessments(lambda: settled(judge.assess(self.cases)), self.cases)
 
     def take(self, answer: Callable[[], Any]) -> None:
         """Takes the next judge's assessments from a function, which may raise in their place."""

@@ -180,9 +180,13 @@ class RunWriter:
     def append_to_step(self, events: Sequence[Event], branch: int, step: int, phase: str) -> None:
         """Commits a driver's stamped events under the key by which replay finds that phase of the step."""
         with self._database.exclusive():
-            keys = (step_key(self.run, branch, step, phase, round_number) for round_number in count())
-            key = next(key for key in keys if self._database.log.chain.number_of(key) is None)
+            key = step_key(self.run, branch, step, phase, self.rounds(branch, step, phase))
             transact(self._database, lambda: self._checked(events, key), [self], self._fencing_token)
+
+    def rounds(self, branch: int, step: int, phase: str) -> int:
+        """How many commits a phase of a step has, of those that were read."""
+        number_of = self._database.log.chain.number_of
+        return next(n for n in count() if number_of(step_key(self.run, branch, step, phase, n)) is None)
 
     def transact(self, decide: Callable[[], Sequence[Event]], kind: str) -> Sequence[Event]:
         """Commits the stamped events that `decide` returns, and returns them. It is asked again after a conflict."""

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import shlex
+import threading
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -69,6 +70,7 @@ class Driver:
         self._lease: Lease | None = None
         self._opened: Plan | None = None
         self._running: Pipeline | None = None
+        self._judging_in_code = threading.Lock()
         self._loop: object = None
         self._training: OpenStep | None = None
         self.on_phase: Callable[[str], None] = lambda phase: None
@@ -110,8 +112,7 @@ class Driver:
 
     def begin(self) -> None:
         """Claim the run now, and branch it if that is due. Otherwise the first batch does."""
-        with self._caught_up():
-            pass
+        self._started()
 
     def batches(self, steps: int | None = None, *, include_empty: bool = False) -> Iterator[Batch]:
         """Yields a batch for each step up to step `steps`. Call `finish_step` after training on each.
@@ -248,7 +249,7 @@ class Driver:
         self._require_between_steps("evaluate()")
         self._pipeline().publish(self._policy_version())
         self.on_phase("evaluating")
-        with self._caught_up() as lease, self._pipeline().judges_paused():
+        with self._judging_in_code, self._caught_up() as lease:
             evaluate(self._database, lease, self._plan, self.on_phase)
         recorded = read_evaluation(self._database, self._plan, self.step)
         assert recorded is not None
@@ -278,25 +279,27 @@ class Driver:
                 )
 
     def _started(self) -> Lease:
-        """The lease, up to date. The first call claims the run and records the plan."""
-        if self._lease is None:
-            self._lease = Lease(self._database, self._plan, self._point)
-        self._lease.catch_up()
-        if self._opened is not self._plan:
-            self._lease.record_plan(self._plan)
-            self._opened = self._plan
-        return self._lease
+        """The lease, for use while no call is under way."""
+        with self._caught_up() as lease:
+            return lease
 
     def _pipeline(self) -> Pipeline:
+        """The calls under way. After a `stop` there are none, and the next batch asks again for what is missing."""
         if self._running is None or self._running.is_stopped:
-            self._running = Pipeline(self._plan, self._started(), lambda phase: self.on_phase(phase))
+            with self._caught_up() as lease:
+                self._running = Pipeline(self._plan, lease, lambda phase: self.on_phase(phase), self._judging_in_code)
         return self._running
 
     @contextmanager
     def _caught_up(self) -> Iterator[Lease]:
-        """The lease, up to date, and kept from the pipeline's threads for the length of the block."""
-        with self._pipeline().lock:
-            yield self._started()
+        """The lease, up to date and locked. The first call claims the run and records the plan."""
+        self._lease = self._lease or Lease(self._database, self._plan, self._point)
+        with self._lease.lock:
+            self._lease.catch_up()
+            if self._opened is not self._plan:
+                self._lease.record_plan(self._plan)
+                self._opened = self._plan
+            yield self._lease
 
     @contextmanager
     def _stopping_on_errors(self) -> Iterator[None]:
@@ -356,7 +359,7 @@ class Driver:
         if needs.asks_the_policy(need):
             pipeline.publish(policy_version_after(step) if has_trained else step.policy_version)
         with self._caught_up() as lease:
-            calls = ModelCalls(self._plan, lease.state)
+            calls = ModelCalls(self._plan, lease.state, lease.let_go)
             match need:
                 case needs.Rollouts():
                     self.on_phase("rolling out")

@@ -1,6 +1,8 @@
 """A driver's lease on a run: its fencing token, its commits, and the state that it keeps by reading them back."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 
 from ...schemas.decisions import RubricDecided, SkillDecided
@@ -26,9 +28,13 @@ from .user_code import own_parts_of
 
 
 class Lease:
-    """A driver's exclusive hold on a run. Making one claims the run, and branches it if that is due."""
+    """A driver's exclusive hold on a run. Making one claims the run, and branches it if that is due.
+
+    A pipeline's threads commit too, so whoever uses the lease or its state holds `lock`.
+    """
 
     def __init__(self, database: Database, plan: Plan, expected: ResumePoint) -> None:
+        self.lock = threading.RLock()
         self._database = database
         self._log = database.log
         self._run = plan.run
@@ -82,6 +88,15 @@ class Lease:
         """The chain's hash at the last commit that the state holds."""
         return self._log.chain.hash_at(self.basis)
 
+    @contextmanager
+    def let_go(self) -> Iterator[None]:
+        """Gives up `lock` while its holder waits for a model."""
+        self.lock.release()
+        try:
+            yield
+        finally:
+            self.lock.acquire()
+
     def standing(self, events: Sequence[Event], step: int) -> list[Event]:
         """Of events that are not yet recorded, those that no person's decision will override."""
         return [
@@ -115,6 +130,10 @@ class Lease:
     def commit(self, step: int, phase: str, events: Sequence[Event]) -> None:
         self._writer.append_to_step(self._stamp(events, step), self.state.lineage.branch, step, phase)
         self.catch_up()
+
+    def rounds(self, step: int, phase: str) -> int:
+        """How many commits this phase of the step has."""
+        return self._writer.rounds(self.state.lineage.branch, step, phase)
 
     def address(self, step: StepState) -> BatchAddress:
         """Where in the log the open step's batch is."""

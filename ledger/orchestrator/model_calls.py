@@ -3,8 +3,8 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, nullcontext
 from typing import Any, NamedTuple
 
 from ...judges.built_in import BuiltInJudge
@@ -25,6 +25,8 @@ from ..rules.step import policy_version_after
 from .episodes import episodes_in
 from .plan import Plan
 
+Waiting = Callable[[], AbstractContextManager[None]]
+
 
 class Order(NamedTuple):
     """Rollouts to ask the policy for, and the fields that all of them are recorded with."""
@@ -38,8 +40,9 @@ class Order(NamedTuple):
 class PolicyCalls:
     """Calls a policy, and masks the settings' secrets in what it answers."""
 
-    def __init__(self, policy: Policy, settings: Settings, state: RunState) -> None:
+    def __init__(self, policy: Policy, settings: Settings, state: RunState, waiting: Waiting = nullcontext) -> None:
         self._policy = policy
+        self._waiting = waiting
         self._state = state
         self.secrets = named_secrets(settings.model_dump(mode="json"), os.environ)
 
@@ -80,7 +83,8 @@ class PolicyCalls:
         begun = self._state.open_step
         version = policy_version_after(begun) if begun and has_trained else self._state.policy_version
         order = self.order(wanted, step, split, settings, version)
-        played = {rollout.id: rollout for ended in self.whole_groups(order) for rollout in ended}
+        with self._waiting():
+            played = {rollout.id: rollout for ended in self.whole_groups(order) for rollout in ended}
         return [played[one.id] for one in wanted]
 
     def whole_groups(self, order: Order) -> Generator[list[Rollout], None, None]:
@@ -121,10 +125,10 @@ class PolicyCalls:
 
 
 class ModelCalls(PolicyCalls):
-    """Calls all of a plan's models."""
+    """Calls all of a plan's models. It reads none of the state while it is `waiting` for one."""
 
-    def __init__(self, plan: Plan, state: RunState) -> None:
-        super().__init__(plan.policy, plan.settings, state)
+    def __init__(self, plan: Plan, state: RunState, waiting: Waiting = nullcontext) -> None:
+        super().__init__(plan.policy, plan.settings, state, waiting)
         self._plan = plan
 
     def score(self, wanted: Scores, split: Split = "train") -> list[SkillsScored]:
@@ -154,7 +158,8 @@ class ModelCalls(PolicyCalls):
         """Judges held-out rollouts, in the caller's thread."""
         active = [rubric.wording for rubric in self._state.pool.active_rubrics()]
         panel, cases = self.panel_and_cases(wanted, rollouts, settings, active)
-        return panel.judge(cases)
+        with self._waiting():
+            return panel.judge(cases)
 
     def panel_and_cases(
         self,

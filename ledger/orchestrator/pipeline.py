@@ -6,19 +6,19 @@ It decides nothing. What is recorded does not depend on timing; only how it is s
 import logging
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import closing, suppress
 from functools import partial
 
 from ...judges.queue import JudgeQueue, judge_case_by_case
-from ...schemas.errors import RubricdbError
+from ...schemas.errors import RubricdbError, RunStopped
 from ...schemas.event import Event
 from ...schemas.facts import Diagnosis, Proposal, Rollout, Verdict
 from ..rules.kinds import OpenStep
 from ..rules.needs import WantedJudging
 from ..rules.step import judgeable, last_round, playable
-from .inbox import Inbox
+from .inbox import Inbox, Kind
 from .lease import Lease
 from .model_calls import ModelCalls, Order
 from .offers import Offers
@@ -32,12 +32,13 @@ _LONGEST_POLL_S = 1.0
 class Pipeline:
     """The calls under way for a driver's open steps.
 
-    While the driver's thread is away, in the policy or the trainer, another commits what arrives. So whoever uses the
-    lease or its state holds `lock`.
+    While the driver's thread is away, in the policy or the trainer, another commits what arrives.
     """
 
-    def __init__(self, plan: Plan, lease: Lease, on_phase: Callable[[str], None]) -> None:
-        self.lock = threading.RLock()
+    def __init__(
+        self, plan: Plan, lease: Lease, on_phase: Callable[[str], None], judging_in_code: threading.Lock
+    ) -> None:
+        self._lock = lease.lock
         self.problems: dict[int, list[str]] = defaultdict(list)  # By step, why calls failed.
         self._plan = plan
         self._lease = lease
@@ -45,9 +46,13 @@ class Pipeline:
         self._calls = ModelCalls(plan, lease.state)
         self._on_phase = on_phase
         self._inbox = Inbox()
-        self._judges = JudgeQueue(self._inbox.wake.set, self._inbox.fail, in_background=plan.settings.rollout.lag > 0)
+        self._judges = JudgeQueue(
+            self._inbox.wake.set, self._inbox.fail, judging_in_code, in_background=plan.settings.rollout.lag > 0
+        )
         self._sent_to_judges: dict[int, set[str]] = defaultdict(set)  # By step, the groups.
         self._offers = Offers(lease)
+        self._versions: dict[int, int] = {}  # By step, of the weights that were last asked to play it here.
+        self._due: deque[tuple[int, Kind, int, list[Event]]] = deque()  # Each commit's step, kind, round and events.
         self._stopped = threading.Event()
         self._has_a_committer = False
 
@@ -57,7 +62,7 @@ class Pipeline:
 
     def advance(self) -> None:
         """Has every open step played. A policy that cannot keep old weights plays them here, before the next update."""
-        with self.lock:
+        with self._lock:
             self._judge_new_groups()
             steps = list(self._state.open_steps)
         if self._plan.settings.rollout.workers and not self._plan.versions:  # The next update replaces their weights.
@@ -69,7 +74,7 @@ class Pipeline:
 
     def judge(self, step: OpenStep, wanted: Sequence[WantedJudging]) -> None:
         """Starts judging these recorded rollouts."""
-        with self.lock:
+        with self._lock:
             played = self._lease.rollouts(step.number, [one.rollout for one in wanted])
             panel, cases = self._calls.panel_and_cases(wanted, played, step.settings, step.wordings.values())
             calls = [[case] for case in cases] if judge_case_by_case(self._plan.judges.values()) else [cases]
@@ -99,42 +104,42 @@ class Pipeline:
 
     def versions_in_use(self) -> set[int]:
         """Of the weights that open steps still have rollouts to sample with."""
-        with self.lock:
+        with self._lock:
             unplayed = (step for step in self._state.open_steps if playable(self._state, step))
-            return {step.batches[-1].policy_version for step in unplayed} | {*self._offers.versions.values()}
+            return {step.batches[-1].policy_version for step in unplayed} | {*self._playing().values()}
 
     def record(self, step: int, phase: str, answers: Sequence[Event]) -> None:
-        with self.lock:
+        with self._lock:
             self._lease.commit(step, phase, answers)
         causes = (one.cause for one in answers if isinstance(one, Verdict))
         errors = (one.error for one in answers if isinstance(one, Rollout | Diagnosis | Proposal))
         self.problems[step] += filter(None, (*causes, *errors))
 
-    def judges_paused(self) -> AbstractContextManager[bool]:
-        """Keeps the judges in code free for the driver's own thread."""
-        return self._judges.judging_in_code
-
     def end_step(self, step: int) -> None:
         self.problems.pop(step, None)
         self._sent_to_judges.pop(step, None)
+        self._versions.pop(step, None)
         self._inbox.begin_step()
 
     def stop(self) -> None:
         """Cancels the calls under way, and commits the answers that have come, if the ledger still takes them."""
         self._stopped.set()
         self._judges.cancel()
-        with self.lock, suppress(RubricdbError, OSError):
+        self._inbox.fail(RunStopped("The driver was stopped. All that had been answered is recorded."))
+        with self._lock, suppress(RubricdbError, OSError):
+            if self._due:  # An interruption may have come just before their commit, or just after.
+                self._lease.catch_up()
+                self._commit_what_is_due()
             self._commit_answers()
 
     def _playing(self) -> dict[int, int]:
-        """The steps whose rollouts are under way, each with the version that it was selected for."""
-        here = {step for kind, step in self._inbox.unrecorded() if kind == "rollouts"}
-        steps = (step for step in self._state.open_steps if step.number in here)
-        return {step.number: step.batches[-1].policy_version for step in steps} | self._offers.versions
+        """The steps whose rollouts are under way, each with the version that plays it."""
+        here = (step for kind, step in self._inbox.unrecorded() if kind == "rollouts")
+        return {step: self._versions[step] for step in here} | self._offers.versions
 
     def _order(self, step: OpenStep) -> Order | None:
         """The requests for the rollouts that a step lacks, unless they are under way."""
-        with self.lock:
+        with self._lock:
             missing = None if step.number in self._playing() else playable(self._state, step)
             if missing is None:
                 return None
@@ -149,21 +154,21 @@ class Pipeline:
             return self._calls.order(wanted, step.number, "train", step.settings, version)
 
     def _play(self, order: Order, step: OpenStep) -> None:
-        version = order.requests[0].policy_version
+        version = self._versions[step.number] = order.requests[0].policy_version
         if version == self._state.policy_version:
             self.publish(version)
         if self._plan.settings.rollout.workers:
             assert self._plan.serve is not None
             weights = self._plan.serve(version, step.batch.role)
-            with self.lock:
+            with self._lock:
                 self._offers.make(step, version, weights)
+                self._start_committer()
         elif self._plan.versions:
             self._inbox.expect(("rollouts", step.number), 1)
             threading.Thread(target=self._play_in_background, args=(order, step.number), daemon=True).start()
-        else:
-            return self._play_here(order, step.number)
-        with self.lock:
             self._start_committer()
+        else:
+            self._play_here(order, step.number)
 
     def _play_here(self, order: Order, step: int) -> None:
         self._on_phase("rolling out")
@@ -172,8 +177,7 @@ class Pipeline:
             for rollouts in groups:
                 self._inbox.put(("rollouts", step), rollouts, ends_a_call=False)
                 del rollouts
-                with self.lock:
-                    self._start_committer()
+                self._start_committer()
                 while self._work():
                     pass
         self._inbox.put(("rollouts", step), [])
@@ -192,7 +196,7 @@ class Pipeline:
 
     def _wait_while(self, phase: str, is_under_way: Callable[[], bool]) -> None:
         def must_wait() -> bool:
-            with self.lock:
+            with self._lock:
                 if self._inbox.error:
                     raise self._inbox.error
                 return is_under_way()
@@ -210,7 +214,7 @@ class Pipeline:
         return self._judges.work()
 
     def _commit_if_due(self) -> None:
-        with self.lock:
+        with self._lock:
             if self._inbox.error:
                 raise self._inbox.error
             self._offers.follow()
@@ -223,7 +227,15 @@ class Pipeline:
             held = self._state.attempts(step)
             new = [one for one in answers if not (isinstance(one, Rollout) and one.id in held)]
             if new:
-                self.record(step, kind, new)
+                self._due.append((step, kind, self._lease.rounds(step, kind), new))
+        self._commit_what_is_due()
+
+    def _commit_what_is_due(self) -> None:
+        while self._due:
+            step, kind, round_number, answers = self._due[0]
+            if self._lease.rounds(step, kind) == round_number:
+                self.record(step, kind, answers)
+            self._due.popleft()
 
     def _judge_new_groups(self) -> None:
         for step in self._state.open_steps:
@@ -240,15 +252,16 @@ class Pipeline:
                 self.judge(step, missing.wanted)
 
     def _start_committer(self) -> None:
-        if not self._has_a_committer:
-            self._has_a_committer = True
-            threading.Thread(target=self._commit_until_idle, daemon=True).start()
+        with self._lock:
+            if not self._has_a_committer:
+                self._has_a_committer = True
+                threading.Thread(target=self._commit_until_idle, daemon=True).start()
 
     def _commit_until_idle(self) -> None:
         try:
             while True:
                 time.sleep(min(self._inbox.wait_s, _LONGEST_POLL_S))
-                with self.lock:
+                with self._lock:
                     if not self.is_stopped:
                         self._commit_if_due()
                     if self.is_stopped or not (self._inbox.unrecorded() or self._offers.versions):

@@ -46,14 +46,17 @@ class UsersVersions:
 
     holds_one = False
 
+    def __init__(self) -> None:
+        self._seen: set[int] = set()  # A resumed trainer has none that is older than its checkpoint.
+
     def publish(self, version: int) -> None:
-        pass
+        self._seen.add(version)
 
     def keep_only(self, versions: Collection[int]) -> None:
-        pass
+        self._seen.intersection_update(versions)
 
     def has(self, version: int) -> bool:
-        return True
+        return version in self._seen
 
 
 @dataclass(frozen=True)
@@ -139,6 +142,8 @@ class Plan:
             logger.warning(
                 "rollout.lag is not below lifecycle.every, so a skill is reviewed before any rollout has been shown it."
             )
+        if lag and isinstance(self.settings.sampler, OwnPart):
+            logger.warning("With a lag, your sampler repeats batches unless it takes its step from draw.step.")
         self._warn_of_unused_weights()
 
     def _warn_of_unused_weights(self) -> None:

@@ -58,7 +58,9 @@ class Proposer:
         # A plain function answers here, in the caller's thread. An async one only gets ready.
         begun = [self._begin(one, played, own) for one, own in zip(wanted, notes, strict=True)]
         events: list[Proposal | ModelCall] = []
-        for one, own, answer in zip(wanted, notes, all_settled(map(_outcome, begun)), strict=True):
+        with self._lease.let_go():
+            answers = all_settled(map(_outcome, begun))
+        for one, own, answer in zip(wanted, notes, answers, strict=True):
             events.append(self._proposal(one, own, answer))
             events += [placed_call(call, {"subject": one.subject}, self._calls.secrets) for call in own.calls]
         return events
@@ -75,7 +77,8 @@ class Proposer:
         from_diagnoses = wanted.purpose in _FROM_DIAGNOSES
         request = self._about_diagnoses(wanted, notes) if from_diagnoses else self._about_a_group(wanted, played, notes)
         try:
-            return method(request)
+            with self._lease.let_go():
+                return method(request)
         except USER_CODE_ERRORS as error:
             return error
 

@@ -419,7 +419,7 @@ class LossInputs(NamedTuple):
     reference: Floats | None
     advantage: float | Floats
     batch: BatchSize
-    is_off_policy: bool  # Whether the run lags, or makes several updates on a batch.
+    is_off_policy: bool  # Whether older weights sampled the rollout, or its batch gets several updates.
 
 
 class Loss(Rule[S]):

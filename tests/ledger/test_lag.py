@@ -1,6 +1,7 @@
 """A run with several steps open: the same batches whatever the timing, and all that holds for a serial run."""
 
 import re
+import signal
 import threading
 import time
 from contextlib import closing, suppress
@@ -217,6 +218,94 @@ def test_ctrl_c_costs_only_the_call_under_way(tmp_path):
         assert ledger.run().rubrics()[0]["passed"] == 7
         toy.train(toy.drive(ledger, judge=judge), 1)
         assert calls[8:] == [calls[7]]
+
+
+@pytest.mark.parametrize("has_landed", [False, True])
+def test_ctrl_c_during_a_commit_neither_loses_its_verdicts_nor_stores_them_twice(tmp_path, monkeypatch, has_landed):
+    append = FileLog.append
+    calls = []
+
+    def interrupted(log, *arguments, **named):
+        monkeypatch.setattr(FileLog, "append", append)
+        if has_landed:
+            append(log, *arguments, **named)
+        raise KeyboardInterrupt
+
+    def judge():
+        calls.append(1)
+        if len(calls) == 1:
+            monkeypatch.setattr(FileLog, "append", interrupted)
+        return True
+
+    with Ledger.open(tmp_path) as ledger:
+        with pytest.raises(KeyboardInterrupt):
+            toy.train(toy.drive(ledger, judge=judge), 1)
+        assert ledger.sql("SELECT count(*) FROM verdicts").item() == len(calls)
+
+
+def test_a_judge_that_needs_the_main_thread_gets_it(tmp_path, caplog):
+    def judge():
+        signal.signal(signal.SIGALRM, signal.getsignal(signal.SIGALRM))
+        return True
+
+    with Ledger.open(tmp_path) as ledger:
+        toy.train(toy.drive(ledger, {"rollout.lag": 1, "lifecycle.every": 9}, judge=judge), 3)
+        assert ledger.sql("SELECT outcome, count(*) FROM verdicts GROUP BY ALL").rows() == [("pass", 24)]
+    assert caplog.text.count("cannot run in another thread") == 1
+
+
+def test_stop_from_another_thread_ends_the_loop(tmp_path):
+    is_over = threading.Event()
+
+    def judge():
+        driver.stop()
+        return is_over.wait(PATIENCE_S)
+
+    with Ledger.open(tmp_path) as ledger, pytest.raises(RunStopped, match="The driver was stopped"):
+        driver = toy.drive(ledger, {"rollout.lag": 1}, judge=judge)
+        toy.train(driver, 2)
+    is_over.set()
+
+
+def test_later_steps_are_committed_during_an_evaluation(tmp_path):
+    is_evaluating = threading.Event()
+
+    def policy(requests):
+        if requests[0].split == "eval":
+            is_evaluating.set()
+            assert comes_true(lambda: ledger.run().stats()["rollouts"] == 16)
+        elif requests[0].step == 2:
+            is_evaluating.wait(PATIENCE_S)
+        return toy.policy(requests)
+
+    with Ledger.open(tmp_path) as ledger:
+        driver = toy.drive(ledger, {"rollout.lag": 1}, policy=policy, background=True, eval_tasks=["Held out"])
+        for _ in driver.batches(2):
+            driver.finish_step()
+            assert driver.evaluate().rollouts == 4
+
+
+def test_a_resumed_trainer_is_not_asked_for_weights_from_before_its_checkpoint(tmp_path, caplog):
+    has_left = threading.Event()
+    asked = []
+
+    def policy(requests):
+        asked.append(requests[0].policy_version)
+        if requests[0].step == 2:
+            has_left.wait(PATIENCE_S)
+        return toy.policy(requests)
+
+    given = {"settings": {"rollout.lag": 1}, "policy": policy, "background": True}
+    with Ledger.open(tmp_path) as ledger:
+        driver = toy.drive(ledger, **given)
+        with closing(driver.batches(2)) as batches:
+            next(batches)
+            driver.finish_step()
+        driver.checkpoint("weights-1")
+        assert comes_true(lambda: asked == [0, 0])
+        has_left.set()
+        toy.train(toy.drive(ledger, **given), 2)
+    assert (asked, "are gone" in caplog.text) == ([0, 0, 1], True)
 
 
 @pytest.mark.parametrize("answers", [lambda pairs: pairs[1:], lambda pairs: pairs * 2, lambda pairs: [pairs[0][1]]])

@@ -70,7 +70,7 @@ def evaluate(database: Database, lease: Lease, plan: Plan, on_phase: Callable[[s
     commit = partial(lease.commit, step, _PHASE)
     commits = _commits(database, plan.run, step)
     if not commits:
-        commit(_first_evaluation(state, ModelCalls(plan, state)))
+        commit(_first_evaluation(state, ModelCalls(plan, state, lease.let_go)))
         return
     first_tries = database.log.blocks(commits[0], bulk=True, only=Rollout)
     wanted = [_as_wanted(rollout) for block in first_tries for rollout in to_events(Rollout, block.table)]
