@@ -29,6 +29,8 @@ from .server_versions import ServerVersions
 logger = logging.getLogger("rubricdb")
 
 _SHAPES_A_CHECKPOINT = ("model.name", "model.lora_", "train.zero", "train.precision", "train.ranks")
+_GAP_FROM_THE_ENGINE = "It may be sampling from old weights, or from another model."
+_GAP_FROM_A_LAG = "The policy moves far within the lag. If the gap keeps growing, lower rollout.lag or train.lr."
 
 
 @contextmanager
@@ -205,12 +207,13 @@ class Training:
         loss, metrics = self._trainer.update(batch, settings.train)
         if metrics["skipped"]:
             logger.warning("DeepSpeed made no update in step %d, since the gradient was not a number.", batch.step)
-        is_stale = any(sample.rollout.policy_version != batch.policy_version for sample in batch)
-        if not is_stale and metrics["logprob_gap"] > settings.rollout.max_logprob_gap:
+        if metrics["logprob_gap"] > settings.rollout.max_logprob_gap:
+            is_stale = any(sample.rollout.policy_version != batch.policy_version for sample in batch)
             logger.warning(
                 "In step %d the engine's log-probabilities differ from the trainer's by %.3g a token, above "
-                "rollout.max_logprob_gap = %g. It may be sampling from old weights, or from another model.",
+                "rollout.max_logprob_gap = %g. %s",
                 *(batch.step, metrics["logprob_gap"], settings.rollout.max_logprob_gap),
+                _GAP_FROM_A_LAG if is_stale else _GAP_FROM_THE_ENGINE,
             )
         return loss, metrics
 

@@ -49,7 +49,7 @@ def terminate_in(monkeypatch, method, call):
 def test_a_lagged_run_samples_with_each_steps_own_weights_however_it_is_stopped(
     config, folder, tmp_path, cli, monkeypatch, model
 ):
-    train = ["train", config, *flags("rollout.lag=2", model)]
+    train = ["train", config, *flags("rollout.lag=2", "rollout.max_logprob_gap=1e-4", model)]
     with monkeypatch.context() as patch:
         patch.setattr(training, "background_sampler", lambda *_: None)
         cli(*train, "--ledger", tmp_path / "between-updates")
@@ -71,6 +71,7 @@ def test_a_lagged_run_samples_with_each_steps_own_weights_however_it_is_stopped(
     resumed = cli(*train, "--json")
 
     assert (resumed.json["weights_sha256"], "are gone" in resumed.err) == (unbroken["weights_sha256"], False)
+    assert "moves far within the lag" in resumed.err and "from another model" not in resumed.err
     assert sampled(folder) == sampled(tmp_path / "between-updates")
     assert cli("runs", "--json").json[0]["branches"] == []
     metrics = [json.loads(row["metrics"]) for row in rows(cli, "SELECT metrics FROM steps ORDER BY step")]
