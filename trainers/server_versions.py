@@ -19,6 +19,8 @@ _FOLDER = "older-adapters"  # Within a checkpoint.
 class ServerVersions:
     """What both kinds share. Rank 0 samples for all the ranks, so no collective waits for a rollout."""
 
+    needs_the_device = False
+
     def __init__(self, config: Config, started: Callable[[], DistributedTrainer]) -> None:
         self._config = config
         self._started = started

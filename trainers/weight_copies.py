@@ -1,16 +1,16 @@
 """Versions of the weights for the `transformers` engine: copies of what trains, lent to the trainer's own model."""
 
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .config import Config
 from .distributed.trainer import DistributedTrainer
 from .rollouts.agent import Agent
-from .rollouts.engine import BatchedEngine, BatchSampler, Completion, Prompt
+from .rollouts.engine import BatchedEngine, BatchSampler, Completion
 from .rollouts.engines import agent_of
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 Weights = dict[str, "Tensor"]
 
 _FOLDER = "older-weights"  # Within a checkpoint.
+_TO_PREPARE_A_TURN_S = 0.25
 
 
 class WeightCopies:
@@ -31,12 +32,22 @@ class WeightCopies:
         self._started = started
         self._versions: dict[int, tuple[Weights, Agent]] = {}
         self._thread = ThreadPoolExecutor(1)  # One for all steps, since torch starts a pool of threads for each.
+        self._turn: Future[list[Completion]] | None = None  # The newest.
+        self._last_active = 0.0
+
+    @property
+    def needs_the_device(self) -> bool:
+        """Until a pause is longer than quick tools and the next prompts take."""
+        is_sampling = self._turn is not None and not self._turn.done()
+        longest_pause_s = self._config.settings.rollout.wait_s + _TO_PREPARE_A_TURN_S
+        return is_sampling or time.monotonic() - self._last_active < longest_pause_s
 
     def publish(self, version: int) -> None:
         if version not in self._versions:
             trainer = self._started()
             with trainer.on_the_device():
                 self._keep(version, {name: weight.clone() for name, weight in trainer.learner.trained_weights()})
+        self._last_active = time.monotonic()
 
     def keep_only(self, versions: Collection[int]) -> None:
         self._versions = {version: kept for version, kept in self._versions.items() if version in versions}
@@ -66,10 +77,28 @@ class WeightCopies:
         self._thread.shutdown()
 
     def _keep(self, version: int, weights: Weights) -> None:
-        trainer = self._started()
-        sampler = _Lending(trainer, self._sampler, weights, self._thread)
-        agent = agent_of(self._config, BatchedEngine(sampler), trainer.learner.chat, lambda text: None)
+        sampler = _Version(self._sampler.context_tokens, partial(self._take_a_turn, weights))
+        agent = agent_of(self._config, BatchedEngine(sampler), self._started().learner.chat, lambda text: None)
         self._versions[version] = weights, agent
+
+    def _take_a_turn(self, weights: Weights, *request: Any) -> list[Completion]:
+        self._turn = turn = self._thread.submit(self._generate, weights, *request)
+        return turn.result()
+
+    def _generate(self, weights: Weights, *request: Any) -> list[Completion]:
+        """Samples with these weights in the place of the model's own."""
+        trainer = self._started()
+        with trainer.on_the_device():
+            parameters = {name: trainer.learner.model.get_parameter(name) for name in weights}
+            own = {name: parameter.data for name, parameter in parameters.items()}
+            try:
+                for name, parameter in parameters.items():
+                    parameter.data = weights[name]
+                return self._sampler.generate(*request)
+            finally:
+                for name, parameter in parameters.items():
+                    parameter.data = own[name]
+                self._last_active = time.monotonic()
 
     @cached_property
     def _sampler(self) -> BatchSampler:
@@ -79,33 +108,8 @@ class WeightCopies:
         return TransformersEngine(learner.model, learner.device)
 
 
-@dataclass(frozen=True)
-class _Lending:
-    """Samples with these `weights` in the place of the model's own."""
+class _Version(NamedTuple):
+    """A `BatchSampler` for one version."""
 
-    trainer: DistributedTrainer
-    sampler: BatchSampler
-    weights: Weights
-    thread: ThreadPoolExecutor
-
-    @property
-    def context_tokens(self) -> int:
-        return self.sampler.context_tokens
-
-    def generate(
-        self, prompts: Sequence[Prompt], end_ids: Collection[int], temperature: float, top_p: float
-    ) -> list[Completion]:
-        sample = partial(self.sampler.generate, prompts, end_ids, temperature, top_p)
-        return self.thread.submit(self._lent, sample).result()
-
-    def _lent(self, sample: Callable[[], list[Completion]]) -> list[Completion]:
-        with self.trainer.on_the_device():
-            parameters = {name: self.trainer.learner.model.get_parameter(name) for name in self.weights}
-            own = {name: parameter.data for name, parameter in parameters.items()}
-            try:
-                for name, parameter in parameters.items():
-                    parameter.data = self.weights[name]
-                return sample()
-            finally:
-                for name, parameter in parameters.items():
-                    parameter.data = own[name]
+    context_tokens: int
+    generate: Callable[..., list[Completion]]

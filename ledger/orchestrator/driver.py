@@ -331,6 +331,7 @@ class Driver:
                     lease.commit(need.step, need.phase, need.events)
                     continue
             self._fetch(step, need)
+        pipeline.give_way_to_sampling()
         self.on_phase("training")
         return lease.batch(address), step
 

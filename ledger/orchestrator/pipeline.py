@@ -92,6 +92,12 @@ class Pipeline:
         """Returns once no older weights are sampling."""
         self._wait_while("rolling out", lambda: any(used < version for used in self._playing().values()))
 
+    def give_way_to_sampling(self) -> None:
+        """Returns once the sampler leaves the trainer's device. Were the update to go first, the judge would idle."""
+        versions = self._plan.versions
+        if versions:
+            self._wait_while("rolling out", lambda: bool(self._playing()) and versions.needs_the_device)
+
     def publish(self, version: int) -> None:
         """Lets a background policy sample with the trainer's weights, which are of this version."""
         versions = self._plan.versions

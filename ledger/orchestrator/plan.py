@@ -32,6 +32,11 @@ class WeightVersions(Protocol):
         """Whether publishing a version replaces the last, so that its rollouts must have ended first."""
         ...
 
+    @property
+    def needs_the_device(self) -> bool:
+        """Whether the policy is sampling on the trainer's own device, or is about to."""
+        ...
+
     def publish(self, version: int) -> None:
         """Lets the policy sample with the trainer's present weights, as this version. Again, it does nothing."""
         ...
@@ -45,6 +50,7 @@ class UsersVersions:
     """The weights of a user's own background policy, which keeps the versions that its requests name by itself."""
 
     holds_one = False
+    needs_the_device = False
 
     def __init__(self) -> None:
         self._seen: set[int] = set()  # A resumed trainer has none that is older than its checkpoint.

@@ -13,6 +13,7 @@ from rubricdb.judges import LlmJudge
 from rubricdb.ledger import Ledger
 from rubricdb.ledger.log.files import FileLog
 from rubricdb.ledger.orchestrator.batch import recorded_steps
+from rubricdb.ledger.orchestrator.plan import UsersVersions
 from rubricdb.ledger.projections.state import rebuild_state
 from rubricdb.ledger.rules.recipes import recipe_names
 from rubricdb.schemas import BadInput, Episode, RunStopped
@@ -179,6 +180,22 @@ def test_the_trainer_does_not_wait_for_the_judge_of_a_later_step(tmp_path):
                 assert comes_true(lambda: ledger.run().stats()["verdicts"] == 16)
             driver.finish_step()
         assert ledger.run().rubrics()[0]["passed"] == 16
+
+
+def test_sampling_on_the_trainers_device_goes_before_the_update(tmp_path, monkeypatch):
+    monkeypatch.setattr(UsersVersions, "needs_the_device", True)
+
+    def policy(requests):
+        if requests[0].step == 2:
+            assert comes_true(lambda: ledger.sql("SELECT count(*) FROM advantages").item())
+            time.sleep(0.1)
+        return toy.policy(requests)
+
+    with Ledger.open(tmp_path) as ledger:
+        driver = toy.drive(ledger, {"rollout.lag": 1}, policy=policy, background=True)
+        for _ in driver.batches(2):
+            assert ledger.run().stats()["rollouts"] == 16
+            driver.finish_step()
 
 
 def comes_true(condition):
