@@ -96,7 +96,8 @@ class Judging:
 
     def ask(self) -> None:
         """Asks the next judge, in the caller's thread."""
-        self.take(self.assessments)
+        assessments = self.assessments()
+        self.take(lambda: assessments)
 
     def assessments(self) -> Sequence[Assessment]:
         """Asks the next judge, in the caller's thread, and leaves its answer for `take`."""
