@@ -71,5 +71,5 @@ def test_a_checkpoint_that_torch_cannot_write_is_a_clear_error_and_is_removed(le
 
     driver = drive(ledger)
     with pytest.raises(RubricdbError, match=r"cannot be saved\. Its disk had [\d,]+ MB left\. RuntimeError: Pytorch"):
-        save_checkpoint(driver, ledger.folder, "toy", save, "hash")
+        save_checkpoint(driver, ledger.folder / "checkpoints/toy", "toy", save, "hash")
     assert driver.checkpoints() == [] and list(ledger.folder.glob("checkpoints/*/*")) == []

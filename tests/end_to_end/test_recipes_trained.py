@@ -132,10 +132,8 @@ def test_the_samplers_and_the_refill(train, recipe):
 def test_ruscarl_samples_with_the_scaffold_and_trains_without_it(train, monkeypatch, tiny_model):
     from rubricdb.trainers.model.forward import Forward
 
-    trained, scored = [], Forward.generated_logprobs
-    monkeypatch.setattr(
-        Forward, "generated_logprobs", lambda self, ids, *rest: trained.extend(ids) or scored(self, ids, *rest)
-    )
+    trained, scored = [], Forward._scores
+    monkeypatch.setattr(Forward, "_scores", lambda self, ids, *rest: trained.extend(ids) or scored(self, ids, *rest))
     run = train("recipe=ruscarl")
     assert "Do (+1 points): Is right." in run.prompt("1-0000-0")[0]
     texts = AutoTokenizer.from_pretrained(tiny_model).batch_decode(trained)

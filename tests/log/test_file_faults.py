@@ -207,7 +207,7 @@ class Checkpoint(Work):
 
     def prepare(self, root):
         with opened(root) as ledger:
-            save_checkpoint(toy_driver(ledger), ledger.folder, "toy", save_weights, "old")
+            save_checkpoint(toy_driver(ledger), ledger.folder / "checkpoints/toy", "toy", save_weights, "old")
 
     @contextmanager
     def process(self, root):
@@ -218,7 +218,7 @@ class Checkpoint(Work):
         with opened(root) as ledger:
             driver = toy_driver(ledger)
             driver.begin()
-            yield lambda: save_checkpoint(driver, ledger.folder, "toy", save_weights, "new"), check
+            yield lambda: save_checkpoint(driver, ledger.folder / "checkpoints/toy", "toy", save_weights, "new"), check
 
     def held(self, root):
         """Saving again makes another checkpoint, in a folder of its own."""
