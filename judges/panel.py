@@ -19,7 +19,7 @@ from .llm.judge import verdict_fingerprint
 Judged = Verdict | Diagnosis | ModelCall
 
 
-def _assessments(answer: Callable[[], Any], cases: Sequence[Case]) -> Sequence[Assessment]:
+def assessments_from(answer: Callable[[], Any], cases: Sequence[Case]) -> Sequence[Assessment]:
     """A judge's answers. If it raises, each rubric gets an error."""
     try:
         assessments = list(answer())
@@ -66,16 +66,16 @@ class Panel:
 
     def judge(self, cases: Sequence[Case]) -> list[Judged]:
         """At least one verdict for each rubric asked about, and one diagnosis for each that was asked for."""
-        judging = self.begin(cases)
-        while judging.next_judge is not None:
-            judging.ask()
-        return judging.result()
+        pending = self.begin(cases)
+        while pending.next_judge is not None:
+            pending.take(pending.ask())
+        return pending.result()
 
-    def begin(self, cases: Sequence[Case]) -> "Judging":
-        return Judging(self._judges, cases, self._secrets)
+    def begin(self, cases: Sequence[Case]) -> "PendingCases":
+        return PendingCases(self._judges, cases, self._secrets)
 
 
-class Judging:
+class PendingCases:
     """Some cases on their way along a panel. `cases` are what is left of them for the next judge."""
 
     def __init__(self, judges: Mapping[str, Judge], cases: Sequence[Case], secrets: list[str]) -> None:
@@ -91,23 +91,18 @@ class Judging:
 
     @property
     def next_judge(self) -> Judge | None:
-        """None once the cases are settled, or no judge is left."""
+        """The judge to ask next. None once the cases are settled, or no judge is left."""
         return self._unasked[0][1] if self._unasked and self.cases else None
 
-    def ask(self) -> None:
-        """Asks the next judge, in the caller's thread."""
-        assessments = self.assessments()
-        self.take(lambda: assessments)
-
-    def assessments(self) -> Sequence[Assessment]:
+    def ask(self) -> Sequence[Assessment]:
         """Asks the next judge, in the caller's thread, and leaves its answer for `take`."""
         _, judge = self._unasked[0]
-        return _assessments(lambda: settled(judge.assess(self.cases)), self.cases)
+        return assessments_from(lambda: settled(judge.assess(self.cases)), self.cases)
 
-    def take(self, answer: Callable[[], Any]) -> None:
-        """Takes the next judge's assessments from a function, which may raise in their place."""
+    def take(self, assessments: Sequence[Assessment]) -> None:
+        """Takes the next judge's assessments, one for each of `cases`."""
         name, judge = self._unasked.popleft()
-        pairs = zip(self.cases, _assessments(answer, self.cases), strict=True)
+        pairs = zip(self.cases, assessments, strict=True)
         left = [self._take_assessment(name, judge, case, assessment) for case, assessment in pairs]
         self.cases = [case for case in left if case.rubrics or case.diagnose]
 

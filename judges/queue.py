@@ -12,7 +12,7 @@ from ..plugins.worker import shared_worker
 from ..schemas.calls import Assessment, Judge, Judgement
 from .function import FunctionJudge
 from .llm.judge import LlmJudge
-from .panel import Judged, Judging
+from .panel import Judged, PendingCases, assessments_from
 
 logger = logging.getLogger("rubricdb")
 
@@ -53,24 +53,24 @@ class JudgeQueue:
         self._fail = fail
         self._in_background = in_background
         self._lock = threading.Condition()
-        self._for_code: deque[tuple[Judging, Deliver]] = deque()
+        self._for_code: deque[tuple[PendingCases, Deliver]] = deque()
         self._requests: set[Future[Any]] = set()
         self._has_a_thread = False
         self._is_cancelled = False
 
-    def submit(self, judging: Judging, deliver: Deliver) -> None:
+    def submit(self, pending: PendingCases, deliver: Deliver) -> None:
         """Asks the judges that are left, and then calls `deliver` with the result, in any thread."""
-        judge = judging.next_judge
+        judge = pending.next_judge
         if judge is None:
-            return deliver(judging.result())
+            return deliver(pending.result())
         with self._lock:
             if self._is_cancelled:
                 return
             if type(judge) is not LlmJudge:
-                return self._queue_for_code(judging, deliver)
-            request = shared_worker().start(judge.assess_concurrently, judging.cases)
+                return self._queue_for_code(pending, deliver)
+            request = shared_worker().start(judge.assess_concurrently, pending.cases)
             self._requests.add(request)
-        request.add_done_callback(partial(self._take_reply, judging, deliver))
+        request.add_done_callback(partial(self._take_reply, pending, deliver))
 
     def work(self) -> bool:
         """Makes one call to a judge in code, if that is the caller's job and one is waiting."""
@@ -86,8 +86,8 @@ class JudgeQueue:
         for request in requests:
             request.cancel()
 
-    def _queue_for_code(self, judging: Judging, deliver: Deliver) -> None:
-        self._for_code.append((judging, deliver))
+    def _queue_for_code(self, pending: PendingCases, deliver: Deliver) -> None:
+        self._for_code.append((pending, deliver))
         self._lock.notify()
         if not self._in_background:
             self._notify()
@@ -95,13 +95,13 @@ class JudgeQueue:
             self._has_a_thread = True
             threading.Thread(target=self._ask_in_background, daemon=True).start()
 
-    def _take_reply(self, judging: Judging, deliver: Deliver, request: Future[Any]) -> None:
+    def _take_reply(self, pending: PendingCases, deliver: Deliver, request: Future[Any]) -> None:
         with self._lock:
             self._requests.discard(request)
         try:
             if not request.cancelled():
-                judging.take(request.result)
-                self.submit(judging, deliver)
+                pending.take(assessments_from(request.result, pending.cases))
+                self.submit(pending, deliver)
         except BaseException as error:
             self._fail(error)
 
@@ -118,13 +118,13 @@ class JudgeQueue:
         with self._lock:
             if not self._for_code:
                 return False
-            judging, deliver = self._for_code.popleft()
+            pending, deliver = self._for_code.popleft()
         with self._judging_in_code:
-            assessments = judging.assessments()
+            assessments = pending.ask()
         if self._in_background and _blames_its_thread(assessments):
             logger.warning("A judge cannot run in another thread, so judges in code will not overlap with updates.")
             self._in_background = False
         else:
-            judging.take(lambda: assessments)
-        self.submit(judging, deliver)
+            pending.take(assessments)
+        self.submit(pending, deliver)
         return True

@@ -138,8 +138,8 @@ class Ledger:
     ) -> "Driver":
         """Start or resume a run that feeds your own trainer. `settings` are those of a config, nested or dotted.
 
-        With `background` and a `rollout.lag`, the policy is called in other threads while you train. It must then
-        sample with the weights that each request's `policy_version` names.
+        With `background`, the policy is called in other threads, and with a `rollout.lag` while you train. It must
+        then sample with the weights that each request's `policy_version` names.
         """
         from .orchestrator.plan import Plan, UsersVersions
         from .orchestrator.user_code import as_judges, as_reflector, import_own_parts, settings_for

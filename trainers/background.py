@@ -55,7 +55,7 @@ class BackgroundSampler:
         self._stop.set()
 
     def close(self) -> None:
-        """Waits for their environments to clean up, too."""
+        """Stops, waits for the rollouts' environments to clean up, and closes the engine."""
         self.stop()
         with self._has_changed:
             self._has_changed.wait_for(lambda: not self._playing)
@@ -63,7 +63,10 @@ class BackgroundSampler:
 
 
 def background_sampler(config: Config, started: Callable[[], DistributedTrainer]) -> BackgroundSampler | None:
-    """None if steps are to be played between updates. `started` gives the trainer, and may have to load its model."""
+    """The sampler for this config, or None if steps are to be played between updates.
+
+    `started` gives the trainer, and may have to load its model.
+    """
     rollout, train = config.settings.rollout, config.settings.train
     if rollout.lag and rollout.engine == "transformers" and train.ranks == 1 and train.zero < 3:
         return BackgroundSampler(WeightCopies(config, started))

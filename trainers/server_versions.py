@@ -17,7 +17,7 @@ _FOLDER = "older-adapters"  # Within a checkpoint.
 
 
 class ServerVersions:
-    """What both kinds share. Rank 0 samples for all the ranks, so no collective waits for a rollout."""
+    """The versions that vLLM servers hold. Rank 0 samples for all the ranks, so no collective waits for a rollout."""
 
     needs_the_device = False
 
@@ -31,7 +31,7 @@ class ServerVersions:
         return version in self._names
 
     def name(self, version: int) -> str:
-        """By which the servers and the workers know this version."""
+        """The name by which the servers and the workers know this version."""
         return self._names[version]
 
     def _keep(self, version: int, name: str) -> None:
@@ -49,7 +49,7 @@ class ServerVersions:
 
 
 class ServedAdapters(ServerVersions):
-    """With LoRA. Each version's files stay while it is in use, since vLLM reads them again after an eviction."""
+    """A LoRA adapter for each version. Its files stay while it is in use, since vLLM rereads them after an eviction."""
 
     holds_one = False
 
@@ -99,7 +99,7 @@ class ServedAdapters(ServerVersions):
 
 
 class ServedModel(ServerVersions):
-    """With all the weights. Only the servers have a version that the trainer has left, so no checkpoint holds one."""
+    """One whole model. Only the servers have a version that the trainer has left, so no checkpoint holds one."""
 
     holds_one = True
 

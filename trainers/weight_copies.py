@@ -37,7 +37,7 @@ class WeightCopies:
 
     @property
     def needs_the_device(self) -> bool:
-        """Until a pause is longer than quick tools and the next prompts take."""
+        """Whether it is sampling, or has paused for no longer than quick tools and the next prompts take."""
         is_sampling = self._turn is not None and not self._turn.done()
         longest_pause_s = self._config.settings.rollout.wait_s + _TO_PREPARE_A_TURN_S
         return is_sampling or time.monotonic() - self._last_active < longest_pause_s

@@ -357,15 +357,16 @@ class Driver:
         if isinstance(need, needs.Judging):
             pipeline.judge(step, need.wanted)
             return pipeline.wait_for(step)
+        version = policy_version_after(step) if has_trained else step.policy_version
         if needs.asks_the_policy(need):
-            pipeline.publish(policy_version_after(step) if has_trained else step.policy_version)
+            pipeline.publish(version)
         with self._caught_up() as lease:
             calls = ModelCalls(self._plan, lease.state, lease.let_go)
             match need:
                 case needs.Rollouts():
                     self.on_phase("rolling out")
-                    asked = need.wanted, step.number, need.split, step.settings
-                    pipeline.record(step.number, "rollouts", calls.roll_out(*asked, has_trained=has_trained))
+                    rollouts = calls.roll_out(need.wanted, step.number, need.split, step.settings, version=version)
+                    pipeline.record(step.number, "rollouts", rollouts)
                 case needs.Proposals():
                     self.on_phase("reflecting")
                     pipeline.record(step.number, "proposals", Proposer(self._plan, lease, step).answer(need.wanted))

@@ -49,9 +49,8 @@ class Lease:
             request = _request_to_branch(plan, point)
             if point.step < point.finished_steps:
                 lost = f"it had reached step {point.finished_steps}, and no checkpoint holds those weights"
-                self._branch(
-                    point.step, request or lost, [] if request else steps_ahead(database, plan.run, point.step)
-                )
+                ahead = [] if request else steps_ahead(database, plan.run, point.step)
+                self._branch(point.step, request or lost, ahead)
             self._read_state()
             causes = (request or self._why_not_resumable(begun, plan) for begun in self.state.open_steps)
             cause = next(filter(None, causes), None)

@@ -21,7 +21,6 @@ from ..reports.evaluations import RETRY_MARK
 from ..rules.counting import distrusted_judges
 from ..rules.needs import Scores, WantedJudging, WantedRollout
 from ..rules.randomness import derived_seed
-from ..rules.step import policy_version_after
 from .episodes import episodes_in
 from .plan import Plan
 
@@ -77,11 +76,16 @@ class PolicyCalls:
         return Order(wanted, requests, model, common | {"policy_version": policy_version})
 
     def roll_out(
-        self, wanted: Sequence[WantedRollout], step: int, split: Split, settings: Settings, *, has_trained: bool = False
+        self,
+        wanted: Sequence[WantedRollout],
+        step: int,
+        split: Split,
+        settings: Settings,
+        *,
+        version: int | None = None,
     ) -> list[Rollout]:
-        """Plays these rollouts with the trainer's newest weights, and returns them in the order asked for."""
-        begun = self._state.open_step
-        version = policy_version_after(begun) if begun and has_trained else self._state.policy_version
+        """Plays these rollouts, and returns them in the order asked for. `version` is by default the last recorded."""
+        version = self._state.policy_version if version is None else version
         order = self.order(wanted, step, split, settings, version)
         with self._waiting():
             played = {rollout.id: rollout for ended in self.whole_groups(order) for rollout in ended}

@@ -38,6 +38,7 @@ class Pipeline:
     def __init__(
         self, plan: Plan, lease: Lease, on_phase: Callable[[str], None], judging_in_code: threading.Lock
     ) -> None:
+        self.is_stopped = False
         self._lock = lease.lock
         self.problems: dict[int, list[str]] = defaultdict(list)  # By step, why calls failed.
         self._plan = plan
@@ -53,12 +54,7 @@ class Pipeline:
         self._offers = Offers(lease)
         self._versions: dict[int, int] = {}  # By step, of the weights that were last asked to play it here.
         self._due: deque[tuple[int, Kind, int, list[Event]]] = deque()  # Each commit's step, kind, round and events.
-        self._stopped = threading.Event()
         self._has_a_committer = False
-
-    @property
-    def is_stopped(self) -> bool:
-        return self._stopped.is_set()
 
     def advance(self) -> None:
         """Has every open step played. A policy that cannot keep old weights plays them here, before the next update."""
@@ -109,7 +105,7 @@ class Pipeline:
         versions.publish(version)
 
     def versions_in_use(self) -> set[int]:
-        """Of the weights that open steps still have rollouts to sample with."""
+        """The versions of the weights that open steps still have rollouts to sample with."""
         with self._lock:
             unplayed = (step for step in self._state.open_steps if playable(self._state, step))
             return {step.batches[-1].policy_version for step in unplayed} | {*self._playing().values()}
@@ -129,7 +125,7 @@ class Pipeline:
 
     def stop(self) -> None:
         """Cancels the calls under way, and commits the answers that have come, if the ledger still takes them."""
-        self._stopped.set()
+        self.is_stopped = True
         self._judges.cancel()
         self._inbox.fail(RunStopped("The driver was stopped. All that had been answered is recorded."))
         with self._lock, suppress(RubricdbError, OSError):

@@ -90,8 +90,19 @@ class Proposer:
         sampling = {"temperature": details["temperature"], "max_tokens": details["max_tokens"], "max_turn_tokens": None}
         seed = derived_seed(settings.seed, id_)
         rollout = settings.rollout.model_copy(update=sampling)
-        asked = (id_, brief, self._step.number, "probe", seed, seed, "", rollout, "writer")
-        episode = one_episode(self._policy, RolloutRequest(*asked, policy_version=self._state.policy_version))
+        request = RolloutRequest(
+            id_,
+            brief,
+            self._step.number,
+            "probe",
+            seed,
+            seed,
+            "",
+            rollout,
+            "writer",
+            policy_version=self._state.policy_version,
+        )
+        episode = one_episode(self._policy, request)
         reply = Rollout(id=id_, task=brief.id, messages=episode.messages).answer
         return CallFailed(episode.error) if episode.error else [read_skill(reply)]
 

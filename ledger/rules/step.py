@@ -162,7 +162,8 @@ def _selection(view: RunView, begun: OpenStep | None) -> Decisions:
     size = (turn.batch or settings.rollout.batch) * parts.gate.oversample
     others = (other for other in view.open_steps if other is not begun and other.advantages is None)
     pending = [task for other in others for task in other.tasks]
-    draw = Draw(pool, size, turn.role, len(earlier), begun.tasks if begun else (), number, pending)
+    taken = begun.tasks if begun else ()
+    draw = Draw(pool, size, turn.role, refill=len(earlier), taken=taken, step=number, pending=pending)
     picks, evidence = parts.sampler.select(view, draw)
     if number > view.finished_steps + 1:
         evidence = evidence | {AS_OF: view.finished_steps}
