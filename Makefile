@@ -13,7 +13,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[train,trl,dashboard,kafka,tensorboard,wandb,dev]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[train,trl,agent,dashboard,kafka,mcp,openenv,tensorboard,wandb,dev]"
 	touch $@
 
 demo: install

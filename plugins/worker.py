@@ -42,6 +42,10 @@ class Worker:
 
         return asyncio.run_coroutine_threadsafe(call(), self._loop)
 
+    def call_soon(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Has the loop call a plain function, in the order of these calls, and with no task."""
+        self._loop.call_soon_threadsafe(function, *arguments)
+
     def call(self, function: Callable[..., Any], *arguments: Any, timeout_s: float | None = None) -> Any:
         future = self.start(function, *arguments)
         try:

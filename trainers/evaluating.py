@@ -63,7 +63,7 @@ class EvaluateCommand:
 
     def run(self) -> Evaluated:
         self._observer.phase("reaching the servers")
-        require_servers(self._plan)
+        require_servers(self._config, self._plan)
         with self._cleanups:
             return self._evaluation.run(self._observer.phase)
 

@@ -37,7 +37,8 @@ def require_tokenizer_extras() -> None:
         raise BadInput(missing_extra(missing, "train"))
 
 
-def require_servers(plan: Plan) -> None:
+def require_servers(config: Config, plan: Plan) -> None:
+    Environments(config.settings, config.folder).require_ready()
     for judge in plan.judges.values():
         if isinstance(judge, LlmJudge):
             judge.require_reachable()

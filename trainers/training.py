@@ -166,7 +166,7 @@ class Training:
         checkpoint = self._driver.resume_checkpoint
         path = self._driver.resume_from
         self._observer.phase("reaching the servers")
-        require_servers(self._plan)
+        require_servers(self._config, self._plan)
         trainer.start(initial_seed(self._ledger, self._config))
         if path and checkpoint:
             with _loading(path) as folder:

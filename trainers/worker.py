@@ -51,7 +51,7 @@ def require_fit_for_a_worker(config: Config) -> None:
             'with rollout.engine = "vllm" and a server as rollout.base_url.'
         )
     require_tokenizer_extras()
-    Environments(config.settings, config.folder)  # A mistake in them is reported now, and not at the first step.
+    Environments(config.settings, config.folder).require_ready()  # Now, and not at the first step.
 
 
 class RolloutWorker:

@@ -105,7 +105,7 @@ def test_the_config_trains_with_the_environment_judges_and_files_of_the_pages(
         "train.jsonl": task,
         "dev.jsonl": task,
     }
-    for name, text in (files | {"my_env.py": blocks("docs/training.md", "python")[0]}).items():
+    for name, text in (files | {"my_env.py": blocks("docs/environments.md", "python")[-1]}).items():
         (tmp_path / name).write_text(text)
     smaller = setting(f"model.name={tiny_model}", "steps=1", "rollout.max_tokens=8")
     assert cli("train", "config.toml", *smaller).status == 0

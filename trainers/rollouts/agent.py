@@ -13,14 +13,18 @@ from queue import Empty, SimpleQueue
 from threading import Event
 from typing import Any
 
-from ...ledger.rules.randomness import derived_seed
-from ...plugins.worker import Worker
 from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.errors import describe
+from ...schemas.settings import RolloutSettings
+from ...schemas.values import Message
 from ..environments.loading import EnvFactory
 from .chat import Chat
-from .engine import Engine, Prompt, Sampling
-from .episode import LiveRollout
+from .conversation import Conversation, EnvironmentCall, Play, Submission, TurnFailed
+from .engine import Engine, Sampling
+from .environment_task import EnvironmentTask
+from .episode import EnvironmentRollout, LiveRollout
+from .template import Tools
+from .token_conversation import TokenConversation
 from .tool_check import tools_refused
 
 logger = logging.getLogger("rubricdb")
@@ -53,6 +57,16 @@ class Agent:
             while scheduler and not scheduler.is_done and not (stop and stop.is_set()):
                 yield from scheduler.play_for(_SLICE_S)
 
+    def rollout(self, request: RolloutRequest) -> LiveRollout:
+        """The request's rollout, not yet begun."""
+        return EnvironmentRollout(request, partial(self._converse, request.settings), self.env_factory_for(request))
+
+    def _converse(self, settings: RolloutSettings, messages: Sequence[Message], tools: Tools) -> Conversation:
+        if tools and self.tool_problem:
+            raise tools_refused(self.tool_problem)
+        sampling = Sampling(self.chat.end_ids, settings.temperature, settings.top_p)
+        return TokenConversation(self.engine, self.chat, sampling, messages, tools)
+
 
 @dataclass
 class _Call:
@@ -70,20 +84,20 @@ class Scheduler:
     def __init__(self, agent: Agent, requests: Sequence[RolloutRequest]) -> None:
         self._agent = agent
         self._settings = requests[0].settings
-        self._sampling = Sampling(agent.chat.end_ids, self._settings.temperature, self._settings.top_p)
         self._requests = requests
-        self._unstarted = deque(LiveRollout(one, agent.chat, agent.env_factory_for(one)) for one in requests)
+        self._unstarted = deque(map(agent.rollout, requests))
         self._ended: list[Ended] = []
-        self._workers: dict[LiveRollout, Worker] = {}
+        self._tasks: dict[LiveRollout, EnvironmentTask] = {}
+        self._plays: dict[LiveRollout, Play[None]] = {}
         self._calls: dict[Future[Any], _Call] = {}
         self._answered: SimpleQueue[tuple[Future[Any], float]] = SimpleQueue()
-        self._ready: dict[LiveRollout, Prompt] = {}
+        self._ready: dict[LiveRollout, Submission] = {}
         self._close_error: BaseException | None = None
         self._has_begun = False
 
     @property
     def is_done(self) -> bool:
-        return not (self._unstarted or self._workers or self._ended)
+        return not (self._unstarted or self._tasks or self._ended)
 
     def play_for(self, seconds: float) -> list[Ended]:
         """Plays on for about so long, and returns the rollouts that have ended."""
@@ -92,7 +106,7 @@ class Scheduler:
         if not self._has_begun:
             self._has_begun = True
             self._admit()
-        while self._workers:
+        while self._tasks:
             self._submit_ready()
             if self._ended and engine.wants_whole_batches:  # Or they would wait for the next batch to be sampled.
                 break
@@ -104,16 +118,17 @@ class Scheduler:
         return ended
 
     def _admit(self) -> None:
-        done = len(self._requests) - len(self._unstarted) - len(self._workers)
+        done = len(self._requests) - len(self._unstarted) - len(self._tasks)
         self._agent.on_progress(f"{self._requests[0].split} rollouts: {done} of {len(self._requests)} done")
-        while self._unstarted and len(self._workers) < self._settings.concurrency:
+        while self._unstarted and len(self._tasks) < self._settings.concurrency:
             rollout = self._unstarted.popleft()
-            self._workers[rollout] = Worker()
-            self._ask(rollout, "reset", rollout.reset)
+            self._tasks[rollout] = EnvironmentTask(rollout.close)
+            self._plays[rollout] = rollout.play()
+            self._play_on(rollout, partial(next, self._plays[rollout]))
 
     def _ask(self, rollout: LiveRollout, name: str, function: Callable[[], Any], timeout_s: float = math.inf) -> None:
         deadline = time.monotonic() + min(timeout_s, rollout.env_settings.timeout_s)
-        self._await(self._workers[rollout].start(function), _Call(rollout, name, deadline))
+        self._await(self._tasks[rollout].start(function), _Call(rollout, name, deadline))
 
     def _await(self, future: Future[Any], call: _Call) -> None:
         self._calls[future] = call
@@ -122,10 +137,10 @@ class Scheduler:
     def _submit_ready(self) -> None:
         if self._ready and self._agent.engine.wants_whole_batches:
             self._wait_for_quick_calls()
-        for rollout in self._workers:  # In the order of the requests.
+        for rollout in self._tasks:  # In the order of the requests.
             if rollout in self._ready:
-                future = self._agent.engine.submit(self._ready.pop(rollout), self._sampling)
-                self._await(future, _Call(rollout, "sample"))
+                submit = self._ready.pop(rollout)
+                self._await(submit(), _Call(rollout, "sample"))
 
     def _wait_for_quick_calls(self) -> None:
         """Waits for quick tools, so that a run can be repeated: which prompts share a batch decides how its sums round.
@@ -163,58 +178,46 @@ class Scheduler:
 
     def _take(self, call: _Call, future: Future[Any]) -> None:
         """Moves a rollout on by a call's result. An environment that raises costs only its own rollout its reward."""
-        rollout = call.rollout
+        error = future.exception()
         if call.name == "close":
-            self._close_error = self._close_error or (None if future.cancelled() else future.exception())
-            return self._release(rollout)
-        if call.name == "sample":
-            reply = rollout.take_reply(future.result())
-            if reply:
-                return self._ask(rollout, "step", partial(rollout.step, reply))
+            self._close_error = self._close_error or error
+            self._release(call.rollout)
+        elif error is None:
+            self._play_on(call.rollout, partial(self._plays[call.rollout].send, future.result()))
+        elif call.name == "sample":
+            self._play_on(call.rollout, partial(self._plays[call.rollout].throw, error))
         else:
-            take = rollout.begin if call.name == "reset" else rollout.take_step
-            try:
-                take(future.result())
-            except Exception as error:
-                rollout.fail(f"the environment's {call.name} failed: {describe(error)}")
-            if rollout.tools and self._agent.tool_problem:
-                raise tools_refused(self._agent.tool_problem)
-        prompt = None if rollout.done else self._next_prompt(rollout)
-        if prompt:
-            self._ready[rollout] = prompt
+            self._break_off(call.rollout, f"{call.rollout.other_side}'s {call.name} failed: {describe(error)}")
+
+    def _play_on(self, rollout: LiveRollout, resume: Callable[[], EnvironmentCall | Submission]) -> None:
+        """Resumes a rollout, and starts what it waits for next."""
+        try:
+            awaited = resume()
+        except StopIteration:
+            return self._ask(rollout, "close", rollout.close)
+        except TurnFailed as error:
+            return self._break_off(rollout, str(error))
+        if isinstance(awaited, EnvironmentCall):
+            self._ask(rollout, *awaited)
         else:
-            self._ask(rollout, "close", rollout.close)
+            self._ready[rollout] = awaited
 
     def _time_out(self, call: _Call) -> None:
+        rollout = call.rollout
         if call.name == "close":
-            return self._release(call.rollout)
-        call.rollout.fail(f"the environment's {call.name} timed out after {call.rollout.env_settings.timeout_s:g} s")
-        self._ask(call.rollout, "close", call.rollout.close, _CLOSE_AFTER_TIMEOUT_S)
+            return self._release(rollout)
+        cause = f"{rollout.other_side}'s {call.name} timed out after {rollout.env_settings.timeout_s:g} s"
+        self._break_off(rollout, cause, _CLOSE_AFTER_TIMEOUT_S)
+
+    def _break_off(self, rollout: LiveRollout, cause: str, closing_s: float = math.inf) -> None:
+        rollout.error = cause
+        self._ask(rollout, "close", rollout.close, closing_s)
 
     def _release(self, rollout: LiveRollout) -> None:
-        self._workers.pop(rollout).stop()
+        self._tasks.pop(rollout).stop()
+        self._plays.pop(rollout).close()
         self._ended.append((rollout.request, rollout.episode()))
         self._admit()
-
-    def _next_prompt(self, rollout: LiveRollout) -> Prompt | None:
-        settings = self._settings
-        context = self._agent.engine.context_tokens
-        try:
-            unread = rollout.unread_ids()
-        except Exception as error:
-            rollout.fail(f"the environment's messages do not fit the chat template: {describe(error)}")
-            return None
-        room = context - len(rollout.token_ids) - len(unread)
-        if room <= 0 and not rollout.turns:
-            rollout.fail(f"the prompt has {len(rollout.token_ids):,} tokens, and the model reads {context:,}")
-            return None
-        budget = min(room, settings.max_tokens - rollout.generated_tokens, settings.max_turn_tokens or room)
-        if budget <= 0 or rollout.turns >= rollout.env_settings.max_turns:
-            rollout.truncate()
-            return None
-        rollout.extend(unread)
-        seed = derived_seed(rollout.request.seed, f"turn {rollout.turns}")
-        return Prompt(tuple(rollout.token_ids), budget, seed, rollout.request.group_seed)
 
     def close(self) -> None:
         """Ends the batch. After an error or a Ctrl-C, the environments that are still open get to clean up."""
@@ -223,8 +226,8 @@ class Scheduler:
         ending = {call.rollout: future for future, call in self._calls.items() if call.name == "close"}
         for future in self._calls.keys() - set(ending.values()):
             future.cancel()
-        futures = [ending.get(rollout) or worker.start(rollout.close) for rollout, worker in self._workers.items()]
-        longest_s = max((rollout.env_settings.timeout_s for rollout in self._workers), default=0.0)
+        futures = [ending.get(rollout) or task.start(rollout.close) for rollout, task in self._tasks.items()]
+        longest_s = max((rollout.env_settings.timeout_s for rollout in self._tasks), default=0.0)
         wait(futures, min(_CLOSE_WHEN_STOPPING_S, longest_s))
-        for worker in self._workers.values():
-            worker.stop()
+        for task in self._tasks.values():
+            task.stop()

@@ -104,10 +104,12 @@ class Chat:
         is_closed_already = has_ended and bool(ids) and ids[0] in {last_id, *self._closing_ids}
         return ids[1:] if is_closed_already else ids
 
-    def reply(self, prompt_ids: Sequence[int], ids: Sequence[int], tools: Tools, turn: int) -> Message:
-        """The message that these sampled ids spell. Raises `MalformedCall` if it has a call that cannot be made."""
+    def reply(self, prompt_ids: Sequence[int], ids: Sequence[int], tools: Tools, turn: int, stop: str = "") -> Message:
+        """The message that these sampled ids spell, up to `stop`. Raises `MalformedCall` if a call cannot be made."""
         prompt = self._tokenizer.decode(list(prompt_ids[-_PROMPT_END_TOKENS:]), skip_special_tokens=False)
         text = self.text(ids).removesuffix(self._trailer)
+        if stop:
+            text = text.partition(stop)[0]
         starts_thinking = _opens_thinking(prompt)
         return assistant_message(text, tools, turn, starts_thinking=starts_thinking, native=self.native, prompt=prompt)
 
