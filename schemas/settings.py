@@ -14,6 +14,7 @@ from .values import BUILT_IN_JUDGE, Frozen, JsonObject, Name, is_dict, is_person
 DEFAULT_RECIPE = "arise"
 MAX_ROLLOUTS_PER_STEP = 1_000_000
 MAX_LAG = 64
+OF_A_SERVED_MODEL = ("base_url", "api_key_env", "timeout_s", "retries", "rate_limit_wait_s", "extra_body")
 
 
 def _server_address(url: str) -> str:
@@ -168,6 +169,8 @@ class EvalSettings(Frozen):
 
 
 class ModelSettings(Frozen):
+    """The policy: weights to load, or a model that is served as `name` at `base_url`."""
+
     name: Name
     revision: Name = "main"
     lora_rank: Whole = 0
@@ -176,6 +179,23 @@ class ModelSettings(Frozen):
     lora_modules: list[Name] | None = None
     attention: Literal["eager", "sdpa", "flash_attention_2", "flash_attention_3"] | None = None
     chat_options: JsonObject = Field(default_factory=dict)
+
+    base_url: JudgeUrl | None = None
+    api_key_env: Variable | None = None
+    timeout_s: Seconds = 600.0
+    retries: Annotated[Whole, Field(le=20)] = 3
+    rate_limit_wait_s: Annotated[Amount, Field(le=1e6)] = 600.0
+    extra_body: JsonObject = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        for name in () if self.base_url else OF_A_SERVED_MODEL:
+            if getattr(self, name) != type(self).model_fields[name].get_default(call_default_factory=True):
+                raise ValueError(f"model.{name} is for a served model, so set model.base_url too")
+        for name in ("model", "messages", "tools", "stream", "n"):
+            if name in self.extra_body:
+                raise ValueError(f"model.extra_body cannot set {name!r}, on which the rollouts depend")
+        return self
 
 
 class EnvSettings(Frozen):
@@ -341,6 +361,15 @@ class Settings(Frozen):
             table = {"name": given} if isinstance(given, str) else given
             filled[key] = {"name": key, **limits, **table} if is_dict(table) else table
         return {**values, "envs": filled}
+
+    @model_validator(mode="after")
+    def _has_one_server(self) -> Self:
+        if self.model and self.model.base_url and self.rollout.base_url:
+            raise ValueError(
+                "give one of model.base_url, for a model that is only played, and rollout.base_url, for a vLLM server "
+                "that is sent the weights"
+            )
+        return self
 
     @field_validator("judges")
     @classmethod

@@ -22,6 +22,7 @@ from rubricdb.ledger import Ledger
 from support.broker import StandInBroker
 from support.processes import SMALL_SIMULATION, rubricdb
 from support.scripted_judge import ScriptedJudge
+from support.scripted_model import ScriptedModel
 from support.servers import serving
 from support.shortcuts import take_shortcuts
 
@@ -181,6 +182,14 @@ def judge_server(monkeypatch):
     judge = ScriptedJudge()
     with serving(judge) as judge.url:
         yield judge
+
+
+@pytest.fixture
+def model_server(monkeypatch):
+    monkeypatch.setattr("rubricdb.judges.llm.endpoint.FIRST_PAUSE_S", 0.001)
+    model = ScriptedModel()
+    with serving(model) as model.url:
+        yield model
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl
 from ...plugins.servers import cause_of, client_for, read_key, without_key
 from ...schemas.settings import JudgeSettings
 from ...schemas.thinking import THINKING_KEYS, is_thinking_block, without_thinking
-from ...schemas.values import LARGEST_COUNT, to_json
+from ...schemas.values import LARGEST_COUNT, Message, to_json
 from .request_errors import RequestError
 
 if TYPE_CHECKING:
@@ -25,11 +25,23 @@ _DEFAULT_TIMEOUT_S = 300.0
 _FORMATS = ("json_schema", "json_object", "none")
 _REFUSALS_TO_DROP_A_FORMAT = 3
 _OPTIONAL_PARAMETERS = ("temperature", "max_tokens", "max_completion_tokens")
+_OPTIONAL_IN_A_CHAT = ("top_p", "seed", "stop")
 # Words in a finish_reason. A gateway may pass on each provider's own.
 _FILTERED = re.compile(r"(?i)filter|safety|prohibited|refus|sensitive|recitation|block|spii|guardrail|toxic")
 _FAILED = re.compile(r"(?i)error|fail|abort|cancel|timeout|malformed|insufficient")
 _CUT_OFF = re.compile(r"(?i)length|max\w*tokens|context_window")
 _LONGEST_ERROR = 300
+
+
+class Party(NamedTuple):
+    """How messages name a model behind a URL, such as "the judge 'main'", whose `section` is `judges.main`."""
+
+    noun: str
+    name: str
+    section: str
+
+    def __str__(self) -> str:
+        return f"{self.noun} {self.name!r}"
 
 
 class Question(NamedTuple):
@@ -38,6 +50,13 @@ class Question(NamedTuple):
     prompt: str
     schema: dict[str, Any]
     sampling: Mapping[str, Any] | None = None  # A temperature and max_tokens in place of the settings'.
+
+
+class ChatTurn(NamedTuple):
+    """A conversation, whose next reply may take any form. `fields` go into the request, and a None leaves one out."""
+
+    messages: Sequence[Message]
+    fields: Mapping[str, Any]
 
 
 @dataclass
@@ -49,6 +68,7 @@ class Reply:
     has_thought: bool = False
     usage: dict[str, Any] = field(default_factory=dict)  # As fields of a ModelCall.
     problem: str | None = None
+    message: Message = field(default_factory=dict)  # As the server sent it.
 
     def lacks(self, what: str) -> None:
         if self.is_cut_off:
@@ -78,13 +98,13 @@ def _has_thought(completion: Any) -> bool:
 
 
 class Completions:
-    """A judge's client, which adapts to what its server supports. It raises `RequestError` for any failed request."""
+    """A model's client, which adapts to what its server supports. It raises `RequestError` for any failed request."""
 
-    def __init__(self, settings: JudgeSettings, name: str) -> None:
+    def __init__(self, settings: JudgeSettings, party: Party) -> None:
         self.settings = settings
-        self.key = read_key(settings.api_key_env, f"judges.{name}")
+        self.key = read_key(settings.api_key_env, party.section)
         self.timeout_s = settings.timeout_s or _DEFAULT_TIMEOUT_S
-        self._name = name
+        self._party = party
         self._unsupported: set[str] = set()
         # By purpose and format, since each purpose has a schema of its own.
         self._formats_taken: set[tuple[str, str]] = set()
@@ -107,10 +127,12 @@ class Completions:
             http_client=DefaultAsyncHttpxClient(follow_redirects=False),
         )
 
-    async def complete(self, question: Question, purpose: str) -> Reply:
+    async def complete(self, question: Question | ChatTurn, purpose: str) -> Reply:
         """Asks in the strictest response format that works. A format's refusal counts only if a looser one then
         works.
         """
+        if isinstance(question, ChatTurn):
+            return await self.send(question)
         *stricter, loosest = self._formats(purpose)
         refused: dict[str, RequestError] = {}
         for form in stricter:
@@ -135,8 +157,8 @@ class Completions:
         if form not in {*self._formats(purpose), *self._formats_noted}:
             self._formats_noted.add(form)
             logger.warning(
-                "The judge %r refuses %s, so a looser format is used. Each step tries it again (%s).",
-                self._name,
+                "The %s refuses %s, so a looser format is used. Each step tries it again (%s).",
+                self._party,
                 form,
                 failure,
             )
@@ -155,45 +177,50 @@ class Completions:
         shape: dict[str, Any] = {"type": form}
         if form == "json_schema":
             shape[form] = {"name": purpose, "strict": True, "schema": question.schema}
-        reply = await self.send(question, {} if form == "none" else {"response_format": shape})
+        fields = {} if form == "none" else {"response_format": shape}
+        for name, value in (question.sampling or {}).items():
+            if getattr(self.settings, name) is not None:  # Else the user has said that the server takes none.
+                fields[name] = value
+        reply = await self.send(ChatTurn([{"role": "user", "content": question.prompt}], fields))
         self._formats_taken.add((purpose, form))
         return reply
 
-    async def send(self, question: Question, fields: Mapping[str, Any]) -> Reply:
+    async def send(self, turn: ChatTurn) -> Reply:
         """Sends a request, dropping any parameter that the server refuses. It remembers that once it has helped."""
+        optional = [*_OPTIONAL_PARAMETERS, *(name for name in _OPTIONAL_IN_A_CHAT if name in turn.fields)]
         refused: dict[str, RequestError] = {}
         while True:
-            body = self._body(question, fields, {*self._unsupported, *refused})
+            body = self._body(turn.fields, {*self._unsupported, *refused})
             try:
-                reply = await self._post(question.prompt, body)
+                reply = await self._post(turn.messages, body)
                 break
             except RequestError as failure:
-                parameter = failure.unsupported([name for name in _OPTIONAL_PARAMETERS if name in body])
+                parameter = failure.unsupported([name for name in optional if name in body])
                 if parameter is None:
                     raise
                 refused[parameter] = failure
         for parameter in [name for name in refused if name not in self._unsupported]:
             self._unsupported.add(parameter)
             cure = "max_completion_tokens takes its place" if parameter == "max_tokens" else "it is left out"
-            logger.warning("The judge %r takes no %s, so %s (%s).", self._name, parameter, cure, refused[parameter])
+            logger.warning("The %s takes no %s, so %s (%s).", self._party, parameter, cure, refused[parameter])
         return reply
 
-    def _body(self, question: Question, fields: Mapping[str, Any], unsupported: set[str]) -> dict[str, Any]:
+    def _body(self, fields: Mapping[str, Any], unsupported: set[str]) -> dict[str, Any]:
         sampling = self.settings.model_dump(include={"temperature", "max_tokens"}, exclude_none=True)
-        body = {name: (question.sampling or {}).get(name, value) for name, value in sampling.items()}
-        body |= {**fields, **self.settings.extra_body}
+        body = {name: value for name, value in {**sampling, **fields}.items() if value is not None}
+        body |= self.settings.extra_body
         if "max_tokens" in body and ("max_tokens" in unsupported or "max_completion_tokens" in body):
             body.setdefault("max_completion_tokens", body.pop("max_tokens"))
         return {name: value for name, value in body.items() if name not in unsupported}
 
-    async def _post(self, prompt: str, body: dict[str, Any]) -> Reply:
+    async def _post(self, messages: Any, body: dict[str, Any]) -> Reply:
         from openai import APIError, APIStatusError
 
         try:
             # A deadline for the whole reply: the client's own timeout starts again with each byte.
             async with asyncio.timeout(self.timeout_s):
                 completion = await self.client.chat.completions.create(
-                    model=self.settings.model or "", messages=[{"role": "user", "content": prompt}], extra_body=body
+                    model=self.settings.model or "", messages=messages, extra_body=body
                 )
             self._require_finished(completion)
             return self._reply(completion)
@@ -231,4 +258,5 @@ class Completions:
         usage["model"] = without_key(str(completion.model or ""), self.key) or None
         text = without_key(_text(choice.message), self.key)
         is_cut_off = bool(_CUT_OFF.search(str(choice.finish_reason)))
-        return Reply(text, is_cut_off, _has_thought(completion), usage)
+        message = choice.message.to_dict(warnings=False)
+        return Reply(text, is_cut_off, _has_thought(completion), usage, message=message)

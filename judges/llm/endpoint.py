@@ -10,7 +10,7 @@ from typing import TypeVar
 from ...schemas.errors import CallFailed
 from ...schemas.facts import ModelCall
 from ...schemas.settings import JudgeSettings
-from .completions import Completions, Question, Reply
+from .completions import ChatTurn, Completions, Party, Question, Reply
 from .rate_limit import RateLimit
 from .replies import begins_with_json
 from .request_errors import RequestError
@@ -26,16 +26,20 @@ class TooLong(CallFailed):
     """The prompt is too long for the server, so a retry cannot help."""
 
 
+class Unavailable(CallFailed):
+    """No request can be made for now: the quota is spent, a rate limit lasts, or many have failed in a row."""
+
+
 def _pause(failures: int, failure: RequestError) -> float:
     """Seconds to wait before a retry: exponential backoff with jitter, or what the server asks for."""
     backoff = FIRST_PAUSE_S * 2 ** (failures - 1) * random.uniform(1, 1.5)
     return min(max(backoff, failure.wait_s), _LONGEST_PAUSE_S)
 
 
-def _cause(failure: RequestError) -> str:
+def _cause(failure: RequestError, party: Party) -> str:
     if failure.is_too_long:
         limit = "tokens a minute" if failure.status == 429 else "context length"
-        return f"too long for the judge's {limit} ({failure})"
+        return f"too long for the {party.noun}'s {limit} ({failure})"
     if failure.is_filtered:
         return f"blocked by the provider's content_filter ({failure})"
     if failure.is_quota_spent:
@@ -49,13 +53,17 @@ def _ran_out_while_thinking(reply: Reply) -> bool:
 
 
 class Endpoint:
-    """The server of the judge `name`, which its reflector and its typer share. Use it from one event loop."""
+    """The server of the judge `name`, which its reflector and its typer share. Use it from one event loop.
 
-    def __init__(self, settings: JudgeSettings, name: str) -> None:
+    `party` is for a model that is no judge.
+    """
+
+    def __init__(self, settings: JudgeSettings, name: str, party: Party | None = None) -> None:
         self.settings = settings
         self.name = name
-        self.completions = Completions(settings, name)
-        self._rate_limit = RateLimit(name, settings.rate_limit_wait_s, FIRST_PAUSE_S)
+        self.party = party or Party("judge", name, f"judges.{name}")
+        self.completions = Completions(settings, self.party)
+        self._rate_limit = RateLimit(self.party, settings.rate_limit_wait_s, FIRST_PAUSE_S)
         self._slots = asyncio.Semaphore(settings.concurrency)
         self._waiting = 0
         self._failures: list[str] = []
@@ -63,7 +71,7 @@ class Endpoint:
 
     async def ask_until_read(
         self,
-        question: Callable[[], Question],
+        question: Callable[[], Question | ChatTurn],
         read: Callable[[Reply], None],
         call_info: ModelCall,
         calls: list[ModelCall],
@@ -77,7 +85,7 @@ class Endpoint:
             async with self._slots:
                 # A circuit breaker, or a server that hangs would cost every rollout all of its timeouts.
                 if len(self._failures) >= max(_FAILURES_OF_AN_OUTAGE, self.settings.concurrency):
-                    raise CallFailed(f"not asked, after {len(self._failures)} failures in a row: {self._failures[-1]}")
+                    raise Unavailable(f"not asked, after {len(self._failures)} failures in a row: {self._failures[-1]}")
                 await self._retry_loop(question, read, call_info, calls)
         finally:
             self._waiting -= 1
@@ -89,7 +97,7 @@ class Endpoint:
 
     async def _retry_loop(
         self,
-        question: Callable[[], Question],
+        question: Callable[[], Question | ChatTurn],
         read: Callable[[Reply], None],
         call_info: ModelCall,
         calls: list[ModelCall],
@@ -99,8 +107,10 @@ class Endpoint:
         for attempt in count(1):
             await self._rate_limit.wait()
             if self._limit_reached:
-                raise CallFailed(self._limit_reached)
+                raise Unavailable(self._limit_reached)
             asked = question()
+            if isinstance(asked, Question):
+                asked = asked._replace(prompt=asked.prompt + reminder)
             fields = {
                 "judge": self.name,
                 "attempt": attempt,
@@ -108,12 +118,11 @@ class Endpoint:
             }
             started = time.monotonic()
             try:
-                reply = await self.completions.complete(
-                    asked._replace(prompt=asked.prompt + reminder), call_info.purpose
-                )
+                reply = await self.completions.complete(asked, call_info.purpose)
             except RequestError as failure:
                 seconds = time.monotonic() - started
-                calls.append(ModelCall(error=_cause(failure), raw=failure.draft, seconds=seconds, **fields))
+                cause = _cause(failure, self.party)
+                calls.append(ModelCall(error=cause, raw=failure.draft, seconds=seconds, **fields))
                 if failure.is_rate_limit:
                     self._slow_down(failure)
                 else:
@@ -137,16 +146,17 @@ class Endpoint:
 
     def _slow_down(self, failure: RequestError) -> None:
         if not self._rate_limit.pause(failure):
-            setting = f"judges.{self.name}.rate_limit_wait_s = {self.settings.rate_limit_wait_s:g}"
+            setting = f"{self.party.section}.rate_limit_wait_s = {self.settings.rate_limit_wait_s:g}"
             self._limit_reached = f"a rate limit outlasts {setting} ({failure})"
-            raise CallFailed(self._limit_reached) from None
+            raise Unavailable(self._limit_reached) from None
 
     def _raise_unless_worth_a_retry(self, failure: RequestError, failures: int) -> None:
-        cause = _cause(failure)
+        cause = _cause(failure, self.party)
         if failure.is_too_long:
             raise TooLong(cause) from None
         if failure.is_quota_spent:
             self._limit_reached = cause
+            raise Unavailable(cause) from None
         if not failure.is_transient:
             raise CallFailed(cause) from None
         if failures > self.settings.retries:

@@ -1,11 +1,13 @@
-"""Finds out, before a model is loaded, whether a judge's server will answer."""
+"""Finds out, before a model is loaded, whether a judge's or a policy's server will answer."""
 
 import asyncio
 import logging
+from collections.abc import Mapping
+from typing import Any
 
 from ...plugins.servers import without_key
 from ...schemas.errors import BadInput, suggest
-from .completions import Completions, Question
+from .completions import ChatTurn, Completions
 from .endpoint import Endpoint
 from .request_errors import RequestError
 
@@ -35,7 +37,7 @@ def _fix(endpoint: Endpoint, failure: RequestError, models: list[str] | None) ->
             return f"Put a valid key in {settings.api_key_env}."
         return "Export a key, and give the variable's name as api_key_env."
     if models and settings.model not in models:
-        return suggest(settings.model or "", models).strip() or f"Set model to one of: {', '.join(models[:10])}."
+        return suggest(settings.model or "", models).strip() or f"Its models are: {', '.join(models[:10])}."
     if status and status >= 500:
         return "Try again once the server is ready."
     if status in (400, 422):
@@ -43,10 +45,11 @@ def _fix(endpoint: Endpoint, failure: RequestError, models: list[str] | None) ->
     return "Start the server, or correct base_url, which usually ends in /v1."
 
 
-async def _first_failure(completions: Completions) -> RequestError | None:
+async def probe(completions: Completions, fields: Mapping[str, Any]) -> RequestError | None:
+    """Sends one small request with these fields, and returns why it failed, if it did."""
     try:
         async with asyncio.timeout(_PATIENCE_S):
-            await completions.send(Question("Reply with the one word OK.", {}), {})
+            await completions.send(ChatTurn([{"role": "user", "content": "Reply with the one word OK."}], fields))
     except TimeoutError:
         return RequestError("timed out")
     except RequestError as failure:
@@ -57,13 +60,14 @@ async def _first_failure(completions: Completions) -> RequestError | None:
 async def require_reachable(endpoint: Endpoint) -> None:
     """Sends a real request, since servers give their list of models without a key, and whatever `model` is."""
     models = await _served_models(endpoint.completions)
-    failure = await _first_failure(endpoint.completions)
+    failure = await probe(endpoint.completions, {})
     if failure is None:
         return
+    party = endpoint.party
     if failure.is_rate_limit or (models is not None and failure.is_transient):
-        logger.warning("The judge %r is up, but failed a first request (%s). Going on.", endpoint.name, failure)
+        logger.warning("The %s is up, but failed a first request (%s). Going on.", party, failure)
         return
     raise BadInput(
-        f"judges.{endpoint.name}: the judge at {endpoint.settings.base_url} cannot be reached ({failure}). "
+        f"{party.section}: the {party.noun} at {endpoint.settings.base_url} cannot be reached ({failure}). "
         + _fix(endpoint, failure, models)
     )

@@ -1,10 +1,11 @@
-"""The pause that all of one judge's requests share while its server limits their rate."""
+"""The pause that all of one model's requests share while its server limits their rate."""
 
 import asyncio
 import logging
 import math
 import time
 
+from .completions import Party
 from .request_errors import RequestError
 
 logger = logging.getLogger("rubricdb")
@@ -19,8 +20,8 @@ class RateLimit:
     `longest_wait_s` counts from the first failure since a request last got through.
     """
 
-    def __init__(self, judge: str, longest_wait_s: float, first_pause_s: float) -> None:
-        self._judge = judge
+    def __init__(self, party: Party, longest_wait_s: float, first_pause_s: float) -> None:
+        self._party = party
         self._longest_wait_s = longest_wait_s
         self._first_pause_s = first_pause_s
         self._backoff_s = first_pause_s
@@ -51,5 +52,5 @@ class RateLimit:
             self._backoff_s = min(2 * self._backoff_s, _LONGEST_OWN_PAUSE_S)
         if now - self._noted_at >= _NOTE_EVERY_S:
             self._noted_at = now
-            logger.warning("The judge %r is rate-limited, so the run waits for it (%s).", self._judge, failure)
+            logger.warning("The %s is rate-limited, so the run waits for it (%s).", self._party, failure)
         return True

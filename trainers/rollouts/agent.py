@@ -23,6 +23,8 @@ from .conversation import Conversation, EnvironmentCall, Play, Submission, TurnF
 from .engine import Engine, Sampling
 from .environment_task import EnvironmentTask
 from .episode import EnvironmentRollout, LiveRollout
+from .served_conversation import ServedConversation
+from .served_model import ServedModel
 from .template import Tools
 from .token_conversation import TokenConversation
 from .tool_check import tools_refused
@@ -41,8 +43,8 @@ Ended = tuple[RolloutRequest, Episode]
 class Agent:
     """Rolls out requests. With a `tool_problem`, a rollout whose environment offers tools stops the run."""
 
-    engine: Engine
-    chat: Chat
+    engine: Engine | ServedModel
+    chat: Chat | None  # A served model has its own.
     env_factory_for: Callable[[RolloutRequest], EnvFactory]
     on_progress: Callable[[str], None] = lambda text: None
     tool_problem: str | None = None
@@ -62,6 +64,9 @@ class Agent:
         return EnvironmentRollout(request, partial(self._converse, request.settings), self.env_factory_for(request))
 
     def _converse(self, settings: RolloutSettings, messages: Sequence[Message], tools: Tools) -> Conversation:
+        if isinstance(self.engine, ServedModel):
+            return ServedConversation(self.engine, settings, messages, tools)
+        assert self.chat is not None
         if tools and self.tool_problem:
             raise tools_refused(self.tool_problem)
         sampling = Sampling(self.chat.end_ids, settings.temperature, settings.top_p)

@@ -13,6 +13,7 @@ from ..model.source import model_source
 from .agent import Agent
 from .chat import Chat
 from .engine import Engine, SeparateEngine
+from .served_model import ServedModel
 from .tool_check import tool_problem
 from .vllm_local import LocalVllm
 from .vllm_servers import VllmServers
@@ -33,7 +34,9 @@ def start_vllm(config: Config, device: "torch.device", *, is_rank_0: bool = True
     return LocalVllm(settings, model_source(settings.model, config.folder), dtype, gpu)
 
 
-def agent_of(config: Config, engine: Engine, chat: Chat, on_progress: Callable[[str], None]) -> Agent:
+def agent_of(
+    config: Config, engine: Engine | ServedModel, chat: Chat | None, on_progress: Callable[[str], None]
+) -> Agent:
     # Each environment's event loop takes three descriptors, and a shell often allows 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     open_steps = config.settings.rollout.lag + 1
@@ -42,4 +45,4 @@ def agent_of(config: Config, engine: Engine, chat: Chat, on_progress: Callable[[
         if 0 <= soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
     venues = partial(env_factory_for, Environments(config.settings, config.folder), config.settings)
-    return Agent(engine, chat, venues, on_progress, tool_problem(chat))
+    return Agent(engine, chat, venues, on_progress, tool_problem(chat) if chat else None)

@@ -29,7 +29,7 @@ def function_of(tool: Mapping[str, Any]) -> Mapping[str, Any]:
     return tool.get("function", tool)
 
 
-def _completed(tool: Mapping[str, Any]) -> dict[str, Any]:
+def completed_tool(tool: Mapping[str, Any]) -> dict[str, Any]:
     function = {"description": "", **function_of(tool)}
     function["parameters"] = {"type": "object", "properties": {}, **(function.get("parameters") or {})}
     return {"type": "function", "function": function}
@@ -68,7 +68,7 @@ class ChatTemplate:
             if not tools:
                 raise
             # Some templates read fields that a tool's schema may leave out, such as its description.
-            options["tools"] = [_completed(tool) for tool in tools]
+            options["tools"] = [completed_tool(tool) for tool in tools]
             return self._tokenizer.apply_chat_template(list(messages), **options)
 
     def after_answer(self, messages: Sequence[Message]) -> str:

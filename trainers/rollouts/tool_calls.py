@@ -52,7 +52,7 @@ def assistant_message(
     thought, reply = _split_think_tag(text, starts_thinking)
     try:
         parsed = _parse(reply, prompt, [_with_references_followed(tool) for tool in tools], native)
-        functions = [_checked(call, tools, native) for call in parsed.calls]
+        functions = [checked_call(call, tools, native) for call in parsed.calls]
     except MalformedCall as error:
         thinking = native.parse(reply, prompt, ()).thinking if native else ""
         error.content = thought + _in_think_tags(thinking) + (reply.rpartition(thinking)[2] if thinking else reply)
@@ -149,7 +149,7 @@ def _with_references_followed(tool: Mapping[str, Any]) -> dict[str, Any]:
     return {"name": function["name"], "parameters": {"properties": properties}}
 
 
-def _checked(call: Any, tools: Tools, native: ReplyFormat | None) -> dict[str, str]:
+def checked_call(call: Any, tools: Tools, native: ReplyFormat | None) -> dict[str, str]:
     functions = {function_of(tool)["name"]: function_of(tool) for tool in tools}
     try:
         name = call["name"]

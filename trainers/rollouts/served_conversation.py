@@ -1,0 +1,118 @@
+"""A conversation with a served model, over chat completions. It has messages, and no token ids."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from ...judges.llm.completions import ChatTurn
+from ...judges.llm.completions import Reply as Answer
+from ...schemas.errors import describe
+from ...schemas.settings import RolloutSettings
+from ...schemas.thinking import THINKING_KEYS, is_thinking_block
+from ...schemas.values import Message, to_json
+from .conversation import Conversation, Play, Reply, Turn, TurnFailed
+from .served_model import NO_REPLY, ServedModel
+from .template import Tools, completed_tool
+from .tool_calls import MalformedCall, checked_call
+from .wire_messages import call_id, wire_messages
+
+_SEEDS = 2**31  # Some servers take no larger one.
+_UNFIT = (TypeError, LookupError, AttributeError)
+
+
+class ServedConversation(Conversation):
+    """Thinking that the server gives apart from the content is kept as a reply's `reasoning_content`."""
+
+    def __init__(
+        self, model: ServedModel, settings: RolloutSettings, messages: Sequence[Message], tools: Tools
+    ) -> None:
+        self._model = model
+        self._settings = settings
+        self.messages = list(messages)
+        self.tools = tools
+        # By their place, replies with the signatures of their thinking, which go back to the server and nowhere else.
+        self._signed: dict[int, Message] = {}
+
+    def reply(self, turn: Turn) -> Play[Reply]:
+        answer: Answer = yield partial(self._model.submit, partial(self._request, turn))
+        try:
+            message, complaint = self._read(answer)
+        except _UNFIT as error:
+            raise TurnFailed(f"{NO_REPLY}: its message is not in OpenAI's shape ({describe(error)})") from error
+        tokens = answer.usage["completion_tokens"]
+        if tokens is None:
+            written = (message["content"], message.get("reasoning_content", ""), str(message.get("tool_calls", "")))
+            tokens = self._model.estimated_tokens("".join(written))
+        stops = [message["content"].index(stop) for stop in turn.stop if stop in message["content"]]
+        if stops:  # A server that takes no stop texts has gone past them.
+            message["content"] = message["content"][: min(stops)]
+        self._signed[len(self.messages)] = _with_signatures(message, answer.message)
+        self.messages.append(message)
+        return Reply(message, answer.usage["prompt_tokens"] or 0, tokens, answer.is_cut_off and not stops, complaint)
+
+    def _request(self, turn: Turn, with_thinking: bool) -> ChatTurn:
+        settings = self._settings
+        signed = [self._signed.get(place, message) for place, message in enumerate(self.messages)]
+        try:
+            messages = wire_messages(signed, with_thinking=with_thinking)
+            tools = [completed_tool(tool) for tool in self.tools]
+        except _UNFIT as error:
+            raise TurnFailed(f"the messages or the tools are not in OpenAI's shape: {describe(error)}") from error
+        fields = {
+            **turn.options,
+            "max_tokens": turn.max_tokens,
+            "temperature": settings.temperature,
+            "top_p": settings.top_p if settings.top_p < 1 else None,
+            "seed": turn.seed % _SEEDS,
+            "stop": list(turn.stop) or None,
+            "tools": tools or None,
+        }
+        return ChatTurn(messages, fields)
+
+    def _read(self, answer: Answer) -> tuple[Message, str | None]:
+        """The reply as it is recorded, and why its tool calls cannot be made, if they cannot."""
+        message: Message = {"role": "assistant", "content": answer.text}
+        thinking = _thinking(answer.message)
+        if thinking:
+            message["reasoning_content"] = thinking
+        calls = answer.message.get("tool_calls") or []
+        try:
+            made = [self._checked(call, number, calls) for number, call in enumerate(calls)]
+        except MalformedCall as error:
+            tried = (f"<tool_call>{to_json(call.get('function'))}</tool_call>" for call in calls)
+            return message | {"content": answer.text + "".join(tried)}, str(error)
+        return (message | {"tool_calls": made} if made else message), None
+
+    def _checked(self, call: dict[str, Any], number: int, calls: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        given = call.get("function") or {}
+        function = checked_call(given | {"arguments": given.get("arguments") or {}}, self.tools, None)
+        has_an_id = call.get("id") and [other.get("id") for other in calls].count(call["id"]) == 1
+        id_ = call["id"] if has_an_id else call_id(len(self.messages), number)
+        return {"id": id_, "type": "function", "function": function}
+
+
+def _thinking(sent: Message) -> str:
+    """What the server gave as thinking: in a field of its own, or in blocks of the content, as Mistral does."""
+    for name in THINKING_KEYS:
+        if isinstance(sent.get(name), str) and sent[name]:
+            return sent[name]
+    blocks = sent["content"] if isinstance(sent.get("content"), list) else []
+    return "".join(_text_in(block) for block in blocks if is_thinking_block(block))
+
+
+def _text_in(block: dict[str, Any]) -> str:
+    inner = block.get("thinking") or block.get("text") or ""
+    return inner if isinstance(inner, str) else "".join(map(_text_in, inner))
+
+
+def _with_signatures(message: Message, sent: Message) -> Message:
+    """The reply with OpenRouter's `reasoning_details`, and with the `extra_content` of Gemini's calls."""
+    signed = dict(message)
+    if sent.get("reasoning_details"):
+        signed["reasoning_details"] = sent["reasoning_details"]
+    if "tool_calls" in message:
+        signed["tool_calls"] = [
+            call | {"extra_content": given["extra_content"]} if given.get("extra_content") else call
+            for call, given in zip(message["tool_calls"], sent["tool_calls"], strict=True)
+        ]
+    return signed
