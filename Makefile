@@ -7,7 +7,7 @@ PEERS := .venv-peers
 # Planning small queries, DuckDB spends a fifth of its time in malloc. Other C libraries ignore this.
 MALLOC := glibc.malloc.tcache_count=4000:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216
 
-.PHONY: install demo lint test test-slow bench bench-commands bench-dashboard bench-lag bench-recipes soak
+.PHONY: install demo lint test test-slow bench bench-commands bench-dashboard bench-gateway bench-lag bench-recipes soak
 
 install: .venv/.installed
 
@@ -46,6 +46,9 @@ bench-commands: install
 
 bench-dashboard: install
 	$(BIN)/python benchmarks/dashboard.py
+
+bench-gateway: install
+	$(BIN)/python benchmarks/gateway.py
 
 bench-lag: install
 	$(BIN)/python benchmarks/lag.py

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from comparisons import (
     demo,
+    gateway,
     importing,
     kafka,
     log_size,
@@ -39,6 +40,7 @@ COMPARISONS = {
     "demo": demo.compare,
     "training": training.compare,
     "pipeline": pipeline.compare,
+    "gateway": gateway.compare,
     "sharding": sharding.compare,
     "kafka": kafka.compare,
 }

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from ..ledger.reports.rollouts import RolloutDetails, content_parts, tool_calls
 from ..ledger.reports.searching import SearchHit
+from ..schemas.sequences import message_labels
 from . import html
 from .html import Columns
 
@@ -47,7 +48,7 @@ def _message(message: dict[str, Any], is_prompt: bool) -> Markup:
     thought = message.get("reasoning_content")
     return html.box(
         "message assistant" if role == "assistant" else "message",
-        html.box("faint", speaker),
+        html.box("faint", ", ".join([speaker, *message_labels(message)])),
         html.box("text faint", _start_of(thought)) if isinstance(thought, str) else "",
         html.box("text mono" if role == "tool" else "text", _start_of(text)),
         *map(_call, tool_calls(message)),

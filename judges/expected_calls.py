@@ -27,7 +27,8 @@ _WORD = re.compile(
 
 def calls_made(rollout: Rollout) -> list[Call]:
     """The name and arguments of each tool call that the policy made, in order."""
-    listed = (message.get("tool_calls") for message in rollout.played if message.get("role") == "assistant")
+    own = (message for message in rollout.played if message.get("sampled") is not False)
+    listed = (message.get("tool_calls") for message in own if message.get("role") == "assistant")
     read = (read_call(call) for calls in listed if isinstance(calls, list) for call in calls)
     return [call for call in read if call]
 

@@ -8,7 +8,7 @@ import importlib
 import inspect
 import site
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -107,3 +107,17 @@ def load_object(reference: str, setting: str, folder: Path, *, shared: bool = Fa
             raise BadInput(f"{setting}: {module_name!r} has no {attribute!r}.{suggest(attribute, dir(found))}")
         found = getattr(found, attribute)
     return found
+
+
+def parameters_taken(function: Any, offered: Sequence[str], setting: str) -> list[str]:
+    """Which of the `offered` arguments a user's function takes by name. One that needs any other is refused."""
+    if not callable(function):
+        raise BadInput(f"{setting}: {function!r:.80} is not a function.")
+    parameters = inspect.signature(function).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    taken = [name for name in offered if takes_any or name in parameters]
+    try:
+        inspect.signature(function).bind(**dict.fromkeys(taken))
+    except TypeError as error:
+        raise BadInput(f"{setting}: it is called by name, with any of {', '.join(offered)}: {error}.") from None
+    return taken

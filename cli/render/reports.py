@@ -13,6 +13,7 @@ from ...ledger.reports.runs import RunRow
 from ...ledger.reports.sampling import PriorityRow
 from ...ledger.reports.skills import SkillRow
 from ...ledger.reports.stats import GroupStats, ScoredTotals, Stats, TagStats
+from ...schemas.sequences import message_labels
 from .output import Columns, cell, fields, note, say, say_table
 
 _SHOWN_KS = ("1", "2", "3", "4", "8", "16", "32", "64")
@@ -149,7 +150,7 @@ def transcript(rollout: RolloutDetails) -> None:
     if rollout["skills"]:
         say(f"skills shown: {', '.join(rollout['skills'])}")
     for message in rollout["messages"]:
-        say(f"\n[{cell(message.get('role'))}]")
+        say(f"\n[{', '.join([cell(message.get('role')), *message_labels(message)])}]")
         for line in _content(message):
             say(f"  {line}")
     say()

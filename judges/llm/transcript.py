@@ -3,13 +3,14 @@
 from typing import Any
 
 from ...schemas.facts import Rollout, Task
+from ...schemas.sequences import MESSAGE_LABELS
 from ...schemas.task_row import last_question
 from ...schemas.thinking import THINKING_KEYS
 from ...schemas.values import Message, to_json
 from .visibility import hide_thinking
 
 LONGEST_TASK = 100_000
-_SHOWN = ("role", "name", *THINKING_KEYS, "content", "tool_calls", "tool_call_id")
+_SHOWN = ("role", "name", *MESSAGE_LABELS, *THINKING_KEYS, "content", "tool_calls", "tool_call_id")
 _SHORTEST_CUT_MESSAGE = 200
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ...schemas.decisions import AdvantagesAssigned, GateDecided
 from ...schemas.errors import BadInput
 from ...schemas.facts import Rollout
+from ...schemas.sequences import sequences_of
 from ...schemas.settings import Settings
 from ...schemas.tokens import Array
 from ...schemas.values import Role
@@ -45,8 +46,20 @@ class Sample:
     def is_scaffolded(self) -> bool:
         return self.rollout.placement == "scaffold"
 
+    @cached_property
+    def sequences(self) -> list["Sample"]:
+        """Of an agent's rollout with several token sequences, a sample for each. The model reads each on its own.
+
+        Empty for the usual rollout. The loss is still taken over the whole rollout.
+        """
+        return [Sample(rollout, self.advantage, self.lesson) for rollout in sequences_of(self.rollout)]
+
     def arrays(self) -> tuple[Array, Array]:
-        """`token_ids` and `positions` as new int64 arrays, with no list made."""
+        """`token_ids` and `positions` as new int64 arrays, with no list made. Several `sequences` lie end to end."""
+        if self.is_scaffolded and self.sequences:
+            all_ids, all_positions = zip(*(sequence.arrays() for sequence in self.sequences), strict=True)
+            starts = np.cumsum([0, *map(len, all_ids[:-1])])
+            return np.concatenate(all_ids), np.concatenate(list(map(np.add, all_positions, starts)))
         ids = self.rollout.array("token_ids")
         positions = self._generated()
         if ids is None:

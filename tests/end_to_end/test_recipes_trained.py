@@ -14,7 +14,7 @@ import torch
 from transformers import AutoTokenizer
 
 from support.processes import setting
-from support.recipe_runs import script_the_writing, write_run
+from support.recipe_runs import OWN_AGENT, script_the_writing, write_run
 
 pytestmark = [pytest.mark.slow, pytest.mark.one_core]
 
@@ -172,3 +172,19 @@ def test_rler_proposes_and_prunes(train):
         (row["action"], row["subject"].partition("/")[2]) for row in run("history", "--kind", "rubric") if row["step"]
     }
     assert {("add", "always"), ("retire", "always"), ("keep", "sometimes")} <= decided
+
+
+THROUGH_THE_GATEWAY = {
+    "a scaffold, with a lag": ("recipe=ruscarl", "rollout.lag=1", "train.lr=1e-6"),
+    "a teacher": ("recipe=arise-rl", "lifecycle.generator_steps=0", "gate.shape=open", "gate.warmup_steps=0"),
+}
+
+
+@pytest.mark.parametrize("case", THROUGH_THE_GATEWAY)
+def test_an_agent_with_a_sub_agent_is_trained_and_retrained_to_the_same_weights(train, tmp_path, case):
+    run = train(*OWN_AGENT, *THROUGH_THE_GATEWAY[case])
+    shown = run("show", run("rollouts")[0]["id"])
+    assert [len(one["messages"]) - one["prompt_messages"] for one in shown["details"]["gateway_sequences"]] == [1, 3]
+    assert any(metrics["distilled"] for metrics in run.metrics) == (case == "a teacher")
+    retrained = run("retrain", run.config, "--to", tmp_path / "again")
+    assert (retrained["matches"], retrained["weights_sha256"]) == (True, run.weights)

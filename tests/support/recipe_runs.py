@@ -28,6 +28,19 @@ class Even:
 class Shop(Even):
     tools = ({"type": "function", "function": {"name": "price", "parameters": {}}},)
 
+def agent(task, base_url, api_key):
+    """Two turns, with a sub-agent between them."""
+    import json, urllib.request
+
+    def ask(*texts):
+        messages = [{"role": ("user", "assistant")[n % 2], "content": text} for n, text in enumerate(texts)]
+        body = json.dumps({"messages": messages}).encode()
+        request = urllib.request.Request(f"{base_url}/chat/completions", body, {"Authorization": f"Bearer {api_key}"})
+        return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
+
+    first = ask(task.prompt)
+    return sum(ask(task.prompt, first, "Or " + ask("Help.")).encode()) % 2
+
 def check(rollout, rubric):
     if rubric.criterion == "Says 3.":  # By place, so that a written task's rewards differ on any machine.
         return rollout.id[-1] in "02"
@@ -48,6 +61,7 @@ judges.main = {{ base_url = "{url}", model = "judge" }}
 """
 VOCABULARY = '[[rubrics]]\ncriterion = "Is polite."\n\n[[rubrics]]\ncriterion = "Rambles on."\nweight = -1\n'
 SKILLS = '[[skills]]\nskill_name = "count_up"\nkey_insight = "Count."\nmethod = ["Start.", "Go on."]\n'
+OWN_AGENT = ("env.name=agent", "env.options.function=places:agent")
 SKILL = {"skill_name": "be_sure", "key_insight": "Check.", "method": ["Answer.", "Check."]}
 # With no script, the Generator writes nothing of use, and so learns from its lessons alone.
 TWO_ROLES = ("recipe=arise-rl", "env=places:Shop", "lifecycle.generator_steps=1", "lifecycle.solver_steps=1")

@@ -13,13 +13,14 @@ from rubricdb.ledger.rules.parts import ALLOWED
 from rubricdb.ledger.rules.recipes import resolve_settings
 from rubricdb.schemas import BadInput, Rollout
 from rubricdb.trainers.learning.learner import Learner
-from rubricdb.trainers.learning.packing import pack
+from rubricdb.trainers.learning.packing import pack, rollout_ids
 from rubricdb.trainers.learning.process_group import ProcessGroup
 from rubricdb.trainers.model import head, saving
 from rubricdb.trainers.model.loading import load_model
 from rubricdb.trainers.placement import Placement
 
 from support.formulas import own_loss
+from support.sequences import joined
 
 CASES = {
     "zero 1, lora": {"train.zero": 1, "model.lora_rank": 4},
@@ -40,6 +41,8 @@ BATCHES = {
     "three on two": [(5, 1.0), (2, -0.5), (9, -1.0)],
     "one on two": [(4, 1.0)],
     "uneven micro-batches": [(n % 7 + 1, (-1) ** n * n / 4) for n in range(1, 10)],
+    "several sequences": [((2, 5, 1), 1.0), (3, -0.5), ((4, 2), -1.0), ((1, 1), 0.3)],
+    "several sequences, on one rank": [((3, 1, 2), 1.0)],
     "no gradient": [(2, 0.0), (3, 0.0)],
 }
 
@@ -47,10 +50,13 @@ BATCHES = {
 def batch_of(shapes, model, settings):
     samples = []
     for n, (generated, advantage) in enumerate(shapes):
-        ids = torch.tensor([*range(10, 40), *range(50 + n, 50 + n + generated)])
-        logprobs = model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])[:, 0].tolist()
-        tokens = {"token_ids": ids, "loss_mask": [0] * 30 + [1] * generated, "logprobs": [0, *logprobs]}
-        samples.append(Sample(Rollout(id=n, task="t", **tokens), advantage))
+        sequences = []
+        for length in generated if isinstance(generated, tuple) else [generated]:
+            ids = torch.tensor([*range(10, 40), *range(50 + n, 50 + n + length)])
+            logprobs = model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])[:, 0].tolist()
+            tokens = {"token_ids": ids, "loss_mask": [0] * 30 + [1] * length, "logprobs": [0, *logprobs]}
+            sequences.append(Rollout(id=n, task="t", **tokens))
+        samples.append(Sample(joined(sequences), advantage))
     return Batch(1, 0, samples, settings)
 
 
@@ -68,7 +74,7 @@ def updates(model, group, case, batches=BATCHES):
     for shapes in batches.values():
         whole = batch_of(shapes, initial, settings)
         micro_batches = pack(whole, settings.train, group.size)[group.rank]
-        own = {id_ for micro_batch in micro_batches for equal in micro_batch for id_ in equal}
+        own = {id_ for micro_batch in micro_batches for id_ in rollout_ids(micro_batch)}
         share = replace(whole, samples=[sample for sample in whole if sample.rollout.id in own], whole=whole.size)
         losses.append(learner.update(share, micro_batches).loss)
         norms.append(float(learner.engine.get_global_grad_norm()))

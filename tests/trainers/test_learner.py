@@ -18,6 +18,7 @@ from rubricdb.trainers.rollouts.engine import Prompt
 from rubricdb.trainers.rollouts.transformers_engine import TransformersEngine
 
 from support.formulas import batch_loss
+from support.sequences import joined
 
 pytestmark = [pytest.mark.slow, pytest.mark.one_core]
 
@@ -89,6 +90,37 @@ def test_updates_equal_those_of_a_plain_torch_loop(tiny_model, zero, lora_rank, 
         for one in (plain, initial)
     )
     assert (ours - theirs).norm() < 0.01 * (theirs - before).norm()
+
+
+@pytest.mark.parametrize(("loss", "zero"), [("gspo", 3), ("cispo", 2)])
+def test_a_rollout_of_several_sequences_has_one_loss_and_each_sequence_is_read_on_its_own(tiny_model, loss, zero):
+    settings = settings_for(tiny_model, loss=loss, loss__kl=0.1, train={"updates": 2, "zero": zero, "lr": 0.005})
+    sampler, plain = (models.load_model(settings.model, tiny_model, torch.float32, 0)[0] for _ in range(2))
+    sampler.lm_head.weight.data *= 0.5
+    sequences = rolled_out(sampler, settings, [0] * 8).samples
+    groups, advantages = [sequences[:5], sequences[5:6], sequences[6:]], [1.0, 0.5, -1.5]
+
+    def logprobs():
+        return [torch.cat([plain_logprobs(plain, one.token_ids, one.positions) for one in own]) for own in groups]
+
+    sampled = [torch.cat([torch.tensor(one.sampled_logprobs) for one in own]) for own in groups]
+    old = [own.detach() for own in logprobs()]
+    before = torch.cat([weight.detach().flatten() for _, weight in sorted(plain.named_parameters())])
+    optimizer, losses = torch.optim.AdamW(plain.parameters(), 0.005, weight_decay=0), []
+    for _ in range(2):
+        losses.append(batch_loss(loss, zip(logprobs(), old, sampled, old, advantages, strict=True), kl=0.1, limit=9))
+        optimizer.zero_grad()
+        losses[-1].backward()
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), 1.0)
+        optimizer.step()
+
+    samples = [Sample(joined([one.rollout for one in own]), a) for own, a in zip(groups, advantages, strict=True)]
+    learner = Learner(settings, tiny_model)
+    value, metrics = learner.update(Batch(1, 0, samples, settings))
+    ours = torch.cat([weight.flatten().to("cpu", copy=True) for _, weight in learner.trained_weights()])
+    theirs = torch.cat([weight.detach().flatten() for _, weight in sorted(plain.named_parameters())])
+    assert (ours - theirs).norm() < 0.01 * (theirs - before).norm()
+    assert (value, metrics["micro_batches"]) == (pytest.approx(sum(losses).item() / 2, rel=1e-3), 1 + 4)
 
 
 @pytest.mark.parametrize(("loss", "zero"), [("gspo", 2), ("cispo", 3), ("dr-grpo", 1)])

@@ -19,7 +19,7 @@ from rubricdb.trainers.rollouts.vllm_local import LocalVllm
 
 from support import fake_vllm
 from support.processes import REPOSITORY, run, setting
-from support.recipe_runs import TWO_ROLES, write_run
+from support.recipe_runs import OWN_AGENT, TWO_ROLES, write_run
 from support.scripted_judge import refusal
 from support.servers import serving
 from support.tiny_model import tiny_tokenizer
@@ -293,3 +293,10 @@ def test_the_server_gets_the_weights_of_whichever_role_plays(
     )
     assert result.status == 0, result.err
     assert len(gaps(cli)) == 4 and max(gaps(cli)) < 1e-3
+
+
+def test_an_agent_is_served_through_the_gateway_from_a_vllm_server(cli, server, tmp_path, tiny_model, judge_server):
+    config = write_run(tmp_path, tiny_model, judge_server.url)
+    result = cli("train", config, *server.flags, *setting("recipe=grpo", *OWN_AGENT))
+    assert result.status == 0, result.err
+    assert max(gaps(cli)) < 1e-3 and cli("stats", "--json").json["scored_rollouts"] == 16

@@ -21,7 +21,7 @@ from ...schemas.settings import TrainSettings
 from ...schemas.values import Role
 from ..config import Config
 from ..learning.learner import Learner
-from ..learning.packing import MicroBatch
+from ..learning.packing import MicroBatch, SplitMicroBatch, rollout_ids
 from ..learning.process_group import ProcessGroup
 from ..learning.update import Update
 from ..rollouts.agent import Agent, Scheduler
@@ -188,13 +188,13 @@ class Rank:
         ledger: str,
         address: BatchAddress,
         whole: BatchSize,
-        micro_batches: Sequence[MicroBatch],
+        micro_batches: Sequence[MicroBatch | SplitMicroBatch],
         current: TrainSettings,
         threads: int | None,
     ) -> Update:
         if threads:
             torch.set_num_threads(threads)
-        ids = {id_ for micro_batch in micro_batches for equal in micro_batch for id_ in equal}
+        ids = {id_ for micro_batch in micro_batches for id_ in rollout_ids(micro_batch)}
         learner = self._learner(address.role)
         with self._group.failing_together():
             if self._vllm:

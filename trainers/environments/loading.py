@@ -14,13 +14,16 @@ from ...schemas.settings import EnvSettings, Settings
 from ...schemas.task_rows import TaskSet
 from .adapter import Adapter
 from .lookup import Lookup
+from .own_agent import AGENT, OwnAgent
 from .protocol import Environment
 from .qa import QuestionAnswering
 
 logger = logging.getLogger("rubricdb")
 
 _CLASSES: dict[str, Any] = {"qa": QuestionAnswering, "lookup": Lookup}
-_ADAPTERS: dict[str, type[Adapter]] = {}
+_ADAPTERS: dict[str, type[Adapter]] = {
+    AGENT: OwnAgent,
+}
 
 
 class EnvFactory(NamedTuple):

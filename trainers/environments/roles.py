@@ -11,6 +11,7 @@ from ...schemas.parts import SelfPlayLifecycle
 from ...schemas.settings import EnvSettings, Settings
 from ...schemas.values import Message
 from .loading import EnvFactory, Environments
+from .own_agent import AGENT
 from .protocol import Environment, Step, as_step, close_environment, opening_messages
 from .qa import QuestionAnswering
 
@@ -54,6 +55,8 @@ def env_factory_for(environments: Environments, settings: Settings, request: Rol
     env_factory = environments.env_factory(request.task)
     if request.role != "generator":
         return env_factory
+    if env_factory.settings.name == AGENT:  # Its tools are out of reach, so the Generator writes from its brief.
+        env_factory = EnvFactory(QuestionAnswering, EnvSettings())
     rounds = getattr(settings.lifecycle, "tool_rounds", SelfPlayLifecycle().tool_rounds)
     needs_tools = getattr(settings.reward, "grounding", False)
     limits = env_factory.settings.model_copy(update={"max_turns": rounds + 1})

@@ -26,7 +26,7 @@ from ..model.loading import (
 from ..model.saving import save_weights
 from ..rollouts.chat import Chat, chat_of
 from .gradient_checkpointing import GradientCheckpointing
-from .packing import MicroBatch, pack
+from .packing import MicroBatch, SplitMicroBatch, pack
 from .process_group import ProcessGroup
 from .teacher import Teacher, load_teacher
 from .update import Update, Updater
@@ -64,7 +64,10 @@ class Learner:
         self._forward = Forward(self.model, self.device, self.engine)
 
     def update(
-        self, batch: Batch, micro_batches: Sequence[MicroBatch] | None = None, current: TrainSettings | None = None
+        self,
+        batch: Batch,
+        micro_batches: Sequence[MicroBatch | SplitMicroBatch] | None = None,
+        current: TrainSettings | None = None,
     ) -> Update:
         """One optimizer step on this rank's `micro_batches`, by default the whole batch.
 

@@ -3,13 +3,25 @@
 from collections import defaultdict
 from functools import cached_property
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...ledger.orchestrator.batch import Batch, Sample
 from ...schemas.settings import TrainSettings
 from ..model.forward import tokens_when_sharing
 
 MicroBatch = list[list[str]]  # For each sequence, the ids of the rollouts that consist of it.
+
+
+class SplitMicroBatch(NamedTuple):
+    """Sequences of rollouts that have several, each as its rollout's id and its number there."""
+
+    sequences: list[tuple[str, int]]
+
+
+def rollout_ids(micro_batch: MicroBatch | SplitMicroBatch) -> list[str]:
+    if isinstance(micro_batch, SplitMicroBatch):
+        return [id_ for id_, _ in micro_batch.sequences]
+    return [id_ for equal in micro_batch for id_ in equal]
 
 
 class _Sequence:
@@ -26,17 +38,14 @@ class _Sequence:
         return tuple(ids[: positions[0]].tolist()) if len(positions) else ()
 
 
-def _distinct_sequences(batch: Batch) -> list[_Sequence]:
-    """The sequences of the samples that have a gradient. Shortest first, to pad little."""
+def _distinct_sequences(samples: list[Sample]) -> list[_Sequence]:
+    """The sequences of these samples. Shortest first, to pad little."""
     equal: dict[tuple[Any, ...], list[Sample]] = defaultdict(list)
-    for sample in batch:
-        if batch.has_gradient(sample):
-            context = sample.lesson and sample.lesson.context
-            digests = (sha256(array.data).digest() for array in sample.arrays())
-            equal[*digests, context].append(sample)
-    # With no gradient at all there is still an update, by the optimizer's momentum, and a gap to measure.
-    groups = list(equal.values()) or [[batch.samples[0]]]
-    return sorted(map(_Sequence, groups), key=lambda sequence: sequence.length)
+    for sample in samples:
+        context = sample.lesson and sample.lesson.context
+        digests = (sha256(array.data).digest() for array in sample.arrays())
+        equal[*digests, context].append(sample)
+    return sorted(map(_Sequence, equal.values()), key=lambda sequence: sequence.length)
 
 
 def _within_budget(sequences: list[_Sequence], settings: TrainSettings) -> list[list[_Sequence]]:
@@ -60,16 +69,42 @@ def _cost_when_sharing(packed: list[list[_Sequence]]) -> int:
 
 def pack(
     batch: Batch, settings: TrainSettings, ranks: int = 1, *, shares_prompts: bool = False
-) -> list[list[MicroBatch]]:
+) -> list[list[MicroBatch | SplitMicroBatch]]:
     """Each rank's micro-batches. All get as many, some perhaps empty, since ZeRO's ranks make each pass together.
 
     `shares_prompts` is for a single rank that computes equal prompts once. Groups then stay together, unless that pads
     more than it saves.
     """
-    by_length = _distinct_sequences(batch)
+    # With no gradient at all there is still an update, by the optimizer's momentum, and a gap to measure.
+    trained = [sample for sample in batch if batch.has_gradient(sample)] or [batch.samples[0]]
+    whole = _pack_whole([sample for sample in trained if not sample.sequences], settings, ranks, shares_prompts)
+    split = _pack_split([sample for sample in trained if sample.sequences], settings, ranks)
+    return [[*own_whole, *own_split] for own_whole, own_split in zip(whole, split, strict=True)]
+
+
+def _pack_whole(
+    samples: list[Sample], settings: TrainSettings, ranks: int, shares_prompts: bool
+) -> list[list[MicroBatch]]:
+    by_length = _distinct_sequences(samples)
     packings = [_within_budget(by_length[rank::ranks], settings) for rank in range(ranks)]
     if shares_prompts:
         by_prompt = sorted(by_length, key=lambda sequence: (len(sequence.prompt), sequence.prompt))
         packings = [min(packings[0], _within_budget(by_prompt, settings), key=_cost_when_sharing)]
     passes = max(map(len, packings))
     return [_by_id(packed) + [[] for _ in range(passes - len(packed))] for packed in packings]
+
+
+def _pack_split(samples: list[Sample], settings: TrainSettings, ranks: int) -> list[list[SplitMicroBatch]]:
+    """A rollout's sequences stay on one rank, which needs them all for its loss."""
+    by_length = sorted(samples, key=lambda sample: len(sample.arrays()[0]))
+    packings: list[list[SplitMicroBatch]] = []
+    for rank in range(ranks):
+        names = {
+            _Sequence([sequence]): (sample.rollout.id, number)
+            for sample in by_length[rank::ranks]
+            for number, sequence in enumerate(sample.sequences)
+        }
+        packed = _within_budget(sorted(names, key=lambda sequence: sequence.length), settings)
+        packings.append([SplitMicroBatch([names[sequence] for sequence in own]) for own in packed])
+    passes = max(map(len, packings))
+    return [packed + [SplitMicroBatch([])] * (passes - len(packed)) for packed in packings]

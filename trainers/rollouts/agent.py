@@ -18,6 +18,8 @@ from ...schemas.errors import describe
 from ...schemas.settings import RolloutSettings
 from ...schemas.values import Message
 from ..environments.loading import EnvFactory
+from ..environments.own_agent import AGENT
+from .agent_rollout import AgentRollout
 from .chat import Chat
 from .conversation import Conversation, EnvironmentCall, Play, Submission, TurnFailed
 from .engine import Engine, Sampling
@@ -31,7 +33,6 @@ from .tool_check import tools_refused
 
 logger = logging.getLogger("rubricdb")
 
-_CLOSE_AFTER_TIMEOUT_S = 1.0
 _CLOSE_WHEN_STOPPING_S = 20.0
 _SLICES_OF_A_WAIT = 10
 _SLICE_S = 0.05
@@ -61,7 +62,9 @@ class Agent:
 
     def rollout(self, request: RolloutRequest) -> LiveRollout:
         """The request's rollout, not yet begun."""
-        return EnvironmentRollout(request, partial(self._converse, request.settings), self.env_factory_for(request))
+        env_factory = self.env_factory_for(request)
+        kind = AgentRollout if env_factory.settings.name == AGENT else EnvironmentRollout
+        return kind(request, partial(self._converse, request.settings), env_factory)
 
     def _converse(self, settings: RolloutSettings, messages: Sequence[Message], tools: Tools) -> Conversation:
         if isinstance(self.engine, ServedModel):
@@ -131,8 +134,8 @@ class Scheduler:
             self._plays[rollout] = rollout.play()
             self._play_on(rollout, partial(next, self._plays[rollout]))
 
-    def _ask(self, rollout: LiveRollout, name: str, function: Callable[[], Any], timeout_s: float = math.inf) -> None:
-        deadline = time.monotonic() + min(timeout_s, rollout.env_settings.timeout_s)
+    def _ask(self, rollout: LiveRollout, name: str, function: Callable[[], Any], timeout_s: float) -> None:
+        deadline = time.monotonic() + timeout_s
         self._await(self._tasks[rollout].start(function), _Call(rollout, name, deadline))
 
     def _await(self, future: Future[Any], call: _Call) -> None:
@@ -192,18 +195,18 @@ class Scheduler:
         elif call.name == "sample":
             self._play_on(call.rollout, partial(self._plays[call.rollout].throw, error))
         else:
-            self._break_off(call.rollout, f"{call.rollout.other_side}'s {call.name} failed: {describe(error)}")
+            self._end(call.rollout, call.rollout.failed(call.name, describe(error)))
 
     def _play_on(self, rollout: LiveRollout, resume: Callable[[], EnvironmentCall | Submission]) -> None:
         """Resumes a rollout, and starts what it waits for next."""
         try:
             awaited = resume()
         except StopIteration:
-            return self._ask(rollout, "close", rollout.close)
+            return self._end(rollout)
         except TurnFailed as error:
-            return self._break_off(rollout, str(error))
+            return self._end(rollout, str(error))
         if isinstance(awaited, EnvironmentCall):
-            self._ask(rollout, *awaited)
+            self._ask(rollout, awaited.name, awaited.function, rollout.env_settings.timeout_s)
         else:
             self._ready[rollout] = awaited
 
@@ -211,12 +214,12 @@ class Scheduler:
         rollout = call.rollout
         if call.name == "close":
             return self._release(rollout)
-        cause = f"{rollout.other_side}'s {call.name} timed out after {rollout.env_settings.timeout_s:g} s"
-        self._break_off(rollout, cause, _CLOSE_AFTER_TIMEOUT_S)
+        rollout.error = rollout.timed_out(call.name)
+        self._ask(rollout, "close", rollout.close, rollout.grace_s)
 
-    def _break_off(self, rollout: LiveRollout, cause: str, closing_s: float = math.inf) -> None:
-        rollout.error = cause
-        self._ask(rollout, "close", rollout.close, closing_s)
+    def _end(self, rollout: LiveRollout, error: str | None = None) -> None:
+        rollout.error = error
+        self._ask(rollout, "close", rollout.close, max(rollout.env_settings.timeout_s, rollout.grace_s))
 
     def _release(self, rollout: LiveRollout) -> None:
         self._tasks.pop(rollout).stop()
@@ -232,7 +235,7 @@ class Scheduler:
         for future in self._calls.keys() - set(ending.values()):
             future.cancel()
         futures = [ending.get(rollout) or task.start(rollout.close) for rollout, task in self._tasks.items()]
-        longest_s = max((rollout.env_settings.timeout_s for rollout in self._tasks), default=0.0)
+        longest_s = max((max(one.env_settings.timeout_s, one.grace_s) for one in self._tasks), default=0.0)
         wait(futures, min(_CLOSE_WHEN_STOPPING_S, longest_s))
         for task in self._tasks.values():
             task.stop()

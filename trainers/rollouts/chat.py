@@ -13,7 +13,7 @@ from ...schemas.settings import ModelSettings
 from ...schemas.values import Message
 from .response_templates import ReplyFormat, native_format
 from .template import ARGUMENT, PROBE_NAME, PROBE_TOOL, USER, ChatTemplate, Tools
-from .tool_calls import assistant_message, tool_instructions
+from .tool_calls import assistant_message, plain_calls, tool_instructions
 
 # Private-use characters, which stand in for text while a template is rendered.
 _HELD = re.compile("\U000f0001(\\d+)\U000f0002")
@@ -80,7 +80,10 @@ class Chat:
             shown = [{**shown[1], "content": f"{_content(shown[0])}\n\n{_content(shown[1])}"}, *shown[2:]]
         held: list[str] = []
         listed = self._guarded(list(tools), held) if self.template.lists_tools else ()
-        return shown, self._encode(self.template.render(self._guarded(_renderable(shown), held), listed), held)
+        turns = _renderable(shown)
+        if not self.template.lists_tools and any(one["role"] == "tool" or one.get("tool_calls") for one in turns):
+            turns = [turns[0], *self._as_turns(turns[1:], keeps_results=False)]
+        return shown, self._encode(self.template.render(self._guarded(turns, held), listed), held)
 
     def continuation(
         self, last_id: int, messages: Sequence[Message], calls: Sequence[Mapping[str, Any]] = (), tools: Tools = ()
@@ -163,6 +166,8 @@ class Chat:
         is_shown = {"tool": keeps_results, "system": self.template.has_late_system_role}
         turns: list[Message] = []
         for message in _renderable(messages):
+            if message.get("tool_calls") and not self.template.lists_tools:
+                message = {"role": "assistant", "content": message["content"] + plain_calls(message["tool_calls"])}
             if not is_shown.get(message["role"], True):
                 message = {"role": "user", "content": message["content"]}
             if self.template.needs_alternation and turns and turns[-1]["role"] == message["role"]:

@@ -34,6 +34,7 @@ class Turn(NamedTuple):
     group_seed: int
     stop: Sequence[str] = ()
     options: Mapping[str, Any] = MappingProxyType({})
+    number: int = 1  # Among the rollout's turns, which makes the ids of its tool calls unique.
 
 
 class Reply(NamedTuple):

@@ -21,7 +21,7 @@ from .template import Tools
 class LiveRollout(ABC):
     """A rollout under way. Its async methods run in the environment's thread, and change only `_environment`."""
 
-    other_side = "the environment"  # In the cause of a failure.
+    grace_s = 1.0  # The least time that `close` gets, and all that it gets after a timeout.
 
     def __init__(self, request: RolloutRequest, converse: Converse, env_factory: EnvFactory) -> None:
         self.request = request
@@ -44,6 +44,13 @@ class LiveRollout(ABC):
     @abstractmethod
     def _transcript(self) -> dict[str, Any]:
         """The episode's messages, tools and tokens so far."""
+
+    def failed(self, call: str, cause: str) -> str:
+        """The error to record if this call to the environment raised."""
+        return f"the environment's {call} failed: {cause}"
+
+    def timed_out(self, call: str) -> str:
+        return f"the environment's {call} timed out after {self.env_settings.timeout_s:g} s"
 
     async def close(self) -> None:
         await close_environment(self._environment)
@@ -71,7 +78,7 @@ class LiveRollout(ABC):
         if left <= 0 or self._turns >= self.env_settings.max_turns:
             return None
         seed = derived_seed(self.request.seed, f"turn {self._turns}")
-        return Turn(min(left, settings.max_turn_tokens or left), seed, self.request.group_seed)
+        return Turn(min(left, settings.max_turn_tokens or left), seed, self.request.group_seed, number=self._turns + 1)
 
     def _sample(self, conversation: Conversation, turn: Turn) -> Play[Reply]:
         reply = yield from conversation.reply(turn)

@@ -1,9 +1,10 @@
 """A conversation as one sequence of tokens, in which what the model sampled is never encoded again."""
 
+import logging
 from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,6 +16,13 @@ from .conversation import ContextFull, Conversation, Play, Reply, Turn, TurnFail
 from .engine import Completion, Engine, Prompt, Sampling
 from .template import Tools
 from .tool_calls import MalformedCall
+
+logger = logging.getLogger("rubricdb")
+
+
+@cache
+def _warn_of_option(name: str) -> None:
+    logger.warning("The agent sets %.80r in its calls. The gateway does not apply that to a model it samples.", name)
 
 
 def _unfit(error: Exception) -> TurnFailed:
@@ -41,6 +49,8 @@ class TokenConversation(Conversation):
         self._messages_encoded = len(self.messages)
 
     def reply(self, turn: Turn) -> Play[Reply]:
+        for name in turn.options:
+            _warn_of_option(name)
         unread = self._unread_ids()
         length = len(self._token_ids) + len(unread)
         context = self._engine.context_tokens
@@ -55,7 +65,7 @@ class TokenConversation(Conversation):
         self._ends_of_replies.append(len(self._token_ids))
         complaint = None
         try:
-            message = self._chat.reply(prompt.token_ids, ids, self.tools, len(self._ends_of_replies), stop)
+            message = self._chat.reply(prompt.token_ids, ids, self.tools, turn.number, stop)
         except MalformedCall as error:
             message = {"role": "assistant", "content": error.content}
             complaint = str(error)

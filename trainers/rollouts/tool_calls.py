@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -33,6 +33,11 @@ def tool_instructions(tools: Tools) -> str:
     """A system prompt that lists the tools, for a chat template that has no place for them."""
     listed = [to_json(function_of(tool)) for tool in tools]
     return "\n".join([f"To call a tool, write {_PLAIN_FORM}. The tools are:", *listed])
+
+
+def plain_calls(calls: Sequence[Mapping[str, Any]]) -> str:
+    """Earlier calls, with parsed arguments, as `tool_instructions` tell the model to write them."""
+    return "".join(f"{PLAIN_TAG}{json.dumps(call['function'], ensure_ascii=False)}</tool_call>" for call in calls)
 
 
 def assistant_message(

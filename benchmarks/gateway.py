@@ -1,0 +1,52 @@
+"""Trains SmolLM2-135M on `lookup` by GRPO with three seeds: in the built-in environment, and through the gateway.
+
+Usage: gateway.py [FOLDER]. The ledgers stay in FOLDER, so a run that is stopped goes on where it was.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+from pathlib import Path
+
+from recipes import HERE, SEEDS, train
+
+from rubricdb.ledger import Ledger
+
+SHARED = ("recipe=grpo", "eval.every=10")
+WAYS = {"built-in": (), "agent": ("env.name=agent", "env.options.function=lookup_agent:play")}
+
+
+def held_out(folder: Path) -> str:
+    with Ledger.open(folder, create=False) as ledger:
+        return ", ".join(f"{row['mean_reward']:.3f}" for row in ledger.run().stats_by("step", split="eval"))
+
+
+def retrains_alike(folder: Path) -> bool:
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [sys.executable, "-m", "rubricdb.cli", "retrain", HERE / "lookup.toml", "--ledger", folder]
+        done = subprocess.run([*command, "--to", f"{scratch}/model", "--json"], stdout=subprocess.PIPE, check=True)
+    return json.loads(done.stdout)["matches"]
+
+
+def main(folder: Path) -> None:
+    paths = [os.environ.get("PYTHONPATH"), str(HERE.parent / "examples/agent")]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+
+    def row(way: str, seed: int) -> str:
+        ledger = folder / f"{way}-seed-{seed}"
+        train(ledger, seed, *SHARED, *WAYS[way])
+        retrained = "" if way == "built-in" else "the same" if retrains_alike(ledger) else "**others**"
+        return f"| {way} | {seed} | {held_out(ledger)} | {retrained} |"
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        rows = list(pool.map(lambda job: row(*job), product(WAYS, SEEDS)))
+    print("| Played by | Seed | Held-out success at steps 0, 10, 20 and 30 | Weights of `retrain` |\n|---|---|---|---|")
+    print("\n".join(rows))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1] if sys.argv[1:] else "build/gateway"))

@@ -1,0 +1,58 @@
+"""A rollout of several token sequences, as the gateway records an agent that has more than one conversation.
+
+Its token fields hold the sequences end to end, and its details say where each one is.
+"""
+
+from typing import TypedDict
+
+from .facts import Rollout
+from .values import Message
+
+SEQUENCES = "gateway_sequences"  # The key, in a rollout's details, of a `SequenceLayout` for each.
+# The gateway's keys in a message: its sequence's number, and False for a reply that the agent wrote or never got.
+MESSAGE_LABELS = ("sequence", "sampled", "received")
+
+
+class SequenceLayout(TypedDict):
+    tokens: int
+    plain_prompt_tokens: int
+    messages: list[int]  # Places in the rollout's messages.
+    prompt_messages: int
+    tools: list[int]  # Places in the rollout's tools.
+
+
+def message_labels(message: Message) -> list[str]:
+    """The gateway's labels on a message, in words."""
+    labels = [f"sequence {message['sequence']}"] if isinstance(message.get("sequence"), int) else []
+    labels += ["written by the agent"] if message.get("sampled") is False else []
+    labels += ["never received"] if message.get("received") is False else []
+    return labels
+
+
+def sequence_layouts(rollout: Rollout) -> list[SequenceLayout]:
+    """Empty for the usual rollout, which is one sequence."""
+    return (rollout.details or {}).get(SEQUENCES, [])
+
+
+def sequences_of(rollout: Rollout) -> list[Rollout]:
+    """A rollout for each of its sequences, named ID#0, ID#1 and so on. They share its token arrays."""
+    sequences: list[Rollout] = []
+    start = 0
+    plain_start = 0
+    stored = vars(rollout)
+    for number, layout in enumerate(sequence_layouts(rollout)):
+        end = start + layout["tokens"]
+        plain_end = plain_start + layout["plain_prompt_tokens"]
+        own = {
+            "id": f"{rollout.id}#{number}",
+            "details": None,
+            "messages": [rollout.messages[place] for place in layout["messages"]],
+            "prompt_messages": layout["prompt_messages"],
+            "tools": [(rollout.tools or [])[place] for place in layout["tools"]],
+            "plain_prompt_ids": stored["plain_prompt_ids"][plain_start:plain_end] if plain_end else None,
+            **{name: stored[name][start:end] for name in ("token_ids", "loss_mask", "logprobs")},
+        }
+        sequences.append(rollout.model_copy(update=own))
+        start = end
+        plain_start = plain_end
+    return sequences

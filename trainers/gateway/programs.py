@@ -1,0 +1,125 @@
+"""Runs a user's agent for one rollout: a command in processes of its own, or a function in a thread."""
+
+import asyncio
+import inspect
+import json
+import os
+import sys
+import tempfile
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...plugins.worker import Worker
+from ...schemas.errors import CallFailed, describe
+from ...schemas.facts import Task
+
+LARGEST_RESULT = 2**20
+_OUTPUT_KEPT = 1500
+_TASK_FIELDS = {"id", "prompt", "answer", "messages", "types", "environment", "data"}
+_SUPERVISOR = Path(__file__).with_name("supervisor.py")
+
+
+class Assignment(NamedTuple):
+    """What an agent is given. A function takes those of these that it names."""
+
+    task: Task
+    seed: int
+    base_url: str
+    api_key: str
+
+
+# Runs the agent to its end and returns its result, or raises `CallFailed`. Cancelling it ends the agent.
+Program = Callable[[Assignment], Awaitable[Any]]
+
+
+async def run_command(command: Sequence[str], folder: Path, assignment: Assignment) -> Any:
+    """Runs the command in `folder`, and returns what it wrote to RUBRICDB_RESULT, if anything."""
+    with tempfile.TemporaryDirectory(prefix="rubricdb-agent-", ignore_cleanup_errors=True) as name:
+        scratch = Path(name)
+        (scratch / "task.json").write_text(json.dumps(assignment.task.model_dump(include=_TASK_FIELDS)), "ascii")
+        with (scratch / "output.txt").open("w+b") as output:
+            supervisor = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", _SUPERVISOR, *command),
+                cwd=folder,
+                env=os.environ | _variables(assignment, scratch),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
+            assert supervisor.stdin is not None
+            try:
+                await supervisor.wait()
+            finally:
+                supervisor.stdin.close()
+                status = await supervisor.wait()
+            if status:
+                output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_KEPT))
+                last_words = output.read(_OUTPUT_KEPT).decode(errors="replace").strip()
+                raise CallFailed(f"it exited with status {status}. {last_words}".strip())
+        return _read_result(scratch / "result.json")
+
+
+def _variables(assignment: Assignment, scratch: Path) -> dict[str, str]:
+    host = assignment.base_url.split("/")[2].rpartition(":")[0]
+    direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), host]))
+    return {
+        "OPENAI_BASE_URL": assignment.base_url,
+        "OPENAI_API_BASE": assignment.base_url,  # Its older name, which some frameworks read first.
+        "OPENAI_API_KEY": assignment.api_key,
+        "RUBRICDB_TASK": str(scratch / "task.json"),
+        "RUBRICDB_RESULT": str(scratch / "result.json"),
+        "RUBRICDB_SEED": str(assignment.seed),
+        "no_proxy": direct,
+        "NO_PROXY": direct,
+    }
+
+
+def _read_result(path: Path) -> Any:
+    if not path.exists():
+        return None
+    if not path.is_file() or path.stat().st_size > LARGEST_RESULT:
+        raise CallFailed(f"RUBRICDB_RESULT should be a file of at most {LARGEST_RESULT:,} bytes")
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise CallFailed(f'RUBRICDB_RESULT should hold JSON such as {{"reward": 1.0}}: {error}') from None
+
+
+async def run_function(function: Callable[..., Any], parameters: Sequence[str], assignment: Assignment) -> Any:
+    """Calls the function with these fields of the assignment. It gets a thread of its own, since it may block."""
+    arguments = {name: getattr(assignment, name) for name in parameters}
+    try:
+        result = await _in_a_thread(lambda: function(**arguments))
+        return await _in_a_loop_of_its_own(result) if inspect.isawaitable(result) else result
+    except Exception as error:
+        raise CallFailed(f"it raised {describe(error)}") from error
+
+
+async def _in_a_loop_of_its_own(awaitable: Awaitable[Any]) -> Any:
+    """Awaits it elsewhere, or a blocking client within it would keep its own call from being answered."""
+    worker = Worker()
+    try:
+        return await asyncio.wrap_future(worker.start(lambda: awaitable))
+    finally:
+        worker.stop()
+
+
+def _in_a_thread(function: Callable[[], Any]) -> Awaitable[Any]:
+    """As `asyncio.to_thread`, but a function that hangs does not keep the process from ending."""
+    future: Future[Any] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+        except SystemExit as error:
+            future.set_exception(RuntimeError(f"exit({error.code!r})"))
+
+    threading.Thread(target=run, daemon=True).start()
+    return asyncio.wrap_future(future)
