@@ -22,7 +22,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-add_commands(app, training.train, training.worker, training.evaluate, training.retrain, files.tasks, training.simulate)
+add_commands(app, training.train, training.collect, training.worker, training.evaluate, training.retrain)
+add_commands(app, files.tasks, training.simulate)
 add_commands(app, files.import_, files.export, files.copy)
 add_commands(app, reports.runs, reports.stats, reports.rubrics, reports.skills, reports.priorities)
 add_commands(app, reports.rollouts, reports.show, reports.history, reports.sql)
@@ -31,7 +32,8 @@ add_commands(app, judges.rejudge, dashboard.dashboard)
 for group in (rubric.app, skill.app, judges.verdict_app, judges.judge_app):
     app.add_typer(group)
 
-_MAY_RUN_USERS_CODE = {"train", "worker", "evaluate", "retrain", "simulate", "rejudge", "dashboard", "--allow-import"}
+_MAY_RUN_USERS_CODE = {"train", "collect", "worker", "evaluate", "retrain", "simulate", "rejudge", "dashboard"}
+_MAY_RUN_USERS_CODE |= {"--allow-import"}
 
 
 def _print_version(asked: bool) -> None:

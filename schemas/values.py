@@ -134,7 +134,7 @@ Split = Literal["train", "eval", "probe"]
 Role = Literal["policy", "generator", "initial", "writer"]
 # Where guidance goes. A "scaffold" is in the system prompt, and is taken out again for training.
 Placement = Literal["system", "question", "scaffold"]
-Source = Literal["train", "simulate", "drive", "record", "import"]
+Source = Literal["train", "collect", "simulate", "drive", "record", "import"]
 
 UNTYPED = "untyped"
 GENERAL = "General"

@@ -26,6 +26,7 @@ from ..schemas.calls import Judge, Policy, Reflector, Scorer
 from ..schemas.dotted import differences
 from ..schemas.errors import BadInput, suggest
 from ..schemas.settings import JudgeSettings, Settings
+from ..schemas.values import Source
 from .environments.loading import Environments
 from .placement import placement_from_launcher
 
@@ -40,6 +41,10 @@ class Config:
 
     def path(self, name: str) -> Path:
         return self.folder / Path(name).expanduser()
+
+    @property
+    def is_served(self) -> bool:
+        return bool(self.settings.model and self.settings.model.base_url)
 
 
 def _parsed(path: Path, overrides: Sequence[Mapping[str, Any]], needs: Sequence[str]) -> Config:
@@ -84,6 +89,16 @@ def read_config(path: Path, overrides: Sequence[Mapping[str, Any]] = ()) -> Conf
     return config
 
 
+def require_weights(config: Config, command: str) -> None:
+    """Refuses a served model for a command that trains."""
+    if config.is_served:
+        raise BadInput(
+            f"model.base_url names a served model, whose weights rubricdb {command} cannot reach. "
+            "rubricdb collect runs the recipe on it with no update. To train, leave it out; a vLLM server then goes "
+            "in rollout.base_url."
+        )
+
+
 def with_launcher_world_size(config: Config) -> Config:
     """The config with `train.ranks` set to the world size, if `torchrun` or `deepspeed` started this process."""
     placement = placement_from_launcher()
@@ -102,6 +117,8 @@ def trained_run(ledger: Ledger, run: str) -> tuple[int, Settings]:
     """The step that a run of `rubricdb train` has reached, and its settings there."""
     row = find_run(database_of(ledger), run)
     settings = ledger.settings(run) if row["source"] == "train" else None
+    if row["source"] == "collect":
+        raise BadInput(f"Run {run!r} was made by rubricdb collect, which trains no weights.")
     if settings is None:
         raise BadInput(f"Run {run!r} was not made by rubricdb train, so it has no model to go with it.")
     return row["step"], settings
@@ -141,7 +158,7 @@ def _reflector(config: Config, judges: Mapping[str, Any]) -> Reflector | None:
     return LlmReflector(judges[settings.judge]) if settings and settings.judge else None
 
 
-def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None) -> Plan:
+def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None, source: Source = "train") -> Plan:
     """The driver's plan for a config. Reads its tasks and rubrics, and makes its judges."""
     settings = config.settings
     assert settings.tasks is not None
@@ -152,7 +169,7 @@ def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None) -> Pla
     tasks, eval_tasks = read_task_files(settings.tasks, config.folder)
     plan = Plan(
         run=config.run,
-        source="train",
+        source=source,
         settings=settings,
         tasks=tasks,
         eval_tasks=eval_tasks,

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from ..schemas.errors import Preempted
 
-_MESSAGE = "Stopped by SIGTERM. Every finished step is saved, and train resumes from there."
+_MESSAGE = "Stopped by SIGTERM. Every finished step is saved, and the same command resumes from there."
 
 
 class _Interrupt(KeyboardInterrupt):

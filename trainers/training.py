@@ -218,10 +218,7 @@ class Training:
         return loss, metrics
 
     def _evaluate_if_due(self) -> None:
-        step = self._driver.step
-        settings = self._config.settings
-        due = step in (0, settings.steps) or (settings.eval.every and step % settings.eval.every == 0)
-        if due and self._plan.eval_tasks.tasks:
+        if self._plan.evaluates_after(self._driver.step):
             self._observer.evaluated(self._driver.evaluate())
 
     def _checkpoint(self) -> str | None:

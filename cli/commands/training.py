@@ -1,4 +1,4 @@
-"""The commands that make runs: train, worker, evaluate, retrain and simulate."""
+"""The commands that make runs: train, collect, worker, evaluate, retrain and simulate."""
 
 import signal
 import threading
@@ -15,6 +15,8 @@ from ..render.output import note, say
 from .options import AllowImportFlag, LedgerFlags, SetFlag, allow_imports, setting_layers
 
 ConfigArgument = Annotated[Path, Argument(metavar="CONFIG", help="A TOML file; see docs/training.md.")]
+CheckFlag = Annotated[bool, Option("--check", help="First try one rollout and each judge, and stop if one fails.")]
+DryRunFlag = Annotated[bool, Option("--dry-run", help="Do what --check does, and stop there.")]
 _SIMULATION_LINES_EVERY = 10
 
 
@@ -47,15 +49,13 @@ def _serve_if_not_rank_0() -> None:
 def train(
     flags: ConfigFlags,
     config: ConfigArgument,
-    check: Annotated[
-        bool, Option("--check", help="First try one rollout and each judge, and stop if one fails.")
-    ] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="Do what --check does, and stop there.")] = False,
+    check: CheckFlag = False,
+    dry_run: DryRunFlag = False,
     from_step: Annotated[int | None, Option(metavar="N", help="Go on from step N, on a new branch.")] = None,
     allow_import: AllowImportFlag = None,
 ) -> None:
     """Train a model through the ledger. Resumes if the run exists."""
-    from ...trainers.config import read_config, with_launcher_world_size
+    from ...trainers.config import read_config, require_weights, with_launcher_world_size
     from ...trainers.distributed.trainer import DistributedTrainer
     from ...trainers.tracking import Tracking
     from ...trainers.training import Training
@@ -64,6 +64,7 @@ def train(
     _serve_if_not_rank_0()
     allow_imports(allow_import, config.parent)
     read = with_launcher_world_size(read_config(config, flags.overrides))
+    require_weights(read, "train")
     with stdout_to_stderr(), flags.open_ledger(create=True) as ledger:
         with (
             meter("starting") as progress,
@@ -79,14 +80,52 @@ def train(
     flags.show({**result, "held_out": held_out}, render.training.trained, flags.repeated(read.run))
 
 
+def _require_no_launcher(command: str) -> None:
+    from ...schemas.errors import BadInput
+    from ...trainers.placement import placement_from_launcher
+
+    if placement_from_launcher():
+        raise BadInput(f"{command} runs in one process. Start it without a launcher.")
+
+
+def collect(
+    flags: ConfigFlags,
+    config: ConfigArgument,
+    check: CheckFlag = False,
+    dry_run: DryRunFlag = False,
+    allow_import: AllowImportFlag = None,
+) -> None:
+    """Run the recipe with no update, on a model such as one behind model.base_url. Resumes if the run exists."""
+    from ...trainers.collecting import Collecting
+    from ...trainers.config import read_config
+    from ...trainers.tracking import Tracking
+    from ..render.progress import RunProgress, meter, stdout_to_stderr
+
+    _require_no_launcher("collect")
+    allow_imports(allow_import, config.parent)
+    read = read_config(config, flags.overrides)
+    with (
+        stdout_to_stderr(),
+        flags.open_ledger(create=True) as ledger,
+        meter("starting") as progress,
+        Tracking(RunProgress(progress, trains=False), ledger, read) as observer,
+        closing(Collecting(ledger, read, observer)) as collecting,
+    ):
+        result = collecting.dry_run() if dry_run else collecting.run(check=check)
+    if dry_run:
+        return flags.show(result, lambda _: say("The check passed. Nothing was recorded."))
+    flags.show(result, render.training.collected, flags.repeated(read.run))
+
+
 def worker(flags: ConfigFlags, config: ConfigArgument, allow_import: AllowImportFlag = None) -> None:
     """Play the rollouts of a run that has rollout.workers = true, from any host. Ends when the run does."""
-    from ...trainers.config import read_config
+    from ...trainers.config import read_config, require_weights
     from ...trainers.worker import RolloutWorker, require_fit_for_a_worker
     from ..render.progress import stdout_to_stderr
 
     allow_imports(allow_import, config.parent)
     read = read_config(config, flags.overrides)
+    require_weights(read, "worker")
     require_fit_for_a_worker(read)
     with _stop_on_signals() as stop, stdout_to_stderr(), flags.open_ledger(create=True) as ledger:
         result = RolloutWorker(ledger, read, note).run(stop)
@@ -122,23 +161,22 @@ def evaluate(
         int | None, Option(metavar="N", help="The step. Default: the newest. 0 is untrained.")
     ] = None,
 ) -> None:
-    """Evaluate a checkpoint on the held-out tasks, and check that it still meets the rubrics that have retired."""
-    from ...schemas.errors import BadInput, RunStopped
+    """Evaluate a checkpoint or a served model on the held-out tasks, and on the rubrics that have retired."""
+    from ...schemas.errors import RunStopped
     from ...trainers.config import read_config
-    from ...trainers.evaluating import EvaluateCommand
-    from ...trainers.placement import placement_from_launcher
+    from ...trainers.evaluating import evaluate as run_evaluation
     from ..render.progress import RunProgress, meter, stdout_to_stderr
 
-    if placement_from_launcher():
-        raise BadInput("evaluate runs in one process. Start it without a launcher.")
+    _require_no_launcher("evaluate")
     read = read_config(config, flags.overrides)
-    with stdout_to_stderr(), flags.open_ledger() as ledger, meter("evaluating") as progress:
-        result: dict[str, Any] = {**EvaluateCommand(ledger, read, checkpoint, RunProgress(progress)).run()}
+    with stdout_to_stderr(), flags.open_ledger(create=read.is_served) as ledger, meter("evaluating") as progress:
+        result: dict[str, Any] = {**run_evaluation(ledger, read, checkpoint, RunProgress(progress))}
+        is_trained = next(row for row in ledger.runs() if row["run"] == read.run)["source"] == "train"
     problems = result.pop("problems")
     result["warnings"] = render.training.evaluation_warnings(problems, result["retention"])
     if problems and not result["rollouts"] and all(row["retained"] is None for row in result["retention"]):
         raise RunStopped(f"Nothing could be evaluated. {result['warnings'][0]}")
-    flags.show(result, render.training.evaluated)
+    flags.show(result, render.training.evaluated, is_trained=is_trained)
     for warning in result["warnings"]:
         note(f"Warning: {warning}")
 
@@ -150,13 +188,14 @@ def retrain(
     allow_import: AllowImportFlag = None,
 ) -> None:
     """Train again from a run's recorded batches alone, with no rollout and no judge. The ledger is only read."""
-    from ...trainers.config import read_config
+    from ...trainers.config import read_config, require_weights
     from ...trainers.retraining import retrain as train_again
     from ..render.progress import RunProgress, meter, stdout_to_stderr
 
     _serve_if_not_rank_0()
     allow_imports(allow_import, config.parent)
     read = read_config(config, flags.overrides)
+    require_weights(read, "retrain")
     with stdout_to_stderr(), flags.open_ledger() as ledger, meter("retraining") as progress:
         result = train_again(ledger, read, flags.overrides, to.expanduser(), RunProgress(progress))
     flags.show(result, render.training.retrained)

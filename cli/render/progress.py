@@ -78,7 +78,8 @@ def _failures(causes: list[str]) -> str:
 class RunProgress:
     """Prints a line for every `every`-th step, for each change to the pool, and for each evaluation."""
 
-    def __init__(self, meter: Meter, every: int = 1) -> None:
+    def __init__(self, meter: Meter, every: int = 1, *, trains: bool = True) -> None:
+        self._start = "before training" if trains else "at the start"
         self._meter = meter
         self._every = every
         self._steps = 0
@@ -110,6 +111,6 @@ class RunProgress:
         self._meter(report.step, self._steps)
 
     def evaluated(self, evaluation: "Evaluation") -> None:
-        when = f"after step {evaluation.step}" if evaluation.step else "before training"
+        when = f"after step {evaluation.step}" if evaluation.step else self._start
         result = f"{held_out(evaluation.mean_reward, evaluation.rubric_scores)} over {evaluation.rollouts} rollouts"
         self._meter.tell(f"held-out reward {when}: {result}{_failures(evaluation.problems)}")

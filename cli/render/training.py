@@ -1,4 +1,4 @@
-"""How the results of train, worker, evaluate, retrain and simulate read as text."""
+"""How the results of train, collect, worker, evaluate, retrain and simulate read as text."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -31,6 +31,12 @@ def trained(result: Mapping[str, Any], flags: str) -> None:
     say_next("rubricdb stats --by step", flags)
 
 
+def collected(result: Mapping[str, Any], flags: str) -> None:
+    say(f"Run {result['run']} is at step {result['step']}. No weights were changed.")
+    say_next("rubricdb rubrics", flags)
+    say_next("rubricdb skill export skills", flags)
+
+
 def worked(result: Mapping[str, Any]) -> None:
     ending = f"Run {result['run']} has finished." if result["finished"] else "Stopped."
     say(f"{ending} This worker stored {result['rollouts']:,} rollouts.")
@@ -51,8 +57,9 @@ def evaluation_warnings(problems: Sequence[str], retention: Sequence[Mapping[str
     ]
 
 
-def evaluated(result: Any) -> None:
-    say(f"Run {result['run']}, with the weights of step {result['step']} and no guidance.")
+def evaluated(result: Any, *, is_trained: bool) -> None:
+    played = f"with the weights of step {result['step']} and" if is_trained else f"at step {result['step']}, with"
+    say(f"Run {result['run']}, {played} no guidance.")
     if result["rollouts"]:
         stats(result)
     figures: Columns[Any] = {**PASS_RATE, "errors": "errors"}

@@ -147,7 +147,8 @@ class Pipeline:
                 return None
             version = step.batches[-1].policy_version
             newest = self._state.policy_version
-            if version != newest and not (self._plan.versions and self._plan.versions.has(version)):
+            is_kept = self._plan.source == "collect" or (self._plan.versions and self._plan.versions.has(version))
+            if version != newest and not is_kept:
                 logger.warning(
                     "The weights that step %d began with are gone, so the newest play the rest.", step.number
                 )

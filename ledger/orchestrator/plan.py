@@ -65,6 +65,12 @@ class UsersVersions:
         return version in self._seen
 
 
+def part_named(settings: Settings, kind: str) -> str:
+    """The subject of a sentence about one of the recipe's parts."""
+    part = getattr(settings, kind)
+    return f"The recipe {settings.recipe!r}, with its {kind} {getattr(part, 'source', part.name)!r},"
+
+
 @dataclass(frozen=True)
 class Plan:
     """A run's settings, tasks, rubrics and models. Making one checks that they fit together."""
@@ -139,8 +145,8 @@ class Plan:
             logger.warning("The gate %r does not distil, so 'teacher' is not used.", gate.name)
         if isinstance(self.settings.loss, DrGrpoLoss) and isinstance(self.settings.advantage, OwnPart):
             logger.warning("This is Dr. GRPO only if your own advantage does not divide by the standard deviation.")
-        if self.settings.report_to and self.source != "train":
-            logger.warning("Only rubricdb train reports to trackers, so 'report_to' is not used.")
+        if self.settings.report_to and self.source not in ("train", "collect"):
+            logger.warning("Only rubricdb train and collect report to trackers, so 'report_to' is not used.")
         if shared := self.tasks.tasks.keys() & self.eval_tasks.tasks.keys():
             logger.warning("%d of the held-out tasks are training tasks too, such as %r.", len(shared), min(shared))
         lag = self.settings.rollout.lag
@@ -166,7 +172,7 @@ class Plan:
     def _require(self, wanted: Mapping[Requirement, str]) -> None:
         for requirement, kind in wanted.items():
             if lack := self._lack(requirement):
-                raise BadInput(f"{self._part_named(kind)} needs {lack}")
+                raise BadInput(f"{part_named(self.settings, kind)} needs {lack}")
         verifier = getattr(self.settings.reward, "verifier", None)
         ids = {pair.id for pair in self.pairs}
         if verifier and verifier not in ids:
@@ -176,11 +182,7 @@ class Plan:
         for kind in PART_KINDS if self.settings.rollout.lag else ():
             reason = getattr(Parts(self.settings), kind).why_no_lag
             if reason:
-                raise BadInput(f"{self._part_named(kind)} cannot lag: {reason}. Set rollout.lag = 0.")
-
-    def _part_named(self, kind: str) -> str:
-        part = getattr(self.settings, kind)
-        return f"The recipe {self.settings.recipe!r}, with its {kind} {getattr(part, 'source', part.name)!r},"
+                raise BadInput(f"{part_named(self.settings, kind)} cannot lag: {reason}. Set rollout.lag = 0.")
 
     def _lack(self, requirement: Requirement) -> str | None:
         """What the plan lacks of a part's requirement, as the end of a message."""
@@ -207,6 +209,12 @@ class Plan:
                     return f"a reflector with the method {requirement}(). Pass reflector=LlmReflector(judge)."
                 return "a model as its reflector. Set 'reflector.judge' to a judge behind a URL."
         return None
+
+    def evaluates_after(self, step: int) -> bool:
+        """Whether the held-out tasks are due: at the start, at the end, and every `eval.every` steps."""
+        every = self.settings.eval.every
+        is_due = step in (0, self.settings.steps) or (every > 0 and step % every == 0)
+        return is_due and bool(self.eval_tasks.tasks)
 
     def without_rubrics(self, tasks: TaskSet) -> list[str]:
         owners = {pair.task for pair in self.pairs}

@@ -23,6 +23,7 @@ from .plan import Plan
 _CAUSE = "kept from an abandoned step, since a person decided on it"
 _MADE_BY = {
     "train": "rubricdb train",
+    "collect": "rubricdb collect",
     "simulate": "rubricdb simulate",
     "drive": "Ledger.drive",
     "record": "Run.record",
@@ -53,6 +54,8 @@ def resume_point(database: Database, plan: Plan) -> ResumePoint:
         )
     if plan.from_step is not None:
         return _chosen_point(database, plan.run, plan.from_step, runs[0]["step"])
+    if plan.source == "collect":  # Its weights never change, so no step is ever lost.
+        return ResumePoint(None, runs[0]["step"], runs[0]["step"])
     checkpoint = newest_checkpoint(database, plan.run)
     step = last_step_at_version(database, plan.run, checkpoint.policy_version if checkpoint else 0)
     return ResumePoint(checkpoint, step, runs[0]["step"])

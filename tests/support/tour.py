@@ -42,6 +42,7 @@ WITH_A_MODEL = (
     "evaluate config.toml",
     f"train config.toml {_WORKERS}",
     f"worker config.toml {_WORKERS}",
+    "collect config.toml --run fixed --set steps=1",
     "retrain config.toml --to again",
 )
 _FILES = {

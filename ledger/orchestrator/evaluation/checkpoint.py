@@ -23,10 +23,11 @@ class CheckpointEvaluation:
     It can run beside a live driver: it takes no claim on the run, since no rule reads what it records.
     """
 
-    def __init__(self, database: Database, plan: Plan, step: int, policy_version: int) -> None:
+    def __init__(self, database: Database, plan: Plan, step: int, policy_version: int | None) -> None:
         with database.snapshot() as head:
             self._state = rebuild_state(database, plan.run, head)
-        self._state.policy_version = policy_version
+        if policy_version is not None:  # Else the newest.
+            self._state.policy_version = policy_version
         self._plan = plan.with_task_ids_of(self._state.tasks)
         self._step = step
         self._log = database.log

@@ -36,7 +36,8 @@ def _digest(value: Any) -> str:
 
 def _conditions(settings: Settings) -> list[Any]:
     """The settings that must be equal for two evaluations to be comparable."""
-    chat = settings.model and settings.model.chat_options
+    model = settings.model
+    chat = model and ({"served": model.extra_body} if model.base_url else model.chat_options)
     return [settings.seed, settings.rollout.model_dump(include=_SAMPLING), settings.env, settings.envs, chat]
 
 

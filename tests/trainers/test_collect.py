@@ -1,0 +1,214 @@
+"""`collect` and `evaluate` on a served model, whose server and judge are scripted."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+
+from rubricdb.ledger.rules.recipes import recipe_names
+
+from support.processes import setting
+from support.scripted_judge import PAIR, refusal
+from support.scripted_model import says
+
+KEY = "policy-key-4711"
+WITHOUT_TORCH = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "transformers", "deepspeed", "trl", "peft", "vllm"]))
+from rubricdb.cli.main import main
+main(sys.argv[1:])
+"""
+
+
+@pytest.fixture
+def served(tmp_path, model_server, judge_server, monkeypatch):
+    """The config of an ARISE run."""
+    monkeypatch.setenv("POLICY_KEY", KEY)
+    model_server.answer = lambda request: says(f"It is {request.body['seed'] % 2}.")
+    for name, numbers in (("train", range(6)), ("dev", range(6, 8))):
+        rows = ({"id": f"t{n}", "prompt": f"What is {n} mod 2?", "answer": str(n % 2)} for n in numbers)
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (tmp_path / "served.toml").write_text(f"""
+        run = "api"
+        steps = 3
+        tasks = {{ train = "train.jsonl" }}
+        model = {{ name = "served", base_url = "{model_server.url}", api_key_env = "POLICY_KEY", retries = 1 }}
+        rollout = {{ batch = 2, group = 2 }}
+        eval.samples = 2
+        lifecycle = {{ every = 1, min_applicable = 2 }}
+        reflector.judge = "main"
+        judges.main = {{ base_url = "{judge_server.url}", model = "judge" }}
+    """)
+    return tmp_path / "served.toml"
+
+
+def rows(cli, query):
+    return [tuple(row.values()) for row in cli("sql", query, "--json").json]
+
+
+def has_written(folder):
+    return any(folder.rglob("*.parquet"))
+
+
+def test_arise_finds_a_rubric_and_a_skill_for_a_served_model(cli, served, model_server, folder, tmp_path):
+    model_server.answer = lambda request: says(f"1 {request.headers['authorization']}", reasoning_content="I wonder.")
+    result = cli("collect", served, "--check", "--json")
+    assert result.json == {"run": "api", "step": 3} and "check: the judge main gave" in result.err
+    assert "Note:" not in result.err
+    assert PAIR["skill"] in model_server.requests[-1].prompt
+    assert cli("skill", "export", tmp_path / "skills").status == 0
+    assert PAIR["skill"] in next((tmp_path / "skills").rglob("SKILL.md")).read_text()
+    (run,) = cli("runs", "--json").json
+    assert (run["source"], run["branch"]) == ("collect", 0)
+    for command in ("verify", "replay", "audit", "why checks-its-work", "why 1-0000-0", "stats --by step"):
+        assert cli(*command.split()).status == 0, command
+    reply = cli("show", "1-0000-0", "--json").json["messages"][-1]
+    assert reply == {"role": "assistant", "content": "1 Bearer [secret]", "reasoning_content": "I wonder."}
+    assert "I wonder." in cli("show", "1-0000-0").out
+    assert KEY not in cli("sql", "FROM runs", "--json").out
+
+
+def test_it_goes_on_after_an_outage_and_pays_for_nothing_twice(cli, served, model_server, judge_server):
+    def answer(request):
+        if len(model_server.requests) > 4:
+            model_server.outage = refusal(503, "Down.")
+        return model_server.outage or says("1")
+
+    model_server.answer = answer
+    stopped = cli("collect", served)
+    assert stopped.status == 1 and "the model 'served'" in stopped.err and "HTTP 503: Down." in stopped.err
+    assert rows(cli, "SELECT count(*), count(error) FROM rollouts") == [(4, 0)]
+    model_server.outage = None
+    model_server.answer = lambda request: says("1")
+    model_server.requests.clear()
+    assert "Resuming after step 1" in cli("collect", served).err
+    assert len(model_server.requests) == 8
+    assert rows(cli, "SELECT count(*), count(error), max(branch) FROM rollouts") == [(12, 0, 0)]
+    assert rows(cli, "SELECT count(*) FROM settings_changes") == [(0,)]
+    model_server.outage = refusal(503)
+    assert cli("collect", served, "--json").json == {"run": "api", "step": 3}
+
+
+def test_a_server_that_fails_every_real_request_stops_the_run_after_one_step(cli, served, model_server):
+    model_server.answer = lambda request: refusal(500, "Out of memory.")
+    result = cli("collect", served)
+    assert result.status == 1 and "Stopped after step 1" in result.err and "Out of memory." in result.err
+
+
+@pytest.mark.slow
+@pytest.mark.one_core
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_with_no_torch_a_killed_run_resumes_amid_a_step(cli, served, model_server, judge_server, number):
+    def start(*arguments):
+        return subprocess.Popen([sys.executable, "-c", WITHOUT_TORCH, *arguments, served], stderr=subprocess.DEVNULL)
+
+    def answer(request):
+        if len(model_server.requests) == 7:  # The first of step 2's second group.
+            released.wait(60)
+        return says("1")
+
+    released = threading.Event()
+    model_server.answer = answer
+    with start("collect", "--set", "rollout.concurrency=1") as process:
+        deadline = time.monotonic() + 60
+        while len(model_server.requests) < 7 or rows(cli, "SELECT count(*) FROM verdicts WHERE step = 2") != [(2,)]:
+            assert process.poll() is None and time.monotonic() < deadline
+            time.sleep(0.1)
+        os.kill(process.pid, number)
+    released.set()
+    assert process.returncode == (143 if number == signal.SIGTERM else -9)
+    model_server.answer = lambda request: says("1")
+    assert start("collect", "--set", "rollout.concurrency=1").wait() == 0
+    assert len(model_server.requests) == 12 + 1
+    assert sum(request.data("transcript") is not None for request in judge_server.requests) == 12
+    assert cli("replay", "--json").json["mismatches"] == []
+    if number == signal.SIGKILL:
+        assert start("evaluate", "--set", "tasks.eval=dev.jsonl").wait() == 0
+
+
+@pytest.mark.parametrize("recipe", recipe_names())
+def test_a_recipe_runs_or_is_refused_by_name_with_nothing_written(cli, served, folder, tmp_path, recipe):
+    tasks = ({"prompt": f"{n}?", "answer": "1", "rubrics": ["Is short."]} for n in range(6))
+    (tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, tasks)))
+    (tmp_path / "faults.toml").write_text('[[rubrics]]\nid = "rambles"\ncriterion = "It rambles."\nweight = -1')
+    served.write_text(served.read_text().replace("lifecycle =", "#"))
+    flags = setting(f"recipe={recipe}", "steps=2", "rubrics=faults.toml")
+    if recipe == "arise-rl":
+        flags += setting("lifecycle.generator_steps=1", "lifecycle.pool_size=2", "lifecycle.max_tries=4")
+        flags += setting("reward.grounding=false")
+    result = cli("collect", served, *flags, "--json")
+    if recipe in ("gkd", "opcd", "skill-library"):
+        assert result.status == 2 and f"The recipe {recipe!r}" in result.err and "log-probabilit" in result.err
+        assert not has_written(folder)
+    else:
+        assert result.status == 0, result.err
+        assert cli("replay", "--json").json["mismatches"] == []
+
+
+def test_a_lag_overlaps_the_steps(cli, served):
+    result = cli("collect", served, *setting("rollout.lag=1", "lifecycle.every=2"))
+    assert result.status == 0 and "Note:" not in result.err
+    assert cli("replay", "--json").json["mismatches"] == []
+
+
+def test_a_dry_run_names_the_settings_that_mean_nothing_and_records_nothing(cli, served, folder):
+    flags = setting("train.lr=0.1", "model.lora_rank=8", "rollout.engine=vllm", "model.chat_options.thinks=false")
+    result = cli("collect", served, "--dry-run", *flags, "--json")
+    assert result.json == {"run": "api", "step": 0, "dry_run": True} and not has_written(folder)
+    assert "not used: model.lora_rank, train.lr." in result.err
+    assert "not used: model.chat_options.thinks, rollout.engine." in result.err
+
+
+REFUSED = {
+    "train": "rubricdb collect runs",
+    "worker": "rubricdb collect runs",
+    "retrain --to again": "rubricdb collect runs",
+    "collect --set model.api_key_env=UNSET_KEY": "model.api_key_env: the environment variable UNSET_KEY is not set",
+    "collect --set model.extra_body.odd=1": "Unrecognized request argument supplied: odd",
+    "collect --set model.extra_body.stream=true": "cannot set 'stream'",
+    "collect --set rollout.engine=vllm --set rollout.base_url=http://127.0.0.1:1": "give one of model.base_url",
+    "evaluate": "tasks.eval is not set",
+    "evaluate --set tasks.eval=dev.jsonl --checkpoint 3": "has no checkpoints",
+}
+
+
+@pytest.mark.parametrize("line", REFUSED)
+def test_what_is_refused_before_anything_is_written(cli, served, folder, line):
+    result = cli(*line.split(), served)
+    assert result.status == 2 and REFUSED[line] in result.err
+    assert not has_written(folder)
+
+
+def test_evaluate_starts_a_run_that_collect_goes_on_with(cli, served, model_server):
+    flags = setting("tasks.eval=dev.jsonl")
+    first = cli("evaluate", served, *flags, "--json").json
+    assert (first["step"], first["split"], first["rollouts"], len(model_server.requests)) == (0, "eval", 4, 4)
+    assert cli("collect", served, *flags).status == 0
+    assert len(model_server.requests) == 4 + 12 + 4
+    last = cli("evaluate", served, *flags, "--json").json
+    assert (last["step"], [row["id"] for row in last["rubrics"]][:1]) == (3, ["checks-its-work"])
+    assert len(model_server.requests) == 4 + 12 + 4
+    model_server.allowed = {"reasoning_effort"}
+    other = cli("evaluate", served, *flags, "--set", "model.extra_body.reasoning_effort=low", "--json").json
+    assert (other["split"], len(model_server.requests)) == ("probe", 4 + 12 + 4 + 4)
+    for command in ("collect", "evaluate"):
+        assert "model.name cannot change" in cli(command, served, *flags, "--set", "model.name=other").err
+
+
+@pytest.mark.slow
+@pytest.mark.one_core
+def test_loaded_weights_are_collected_on_and_no_command_takes_over_the_others_run(cli, config, served):
+    assert cli("collect", config, "--set", "steps=2", "--json").json == {"run": "tiny", "step": 2}
+    before, after = (row["mean_reward"] for row in cli("stats", "--by", "step", "--split", "eval", "--json").json)
+    assert before == after
+    assert cli("evaluate", config, "--json").json["step"] == 2
+    assert "was made by rubricdb collect" in cli("train", config).err
+    assert "was made by rubricdb collect" in cli("retrain", config, "--to", config.with_name("again")).err
+    assert cli("train", config, "--run", "trained", "--set", "steps=1").status == 0
+    assert "was made by rubricdb train" in cli("collect", config, "--run", "trained").err
+    assert "is not its own" in cli("evaluate", served, "--run", "trained").err
