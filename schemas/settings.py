@@ -14,6 +14,7 @@ from .values import BUILT_IN_JUDGE, Frozen, JsonObject, Name, is_dict, is_person
 DEFAULT_RECIPE = "arise"
 MAX_ROLLOUTS_PER_STEP = 1_000_000
 MAX_LAG = 64
+_FOR_ALL_ENVS = ("max_turns", "timeout_s", "user")
 OF_A_SERVED_MODEL = ("base_url", "api_key_env", "timeout_s", "retries", "rate_limit_wait_s", "extra_body")
 
 
@@ -198,11 +199,27 @@ class ModelSettings(Frozen):
         return self
 
 
+class UserSettings(Frozen):
+    """A simulated user, played by this judge's model."""
+
+    judge: Name
+
+
 class EnvSettings(Frozen):
     name: Name = "qa"
     max_turns: Positive = 20
     timeout_s: Seconds = 300.0
     options: JsonObject = Field(default_factory=dict)
+    user: Annotated[UserSettings | None, BeforeValidator(_unset_if_none)] = None
+
+    @model_validator(mode="after")
+    def _has_a_place_for_a_user(self) -> Self:
+        if self.user and self.name == "agent":
+            raise ValueError(
+                "the environment 'agent' cannot have a simulated user, since your agent holds the conversation. "
+                'Have it call one itself, and leave user out, or set user = "none"'
+            )
+        return self
 
 
 class TeacherSettings(Frozen):
@@ -342,6 +359,12 @@ class Settings(Frozen):
         default_factory=lambda: []
     )
 
+    @property
+    def user_judges(self) -> dict[str, str]:
+        """The judges that play users, by the setting that names each."""
+        envs = {"env": self.env} | {f"envs.{key}": env for key, env in self.envs.items()}
+        return {f"{where}.user.judge": env.user.judge for where, env in envs.items() if env.user}
+
     @model_validator(mode="before")
     @classmethod
     def _hold_no_secret(cls, values: Any) -> Any:
@@ -351,15 +374,15 @@ class Settings(Frozen):
     @model_validator(mode="before")
     @classmethod
     def _fill_in_envs(cls, values: Any) -> Any:
-        """Gives each of `envs` its key as its name, and the limits of `env`, unless it has its own."""
+        """Gives each of `envs` its key as its name, and the limits and the user of `env`, unless it has its own."""
         if not is_dict(values) or not is_dict(values.get("envs")):
             return values
         shared = values.get("env")
-        limits = {name: shared[name] for name in ("max_turns", "timeout_s") if is_dict(shared) and name in shared}
+        given_to_all = {name: shared[name] for name in _FOR_ALL_ENVS if is_dict(shared) and name in shared}
         filled: dict[str, object] = {}
         for key, given in values["envs"].items():
             table = {"name": given} if isinstance(given, str) else given
-            filled[key] = {"name": key, **limits, **table} if is_dict(table) else table
+            filled[key] = {"name": key, **given_to_all, **table} if is_dict(table) else table
         return {**values, "envs": filled}
 
     @model_validator(mode="after")

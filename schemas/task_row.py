@@ -16,6 +16,7 @@ from .task_fields import (
     key_named,
     parsed,
     parsed_json,
+    plain_name,
     unread_fields,
     value_at,
 )
@@ -127,8 +128,8 @@ def _no_prompt(row: Mapping[str, Any], columns: Mapping[str, str], where: str) -
 
 
 def _is_for_a_simulated_user(data: Mapping[str, Any]) -> bool:
-    """Whether the row is VitaBench's, which has no prompt: `instructions` are for the model that plays the user."""
-    return {"instructions", "user_scenario", "evaluation_criteria"} <= data.keys()
+    """Whether the row is like tau2-bench's and VitaBench's, which have no prompt, since their user speaks first."""
+    return "user_scenario" in map(plain_name, data)
 
 
 def _bare_task(fields: dict[str, Any], data: dict[str, Any], where: str) -> Task:

@@ -186,7 +186,9 @@ class TaskReader:
             message = "%s: some of the task's rubrics have no weight, and get 1 (%d such tasks in all)."
             logger.warning(message, self._partly_weighted[0], len(self._partly_weighted))
         if self._unprompted:
-            needs = "They need an environment that plays the user from `task.data`."
+            needs = (
+                "Their user speaks first: that takes env.user, or an environment that plays the user from `task.data`."
+            )
             logger.warning("%s: %d of the tasks have no prompt. %s", self._name, self._unprompted, needs)
 
     def _note_unread(self, read: TaskRow) -> None:

@@ -28,6 +28,7 @@ from ..schemas.errors import BadInput, suggest
 from ..schemas.settings import JudgeSettings, Settings
 from ..schemas.values import Source
 from .environments.loading import Environments
+from .environments.simulated_user import shared_endpoint
 from .placement import placement_from_launcher
 
 logger = logging.getLogger("rubricdb")
@@ -81,10 +82,12 @@ def read_config(path: Path, overrides: Sequence[Mapping[str, Any]] = ()) -> Conf
     if settings.reflector and (settings.reflector.judge is None) == (settings.reflector.catalogue is None):
         raise BadInput(f"{path}: give one of 'reflector.judge' and 'reflector.catalogue'.")
     behind_urls = [name for name, judge in settings.judges.items() if judge.base_url]
-    for role, part in (("reflector", settings.reflector), ("typer", settings.typer)):
-        if part and part.judge and part.judge not in behind_urls:
-            hint = suggest(part.judge, behind_urls) or f" Give [judges.{part.judge}] a base_url and a model."
-            raise BadInput(f"{path}: {role}.judge names {part.judge!r}, and there is no such judge with a URL.{hint}")
+    parts = {"reflector.judge": settings.reflector, "typer.judge": settings.typer}
+    named = {setting: part.judge for setting, part in parts.items() if part} | settings.user_judges
+    for setting, judge in named.items():
+        if judge and judge not in behind_urls:
+            hint = suggest(judge, behind_urls) or f" Give [judges.{judge}] a base_url and a model."
+            raise BadInput(f"{path}: {setting} names {judge!r}, and there is no such judge with a URL.{hint}")
     import_own_parts(settings, config.folder)
     return config
 
@@ -144,7 +147,10 @@ def require_unchanged(config: Config, recorded: Settings | None, names: tuple[st
 def _judge(config: Config, name: str, settings: JudgeSettings) -> Judge:
     if settings.function is None:
         prompts: dict[str, Any] = {"prompts": config.path(settings.prompts)} if settings.prompts else {}
-        return LlmJudge(name=name, **settings.model_dump() | prompts)
+        judge = LlmJudge(name=name, **settings.model_dump() | prompts)
+        if name in config.settings.user_judges.values():
+            judge.endpoint = shared_endpoint(name, settings)
+        return judge
     found = load_object(settings.function, f"judges.{name}.function", config.folder)
     if isinstance(found, Judge) and not isinstance(found, type):
         return found

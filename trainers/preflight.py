@@ -51,7 +51,7 @@ def refuse_tools(config: Config, task_sets: Iterable[TaskSet], problem: str) -> 
     """Raises if an environment of these tasks offers tools, which the model cannot use because of `problem`."""
     environments = Environments(config.settings, config.folder)
     one_of_each = {task.environment: task for tasks in task_sets for task in tasks.tasks.values()}
-    if any(_offers_tools(environments.env_factory(task), task) for task in one_of_each.values()):
+    if any(_offers_tools(environments.env_factory(task, with_user=False), task) for task in one_of_each.values()):
         raise tools_refused(problem)
 
 

@@ -12,15 +12,18 @@ from functools import cached_property, partial
 from threading import Event
 from typing import Any, NamedTuple
 
+from ..judges.llm.health_check import require_reachable
 from ..ledger.ledger import Ledger, database_of
 from ..ledger.orchestrator.work_queue import RENEWALS_PER_TIMEOUT, Job, WorkQueue
 from ..ledger.writer import checked_name
+from ..plugins.worker import settled
 from ..schemas.calls import Episode, RolloutRequest
 from ..schemas.errors import BadInput
 from ..schemas.facts import Rollout
 from ..schemas.settings import Settings
 from .config import Config
 from .environments.loading import Environments
+from .environments.simulated_user import shared_endpoint
 from .preflight import require_tokenizer_extras
 from .rollouts.agent import Agent
 from .rollouts.chat import Chat
@@ -52,6 +55,8 @@ def require_fit_for_a_worker(config: Config) -> None:
         )
     require_tokenizer_extras()
     Environments(config.settings, config.folder).require_ready()  # Now, and not at the first step.
+    for name in set(config.settings.user_judges.values()):
+        settled(require_reachable(shared_endpoint(name, config.settings.judges[name])))
 
 
 class RolloutWorker:
@@ -168,7 +173,9 @@ class RolloutWorker:
 
     def _settings_for(self, job: Job) -> Settings:
         own = self._config.settings.rollout.model_dump(include=_OF_THIS_HOST)
-        return job.settings.model_copy(update={"rollout": job.settings.rollout.model_copy(update=own)})
+        rollout = job.settings.rollout.model_copy(update=own)
+        # A simulated user is sent this host's key, so its address is not taken from the ledger either.
+        return job.settings.model_copy(update={"rollout": rollout, "judges": self._config.settings.judges})
 
     def _agent(self, job: Job) -> Agent:
         self._require_same_code(job)
@@ -195,4 +202,4 @@ class RolloutWorker:
 
 
 def _environments(settings: Settings) -> dict[str | None, Any]:
-    return {key: (env.name, env.options) for key, env in {None: settings.env, **settings.envs}.items()}
+    return {key: (env.name, env.options, env.user) for key, env in {None: settings.env, **settings.envs}.items()}

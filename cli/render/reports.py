@@ -134,6 +134,8 @@ def note_limit(shown: int, total: int) -> None:
 
 def _content(message: dict[str, Any]) -> list[str]:
     lines = [str(part.get("text", part) if isinstance(part, dict) else part) for part in content_parts(message) if part]
+    if message.get("reasoning_content"):
+        lines.insert(0, f"<think>{message['reasoning_content']}</think>")
     for call in tool_calls(message):
         lines.append(call if isinstance(call, str) else f"-> {call.get('name')}({call.get('arguments')})")
     return "\n".join(lines).splitlines()

@@ -33,7 +33,7 @@ _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+", re.ASCII)
 _LIKE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
 logger = logging.getLogger("rubricdb")
 
-_PROMPT_COLUMNS = ("prompt", "question", "query", "messages", "responses_create_params")
+_PROMPT_COLUMNS = ("prompt", "question", "query", "messages", "responses_create_params", "user_scenario")
 _WRAPPERS = ("tasks", "data", "rows", "examples", "items", "questions")
 
 

@@ -1,4 +1,4 @@
-"""A real server with a real model as judge, reflector and typer. This tests the protocol, not the judge's wisdom."""
+"""A real server with a real model as judge, reflector, typer, policy and user. This tests the protocol alone."""
 
 import os
 
@@ -64,6 +64,47 @@ def test_a_run_from_a_pool_of_one_rubric_is_judged_and_reflected_on(url, folder,
     assert rubricdb("sql", "SELECT step, author FROM proposals") == [{"step": 2, "author": "model smol"}]
     assert '"verdicts"' in rubricdb("show", "1-0000-0")["judge_calls"][-1]["raw"]
     assert rubricdb("replay")["mismatches"] == []
+
+
+def served_at(url):
+    return setting(f"model.base_url={url}", "model.name=smol", "model.api_key_env=JUDGE_KEY")
+
+
+def test_collect_finds_a_skill_for_a_served_model_and_hands_it_over(url, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", KEY)
+    config = REPOSITORY / "examples/lookup/config.toml"
+    held_out = tmp_path / "held_out.jsonl"
+    held_out.write_text((config.parent / "held_out.jsonl").read_text().splitlines()[0])
+    flags = [*served_at(url), *setting(f"tasks.eval={held_out}", "eval.samples=1", "rollout.temperature=0.1")]
+    flags += setting("rollout.batch=2", "rollout.group=2", "lifecycle.every=1", "lifecycle.min_applicable=1")
+    for steps in (2, 3):
+        result = cli("collect", config, *flags, "--set", f"steps={steps}", "--json")
+        assert result.json == {"run": "demo", "step": steps}, result.err
+    played = "SELECT count(*) AS n, count(error) AS broken, min(generated_tokens) > 0 AS counted FROM rollouts"
+    assert cli("sql", f"{played} WHERE split = 'train'", "--json").json == [{"n": 12, "broken": 0, "counted": True}]
+    assert cli("skill", "export", tmp_path / "skills").status == 0
+    assert "Answer with units" in "".join(file.read_text() for file in (tmp_path / "skills").rglob("SKILL.md"))
+    assert cli("evaluate", config, *flags, "--json").json["rollouts"] == 1
+    assert cli("replay", "--json").json["mismatches"] == []
+
+
+def test_it_plays_both_the_user_and_the_agent(url, cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", KEY)
+    (tmp_path / "tasks.jsonl").write_text('{"user_scenario": "You want to know what 2 + 2 is.", "answer": "4"}')
+    (tmp_path / "config.toml").write_text(f"""
+        run = "talk"
+        recipe = "grpo"
+        steps = 1
+        tasks.train = "tasks.jsonl"
+        env = {{ max_turns = 2, user = {{ judge = "main" }} }}
+        rollout = {{ batch = 1, group = 2, max_turn_tokens = 8 }}
+        judges.main = {{ base_url = "{url}", model = "smol", api_key_env = "JUDGE_KEY", max_tokens = 12 }}
+    """)
+    result = cli("collect", tmp_path / "config.toml", *served_at(url))
+    assert result.status == 0, result.err
+    rollout = cli("show", "1-0000-0", "--json").json
+    assert [message["role"] for message in rollout["messages"]][:3] == ["user", "assistant", "user"]
+    assert rollout["error"] is None and rollout["details"]["user"]["completion_tokens"] > 0
 
 
 def test_ruscarl_takes_steps_on_healthbench_as_it_is_published(url, folder, public_data):

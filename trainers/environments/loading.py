@@ -17,6 +17,7 @@ from .lookup import Lookup
 from .own_agent import AGENT, OwnAgent
 from .protocol import Environment
 from .qa import QuestionAnswering
+from .simulated_user import UserAdapter
 
 logger = logging.getLogger("rubricdb")
 
@@ -84,16 +85,21 @@ class Environments:
         self._adapters = {
             name: _load_adapter(own, "env" if name is None else f"envs.{name}", folder) for name, own in by_name.items()
         }
+        for name, adapter in self._adapters.items():
+            if adapter.settings.user:
+                self._adapters[name] = UserAdapter(adapter, settings.judges, folder)
 
     def _name_for(self, task: Task) -> str | None:
         is_plain = len(self._adapters) == 1 and (None in self._adapters or task.environment is None)
         return next(iter(self._adapters)) if is_plain else task.environment
 
-    def env_factory(self, task: Task) -> EnvFactory:
+    def env_factory(self, task: Task, *, with_user: bool = True) -> EnvFactory:
         name = self._name_for(task)
         if name not in self._adapters:
             raise BadInput(f"The task {task.id!r} is for the environment {name!r}, which is no longer under 'envs'.")
         adapter = self._adapters[name]
+        if isinstance(adapter, UserAdapter) and not with_user:
+            adapter = adapter.inner
         return EnvFactory(adapter.make, adapter.settings)
 
     def require_ready(self) -> None:

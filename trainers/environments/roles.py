@@ -52,7 +52,7 @@ class GeneratorEnvironment:
 def env_factory_for(environments: Environments, settings: Settings, request: RolloutRequest) -> EnvFactory:
     if request.role == "writer":
         return EnvFactory(QuestionAnswering, EnvSettings())
-    env_factory = environments.env_factory(request.task)
+    env_factory = environments.env_factory(request.task, with_user=request.role != "generator")
     if request.role != "generator":
         return env_factory
     if env_factory.settings.name == AGENT:  # Its tools are out of reach, so the Generator writes from its brief.

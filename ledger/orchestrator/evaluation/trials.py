@@ -9,7 +9,7 @@ from ....schemas.errors import BadInput
 from ....schemas.event import Event
 from ....schemas.facts import Rubric
 from ....schemas.pair import WORDING, Pair
-from ....schemas.settings import Settings
+from ....schemas.settings import EnvSettings, Settings
 from ....schemas.values import CONFIG_ACTOR, Split, to_json
 from ...projections.database import Database
 from ...projections.state import RunState
@@ -34,11 +34,20 @@ def _digest(value: Any) -> str:
     return sha256(to_json(value).encode()).hexdigest()[:6]
 
 
+def _played_in(env: EnvSettings, settings: Settings) -> dict[str, Any]:
+    """An environment, with the model that plays its user. With no user, the digest is what older ledgers have."""
+    judge = env.user and settings.judges.get(env.user.judge)
+    user = {"user": judge.model_dump(include={"model", "temperature", "extra_body"})} if judge else {}
+    return env.model_dump(mode="json", exclude={"user"}) | user
+
+
 def _conditions(settings: Settings) -> list[Any]:
     """The settings that must be equal for two evaluations to be comparable."""
     model = settings.model
     chat = model and ({"served": model.extra_body} if model.base_url else model.chat_options)
-    return [settings.seed, settings.rollout.model_dump(include=_SAMPLING), settings.env, settings.envs, chat]
+    envs = {name: _played_in(env, settings) for name, env in settings.envs.items()}
+    env = _played_in(settings.env, settings)
+    return [settings.seed, settings.rollout.model_dump(include=_SAMPLING), env, envs, chat]
 
 
 class Trials:
