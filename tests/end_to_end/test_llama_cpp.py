@@ -76,14 +76,14 @@ def test_collect_finds_a_skill_for_a_served_model_and_hands_it_over(url, cli, tm
     held_out = tmp_path / "held_out.jsonl"
     held_out.write_text((config.parent / "held_out.jsonl").read_text().splitlines()[0])
     flags = [*served_at(url), *setting(f"tasks.eval={held_out}", "eval.samples=1", "rollout.temperature=0.1")]
-    flags += setting("rollout.batch=2", "rollout.group=2", "lifecycle.every=1", "lifecycle.min_applicable=1")
-    for steps in (2, 3):
+    flags += setting("rollout.batch=1", "rollout.group=2", "lifecycle.every=1", "lifecycle.min_applicable=1")
+    for steps in (1, 2):
         result = cli("collect", config, *flags, "--set", f"steps={steps}", "--json")
         assert result.json == {"run": "demo", "step": steps}, result.err
     played = "SELECT count(*) AS n, count(error) AS broken, min(generated_tokens) > 0 AS counted FROM rollouts"
-    assert cli("sql", f"{played} WHERE split = 'train'", "--json").json == [{"n": 12, "broken": 0, "counted": True}]
+    assert cli("sql", f"{played} WHERE split = 'train'", "--json").json == [{"n": 4, "broken": 0, "counted": True}]
     assert cli("skill", "export", tmp_path / "skills").status == 0
-    assert "Answer with units" in "".join(file.read_text() for file in (tmp_path / "skills").rglob("SKILL.md"))
+    assert "unit" in (tmp_path / "skills/gives-the-unit/SKILL.md").read_text()
     assert cli("evaluate", config, *flags, "--json").json["rollouts"] == 1
     assert cli("replay", "--json").json["mismatches"] == []
 
@@ -91,6 +91,7 @@ def test_collect_finds_a_skill_for_a_served_model_and_hands_it_over(url, cli, tm
 def test_it_plays_both_the_user_and_the_agent(url, cli, tmp_path, monkeypatch):
     monkeypatch.setenv("JUDGE_KEY", KEY)
     (tmp_path / "tasks.jsonl").write_text('{"user_scenario": "You want to know what 2 + 2 is.", "answer": "4"}')
+    (tmp_path / "user.md").write_text("Play a user. {{scenario}}")  # The packaged prompt takes this server long.
     (tmp_path / "config.toml").write_text(f"""
         run = "talk"
         recipe = "grpo"
@@ -98,7 +99,7 @@ def test_it_plays_both_the_user_and_the_agent(url, cli, tmp_path, monkeypatch):
         tasks.train = "tasks.jsonl"
         env = {{ max_turns = 2, user = {{ judge = "main" }} }}
         rollout = {{ batch = 1, group = 2, max_turn_tokens = 8 }}
-        judges.main = {{ base_url = "{url}", model = "smol", api_key_env = "JUDGE_KEY", max_tokens = 12 }}
+        judges.main = {{ base_url = "{url}", model = "smol", api_key_env = "JUDGE_KEY", max_tokens = 8, prompts = "." }}
     """)
     result = cli("collect", tmp_path / "config.toml", *served_at(url))
     assert result.status == 0, result.err

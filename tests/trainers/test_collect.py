@@ -73,6 +73,18 @@ def test_arise_finds_a_rubric_and_a_skill_for_a_served_model(cli, served, model_
     assert KEY not in cli("sql", "FROM runs", "--json").out
 
 
+def test_each_page_of_the_dashboard_shows_a_collected_run(cli, served):
+    from streamlit.testing.v1 import AppTest
+
+    from rubricdb.dashboard import frame, serving
+
+    assert cli("collect", served, "--set", "steps=2").status == 0
+    for page in frame.PAGES:
+        app = AppTest.from_file(str(serving.SCRIPT), default_timeout=60)
+        app.query_params["page"] = page
+        assert not app.run().exception and not app.error, page
+
+
 def test_it_goes_on_after_an_outage_and_pays_for_nothing_twice(cli, served, model_server, judge_server):
     def answer(request):
         if len(model_server.requests) > 4:
@@ -102,8 +114,7 @@ def test_a_server_that_fails_every_real_request_stops_the_run_after_one_step(cli
 
 @pytest.mark.slow
 @pytest.mark.one_core
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
-def test_with_no_torch_a_killed_run_resumes_amid_a_step(cli, served, model_server, judge_server, number):
+def test_with_no_torch_a_killed_run_resumes_amid_a_step(cli, served, model_server, judge_server):
     def start(*arguments):
         return subprocess.Popen([sys.executable, "-c", WITHOUT_TORCH, *arguments, served], stderr=subprocess.DEVNULL)
 
@@ -119,16 +130,25 @@ def test_with_no_torch_a_killed_run_resumes_amid_a_step(cli, served, model_serve
         while len(model_server.requests) < 7 or rows(cli, "SELECT count(*) FROM verdicts WHERE step = 2") != [(2,)]:
             assert process.poll() is None and time.monotonic() < deadline
             time.sleep(0.1)
-        os.kill(process.pid, number)
+        process.kill()
     released.set()
-    assert process.returncode == (143 if number == signal.SIGTERM else -9)
     model_server.answer = lambda request: says("1")
     assert start("collect", "--set", "rollout.concurrency=1").wait() == 0
     assert len(model_server.requests) == 12 + 1
     assert sum(request.data("transcript") is not None for request in judge_server.requests) == 12
     assert cli("replay", "--json").json["mismatches"] == []
-    if number == signal.SIGKILL:
-        assert start("evaluate", "--set", "tasks.eval=dev.jsonl").wait() == 0
+    assert start("evaluate", "--set", "tasks.eval=dev.jsonl").wait() == 0
+
+
+def test_sigterm_stops_it_with_what_was_answered_on_record(cli, served, model_server):
+    def answer(request):
+        if request is model_server.requests[-1] and len(model_server.requests) == 5:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return says("1")
+
+    model_server.answer = answer
+    assert cli("collect", served, "--set", "rollout.concurrency=1").status == 143
+    assert "Resuming after step 1" in cli("collect", served).err
 
 
 @pytest.mark.parametrize("recipe", recipe_names())

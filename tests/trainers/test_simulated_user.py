@@ -7,6 +7,8 @@ import time
 import pytest
 
 from rubricdb.importers import read_tasks
+from rubricdb.ledger.ledger import Ledger, database_of
+from rubricdb.ledger.orchestrator.batch import recorded_steps
 from rubricdb.ledger.orchestrator.evaluation.trials import _conditions, _digest
 from rubricdb.ledger.rules.recipes import resolve_settings
 from rubricdb.trainers.environments.scenario import scenario_of
@@ -238,7 +240,7 @@ def test_published_tasks_have_scenarios_that_leave_out_how_they_are_graded(publi
 
 @pytest.mark.slow
 @pytest.mark.one_core
-def test_in_training_its_tokens_are_not_in_the_loss(cli, config, talk, judge_server, tmp_path):
+def test_in_training_its_tokens_are_not_in_the_loss(cli, config, talk, judge_server, folder, tmp_path):
     from support.tiny_model import tiny_tokenizer
 
     write_tasks(tmp_path / "train.jsonl", {"user_scenario": SCENARIO})
@@ -247,10 +249,12 @@ def test_in_training_its_tokens_are_not_in_the_loss(cli, config, talk, judge_ser
     flags = setting(f"judges.user.base_url={judge_server.url}", "judges.user.model=judge", "env.user.judge=user")
     flags += setting("steps=1", "rollout.batch=1", "rollout.group=2", "env.name=desk:Desk")
     assert cli("train", config, *flags).status == 0
-    for id_ in ("1-0000-0", "1-0000-1"):
-        rollout = cli("show", id_, "--json").json
-        pairs = list(zip(rollout["token_ids"], rollout["loss_mask"], strict=True))
+    with Ledger.open(folder) as ledger:
+        (step,) = recorded_steps(database_of(ledger), "tiny", 1, 1)
+    assert len(step.batch) == 2
+    for rollout in (sample.rollout for sample in step.batch):
+        pairs = list(zip(rollout.token_ids, rollout.loss_mask, strict=True))
         read = tiny_tokenizer().decode([token for token, is_trained in pairs if not is_trained])
         assert "USER-FIRST" in read and "USER-SECOND" in read and "SCENARIO" not in read
-        assert 2 <= sum(rollout["loss_mask"]) <= 2 * 4
+        assert 2 <= sum(rollout.loss_mask) <= 2 * 4
     assert cli("evaluate", config, *flags, "--set", "eval.samples=1", "--json").json["rollouts"] == 1

@@ -45,7 +45,7 @@ class UserAdapter(Adapter):
         self._user = LlmUser(shared_endpoint(name, judge), prompts["user"])
         shared_worker()  # Now, or the first rollouts' threads could each start one.
 
-    def make(self) -> "WithUser":
+    def make(self) -> Any:
         return WithUser(self.inner.make(), self._user)
 
     def problem_with(self, task: Task) -> str | None:
