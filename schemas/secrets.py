@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from .dotted import flatten
 from .values import is_dict, is_list_or_tuple, is_mapping
 
 _SECRET_NAME = re.compile(r"(key|token|secret|password|passwd|pwd|authorization|credentials?)$", re.IGNORECASE)
@@ -79,10 +78,17 @@ def without_keys(message: str) -> str:
     return re.sub(_KEY_SHAPE, MASK, message)
 
 
+def _named_variables(values: Any, name: str = "") -> list[str]:
+    if is_mapping(values):
+        return [variable for key, value in values.items() for variable in _named_variables(value, str(key))]
+    if is_list_or_tuple(values):
+        return [variable for value in values for variable in _named_variables(value, name)]
+    return [values] if name.endswith("_env") and isinstance(values, str) else []
+
+
 def named_secrets(settings: Mapping[str, Any], environment: Mapping[str, str]) -> list[str]:
     """The values of the variables that settings ending in `_env` name, longest first."""
-    variables = (value for name, value in flatten(settings).items() if name.endswith("_env"))
-    values = {environment.get(variable, "").strip() for variable in variables if isinstance(variable, str)}
+    values = {environment.get(variable, "").strip() for variable in _named_variables(settings)}
     return sorted((value for value in values if len(value) >= SHORTEST_SECRET), key=len, reverse=True)
 
 

@@ -58,7 +58,8 @@ def _unset_if_none(value: Any) -> Any:
     return None if isinstance(value, str) and value.lower() == "none" else value
 
 
-def _as_list(value: Any) -> Any:
+def as_list(value: Any) -> Any:
+    """Reads one text as a list of it."""
     return [value] if isinstance(value, str) else value
 
 
@@ -355,7 +356,7 @@ class Settings(Frozen):
     reflector: ReflectorSettings | None = None
     typer: TyperSettings | None = None
     simulator: SimulatorSettings | None = None
-    report_to: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(_as_list)] = Field(
+    report_to: Annotated[list[Literal["tensorboard", "wandb"]], BeforeValidator(as_list)] = Field(
         default_factory=lambda: []
     )
 

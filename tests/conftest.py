@@ -134,6 +134,11 @@ def llama_server():
 
 
 @pytest.fixture(scope="session")
+def openenv_packages():
+    return provided("RUBRICDB_TEST_OPENENV", "a folder with the packages of tests/support/openenv_packages.txt")
+
+
+@pytest.fixture(scope="session")
 def chromium_path():
     if (path := os.environ.get("RUBRICDB_TEST_CHROMIUM") or shutil.which("chromium")) is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(

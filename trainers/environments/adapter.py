@@ -40,6 +40,10 @@ class Adapter(ABC):
         return None
 
 
+class StillWaiting(Exception):
+    """From `reset`: other rollouts hold what this one needs. It is closed and made anew, with a new deadline."""
+
+
 class Score(NamedTuple):
     """What a rollout earned. `details` are recorded with it."""
 

@@ -14,8 +14,11 @@ from ...schemas.settings import EnvSettings, Settings
 from ...schemas.task_rows import TaskSet
 from .adapter import Adapter
 from .lookup import Lookup
+from .mcp_servers import McpAdapter
+from .openenv_server import OpenEnvAdapter
 from .own_agent import AGENT, OwnAgent
 from .protocol import Environment
+from .python_tools import FunctionsAdapter, TrlAdapter
 from .qa import QuestionAnswering
 from .simulated_user import UserAdapter
 
@@ -24,6 +27,10 @@ logger = logging.getLogger("rubricdb")
 _CLASSES: dict[str, Any] = {"qa": QuestionAnswering, "lookup": Lookup}
 _ADAPTERS: dict[str, type[Adapter]] = {
     AGENT: OwnAgent,
+    "tools": FunctionsAdapter,
+    "trl": TrlAdapter,
+    "mcp": McpAdapter,
+    "openenv": OpenEnvAdapter,
 }
 
 

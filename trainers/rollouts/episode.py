@@ -10,7 +10,7 @@ from ...ledger.rules.randomness import derived_seed
 from ...plugins.worker import called
 from ...schemas.calls import PLAIN_PROMPT, Episode, RolloutRequest
 from ...schemas.values import Message, to_json
-from ..environments.adapter import Score, ScoredAtTheEnd
+from ..environments.adapter import Score, ScoredAtTheEnd, StillWaiting
 from ..environments.loading import EnvFactory
 from ..environments.protocol import Step, as_messages, as_step, close_environment
 from .chat import before_the_question, with_system_text
@@ -114,7 +114,10 @@ class EnvironmentRollout(LiveRollout):
         self._prompt_fields: dict[str, Any] = {}
 
     def play(self) -> Play[None]:
-        conversation = self._begin((yield EnvironmentCall("reset", self._reset)))
+        opening = None
+        while opening is None:
+            opening = yield EnvironmentCall("reset", self._try_reset)
+        conversation = self._begin(opening)
         is_done = yield from self._take_turns(conversation)
         if not is_done:
             self._truncate()
@@ -140,6 +143,13 @@ class EnvironmentRollout(LiveRollout):
             if step.done:
                 return True
         return False
+
+    async def _try_reset(self) -> _Opening | None:
+        try:
+            return await self._reset()
+        except StillWaiting:
+            await self.close()
+            return None
 
     async def _reset(self) -> _Opening:
         environment = self._environment = self._make_environment()
