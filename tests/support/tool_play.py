@@ -89,11 +89,6 @@ def train_the_real_model(cli, ledger, folder, env, task, turn_tokens=32):
 
 
 def shopping_task():
-    """With examples, from which a model this small can copy the form of a call."""
-    messages = []
-    for item in ("pear", "plum"):
-        messages += [
-            {"role": "user", "content": "Buy a fruit."},
-            {"role": "assistant", "content": call("buy", item=item)},
-        ]
-    return {"messages": [*messages, {"role": "user", "content": "Buy another fruit."}]}
+    """With an example, from which a model this small copies the form of a call. What it then buys varies."""
+    turns = [("user", "Buy a fruit."), ("assistant", call("buy", item="pear")), ("user", "Buy a toy.")]
+    return {"messages": [{"role": role, "content": content} for role, content in turns]}

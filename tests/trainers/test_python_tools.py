@@ -2,8 +2,10 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
+import tomllib
 from typing import Any, Literal
 
 import pytest
@@ -13,6 +15,7 @@ from rubricdb.schemas import BadInput, Task
 from rubricdb.schemas.task_rows import TaskSet
 from rubricdb.trainers.environments.function_schema import FunctionSchema
 
+from support.processes import REPOSITORY
 from support.tool_play import call, load, names, play, play_group, results, shopping_task, train_the_real_model
 
 FUNCTIONS = '''
@@ -186,6 +189,16 @@ def test_with_no_reward_and_no_answer_there_is_no_reward(tmp_path):
 def test_bad_options_are_named(tmp_path, options, message):
     with pytest.raises(BadInput, match=message):
         load(tmp_path, "tools", FUNCTIONS, **options)
+
+
+def test_the_example_in_the_docs(tmp_path):
+    section = (REPOSITORY / "docs/environments.md").read_text().partition("### Functions")[2]
+    config, code = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
+    (tmp_path / "shop.py").write_text(code)
+    env = tomllib.loads(config)["env"]
+    task = Task(prompt="What does tea cost?", answer="31")
+    episode = play(load(tmp_path, env["name"], **env["options"]), call("price", item="tea"), "$31", task=task)
+    assert (results(episode), episode.reward) == (["31"], 1)
 
 
 def test_schemas_need_neither_torch_nor_transformers():
