@@ -73,6 +73,7 @@ def train_the_real_model(cli, ledger, folder, env, task, turn_tokens=32):
         run = "r"
         recipe = "grpo"
         steps = 1
+        seed = 1
         tasks = {{ train = "tasks.jsonl" }}
         model = {{ name = "HuggingFaceTB/SmolLM2-135M-Instruct", lora_rank = 1 }}
         rollout = {{ batch = 1, group = 2, max_turn_tokens = {turn_tokens}, temperature = 0.8 }}

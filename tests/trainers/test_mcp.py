@@ -139,6 +139,13 @@ def test_what_is_wrong_with_a_server_is_named_before_the_run(tmp_path, options, 
         load(tmp_path, "mcp", **options).require_ready()
 
 
+def test_an_older_mcp_package_is_named(tmp_path, monkeypatch):
+    monkeypatch.delattr("mcp.Client")
+    monkeypatch.delitem(sys.modules, "rubricdb.trainers.environments.mcp_connection", raising=False)
+    with pytest.raises(BadInput, match=r"needs mcp 2\.4 or later.*\[mcp\]"):
+        load(tmp_path, "mcp", servers=[{"command": BY_HAND}]).require_ready()
+
+
 @pytest.mark.parametrize("transport", ["command", "url"])
 def test_a_server_takes_a_step_with_the_real_model(cli, ledger, tmp_path, request, transport):
     (tmp_path / "check.py").write_text("""

@@ -115,8 +115,8 @@ class FunctionSchema:
         hint = self._signature.return_annotation
         if hint is self._signature.empty:
             return self.schema
-        in_a_list = TypeAdapter(GenericAlias(list, hint), config=_ANY_TYPE)  # A model alone would refuse the config.
-        returned = in_a_list.json_schema(schema_generator=_TransformersStyle)["items"]
+        in_a_list: Any = GenericAlias(list, hint)  # A model alone would refuse the config.
+        returned = TypeAdapter(in_a_list, config=_ANY_TYPE).json_schema(schema_generator=_TransformersStyle)["items"]
         if "$ref" in returned:
             returned = {"type": "object"}
         if "Returns" in self._sections:

@@ -5,7 +5,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
@@ -91,8 +91,10 @@ class McpAdapter(ToolAdapter):
         return _McpServers(self)
 
     def require_ready(self) -> None:
-        if find_spec("mcp") is None:
-            raise BadInput(missing_extra(["mcp"], "mcp"))
+        try:
+            import_module(".mcp_connection", __package__)
+        except ImportError:  # Also with mcp 1, which other packages pin.
+            raise BadInput(missing_extra(["mcp 2.4 or later"], "mcp")) from None
         settled(self._try_servers())
 
     async def _try_servers(self) -> None:
