@@ -11,6 +11,7 @@ from rubricdb.trainers.rollouts.agent import Agent
 from rubricdb.trainers.rollouts.chat import Chat
 from rubricdb.trainers.rollouts.engine import BatchedEngine, Completion
 
+from .servers import free_port
 from .tiny_model import tiny_tokenizer
 
 TOKENIZER = tiny_tokenizer()
@@ -21,11 +22,15 @@ def call(name, /, **arguments):
     return f"<tool_call>{json.dumps({'name': name, 'arguments': arguments})}</tool_call>"
 
 
-def load(folder, name, code="", max_turns=20, timeout_s=30, **options):
+def load(folder, name, code="", max_turns=20, timeout_s=30, user=False, **options):
     """The environments of a config in this folder, beside which `code` is own.py."""
     (folder / "own.py").write_text(textwrap.dedent(code))
     env = {"name": name, "options": options, "max_turns": max_turns, "timeout_s": timeout_s}
-    return Environments(resolve_settings({"env": env}), folder)
+    settings = {"env": env}
+    if user:  # Whose model is never called.
+        env["user"] = {"judge": "main"}
+        settings["judges"] = {"main": {"base_url": f"http://127.0.0.1:{free_port()}/v1", "model": "m"}}
+    return Environments(resolve_settings(settings), folder)
 
 
 class _Replies:

@@ -91,6 +91,7 @@ def test_what_is_wrong_is_named_before_the_run(tmp_path, url):
         ({"url": url}, "404"),
         ({"url": f"{url}/line", "action": "way"}, "one of the action's fields: direction, steps"),
         ({"url": f"{url}/line", "api_key_env": "NOT_SET"}, "NOT_SET is not set"),
+        ({"url": f"{url}/echo", "user": True}, "the user would get the replies"),
     ]:
         with pytest.raises(BadInput, match=message):
             load(tmp_path, "openenv", **options).require_ready()

@@ -15,7 +15,9 @@ from rubricdb.schemas import BadInput, Task
 from rubricdb.schemas.task_rows import TaskSet
 from rubricdb.trainers.environments.function_schema import FunctionSchema
 
+from support import scripted_model
 from support.processes import REPOSITORY
+from support.scripted_judge import completion
 from support.tool_play import call, load, names, play, play_group, results, shopping_task, train_the_real_model
 
 FUNCTIONS = '''
@@ -201,16 +203,6 @@ def test_the_example_in_the_docs(tmp_path):
     assert (results(episode), episode.reward) == (["31"], 1)
 
 
-def test_schemas_need_neither_torch_nor_transformers():
-    code = """if True:
-        import shutil, sys
-        import rubricdb.trainers.environments.loading
-        from rubricdb.trainers.environments.function_schema import FunctionSchema
-        assert "cmd" in FunctionSchema(shutil.which, "which", "").schema["parameters"]["required"]
-        assert not {"torch", "transformers", "mcp", "websockets"} & sys.modules.keys()"""
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
 class Ordinary:
     def bare(self):
         """Does nothing."""
@@ -351,6 +343,36 @@ def test_what_a_trl_class_lacks_is_named_before_the_run(tmp_path):
         load(tmp_path, "trl", CLASSES, factory="builtins:object").require_ready()
     with pytest.raises(BadInput, match="called with no arguments"):
         load(tmp_path, "trl", CLASSES, factory="own:for_one").require_ready()
+
+
+def test_a_served_model_uses_tools_beside_a_user_with_no_torch(tmp_path, ledger, model_server, judge_server):
+    def as_the_agent(request):
+        if request.body["messages"][-1]["role"] == "user":
+            return scripted_model.says(None, scripted_model.call("step", "c-1", {"by": 3}))
+        return scripted_model.says("Done.")
+
+    model_server.answer = as_the_agent
+    judge_server.answer = lambda request: completion("Thanks. ###STOP###")
+    (tmp_path / "own.py").write_text(CLASSES)
+    task = {"messages": COUNT.messages, "target": 3, "user_scenario": "You want a count."}
+    (tmp_path / "tasks.jsonl").write_text(json.dumps(task))
+    (tmp_path / "config.toml").write_text(f"""
+        run = "r"
+        recipe = "grpo"
+        steps = 1
+        tasks.train = "tasks.jsonl"
+        model = {{ name = "served", base_url = "{model_server.url}" }}
+        rollout = {{ batch = 1, group = 2 }}
+        judges.main = {{ base_url = "{judge_server.url}", model = "judge" }}
+        env = {{ name = "trl", options.factory = "own:Scored", user.judge = "main" }}
+    """)
+    code = "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'trl', 'mcp', 'websockets']))\n"
+    code += "from rubricdb.cli.main import main; main(sys.argv[1:])"
+    subprocess.run([sys.executable, "-c", code, "collect", tmp_path / "config.toml"], check=True)
+    rollouts = list(ledger.run().read_rollouts())
+    assert [rollout.reward for rollout in rollouts] == [1, 1]
+    assert [message["content"] for message in rollouts[0].messages[-3:]] == ["[3]", "Done.", "Thanks. ###STOP###"]
+    assert model_server.requests[0].body["tools"][1]["function"].keys() == {"name", "description", "parameters"}
 
 
 @pytest.mark.slow

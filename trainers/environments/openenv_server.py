@@ -103,7 +103,11 @@ class OpenEnvAdapter(ToolAdapter):
     def require_ready(self) -> None:
         if find_spec("websockets") is None:
             raise BadInput(missing_extra(["websockets"], "openenv"))
-        self.actions()
+        if self.actions().field and self.settings.user:
+            raise BadInput(
+                f"{self.where}.user: the user would get the replies, which this OpenEnv server takes as actions. "
+                f"Set {self.where}.options.action = {_AS_A_TOOL!r}."
+            )
 
     def actions(self) -> _Actions:
         with self._lock:

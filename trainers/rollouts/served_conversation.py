@@ -56,6 +56,8 @@ class ServedConversation(Conversation):
         try:
             messages = wire_messages(signed, with_thinking=with_thinking)
             tools = [completed_tool(tool) for tool in self.tools]
+            for tool in tools:
+                tool["function"].pop("return", None)  # For chat templates. OpenAI's shape has no such field.
         except _UNFIT as error:
             raise TurnFailed(f"the messages or the tools are not in OpenAI's shape: {describe(error)}") from error
         fields = {
