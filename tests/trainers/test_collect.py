@@ -14,7 +14,7 @@ from rubricdb.ledger.rules.recipes import recipe_names
 
 from support.processes import setting
 from support.scripted_judge import PAIR, refusal
-from support.scripted_model import says
+from support.scripted_model import call, says
 
 KEY = "policy-key-4711"
 WITHOUT_TORCH = """
@@ -232,3 +232,38 @@ def test_loaded_weights_are_collected_on_and_no_command_takes_over_the_others_ru
     assert cli("train", config, "--run", "trained", "--set", "steps=1").status == 0
     assert "was made by rubricdb train" in cli("collect", config, "--run", "trained").err
     assert "is not its own" in cli("evaluate", served, "--run", "trained").err
+
+
+AGENT = """
+from openai import OpenAI
+
+def play(base_url, api_key):
+    ask = OpenAI(base_url=base_url, api_key=api_key, max_retries=0).chat.completions.create
+    tools = [{"type": "function", "function": {"name": "look"}}]
+    messages = [{"role": "user", "content": "Look."}]
+    reply = ask(model="any", messages=messages, tools=tools, tool_choice="required").choices[0].message
+    messages += [reply, {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": "Seen."}]
+    return float(ask(model="any", messages=messages, tools=tools, stop="!").choices[0].message.content == "Done")
+"""
+
+
+def test_an_agent_reaches_a_served_model_through_the_gateway(cli, served, model_server, tmp_path):
+    def answer(request):
+        is_made_to_call = request.body.get("tool_choice") == "required"
+        return says(None, call("look", "id-1"), reasoning_content="Hm.") if is_made_to_call else says("Done! More.")
+
+    model_server.answer = answer
+    (tmp_path / "looker.py").write_text(AGENT)
+    flags = setting("env.name=agent", "env.options.function=looker:play", "rollout.batch=1")
+    assert cli("collect", served, *flags, "--set", "steps=1").status == 0
+    rollout = cli("show", "1-0000-0", "--json").json
+    assert (rollout["reward"], rollout["error"], rollout["generated_tokens"]) == (1, None, 10)
+    assert [message["role"] for message in rollout["messages"]] == ["user", "assistant", "tool", "assistant"]
+
+    def fail(request):
+        model_server.outage = refusal(503)
+        return model_server.outage
+
+    model_server.answer = fail
+    assert "gives no replies" in cli("collect", served, *flags).err
+    assert rows(cli, "SELECT count(*), count(error) FROM rollouts") == [(2, 0)]
