@@ -129,7 +129,8 @@ def _no_prompt(row: Mapping[str, Any], columns: Mapping[str, str], where: str) -
 
 def _is_for_a_simulated_user(data: Mapping[str, Any]) -> bool:
     """Whether the row is like tau2-bench's and VitaBench's, which have no prompt, since their user speaks first."""
-    return "user_scenario" in map(plain_name, data)
+    has_the_field = "user_scenario" in map(plain_name, data)
+    return has_the_field and first_found(data, ("user_scenario", "instructions")) is not None
 
 
 def _bare_task(fields: dict[str, Any], data: dict[str, Any], where: str) -> Task:
