@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from . import parts
 from .parts import AboveZero, Amount, Positive, Share, Whole
 from .secrets import refuse_secrets
-from .values import BUILT_IN_JUDGE, Frozen, JsonObject, Name, is_dict, is_person
+from .values import BUILT_IN_JUDGE, VERIFIER_JUDGE, Frozen, JsonObject, Name, is_dict, is_person
 
 DEFAULT_RECIPE = "arise"
 MAX_ROLLOUTS_PER_STEP = 1_000_000
@@ -400,6 +400,6 @@ class Settings(Frozen):
     def _judges_are_not_people(cls, judges: dict[str, JudgeSettings]) -> dict[str, JudgeSettings]:
         if any(map(is_person, judges)):
             raise ValueError("the names 'human' and 'human:NAME' are kept for people, whose verdicts override")
-        if BUILT_IN_JUDGE in judges:
-            raise ValueError(f"the name {BUILT_IN_JUDGE!r} is kept for the checks that need no judge")
+        for kept in {BUILT_IN_JUDGE, VERIFIER_JUDGE} & judges.keys():
+            raise ValueError(f"the name {kept!r} is kept for the checks that need no judge")
         return judges

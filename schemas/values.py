@@ -139,6 +139,7 @@ Source = Literal["train", "collect", "simulate", "drive", "record", "import"]
 UNTYPED = "untyped"
 GENERAL = "General"
 BUILT_IN_JUDGE = "built-in"
+VERIFIER_JUDGE = "harbor-verifier"  # Of the verdicts that a task's own tests give.
 CONFIG_ACTOR = "config"
 DRIVER_ACTOR = "driver"
 TRL_ACTOR = "TRL"  # Of the advantages that TRL computed, which no rule of ours can recompute.

@@ -148,6 +148,12 @@ def chromium_path():
 
 
 @pytest.fixture(scope="session")
+def bubblewrap():
+    if shutil.which("bwrap") is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("there is no bwrap on the PATH")
+
+
+@pytest.fixture(scope="session")
 def vllm_wheel():
     return provided("RUBRICDB_TEST_VLLM_WHEEL", "a wheel of the vLLM release that the extra names")
 

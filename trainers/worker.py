@@ -175,7 +175,8 @@ class RolloutWorker:
         own = self._config.settings.rollout.model_dump(include=_OF_THIS_HOST)
         rollout = job.settings.rollout.model_copy(update=own)
         # A simulated user is sent this host's key, so its address is not taken from the ledger either.
-        return job.settings.model_copy(update={"rollout": rollout, "judges": self._config.settings.judges})
+        of_this_host = {"judges": self._config.settings.judges, "tasks": self._config.settings.tasks}
+        return job.settings.model_copy(update={"rollout": rollout, **of_this_host})
 
     def _agent(self, job: Job) -> Agent:
         self._require_same_code(job)

@@ -37,7 +37,9 @@ def _summary(found: "TaskSet") -> dict[str, Any]:
 
 
 def tasks(
-    path: Annotated[Path, Argument(metavar="PATH", help="JSON, JSON Lines, Parquet, CSV, TSV or xlsx.")],
+    path: Annotated[
+        Path, Argument(metavar="PATH", help="JSON, JSON Lines, Parquet, CSV, TSV, xlsx, or Harbor task folders.")
+    ],
     map_: Annotated[
         list[str] | None,
         Option("--map", metavar="FIELD=COLUMN", help="The column that holds a field, such as rubrics=grading.items."),

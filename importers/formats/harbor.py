@@ -39,6 +39,14 @@ class _Test(Loose):
     message: AnyText = None
     trace: AnyText = None
 
+    @property
+    def outcome(self) -> Outcome:
+        return _OUTCOMES.get(self.status, "error")
+
+    @property
+    def cause(self) -> str | None:
+        return f"the test's status is {self.status!r:.80}" if self.outcome == "error" else None
+
 
 class _Results(Loose):
     tests: list[_Test]
@@ -48,15 +56,18 @@ class _Report(Loose):
     results: _Results
 
 
+def tests_in_report(document: Any, where: str) -> list[_Test]:
+    """The tests of a CTRF report, which a verifier leaves beside the reward."""
+    return validated(_Report, document, where).results.tests
+
+
 def _test_checks(source: Source, prefix: str, task: str) -> Iterator[Check]:
-    """A verdict for each test in a CTRF report, which a verifier leaves beside the reward."""
-    for test in validated(_Report, whole_object(source), str(source.path)).results.tests:
-        outcome = _OUTCOMES.get(test.status, "error")
+    for test in tests_in_report(whole_object(source), str(source.path)):
         yield Check(
             prefix + test.name,
-            outcome,
+            test.outcome,
             "\n".join(filter(None, (test.message, test.trace))),
-            cause=f"the test's status is {test.status!r:.80}" if outcome == "error" else None,
+            cause=test.cause,
             wording={"criterion": test.name, "task": task},
         )
 

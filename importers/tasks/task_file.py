@@ -24,6 +24,7 @@ from ..files.text import checked_encoding, require_holdable, whole_bytes
 from ..table.cells import name_of, text_of
 from ..table.grid import NoHeader, OneOf, column_name
 from ..table.sheets import read_rows
+from .harbor_folder import read_harbor_tasks
 
 _NAME_COLUMNS = {"id", "prompt_id", "uuid", "task_id", "types", "type", "task_type", "environment", "env"}
 _WEIGHT_COLUMNS = {"weight", "points", "score"}
@@ -146,6 +147,8 @@ def _prompt_columns(columns: Mapping[str, str]) -> OneOf:
 def _read_file(
     path: Path, columns: Mapping[str, str] | None, encoding: str | None, *, is_held_out: bool = False
 ) -> TaskSet:
+    if path.is_dir():
+        return read_harbor_tasks(path, columns, encoding, is_held_out=is_held_out)
     reader = TaskReader(str(path), columns)
     prompts = _prompt_columns(reader.columns)
     with _source(path, encoding) as source:
@@ -169,7 +172,7 @@ def _read_file(
 def read_tasks(
     path: str | os.PathLike[str] | Any, *, map: Mapping[str, str] | None = None, encoding: str | None = None
 ) -> TaskSet:
-    """Reads a task file, a Polars frame, a `datasets.Dataset` or a list of dicts.
+    """Reads a task file, a folder of Harbor tasks, a Polars frame, a `datasets.Dataset` or a list of dicts.
 
     `map` names the column that holds each field, as a dotted path. `encoding` is that of a text file, and is detected
     if left out. For example: `read_tasks("train.parquet", map={"prompt": "problem", "rubrics": "grading.items"})`.

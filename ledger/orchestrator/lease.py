@@ -25,6 +25,7 @@ from .plan_changes import plan_changes
 from .resume import ResumePoint, inherited_events, resume_point
 from .steps_ahead import steps_ahead
 from .user_code import own_parts_of
+from .verifier_tests import with_test_verdicts
 
 
 class Lease:
@@ -127,6 +128,7 @@ class Lease:
         return self._stamp(changes, self.state.finished_steps)
 
     def commit(self, step: int, phase: str, events: Sequence[Event]) -> None:
+        events = with_test_verdicts(events, self.state.pool.wordings)
         self._writer.append_to_step(self._stamp(events, step), self.state.lineage.branch, step, phase)
         self.catch_up()
 

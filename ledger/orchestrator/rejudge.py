@@ -15,7 +15,7 @@ from ...schemas.errors import BadInput, RunStopped
 from ...schemas.facts import Rollout, Rubric, Task, Verdict
 from ...schemas.secrets import named_secrets
 from ...schemas.settings import JudgingSettings
-from ...schemas.values import BUILT_IN_JUDGE, LONGEST_NAME, NO_JUDGE, is_person
+from ...schemas.values import BUILT_IN_JUDGE, LONGEST_NAME, NO_JUDGE, VERIFIER_JUDGE, is_person
 from ..log.base import Progress
 from ..log.reading import stream_events
 from ..projections.pool import PoolFold
@@ -42,7 +42,7 @@ class Rejudging:
         self, scope: Scope, where: str, judge: Judge, name: str, style: JudgingSettings | None, *, new_wordings: bool
     ) -> None:
         self._name = checked_name(name, "judge", LONGEST_NAME)
-        if is_person(name) or name in (BUILT_IN_JUDGE, NO_JUDGE):
+        if is_person(name) or name in (BUILT_IN_JUDGE, VERIFIER_JUDGE, NO_JUDGE):
             raise BadInput(f"The name {name!r} is kept for people, or for rubricdb's own checks. Choose another.")
         self._scope = scope
         self._judge = judge

@@ -21,6 +21,7 @@ from ..rules.needs import WantedRollout
 from ..rules.step import playable
 from ..writer import RunWriter
 from .model_calls import PolicyCalls
+from .verifier_tests import with_test_verdicts
 
 RENEWALS_PER_TIMEOUT = 3
 
@@ -149,7 +150,12 @@ class WorkQueue:
 
     def store(self, played: Mapping[Job, Sequence[Rollout]]) -> int:
         """Commits the groups that are still wanted, drops the others, and returns how many rollouts it stored."""
-        return len(self._commit(lambda: [one for job in self.jobs for one in played.get(job, ())], "rollouts"))
+
+        def still_wanted() -> list[Event]:
+            rollouts = [one for job in self.jobs for one in played.get(job, ())]
+            return with_test_verdicts(rollouts, self.state.pool.wordings)
+
+        return sum(event.tag == Rollout.tag for event in self._commit(still_wanted, "rollouts"))
 
     def _commit(self, decide: Callable[[], Sequence[Event]], kind: str) -> Sequence[Event]:
         """Commits what `decide` makes of the newest state, unless the run has a new driver by then."""

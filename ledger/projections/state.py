@@ -14,7 +14,7 @@ from ...schemas.columns import EVENT_TYPES
 from ...schemas.event import Event
 from ...schemas.settings import Settings
 from ...schemas.validation import validated
-from ...schemas.values import Outcome, Split, is_person, is_rule
+from ...schemas.values import VERIFIER_JUDGE, Outcome, Split, is_person, is_rule
 from ..log.blocks import Block, to_events
 from ..rules.counting import Opinion, counting_opinion, distrusted_judges
 from ..rules.numbers import exact
@@ -187,7 +187,7 @@ class RunState:
     def _take_verdicts(self, block: Block) -> None:
         shared: dict[Any, Any] = {}  # A window repeats a few keys and opinions many thousand times.
         for step, (split, rollout, rubric, version, judge, outcome, score, second) in self._open_rows(block):
-            if self._is_read(step, split):
+            if self._is_read(step, split) and judge != VERIFIER_JUDGE:  # Its tests are in the reward already.
                 row = self._growing(step, split).opinions.setdefault(rollout, {})
                 key = shared.setdefault((rubric, version), (rubric, version))
                 opinion = shared.get((judge, outcome, score, second))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...schemas.values import BUILT_IN_JUDGE, Split
+from ...schemas.values import BUILT_IN_JUDGE, VERIFIER_JUDGE, Split
 from ..projections.database import Rows
 from ..projections.views import live
 from .scope import Scope
@@ -101,7 +101,8 @@ def rollouts_to_rejudge(
             SELECT rollout AS id, rubric, version,
                 coalesce(bool_or({own} AND outcome != 'error'), false) AS settled,
                 list(cause) FILTER ({own} AND outcome = 'error') AS causes
-            FROM given GROUP BY rollout, rubric, version HAVING NOT bool_or(judge = '{BUILT_IN_JUDGE}')
+            FROM given GROUP BY rollout, rubric, version
+            HAVING NOT bool_or(judge IN ('{BUILT_IN_JUDGE}', '{VERIFIER_JUDGE}'))
         )
         SELECT id, any_value(commit) AS commit, any_value(step) AS step, count_if(settled)::BIGINT AS settled,
             list(struct_pack(id := rubric, version, causes) ORDER BY rubric, version)

@@ -1,7 +1,7 @@
 """What the built-in environments have beyond the public `Environment` protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ class Adapter(ABC):
     """
 
     has_tools = True  # Or may have.
+    task_paths: Sequence[Path] = ()  # `tasks.train` and `tasks.eval`, which are set once it is made.
 
     def __init__(self, settings: EnvSettings, where: str, folder: Path) -> None:
         self.settings = settings
@@ -26,6 +27,10 @@ class Adapter(ABC):
     @abstractmethod
     def make(self) -> Any:
         """A new environment. This is called in the rollout's own thread."""
+
+    def settings_for(self, task: Task) -> EnvSettings:
+        """The limits that the scheduler holds a rollout of this task to."""
+        return self.settings
 
     def problem_with(self, task: Task) -> str | None:
         """Why the task cannot be played, if it cannot."""

@@ -13,6 +13,7 @@ from ...schemas.facts import Task
 from ...schemas.settings import EnvSettings, Settings
 from ...schemas.task_rows import TaskSet
 from .adapter import Adapter
+from .harbor.adapter import HarborAdapter
 from .lookup import Lookup
 from .mcp_servers import McpAdapter
 from .openenv_server import OpenEnvAdapter
@@ -31,6 +32,7 @@ _ADAPTERS: dict[str, type[Adapter]] = {
     "trl": TrlAdapter,
     "mcp": McpAdapter,
     "openenv": OpenEnvAdapter,
+    "harbor": HarborAdapter,
 }
 
 
@@ -92,6 +94,9 @@ class Environments:
         self._adapters = {
             name: _load_adapter(own, "env" if name is None else f"envs.{name}", folder) for name, own in by_name.items()
         }
+        task_files = (settings.tasks.train, settings.tasks.eval) if settings.tasks else ()
+        for adapter in self._adapters.values():
+            adapter.task_paths = [folder / Path(name).expanduser() for name in task_files if name]
         for name, adapter in self._adapters.items():
             if adapter.settings.user:
                 self._adapters[name] = UserAdapter(adapter, settings.judges, folder)
@@ -107,7 +112,7 @@ class Environments:
         adapter = self._adapters[name]
         if isinstance(adapter, UserAdapter) and not with_user:
             adapter = adapter.inner
-        return EnvFactory(adapter.make, adapter.settings)
+        return EnvFactory(adapter.make, adapter.settings_for(task))
 
     def require_ready(self) -> None:
         """Refuses to start without the servers and the sandboxes that the environments need."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ...importers.tasks.harbor_folder import is_from_harbor
 from ...schemas.facts import Task
 from ...schemas.values import Message
 from .answers import is_prose, is_right
@@ -15,6 +16,10 @@ class QuestionAnswering:
     def __init__(self, system: str = "") -> None:
         self._system = system
         self._answer: str | None = None
+
+    @staticmethod
+    def problem_with(task: Task) -> str | None:
+        return 'this is a Harbor task, which needs env.name = "harbor"' if is_from_harbor(task) else None
 
     @staticmethod
     def why_unscored(task: Task) -> str | None:

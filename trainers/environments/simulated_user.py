@@ -12,7 +12,7 @@ from ...judges.llm.user import END_MARKER, LlmUser, Utterance
 from ...plugins.worker import called, shared_worker
 from ...schemas.errors import CallFailed
 from ...schemas.facts import ModelCall, Task
-from ...schemas.settings import JudgeSettings
+from ...schemas.settings import EnvSettings, JudgeSettings
 from ...schemas.task_row import last_question
 from ...schemas.thinking import without_thinking
 from ...schemas.values import Message
@@ -47,6 +47,9 @@ class UserAdapter(Adapter):
 
     def make(self) -> Any:
         return WithUser(self.inner.make(), self._user)
+
+    def settings_for(self, task: Task) -> EnvSettings:
+        return self.inner.settings_for(task)
 
     def problem_with(self, task: Task) -> str | None:
         if not scenario_of(task):

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 from ....judges.llm.judge import verdict_fingerprint
 from ....schemas.event import Event
+from ....schemas.facts import Rubric
 from ...projections.database import Database
 from ...projections.state import rebuild_state
 from ...reports.evaluations import EvaluationRecords
@@ -13,6 +14,7 @@ from ...reports.rubrics import NO_COUNTS, with_interval
 from ...rules.numbers import exact
 from ...writer import RunWriter
 from ..plan import Plan
+from ..verifier_tests import is_a_test, with_test_verdicts
 from .completing import Trial, TrialRunner
 from .trials import Trials
 
@@ -53,7 +55,9 @@ class CheckpointEvaluation:
         }
 
     def _commit(self, events: Sequence[Event]) -> None:
-        events = [*self._trials.unrecorded, *events]
+        wordings = self._state.pool.wordings
+        events = with_test_verdicts([*self._trials.unrecorded, *events], wordings)
+        wordings.update({(one.id, one.version): one for one in events if isinstance(one, Rubric)})
         self._writer.append(self._writer.stamp(events, step=self._step, branch=self._state.lineage.branch), "evaluate")
         self._trials.unrecorded = []
 
@@ -63,7 +67,9 @@ class CheckpointEvaluation:
     def _rubric_rows(self, ids: list[str]) -> list[HeldOutRubric]:
         counts = self._records.counts(ids)
         rows = []
-        for id_, version in sorted(self._trials.held_out.rubrics):
+        wordings = self._state.pool.wordings
+        tests = [key for key in counts if key in wordings and is_a_test(wordings[key])]
+        for id_, version in sorted([*self._trials.held_out.rubrics, *tests]):
             pooled = self._state.pool.rubrics.get(id_)
             results = with_interval(counts.get((id_, version), NO_COUNTS))
             rows.append({"id": id_, "version": version, "status": pooled.status if pooled else "active", **results})

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ....schemas.decisions import GuidanceChosen
 from ....schemas.event import Event
 from ....schemas.facts import Rollout
-from ....schemas.values import DRIVER_ACTOR
+from ....schemas.values import DRIVER_ACTOR, VERIFIER_JUDGE
 from ...log.blocks import to_events
 from ...log.keys import step_key
 from ...projections.database import Database
@@ -53,7 +53,7 @@ def read_evaluation(database: Database, plan: Plan, step: int) -> tuple[Evaluati
     (first_tries,) = database.log.blocks(commits[0], only=Rollout)
     rollouts = records.latest_tries(first_tries.table["id"].to_pylist()).values()
     ids = [row["id"] for row in rollouts]
-    verdicts = records.verdicts(ids)
+    verdicts = [row for row in records.verdicts(ids) if row["judge"] != VERIFIER_JUDGE]  # Nobody can be asked again.
     latest_causes = {(row["rollout"], row["rubric"]): row["cause"] for row in verdicts}  # Of any version.
     problems = list(filter(None, [*(row["error"] for row in rollouts), *latest_causes.values()]))
     reward = mean_reward([row["reward"] for row in rollouts])
