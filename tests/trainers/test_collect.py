@@ -129,7 +129,7 @@ def test_with_no_torch_a_killed_run_resumes_amid_a_step(cli, served, model_serve
         deadline = time.monotonic() + 60
         while len(model_server.requests) < 7 or rows(cli, "SELECT count(*) FROM verdicts WHERE step = 2") != [(2,)]:
             assert process.poll() is None and time.monotonic() < deadline
-            time.sleep(0.1)
+            time.sleep(0.5)
         process.kill()
     released.set()
     model_server.answer = lambda request: says("1")
