@@ -118,6 +118,44 @@ def test_a_user_or_system_message_after_a_result_is_read_too(name):
         assert "TWO" in text.partition("ONE")[2]
 
 
+def said(role, content="", *queries):
+    """A message. The calls are for these queries, and a tool's content is the query that it answers."""
+    functions = {query: {"name": "search", "arguments": json.dumps({"q": f"{query}?"})} for query in queries}
+    calls = [{"id": f"call-1-{query}", "type": "function", "function": one} for query, one in functions.items()]
+    further = {"tool_calls": calls} if calls else {"tool_call_id": f"call-1-{content}"} if role == "tool" else {}
+    return {"role": role, "content": content and f"{content}!", **further}
+
+
+CALLS = [said("assistant", "", "A", "B"), said("tool", "A"), said("tool", "B")]
+HISTORIES = {
+    "A? A! B? B! C!": [said("system", "S"), *CALLS, said("user", "C")],
+    "S! T! A! B! C! D! E! F!": [
+        *(said("system", "S"), said("system", "T"), said("user", "A"), said("user", "B")),
+        *(said("assistant", "C"), said("assistant", "D"), said("system", "E"), said("user", "F")),
+    ],
+}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_all_of_a_history_that_an_agent_has_rewritten_is_read(name):
+    tokenizer, chat = chat_of(name)
+    for words, history in HISTORIES.items():
+        text = tokenizer.decode(chat.opening(history, TOOLS)[1])
+        assert [word for word in words.split() if word not in text] == []
+
+
+def test_a_template_that_wants_ids_of_nine_characters_gets_them_for_calls_and_their_results():
+    tokenizer = tokenizer_of("mistral_medium_3_5", FAMILIES["mistral_medium_3_5"].special)
+    tokenizer.chat_template += """
+        {%- for one in messages %}
+        {%- for id in (one.tool_calls or []) | map(attribute="id") | list + [one.tool_call_id] if id %}
+        {{- raise_exception("bad id") if id | length != 9 or not id.isalnum() else " id=" + id }}
+        {%- endfor %}{% endfor %}"""
+    text = tokenizer.decode(Chat(tokenizer).opening([said("user", "Go"), *CALLS], TOOLS)[1])
+    _, first, second, *results = text.split(" id=")
+    assert results == [first, second] and first != second
+
+
 def tagged(name, value):
     return f"</think><tool_call>\n<function=search>\n<parameter=q>\n007\n</parameter>\n<parameter={name}>\n{value}\n"
 

@@ -5,7 +5,8 @@ import re
 import threading
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import dropwhile, takewhile
+from hashlib import sha256
+from itertools import dropwhile, pairwise, takewhile
 from typing import Any
 
 from ...schemas.errors import BadInput
@@ -80,10 +81,7 @@ class Chat:
             shown = [{**shown[1], "content": f"{_content(shown[0])}\n\n{_content(shown[1])}"}, *shown[2:]]
         held: list[str] = []
         listed = self._guarded(list(tools), held) if self.template.lists_tools else ()
-        turns = _renderable(shown)
-        if not self.template.lists_tools and any(one["role"] == "tool" or one.get("tool_calls") for one in turns):
-            turns = [turns[0], *self._as_turns(turns[1:], keeps_results=False)]
-        return shown, self._encode(self.template.render(self._guarded(turns, held), listed), held)
+        return shown, self._encode(self.template.render(self._guarded(self._as_opening(shown), held), listed), held)
 
     def continuation(
         self, last_id: int, messages: Sequence[Message], calls: Sequence[Mapping[str, Any]] = (), tools: Tools = ()
@@ -161,6 +159,24 @@ class Chat:
     def _until_the_end(self, ids: Sequence[int]) -> list[int]:
         return list(takewhile(lambda id_: id_ not in self.end_ids, ids))
 
+    def _as_opening(self, messages: Sequence[Message]) -> list[Message]:
+        """The messages in a shape that the template shows. It may refuse a history that an agent has rewritten."""
+        template = self.template
+        system = _renderable(list(takewhile(lambda message: message["role"] == "system", messages)))
+        turns = list(messages[len(system) :])
+        first = turns[0] if turns else {"role": "assistant"}
+        if first["role"] == "assistant" and (template.needs_alternation or first.get("tool_calls")):
+            turns.insert(0, {"role": "user", "content": ""})
+        if template.lists_tools and not template.takes_parallel_calls:
+            turns = _one_call_at_a_time(turns)
+        if not template.takes_any_id:
+            turns = list(map(_with_short_ids, turns))
+        if not template.has_system_role:
+            return self._as_turns([*system, *turns], template.lists_tools)
+        if len(system) > 1 and not template.has_late_system_role:
+            system = [{"role": "system", "content": "\n\n".join(map(_content, system))}]
+        return [*system, *self._as_turns(turns, template.lists_tools)]
+
     def _as_turns(self, messages: Sequence[Message], keeps_results: bool) -> list[Message]:
         """The messages in roles that the template shows. One that it has no place for is the user's."""
         is_shown = {"tool": keeps_results, "system": self.template.has_late_system_role}
@@ -170,8 +186,10 @@ class Chat:
                 message = {"role": "assistant", "content": message["content"] + plain_calls(message["tool_calls"])}
             if not is_shown.get(message["role"], True):
                 message = {"role": "user", "content": message["content"]}
-            if self.template.needs_alternation and turns and turns[-1]["role"] == message["role"]:
-                turns[-1]["content"] += f"\n\n{message['content']}"
+            answers_a_call = message["role"] == "tool" and self.example_call is not None
+            repeats_a_role = bool(turns) and turns[-1]["role"] == message["role"] and not answers_a_call
+            if self.template.needs_alternation and repeats_a_role:
+                turns[-1] |= message | {"content": f"{turns[-1]['content']}\n\n{message['content']}"}
             else:
                 turns.append(message)
         return turns
@@ -215,6 +233,31 @@ def _renderable(messages: Sequence[Message]) -> list[Message]:
         if message.get("tool_calls"):
             message["tool_calls"] = [_with_parsed_arguments(call) for call in message["tool_calls"]]
     return copies
+
+
+def _one_call_at_a_time(messages: Sequence[Message]) -> list[Message]:
+    """The messages with a turn for each tool call, just before its result."""
+    turns: list[Message] = []
+    later: list[dict[str, Any]] = []
+    for previous, message in pairwise([{"role": "user"}, *messages]):
+        if message["role"] == previous["role"] == "tool" and later:
+            turns.append({"role": "assistant", "tool_calls": [later.pop(0)]})
+        if message.get("tool_calls"):
+            first, *later = message["tool_calls"]
+            message = message | {"tool_calls": [first]}
+        turns.append(message)
+    return turns
+
+
+def _with_short_ids(message: Message) -> Message:
+    """The message with ids of nine letters and digits, as Mistral's templates want them."""
+
+    def short(id_: Any) -> str:
+        return sha256(str(id_).encode()).hexdigest()[:9]
+
+    if message.get("tool_calls"):
+        return message | {"tool_calls": [call | {"id": short(call.get("id"))} for call in message["tool_calls"]]}
+    return message | {"tool_call_id": short(message.get("tool_call_id"))} if message["role"] == "tool" else message
 
 
 def _with_names(results: Sequence[Message], calls: Sequence[Mapping[str, Any]]) -> list[Message]:

@@ -55,7 +55,9 @@ class ChatTemplate:
         # Llama's template refuses a second call in a turn, and gpt-oss's leaves it out.
         calls = [_call(0, PROBE_NAME, {}), _call(1, PROBE_NAME, PROBE_ARGUMENTS)]
         calling = {"role": "assistant", "content": "", "tool_calls": calls}
-        self._takes_parallel_calls = ARGUMENT in self._attempt([USER, calling], [PROBE_TOOL], prompt=False)
+        self.takes_parallel_calls = ARGUMENT in self._attempt([USER, calling], [PROBE_TOOL], prompt=False)
+        calling["tool_calls"] = [calls[1] | {"id": "any-other-id"}]
+        self.takes_any_id = bool(self._attempt([USER, calling], [PROBE_TOOL], prompt=False))
 
     def render(self, messages: Sequence[Message], tools: Tools = (), *, prompt: bool = True) -> str:
         """With `prompt`, the text ends where the model is to answer."""
@@ -90,7 +92,7 @@ class ChatTemplate:
         Each result has its tool's `name`. Many templates show a result only after a call to that tool.
         """
         calls = [_call(number, result["name"], {}) for number, result in enumerate(results)]
-        if not self._takes_parallel_calls:
+        if not self.takes_parallel_calls:
             calls = calls[:1]
         calls[-1]["function"]["arguments"] = PROBE_ARGUMENTS
         answers = [{**result, "tool_call_id": calls[n % len(calls)]["id"]} for n, result in enumerate(results)]
