@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from ..schemas.facts import Rollout
+from ..schemas.facts import Rollout, is_policys_reply
 from ..schemas.pair import read_call
 
 Call = tuple[str, Mapping[str, Any]]
@@ -27,8 +27,7 @@ _WORD = re.compile(
 
 def calls_made(rollout: Rollout) -> list[Call]:
     """The name and arguments of each tool call that the policy made, in order."""
-    own = (message for message in rollout.played if message.get("sampled") is not False)
-    listed = (message.get("tool_calls") for message in own if message.get("role") == "assistant")
+    listed = (message.get("tool_calls") for message in rollout.played if is_policys_reply(message))
     read = (read_call(call) for calls in listed if isinstance(calls, list) for call in calls)
     return [call for call in read if call]
 

@@ -155,6 +155,11 @@ class Skill(Event):
     actor: Text | None = None
 
 
+def is_policys_reply(message: dict[str, Any]) -> bool:
+    """False also for a reply that the gateway has marked: one that an agent wrote itself, or never received."""
+    return message.get("role") == "assistant" and False not in (message.get("sampled"), message.get("received"))
+
+
 class Rollout(Event, HasTokens):
     """One attempt at a task. `reward` is the environment's alone; `error` says why an attempt has none."""
 
@@ -199,7 +204,7 @@ class Rollout(Event, HasTokens):
         if self.generated_tokens is None and (mask := self.array("loss_mask")) is not None:
             self._derive("generated_tokens", int(np.count_nonzero(mask)))
         if self.generated_chars is None:
-            replies = [message for message in self.played if message.get("role") == "assistant"]
+            replies = list(filter(is_policys_reply, self.played))
             parts = [part for reply in replies for part in (reply.get("content"), reply.get("tool_calls")) if part]
             if replies:
                 lengths = [len(part if isinstance(part, str) else to_json(part)) for part in parts]
@@ -214,7 +219,7 @@ class Rollout(Event, HasTokens):
     @property
     def answer(self) -> str:
         """The text of the policy's last message."""
-        replies = [message for message in self.messages if message.get("role") == "assistant"]
+        replies = list(filter(is_policys_reply, self.messages))
         content = replies[-1].get("content") if replies else None
         return content if isinstance(content, str) else ""
 

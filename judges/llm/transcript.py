@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...schemas.facts import Rollout, Task
+from ...schemas.facts import Rollout, Task, is_policys_reply
 from ...schemas.sequences import MESSAGE_LABELS
 from ...schemas.task_row import last_question
 from ...schemas.thinking import THINKING_KEYS
@@ -59,7 +59,7 @@ def shown_messages(rollout: Rollout, limit: int | None, *, tool_results: bool = 
 def final_answer(rollout: Rollout, *, with_thinking: bool = False) -> str:
     """The policy's last message. Empty if that is a tool call, or all thinking."""
     played = rollout.played if with_thinking else hide_thinking(rollout).played
-    last = next((message for message in reversed(played) if message.get("role") == "assistant"), {})
+    last = next(filter(is_policys_reply, reversed(played)), {})
     return "" if last.get("tool_calls") else _as_text(last).strip()
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import psutil
 import pytest
 
 from rubricdb.judges.expected_calls import calls_made
-from rubricdb.judges.llm.transcript import shown_messages
+from rubricdb.judges.llm.transcript import final_answer, shown_messages
 from rubricdb.judges.llm.visibility import hide_guidance
 from rubricdb.ledger import Sample
 from rubricdb.ledger.rules.recipes import resolve_settings
@@ -210,6 +211,33 @@ def test_a_rewritten_history_starts_a_sequence_in_which_old_replies_are_read_but
     assert (contents(rollout)[1:], len(calls_made(rollout))) == (["Go", "", "In short: go", "3 cats", ""], 2)
 
 
+def test_a_call_that_the_agent_wrote_itself_starts_a_sequence_and_is_not_the_policys(play):
+    def agent(client):
+        history = [GO, ask(client, GO, tools=[SEARCH]), user("OK")]
+        history += [ask(client, *history, tools=[SEARCH]), user("OK")]
+        call = {"id": "own", "function": {"name": "search", "arguments": "{}"}}
+        history += [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": "3"}]
+        ask(client, *history, tools=[SEARCH])
+
+    rollout = play(agent, Script("A", "B", "C"))
+    assert (trained(rollout), contents(rollout)[1:]) == (["A|B|", "C|"], ["Go", "A", "OK", "B", "OK", "", "3", "C"])
+    assert (calls_made(rollout), rollout.generated_chars) == ([], 3)
+
+
+def test_a_last_reply_that_the_agent_never_received_is_not_its_answer(play):
+    gave_up = threading.Event()
+
+    def agent(client):
+        ask(client, GO)
+        with pytest.raises(openai.APITimeoutError):
+            ask(client.with_options(max_retries=0, timeout=0.2), user("A title?"))
+        client.models.list()  # By its answer, the gateway has seen the hang-up.
+        gave_up.set()
+
+    rollout = play(agent, Script("Three.", lambda: gave_up.wait(30) and "Cats"))
+    assert (contents(rollout)[-1], rollout.answer, final_answer(rollout)) == ("Cats", "Three.", "Three.")
+
+
 def test_conversations_that_run_at_once_stay_apart(play):
     async def agent(client):
         async def talk(name):
@@ -328,11 +356,25 @@ def test_an_agent_that_runs_out_of_turns_scores_zero_and_is_told_no_more(play):
     assert refused.wait(30)
 
 
+def test_an_agent_that_fails_on_a_full_context_scores_zero_unless_it_never_had_a_reply(play):
+    rollout = play(lambda client: ask(client, GO, ask(client, GO), user("x" * 999)), Script("A"))
+    assert (rollout.reward, rollout.truncated, rollout.error, trained(rollout)) == (0, True, None, ["A|"])
+
+    def insists(client):
+        while True:
+            with suppress(openai.BadRequestError):
+                ask(client, user("x" * 999))
+
+    rollout = play(insists, Script("A"), max_turns=2)
+    assert (rollout.reward, "no reply from the gateway. This is past the maximum" in rollout.error) == (None, True)
+
+
 @pytest.mark.parametrize(
     ("agent", "cause"),
     [
         (lambda client: ask(client, GO) and 1 / 0, "the agent failed: it raised ZeroDivisionError"),
-        (lambda client: sys.exit(3), "exit(3)"),
+        (lambda client: {}["q"], 'lambda client: {}["q"]'),
+        (lambda client: sys.exit(3), "SystemExit: 3"),
         (lambda client: 1, "no reply from the gateway. It must call the URL"),
         (lambda client: ask(client, GO).content, "reward: should be a valid number"),
         (lambda client: ask(client, GO) and float("nan"), "reward: should be a finite number"),
@@ -345,6 +387,7 @@ def test_a_function_that_fails_is_a_broken_rollout(play, agent, cause):
     assert (rollout.reward, cause in rollout.error) == (None, True), rollout.error
 
 
+TIMED_OUT = "did not end for 3 s. Its output ends: stuck"
 PROGRAM = """
 import json, os, signal, subprocess, sys, time, urllib.request
 from pathlib import Path
@@ -368,7 +411,7 @@ result.write_text('{"reward": 0.5}')
         ("result.write_text('')", None, "RUBRICDB_RESULT should hold JSON"),
         ("raise OSError('no disk')", None, "OSError: no disk"),
         ("os.kill(os.getpid(), signal.SIGKILL)", None, "status 137"),
-        ("signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(600)", None, "timed out"),
+        ("print('stuck', flush=True); signal.signal(15, signal.SIG_IGN); time.sleep(600)", None, TIMED_OUT),
     ],
 )
 def test_a_command_gets_its_task_with_no_shell_and_leaves_nothing_behind(
@@ -377,7 +420,7 @@ def test_a_command_gets_its_task_with_no_shell_and_leaves_nothing_behind(
     monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")
     (tmp_path / "agent.py").write_text(PROGRAM + ending)
     command = [sys.executable, "-S", "agent.py", "$HOME; *"]
-    rollout = play(command, Script("A"), timeout_s=3 if cause == "timed out" else 60)
+    rollout = play(command, Script("A"), timeout_s=3 if cause == TIMED_OUT else 60)
     assert rollout.reward == reward and (cause in rollout.error if cause else rollout.error is None)
     assert json.loads(contents(rollout)[0]) == [{"ü": 1}, "7", ["$HOME; *"]]
     *ids, scratch = json.loads((tmp_path / "left.json").read_text())
@@ -404,6 +447,7 @@ def test_an_agent_is_ended_when_its_trainer_is_gone():
         ({"command": "python agent.py"}, "command: should be a valid list"),
         ({"command": ["python agent.py"]}, "no program 'python agent.py'"),
         ({"comand": ["x"]}, "Did you mean 'command'"),
+        ({"function": "tempfile:gettempdir"}, "must take base_url and api_key"),
         ({"function": "json:dumps"}, "any of task, seed, base_url, api_key: missing a required argument: 'obj'"),
     ],
 )

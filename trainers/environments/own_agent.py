@@ -62,6 +62,11 @@ class OwnAgent(Adapter):
         if self._options.function:
             function = load_object(self._options.function, f"{where}.options.function", folder)
             parameters = parameters_taken(function, Assignment._fields, f"{where}.options.function")
+            if not {"base_url", "api_key"} <= set(parameters):  # A client with neither would call OpenAI itself.
+                raise BadInput(
+                    f"{where}.options.function: it must take base_url and api_key, and give them to its client. "
+                    "Only a command gets them as variables."
+                )
             self._program: Program = partial(run_function, function, parameters)
         else:
             self._program = partial(run_command, self._options.command or (), folder)
@@ -97,6 +102,7 @@ class RunningAgent:
         loop = asyncio.get_running_loop()
         self._session: Session = gateway.open(lambda *asked: loop.call_soon_threadsafe(self._events.put_nowait, asked))
         self._running: asyncio.Future[Any] | None = None
+        self.last_output = ""
 
     @property
     def refusals(self) -> list[str]:
@@ -105,7 +111,7 @@ class RunningAgent:
 
     async def start(self, task: Task, seed: int) -> Asked | Score:
         assignment = Assignment(task, seed, self._gateway.url, self._session.key)
-        self._running = asyncio.ensure_future(self._program(assignment))
+        self._running = asyncio.ensure_future(self._program(assignment, self._keep_output))
         self._running.add_done_callback(lambda _: self._events.put_nowait(None))
         return await self._next()
 
@@ -119,6 +125,9 @@ class RunningAgent:
             self._running.cancel()
             with suppress(asyncio.CancelledError, CallFailed):
                 await self._running
+
+    def _keep_output(self, text: str) -> None:
+        self.last_output = text.strip()
 
     async def _next(self) -> Asked | Score:
         assert self._running is not None

@@ -6,12 +6,12 @@ import json
 import os
 import sys
 import tempfile
-import threading
+import traceback
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...plugins.call_thread import CallThread
 from ...plugins.worker import Worker
 from ...schemas.errors import CallFailed, describe
 from ...schemas.facts import Task
@@ -31,11 +31,13 @@ class Assignment(NamedTuple):
     api_key: str
 
 
+# Is given the end of what the agent printed, or of its traceback, once it has ended.
+OnOutput = Callable[[str], object]
 # Runs the agent to its end and returns its result, or raises `CallFailed`. Cancelling it ends the agent.
-Program = Callable[[Assignment], Awaitable[Any]]
+Program = Callable[[Assignment, OnOutput], Awaitable[Any]]
 
 
-async def run_command(command: Sequence[str], folder: Path, assignment: Assignment) -> Any:
+async def run_command(command: Sequence[str], folder: Path, assignment: Assignment, on_output: OnOutput) -> Any:
     """Runs the command in `folder`, and returns what it wrote to RUBRICDB_RESULT, if anything."""
     with tempfile.TemporaryDirectory(prefix="rubricdb-agent-", ignore_cleanup_errors=True) as name:
         scratch = Path(name)
@@ -56,10 +58,10 @@ async def run_command(command: Sequence[str], folder: Path, assignment: Assignme
             finally:
                 supervisor.stdin.close()
                 status = await supervisor.wait()
-            if status:
                 output.seek(max(0, output.seek(0, os.SEEK_END) - _OUTPUT_KEPT))
-                last_words = output.read(_OUTPUT_KEPT).decode(errors="replace").strip()
-                raise CallFailed(f"it exited with status {status}. {last_words}".strip())
+                on_output(output.read(_OUTPUT_KEPT).decode(errors="replace"))
+        if status:
+            raise CallFailed(f"it exited with status {status}")
         return _read_result(scratch / "result.json")
 
 
@@ -89,13 +91,17 @@ def _read_result(path: Path) -> Any:
         raise CallFailed(f'RUBRICDB_RESULT should hold JSON such as {{"reward": 1.0}}: {error}') from None
 
 
-async def run_function(function: Callable[..., Any], parameters: Sequence[str], assignment: Assignment) -> Any:
+async def run_function(
+    function: Callable[..., Any], parameters: Sequence[str], assignment: Assignment, on_output: OnOutput
+) -> Any:
     """Calls the function with these fields of the assignment. It gets a thread of its own, since it may block."""
     arguments = {name: getattr(assignment, name) for name in parameters}
     try:
-        result = await _in_a_thread(lambda: function(**arguments))
+        with CallThread() as thread:
+            (result,) = await thread.call(lambda: [function(**arguments)])  # In a list, or it would be awaited here.
         return await _in_a_loop_of_its_own(result) if inspect.isawaitable(result) else result
-    except Exception as error:
+    except (Exception, SystemExit) as error:
+        on_output("".join(traceback.format_tb(error.__traceback__))[-_OUTPUT_KEPT:])
         raise CallFailed(f"it raised {describe(error)}") from error
 
 
@@ -106,20 +112,3 @@ async def _in_a_loop_of_its_own(awaitable: Awaitable[Any]) -> Any:
         return await asyncio.wrap_future(worker.start(lambda: awaitable))
     finally:
         worker.stop()
-
-
-def _in_a_thread(function: Callable[[], Any]) -> Awaitable[Any]:
-    """As `asyncio.to_thread`, but a function that hangs does not keep the process from ending."""
-    future: Future[Any] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except Exception as error:
-            future.set_exception(error)
-        except SystemExit as error:
-            future.set_exception(RuntimeError(f"exit({error.code!r})"))
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(future)

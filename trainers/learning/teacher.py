@@ -24,8 +24,7 @@ def with_context(sample: Sample, context: str, chat: Chat, place: str) -> tuple[
         return ids, positions
     earlier = sample.final_reply if place == "last_message" else 0
     if earlier:
-        replies = (n for n, message in enumerate(rollout.messages) if message["role"] == "assistant")
-        *_, previous, last = (n for n in replies if rollout.messages[n].get("sampled") is not False)
+        *_, previous, last = (n for n, message in enumerate(rollout.messages) if message["role"] == "assistant")
         end = positions[earlier - 1]
         unread = after_the_last(rollout.messages[previous + 1 : last], context)
         calls = rollout.messages[previous].get("tool_calls", ())

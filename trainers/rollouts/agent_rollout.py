@@ -3,7 +3,8 @@
 from functools import partial
 from typing import Any
 
-from ...schemas.calls import RolloutRequest
+from ...schemas.calls import Episode, RolloutRequest
+from ...schemas.errors import CallFailed
 from ...schemas.values import Message
 from ..environments.adapter import Score
 from ..environments.loading import EnvFactory
@@ -32,19 +33,34 @@ class AgentRollout(LiveRollout):
     def timed_out(self, call: str) -> str:
         return f"the agent timed out: it made no call and did not end for {self.env_settings.timeout_s:g} s"
 
+    def episode(self) -> Episode:
+        output = self._environment.last_output if self._environment else ""
+        if output and self.error and self.error.startswith("the agent"):
+            self.error = f"{self.error.rstrip('.')}. Its output ends: {output}"
+        return super().episode()
+
     def play(self) -> Play[None]:
-        event: Asked | Score = yield EnvironmentCall("start", self._start)
-        while not isinstance(event, Score):
-            turn = self._next_turn()
-            if turn is None:
-                return self._truncate()
+        event: Asked | Score | None = yield EnvironmentCall("start", self._start)
+        while event is not None and not isinstance(event, Score) and (turn := self._next_turn()):
             call, asked = event
             outcome = yield from self._answer(call, asked, turn)
-            event = yield EnvironmentCall("answer", partial(self._environment.answer, call, outcome))
+            event = yield EnvironmentCall("answer", partial(self._deliver, call, outcome))
         if not self._record.has_received_replies:
             causes = self._environment.refusals or ["It must call the URL and use the key that it is given."]
             raise TurnFailed(f"the agent ended with no reply from the gateway. {causes[0]}")
-        self._add(event)
+        if isinstance(event, Score):
+            self._add(event)
+        else:
+            self._truncate()
+
+    async def _deliver(self, call: Call, outcome: Answer | Refusal) -> Asked | Score | None:
+        """What the agent does next. None if it fails on a full context, which is a limit like those on turns."""
+        try:
+            return await self._environment.answer(call, outcome)
+        except CallFailed:
+            if isinstance(outcome, Refusal):
+                return None
+            raise
 
     async def _start(self) -> Asked | Score:
         self._environment = self._make_environment()

@@ -52,18 +52,20 @@ class AgentTranscript:
         self._sequences: list[AgentSequence] = []
         self._messages: list[Message] = []
         self._owners: list[AgentSequence] = []  # For each message, the sequence that first had it.
-        self._place_by_gist: dict[str, int] = {}
+        self._places_by_gist: dict[str, list[int]] = {}
 
     @property
     def has_received_replies(self) -> bool:
         return any(sequence.received for sequence in self._sequences)
 
     def extended_by(self, messages: Sequence[Message], tools: Tools) -> AgentSequence | None:
-        """The longest sequence that these messages go on from, with the same tools."""
-        gists = list(map(_gist, messages))
-        shorter = (one for one in self._sequences if len(one.history) < len(gists) and one.conversation.tools == tools)
-        extended = [one for one in shorter if one.history == gists[: len(one.history)] and one.received == one.replies]
-        return max(extended, key=lambda sequence: len(sequence.history), default=None)
+        """The sequence that these messages go on from, with the same tools. Of several, the latest."""
+        replies = [place for place, message in enumerate(messages, 1) if message["role"] == "assistant"]
+        if not replies or replies[-1] == len(messages):
+            return None
+        history = list(map(_gist, messages[: replies[-1]]))
+        same = (one for one in reversed(self._sequences) if one.history == history and one.conversation.tools == tools)
+        return next((one for one in same if one.received == one.replies), None)
 
     def add(self, sequence: AgentSequence, asked: Sequence[Message], call: Call) -> None:
         """Records a call with these messages, whose reply is now the last in the sequence's conversation."""
@@ -72,8 +74,9 @@ class AgentTranscript:
         if not sequence.replies:
             self._sequences.append(sequence)
         is_first_call = not self._messages
+        earlier = {gist: iter(places.copy()) for gist, places in self._places_by_gist.items()} if retold else {}
         for position, message in enumerate(given):
-            place = self._place_by_gist.get(_gist(message)) if position < retold and not is_first_call else None
+            place = next(earlier.get(_gist(message), iter(())), None) if position < retold else None
             if place is None:
                 is_scripted = message["role"] == "assistant" and not is_first_call
                 place = self._append(message | {"sampled": False} if is_scripted else message, sequence)
@@ -83,7 +86,7 @@ class AgentTranscript:
         sequence.history += map(_gist, [*asked[len(sequence.history) :], reply])
 
     def _append(self, message: Message, sequence: AgentSequence) -> int:
-        self._place_by_gist[_gist(message)] = len(self._messages)
+        self._places_by_gist.setdefault(_gist(message), []).append(len(self._messages))
         self._messages.append(message)
         self._owners.append(sequence)
         return len(self._messages) - 1
