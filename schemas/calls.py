@@ -27,9 +27,7 @@ from .values import (
 
 MAX_FINDINGS = 5  # Of each kind, in one diagnosis.
 PLAIN_PROMPT = "plain_prompt"  # The key, in an episode's details, of its opening messages without the guidance.
-VERIFIER_TESTS = (
-    "verifier_tests"  # There too, of the `name`, `outcome`, `reason` and `cause` of each test that was run.
-)
+VERIFIER_TESTS = "verifier_tests"  # There too, of each test's `name`, `outcome`, `reason` and `cause`.
 
 
 @dataclass(frozen=True)

@@ -250,6 +250,7 @@ class TaskFiles(Frozen):
     eval: Name | None = None
     map: dict[Name, Name] = Field(default_factory=dict)
     encoding: Name | None = None
+    exclude: list[Name] = Field(default_factory=list)  # Harbor tasks' folders, by name.
 
 
 class JudgeSettings(Frozen):

@@ -173,6 +173,9 @@ def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None, source
     typer = settings.typer
     pool = first_pool(settings, config.folder)
     tasks, eval_tasks = read_task_files(settings.tasks, config.folder)
+    environments = Environments(settings, config.folder)
+    if "generator" in Parts(settings).requirements:
+        environments.require_fit_for_a_generator(tasks.tasks.values())
     plan = Plan(
         run=config.run,
         source=source,
@@ -187,7 +190,7 @@ def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None, source
         skills=pool.skills,
         scorer=scorer,
     )
-    _require_runnable(plan, Environments(settings, config.folder))
+    _require_runnable(plan, environments)
     return plan
 
 

@@ -1,12 +1,13 @@
 """Harbor's task folders, as Terminal-Bench and SkillsBench have them."""
 
+import json
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -39,12 +40,6 @@ class AgentTable(_Table):
     user: str | int | None = None
 
 
-class VerifierTable(_Table):
-    timeout_sec: _AboveZero = 600.0
-    user: str | int | None = None
-    env: _Variables = Field(default_factory=dict)
-
-
 class EnvironmentTable(_Table):
     build_timeout_sec: _AboveZero = 600.0
     docker_image: str | None = None
@@ -54,6 +49,18 @@ class EnvironmentTable(_Table):
     env: _Variables = Field(default_factory=dict)
 
 
+class VerifierTable(_Table):
+    timeout_sec: _AboveZero = 600.0
+    user: str | int | None = None
+    env: _Variables = Field(default_factory=dict)
+    environment_mode: Literal["shared", "separate"] | None = None
+    environment: EnvironmentTable | None = None
+
+
+class Artifact(_Table):
+    source: str
+
+
 class TaskConfig(_Table):
     """A `task.toml`, with Harbor's defaults."""
 
@@ -61,11 +68,19 @@ class TaskConfig(_Table):
     agent: AgentTable = AgentTable()
     verifier: VerifierTable = VerifierTable()
     environment: EnvironmentTable = EnvironmentTable()
+    artifacts: list[str | Artifact] = Field(default_factory=list)
 
     @property
     def unread(self) -> dict[str, Any]:
         """The settings that ask for something and that no field here holds, by dotted name."""
-        tables = {"": self, "agent.": self.agent, "verifier.": self.verifier, "environment.": self.environment}
+        tables: dict[str, _Table] = {
+            "": self,
+            "agent.": self.agent,
+            "verifier.": self.verifier,
+            "environment.": self.environment,
+        }
+        tables["verifier.environment."] = self.verifier.environment or _Table()
+        tables |= {f"artifacts.{n}.": one for n, one in enumerate(self.artifacts) if isinstance(one, Artifact)}
         given = {
             place + name: one for place, table in tables.items() for name, one in (table.model_extra or {}).items()
         }
@@ -78,6 +93,7 @@ class HarborTask:
 
     folder: Path
     config: TaskConfig
+    has_tests_built_in: bool = False  # True of a separate verifier that has an image of its own.
 
     @classmethod
     def at(cls, folder: Path, encoding: str | None = None) -> "HarborTask":
@@ -87,7 +103,7 @@ class HarborTask:
     @property
     def context(self) -> Path:
         """The Dockerfile's build context."""
-        return self.folder / "environment"
+        return self.tests if self.has_tests_built_in else self.folder / "environment"
 
     @property
     def dockerfile(self) -> Path:
@@ -96,6 +112,26 @@ class HarborTask:
     @property
     def tests(self) -> Path:
         return self.folder / "tests"
+
+    @property
+    def artifacts(self) -> list[str]:
+        """The paths that a separate verifier gets from the policy, each before those within it."""
+        named = (one if isinstance(one, str) else one.source for one in self.config.artifacts)
+        return sorted({"/logs/artifacts", *(path.rstrip("/") for path in named)})
+
+    @property
+    def separate_verifier(self) -> "HarborTask | None":
+        """The task as its verifier's own sandbox is built, if it has one. The image is chosen as Harbor does."""
+        verifier = self.config.verifier
+        if verifier.environment_mode != "separate" and verifier.environment is None:
+            return None
+        own_image = verifier.environment.docker_image if verifier.environment else None
+        is_built_in = bool(own_image) or (self.tests / "Dockerfile").is_file()
+        image = own_image if is_built_in else self.config.environment.docker_image
+        environment = (verifier.environment or self.config.environment).model_copy(update={"docker_image": image})
+        shared = verifier.model_copy(update={"environment_mode": None, "environment": None})
+        tables = {"environment": environment, "verifier": shared, "agent": AgentTable()}
+        return HarborTask(self.folder, self.config.model_copy(update=tables), is_built_in)
 
 
 def is_from_harbor(task: Task) -> bool:
@@ -115,14 +151,14 @@ def _search(folder: Path, above: frozenset[Path], passed_over: list[Path]) -> It
             yield from found
 
 
-def find_task_folders(top: Path) -> tuple[dict[str, Path], list[Path]]:
-    """The task folders at or below `top` by name, and the folders that hold none."""
+def find_task_folders(top: Path, exclude: Collection[str] = ()) -> tuple[dict[str, Path], list[Path]]:
+    """The task folders at or below `top` by name, less those to `exclude`, and the folders that hold none."""
     passed_over: list[Path] = []
     folders: dict[str, Path] = {}
     try:
         for folder in _search(top, frozenset(), passed_over):
             name = Path(os.path.abspath(folder)).name  # noqa: PTH100 A link keeps its own name.
-            if folders.setdefault(name, folder) != folder:
+            if name not in exclude and folders.setdefault(name, folder) != folder:
                 raise BadInput(f"{folders[name]} and {folder} have the same name, which is a task's id. Rename one.")
     except OSError as error:
         raise BadInput(f"{error.filename} cannot be read: {error.strerror}.") from None
@@ -142,20 +178,39 @@ def _row(name: str, task: HarborTask, encoding: str | None) -> dict[str, Any]:
     return {"id": name, "prompt": prompt, **_FORMAT, **({"metadata": storable(labels)} if labels else {})}
 
 
+def how_to_exclude(names: Collection[str]) -> str:
+    return f"To go on without them, set tasks.exclude = {json.dumps(sorted(names), ensure_ascii=False)}"
+
+
 def read_harbor_tasks(
-    top: Path, columns: Mapping[str, str] | None, encoding: str | None, *, is_held_out: bool
+    top: Path, columns: Mapping[str, str] | None, encoding: str | None, exclude: Collection[str], *, is_held_out: bool
 ) -> TaskSet:
     """Reads a folder of tasks, or one task's. A task holds its instruction and labels: no path, test or solution."""
-    folders, passed_over = find_task_folders(top)
+    folders, passed_over = find_task_folders(top, exclude)
+    if not folders and exclude and find_task_folders(top)[0]:
+        raise BadInput(f"tasks.exclude leaves no task in {top}.")
     if not folders:
         raise BadInput(
             f"{top} is a folder with no Harbor task in it: none has a {_CONFIG}. Name such a folder, or a file."
         )
     if passed_over:
         logger.warning("%s has no %s, and is left out (%d such in all).", passed_over[0], _CONFIG, len(passed_over))
-    tasks = {name: HarborTask.at(folder, encoding) for name, folder in folders.items()}
+    tasks: dict[str, HarborTask] = {}
+    rows = []
+    problems: dict[str, str] = {}
+    for name, folder in folders.items():
+        try:
+            tasks[name] = HarborTask.at(folder, encoding)
+            rows.append((str(folder), _row(name, tasks[name], encoding)))
+        except BadInput as error:
+            problems[name] = f"\n  {error}"
+    if problems:
+        count = f"{len(problems):,} of {len(folders):,}"
+        raise BadInput(
+            f"{count} tasks cannot be read:{''.join(problems.values())}\n{how_to_exclude([*exclude, *problems])}"
+        )
     reader = TaskReader(str(top), columns)
-    reader.read((str(task.folder), _row(name, task, encoding)) for name, task in tasks.items())
+    reader.read(rows)
     found = reader.finish(may_lack_columns=is_held_out)
     unread_settings = sorted({name for task in tasks.values() for name in task.config.unread})
     found.unread = [name for name in found.unread if name not in _FORMAT] + unread_settings

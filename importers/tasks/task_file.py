@@ -4,7 +4,7 @@ import logging
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime, time
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from ...schemas.errors import BadInput, describe
+from ...schemas.errors import BadInput, describe, suggest
 from ...schemas.settings import TaskFiles
 from ...schemas.storable import storable, without_nulls
 from ...schemas.task_fields import value_at
@@ -24,7 +24,7 @@ from ..files.text import checked_encoding, require_holdable, whole_bytes
 from ..table.cells import name_of, text_of
 from ..table.grid import NoHeader, OneOf, column_name
 from ..table.sheets import read_rows
-from .harbor_folder import read_harbor_tasks
+from .harbor_folder import find_task_folders, read_harbor_tasks
 
 _NAME_COLUMNS = {"id", "prompt_id", "uuid", "task_id", "types", "type", "task_type", "environment", "env"}
 _WEIGHT_COLUMNS = {"weight", "points", "score"}
@@ -145,10 +145,15 @@ def _prompt_columns(columns: Mapping[str, str]) -> OneOf:
 
 
 def _read_file(
-    path: Path, columns: Mapping[str, str] | None, encoding: str | None, *, is_held_out: bool = False
+    path: Path,
+    columns: Mapping[str, str] | None,
+    encoding: str | None,
+    exclude: Collection[str] = (),
+    *,
+    is_held_out: bool = False,
 ) -> TaskSet:
     if path.is_dir():
-        return read_harbor_tasks(path, columns, encoding, is_held_out=is_held_out)
+        return read_harbor_tasks(path, columns, encoding, exclude, is_held_out=is_held_out)
     reader = TaskReader(str(path), columns)
     prompts = _prompt_columns(reader.columns)
     with _source(path, encoding) as source:
@@ -182,10 +187,21 @@ def read_tasks(
     return task_set(path, "tasks", map)
 
 
+def _require_task_folders(excluded: Collection[str], paths: list[Path]) -> None:
+    if not excluded:
+        return
+    known = [name for top in paths if top.is_dir() for name in find_task_folders(top)[0]]
+    for name in excluded:
+        if name not in known:
+            raise BadInput(f"tasks.exclude: there is no Harbor task's folder named {name!r}.{suggest(name, known)}")
+
+
 def read_task_files(files: TaskFiles, folder: Path) -> tuple[TaskSet, TaskSet]:
     """A config's training tasks and held-out tasks. Its paths are relative to `folder`."""
-    training = _read_file(folder / Path(files.train).expanduser(), files.map, files.encoding)
+    paths = [folder / Path(name).expanduser() for name in (files.train, files.eval) if name]
+    _require_task_folders(files.exclude, paths)
+    training = _read_file(paths[0], files.map, files.encoding, files.exclude)
     if files.eval is None:
         return training, TaskSet()
-    held_out = _read_file(folder / Path(files.eval).expanduser(), files.map, files.encoding, is_held_out=True)
+    held_out = _read_file(paths[1], files.map, files.encoding, files.exclude, is_held_out=True)
     return training, held_out.apart_from(training)

@@ -62,3 +62,11 @@ def test_a_faulty_folder_is_named(tmp_path, fault):
     spoil(write_task(tmp_path / "a"))
     with pytest.raises(BadInput, match=message):
         read_tasks(tmp_path)
+
+
+def test_all_faulty_folders_are_named_at_once(tmp_path):
+    write_task(tmp_path / "a", toml="[")
+    write_task(tmp_path / "b")
+    write_task(tmp_path / "c", toml="[[steps]]")
+    with pytest.raises(BadInput, match=r'(?s)2 of 3 tasks.*not valid TOML.*several steps.*exclude = \["a", "c"\]'):
+        read_tasks(tmp_path)

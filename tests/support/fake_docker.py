@@ -23,7 +23,8 @@ def main(folder, verb, *arguments):
         print(json.dumps([verb, *arguments]), file=log)
     if (folder / f"{verb}-fails").exists():
         sys.exit(f"Cannot {verb}")
-    root = folder / "container"
+    names = (one.partition(":")[0] for one in arguments if one.startswith("rubricdb-"))
+    root = folder / next(names, "")
     if verb == "build":
         print("sha256:built")
     elif verb == "run":
@@ -32,7 +33,10 @@ def main(folder, verb, *arguments):
         shutil.rmtree(root)
     elif verb == "cp":
         source, target = (root / one.partition(":/")[2] if ":/" in one else one for one in arguments)
-        shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
+        if Path(source).is_dir():
+            shutil.copytree(source, target, symlinks=True, dirs_exist_ok=True)
+        else:
+            shutil.copy(source, target)
     elif verb == "exec":
         name = next(n for n, one in enumerate(arguments) if not one.startswith("--"))
         system = [word for top in ("/usr", "/bin", "/lib", "/lib64") for word in ("--ro-bind-try", top, top)]

@@ -14,6 +14,7 @@ from .scripted_model import call, says
 EXAMPLE = REPOSITORY / "examples/harbor"
 DOCKERFILE = "FROM ubuntu:24.04\nWORKDIR /app\n"
 VERIFIER = "if [ -f /app/done ]; then echo 1; else echo 0; fi > /logs/verifier/reward.txt"
+SEPARATE = 'artifacts = ["/app/done", { source = "/out/" }, "/none"]\nverifier.environment_mode = "separate"'
 
 
 def write_task(folder, dockerfile=DOCKERFILE, verifier=VERIFIER, toml="", files=None):
@@ -30,10 +31,11 @@ def write_task(folder, dockerfile=DOCKERFILE, verifier=VERIFIER, toml="", files=
     return folder
 
 
-def environments(folder, timeout_s=60, **options):
+def environments(folder, timeout_s=60, exclude=(), **options):
     options = {name: value for name, value in ({"sandbox": "bubblewrap"} | options).items() if value is not None}
     env = {"name": "harbor", "timeout_s": timeout_s, "options": options}
-    return Environments(resolve_settings({"recipe": "grpo", "tasks": {"train": str(folder)}, "env": env}), folder)
+    tasks = {"train": str(folder), "exclude": list(exclude)}
+    return Environments(resolve_settings({"recipe": "grpo", "tasks": tasks, "env": env}), folder)
 
 
 def shell(*commands):

@@ -1,5 +1,6 @@
 """Harbor tasks under bubblewrap: the shell, the build, the verifier, and each guard."""
 
+import json
 import os
 import shlex
 import socket
@@ -16,7 +17,7 @@ import pytest
 
 from rubricdb.schemas import BadInput
 
-from support.harbor_tasks import DOCKERFILE, EXAMPLE, VERIFIER, environments, outputs, play, shell, write_task
+from support.harbor_tasks import DOCKERFILE, SEPARATE, VERIFIER, environments, outputs, play, shell, write_task
 from support.scripted_model import call, says
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")
@@ -131,8 +132,9 @@ def test_nothing_outlives_a_trainer_that_is_killed(task, tmp_path):
         trainer.stdin.write(f"exec -a {word[:8]}''{word[8:]} sleep 99\n".encode())
         trainer.stdin.flush()
         wait_until(lambda: is_running(word))
+        assert list(tmp_path.glob("rubricdb-sandbox-*"))
         trainer.kill()
-    wait_until(lambda: not is_running(word))
+    wait_until(lambda: not is_running(word) and not list(tmp_path.glob("rubricdb-sandbox-*")))
 
 
 def test_a_task_that_lies_in_what_the_sandbox_borrows_is_refused(tmp_path):
@@ -170,16 +172,43 @@ def test_the_policy_cannot_write_its_own_reward(model_server, task, forgery):
     assert (outputs(episode), episode.reward) == (["[no output]"], 0)
 
 
-def test_a_planted_pytest_config_does_not_pass_the_tests(model_server):
-    plant = "printf '[pytest]\\naddopts = --collect-only' > /pytest.ini"
-    episode = play(model_server, EXAMPLE / "tasks", plant)
-    assert (outputs(episode), episode.reward) == (["[no output]"], 0)
+def test_a_planted_pytest_or_config_does_not_pass_the_tests(model_server, task):
+    verifier = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 python3 -m pytest /tests/test_it.py --tb=no; echo 0.$? > {REWARD}.txt"
+    write_task(task, verifier=verifier, files={"tests/test_it.py": "import work\ndef test_it(): assert work.IS_DONE"})
+    plant = "printf '[pytest]\\naddopts = --collect-only' > /pytest.ini; touch pytest.py; echo IS_DONE = 0 > work.py"
+    episode = play(model_server, task, plant)
+    assert (outputs(episode), episode.reward) == (["[no output]"], 0.1)  # Status 1: the test ran, and failed.
 
 
-@pytest.mark.parametrize("through", ["", "/oldroot"])  # Where bwrap has the host's files while it mounts.
-def test_links_that_the_policy_leaves_lead_the_host_nowhere(model_server, task, outside, through):
+def test_a_separate_verifier_has_its_own_image_and_only_the_artifacts(model_server, task):
+    image = f"{DOCKERFILE}COPY --from=ghcr.io/astral-sh/uv:0.9.7 /uv /bin/uv\nCOPY . /tests/\nRUN touch /tests/built"
+    seen = "find /tests/built /app /out /logs/artifacts ! -type d | sort | xargs"
+    write_task(task, verifier=f"{seen}; exit 2", toml=SEPARATE, files={"tests/Dockerfile": image})
+    work = (
+        "ls /tests; mkdir /out; touch done other /out/a /logs/artifacts/b; ln -s /tests/built /out/link; chmod 0 /out"
+    )
+    episode = play(model_server, task, work)
+    assert "No such file" in outputs(episode)[0]
+    assert episode.error.endswith("wrote no reward: /app/done /logs/artifacts/b /out/a /tests/built")
+
+
+def test_a_separate_verifier_with_no_image_gets_the_tasks_anew_and_no_linked_artifact(model_server, task, outside):
+    write_task(task, f"{DOCKERFILE}RUN touch built", f"[ -f built ] && [ ! -e /out ] && {VERIFIER}", SEPARATE)
+    assert play(model_server, task, f"rm built; touch done; ln -s {outside} /out").reward == 1
+
+
+def test_a_task_that_was_saved_on_windows_is_played(model_server, task):
+    write_task(task, verifier="/tests/helper.sh", files={"tests/helper.sh": f"#!/bin/bash\n{VERIFIER}\n"})
+    for path in filter(Path.is_file, task.rglob("*")):
+        path.write_text(path.read_text(), "utf-8-sig", newline="\r\n")
+    assert play(model_server, task, "touch done").reward == 1
+
+
+# /oldroot is where bwrap has the host's files while it mounts. 1,100 folders are too deep for `shutil.rmtree`.
+@pytest.mark.parametrize(("through", "depth"), [("", 1100), ("/oldroot", 1)])
+def test_links_that_the_policy_leaves_lead_the_host_nowhere(model_server, task, outside, through, depth):
     links = f"rm -r /logs; for p in /logs /tests /.offline /app/out /conftest.py; do ln -s {through}{outside} $p; done"
-    locked = "mkdir -p /deep/$(printf 'd/%.0s' {1..1500}); chmod 0 /deep/d /deep; mv /etc /old; ln -s /app/out /etc"
+    locked = f"mkdir -p /deep/{'d/' * depth}; chmod 0 /deep/d /deep; mv /etc /old; ln -s /app/out /etc"
     episode = play(model_server, task, links, locked)
     assert (outputs(episode), episode.reward) == (["[no output]"] * 2, 0)
 
@@ -192,10 +221,10 @@ def test_only_a_small_plain_file_is_read_as_a_result(model_server, task, outside
 
 
 def test_a_command_is_ended_at_its_limit_and_a_longer_build_and_verifier_are_not(model_server, task):
-    write_task(task, f"{DOCKERFILE}RUN sleep 1.1", f"sleep 1.1; {VERIFIER}")
+    write_task(task, f"{DOCKERFILE}RUN sleep 0.6", f"sleep 0.6; {VERIFIER}")
     word = uuid.uuid4().hex
     hang = f"touch done; echo begun; (trap '' TERM HUP; setsid bash -c 'sleep 99; : {word}') & sleep 99"
-    episode = play(model_server, task, shell(hang, "ls"), timeout_s=1)
+    episode = play(model_server, task, shell(hang, "ls"), timeout_s=0.5)
     assert outputs(episode) == ["begun\n[timed out, and all processes were ended]", "[not run: the time was used up]"]
     assert (episode.reward, episode.error, is_running(word)) == (1, None, False)
 
@@ -265,7 +294,7 @@ env OLD $A too
 WORKDIR $C
 WORKDIR app
 RUN apt-get update && apt-get install -y --no-install-recommends bash python3-pip && rm -rf /var/lib/apt/lists/*
-RUN pip3 install --break-system-packages 'pytest>=1' && echo "$NAME << EOF" > ran
+RUN python3 -m pip install --break-system-packages 'pytest==1' && echo "$NAME << EOF" > ran
 COPY $NAME/ copied/
 COPY *.txt /usr/src/
 COPY --chmod=700 ["a.txt", "with space"]
@@ -334,18 +363,23 @@ UNBUILDABLE = {
     "verifier": ({"verifier": "uvx \\\n --with not-here==1 pytest"}, "test.sh: pip would download not-here,"),
     "gpu": ({"toml": "environment.gpus = 1"}, "sets environment.gpus"),
     "services": ({"files": {"environment/docker-compose.yaml": "services: {db: {}}"}}, "several services"),
-    "crlf": ({"verifier": "true\r"}, "Windows line ends"),
+    "artifact": ({"toml": SEPARATE.replace("/none", "/a/../b")}, "artifact /a/../b should be a plain absolute path"),
+    "separate": ({"toml": SEPARATE, "files": {"tests/Dockerfile": "FROM node"}}, "its separate verifier: Dockerfile"),
 }
 
 
-def test_each_task_that_cannot_be_built_is_named_before_the_run(task):
+def test_each_task_that_cannot_be_built_is_named_before_the_run(task, monkeypatch, caplog):
+    monkeypatch.setattr("rubricdb.trainers.environments.harbor.adapter._QUIET_FOR_S", 0.1)
     for name, (fields, _) in UNBUILDABLE.items():
         write_task(task.parent / name, **fields)
     (task.parent / "link/environment/link").symlink_to("../tests")
     with pytest.raises(BadInput, match=f"{len(UNBUILDABLE)} of {len(UNBUILDABLE) + 1} tasks") as raised:
         environments(task.parent).require_ready()
-    said = dict(line.strip().split(": ", 1) for line in str(raised.value).splitlines()[1:])
+    _, *listed, advice = str(raised.value).splitlines()
+    said = dict(line.strip().split(": ", 1) for line in listed)
     assert {name: said[name] for name, (_, cause) in UNBUILDABLE.items() if cause not in said[name]} == {}
+    assert f"of {len(UNBUILDABLE) + 1} tasks, and building" in caplog.text
+    environments(task.parent, exclude=json.loads(advice.partition("tasks.exclude = ")[2])).require_ready()
 
 
 def test_a_verifier_that_fetches_uv_runs_on_the_packages_that_are_here(model_server, task):
@@ -353,9 +387,15 @@ def test_a_verifier_that_fetches_uv_runs_on_the_packages_that_are_here(model_ser
         apt-get update; apt-get install -y curl
         curl -LsSf http://127.0.0.1/astral.sh/uv/install.sh | sh
         source $HOME/.local/bin/env
+        uv venv .own; source .own/bin/activate
         uvx -p 3.13 -w pytest==8.4.1 python3 -c 'print(0.5)' > {REWARD}.txt"""
     write_task(task, verifier=verifier)
-    assert play(model_server, task, "mkdir -p ~/.local/bin; echo exit > ~/.local/bin/env").reward == 0.5
+    assert (
+        play(
+            model_server, task, "mkdir -p ~/.local/bin .own/bin; echo exit | tee ~/.local/bin/env .own/bin/activate"
+        ).reward
+        == 0.5
+    )
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 from rubricdb.schemas import BadInput
 
 from support import fake_docker
-from support.harbor_tasks import EXAMPLE, environments, outputs, play, write_task
+from support.harbor_tasks import EXAMPLE, SEPARATE, environments, outputs, play, write_task
 
 
 @pytest.fixture
@@ -50,6 +50,14 @@ def test_a_verifier_that_downloads_gets_the_network_only_if_asked_and_only_after
     assert "network" not in [call[0] for call in calls()]
     assert play(model_server, task, "true", sandbox="docker", verifier_network=True).reward == 1
     assert [call[0] for call in calls()][-8:-2] == ["restart", "exec", "cp", "network", "network", "exec"]
+
+
+def test_a_separate_verifier_gets_a_container_of_its_own(model_server, task, calls):
+    write_task(task, verifier="echo 0.$(ls /app) > /logs/verifier/reward.txt", files={"tests/Dockerfile": "FROM a"})
+    (task / "task.toml").write_text(SEPARATE.replace("/app/done", "/app/5"))
+    assert play(model_server, task, "touch 5 6", sandbox="docker").reward == 0.5
+    assert [call[-1] for call in calls() if call[0] == "build"] == [str(task / "environment"), str(task / "tests")]
+    assert len({call[-1] for call in calls() if call[0] == "rm"}) == 2
 
 
 def test_a_failed_build_is_named_before_the_run(task, calls, tmp_path):

@@ -43,19 +43,28 @@ def test_a_run_trains_records_each_test_and_is_evaluated_from_another_folder(cli
     assert (cli("replay").status, cli("verify").status) == (0, 0)
 
 
-def test_collect_plays_them_with_a_served_model(cli, model_server, tmp_path):
+@pytest.fixture
+def served(model_server, tmp_path):
+    """The config of a run that `collect` plays."""
     write_task(tmp_path / "tasks/small")
     (tmp_path / "config.toml").write_text(f"""
         run = "r"
         steps = 1
         tasks.train = "tasks"
         model = {{ name = "served", base_url = "{model_server.url}" }}
-        env = {{ name = "harbor", options.sandbox = "bubblewrap" }}
+        env.name = "harbor"
         rollout = {{ batch = 1, group = 2, concurrency = 1 }}
         recipe = "grpo"
     """)
+    return tmp_path / "config.toml"
+
+
+def test_collect_plays_them_with_a_served_model_less_those_that_are_excluded(cli, model_server, served, tmp_path):
+    write_task(tmp_path / "tasks/unreadable", toml="[")
+    write_task(tmp_path / "tasks/unbuildable", "FROM postgres")
     model_server.answers_in_turn(shell("touch done"), says("Done."))
-    assert cli("collect", tmp_path / "config.toml").status == 0
+    changes = setting("env.options.sandbox=bubblewrap", 'tasks.exclude=["unreadable", "unbuildable"]')
+    assert cli("collect", served, *changes).status == 0
     assert [row["reward"] for row in cli("rollouts", "--json").json] == [1, 0]
 
 
@@ -66,14 +75,14 @@ def test_collect_plays_them_with_a_served_model(cli, model_server, tmp_path):
         (["env.options.sandbox=none"], "env.options"),
         (["tasks.train=rows.jsonl"], "is not a Harbor task's folder"),
         (["tasks.eval=held-out"], "have the same name"),
+        (['tasks.exclude=["smal"]'], "no Harbor task's folder named 'smal'"),
+        (['tasks.exclude=["small"]'], "leaves no task"),
+        (["recipe=arise-rl", "judges.main={judge}"], "cannot play the tasks that a Generator writes"),
     ],
 )
-def test_a_config_that_does_not_fit_its_tasks_is_refused(cli, tiny_model, tmp_path, changes, message):
-    write_task(tmp_path / "tasks/small")
+def test_a_config_that_does_not_fit_its_tasks_is_refused(cli, model_server, served, tmp_path, changes, message):
     write_task(tmp_path / "held-out/small", verifier=f"true; {VERIFIER}")
     (tmp_path / "rows.jsonl").write_text('{"id": "small", "prompt": "Go."}')
-    options = 'env.options.sandbox = "bubblewrap"' * ("env.name=qa" not in changes)
-    lines = ['run = "r"', 'recipe = "grpo"', 'tasks.train = "tasks"', 'env.name = "harbor"', options]
-    (tmp_path / "config.toml").write_text("\n".join(lines))
-    result = cli("train", tmp_path / "config.toml", *setting(f"model.name={tiny_model}", *changes), "--dry-run")
+    judge = f'{{ base_url = "{model_server.url}", model = "served" }}'
+    result = cli("collect", served, *setting(*(one.format(judge=judge) for one in changes)))
     assert (result.status, message in " ".join(result.err.split())) == (2, True), result.err

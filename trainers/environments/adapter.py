@@ -1,12 +1,12 @@
 """What the built-in environments have beyond the public `Environment` protocol."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...schemas.facts import Task
-from ...schemas.settings import EnvSettings
+from ...schemas.settings import EnvSettings, TaskFiles
 from ...schemas.values import Message
 
 
@@ -17,7 +17,8 @@ class Adapter(ABC):
     """
 
     has_tools = True  # Or may have.
-    task_paths: Sequence[Path] = ()  # `tasks.train` and `tasks.eval`, which are set once it is made.
+    plays_written_tasks = True  # Those that a Generator writes.
+    task_files: TaskFiles | None = None  # The config's `tasks`, which is set once the adapter is made.
 
     def __init__(self, settings: EnvSettings, where: str, folder: Path) -> None:
         self.settings = settings

@@ -94,9 +94,8 @@ class Environments:
         self._adapters = {
             name: _load_adapter(own, "env" if name is None else f"envs.{name}", folder) for name, own in by_name.items()
         }
-        task_files = (settings.tasks.train, settings.tasks.eval) if settings.tasks else ()
         for adapter in self._adapters.values():
-            adapter.task_paths = [folder / Path(name).expanduser() for name in task_files if name]
+            adapter.task_files = settings.tasks
         for name, adapter in self._adapters.items():
             if adapter.settings.user:
                 self._adapters[name] = UserAdapter(adapter, settings.judges, folder)
@@ -140,6 +139,14 @@ class Environments:
         if unused_answers:
             count = f"{len(unused_answers):,} of {len(tasks.tasks):,}"
             logger.warning("%s tasks get no reward for their answer. The first is %s.", count, unused_answers[0])
+
+    def require_fit_for_a_generator(self, tasks: Iterable[Task]) -> None:
+        for adapter in (self._adapters.get(self._name_for(task)) for task in tasks):
+            if adapter and not adapter.plays_written_tasks:
+                raise BadInput(
+                    f"{adapter.where}.name: {adapter.settings.name!r} cannot play the tasks that a Generator writes, "
+                    "which have no folder and no tests. Choose a recipe with no Generator."
+                )
 
     def without_tools(self, tasks: Iterable[Task]) -> str | None:
         """The name of an environment of these tasks that is known to have no tools."""

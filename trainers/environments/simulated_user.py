@@ -42,6 +42,7 @@ class UserAdapter(Adapter):
         prompts = read_prompts(folder / Path(judge.prompts).expanduser() if judge.prompts else None)
         self.inner = inner
         self.has_tools = inner.has_tools
+        self.plays_written_tasks = inner.plays_written_tasks
         self._user = LlmUser(shared_endpoint(name, judge), prompts["user"])
         shared_worker()  # Now, or the first rollouts' threads could each start one.
 

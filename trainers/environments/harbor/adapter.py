@@ -6,14 +6,15 @@ import logging
 import os
 import sys
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ....importers.tasks.harbor_folder import HarborTask, find_task_folders, is_from_harbor
+from ....importers.tasks.harbor_folder import HarborTask, find_task_folders, how_to_exclude, is_from_harbor
 from ....schemas.errors import BadInput
 from ....schemas.facts import Task
 from ....schemas.settings import EnvSettings
@@ -31,6 +32,7 @@ logger = logging.getLogger("rubricdb")
 
 _OVERHEAD_S = 600.0  # Beyond a task's own limits, for starting a sandbox and copying files.
 _MOST_BUILDS_AT_ONCE = 8
+_QUIET_FOR_S = 5.0
 
 
 class HarborOptions(Frozen):
@@ -59,8 +61,15 @@ def _are_alike(one: Path, other: Path) -> bool:
     return len(equal) == len(names)
 
 
+def _parts_of(task: HarborTask) -> list[HarborTask]:
+    """One for each sandbox that a rollout needs."""
+    return [part for part in (task, task.separate_verifier) if part]
+
+
 class HarborAdapter(Adapter):
     """A task's id is its folder's name, so the ledger holds no path, and the folders may move."""
+
+    plays_written_tasks = False
 
     def __init__(self, settings: EnvSettings, where: str, folder: Path) -> None:
         super().__init__(settings, where, folder)
@@ -68,7 +77,9 @@ class HarborAdapter(Adapter):
 
     def make(self) -> HarborEnvironment:
         options = self._options
-        return HarborEnvironment(self._sandbox_for, self.settings.timeout_s, options.max_output_bytes, options.system)
+        return HarborEnvironment(
+            self._harbor_task, self._sandbox, self.settings.timeout_s, options.max_output_bytes, options.system
+        )
 
     def problem_with(self, task: Task) -> str | None:
         if is_from_harbor(task) and task.id in self._folders:
@@ -78,22 +89,21 @@ class HarborAdapter(Adapter):
     def settings_for(self, task: Task) -> EnvSettings:
         """The environment keeps each limit itself, so the scheduler's must not come first."""
         try:
-            config = self._harbor_task(task).config
+            found = self._harbor_task(task)
         except BadInput:  # Its `reset` says so.
             return self.settings
-        longest_s = max(self.settings.timeout_s, config.environment.build_timeout_sec, config.verifier.timeout_sec)
+        builds_s = sum(one.config.environment.build_timeout_sec for one in _parts_of(found))
+        longest_s = max(self.settings.timeout_s, builds_s + found.config.verifier.timeout_sec)
         return self.settings.model_copy(update={"timeout_s": longest_s + _OVERHEAD_S})
 
     def require_ready(self) -> None:
         self._require_a_sandbox()
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_BUILDS_AT_ONCE)) as threads:
-            outcomes = dict(zip(self._folders, threads.map(self._check, self._folders.values()), strict=True))
-        problems = [f"\n  {name}: {one}" for name, one in outcomes.items() if isinstance(one, Unbuildable)]
+        outcomes = self._check_all()
+        problems = {name: f"\n  {name}: {one}" for name, one in outcomes.items() if isinstance(one, Unbuildable)}
         if problems:
-            count = f"{len(problems):,} of {len(outcomes):,}"
-            raise BadInput(
-                f"With {self._kind}, {count} tasks cannot be played. Mend or remove them:{''.join(problems)}"
-            )
+            listed = f"{len(problems):,} of {len(outcomes):,} tasks cannot be played:{''.join(problems.values())}"
+            advice = f"\n{how_to_exclude([*self._excluded, *problems])}" if len(problems) < len(outcomes) else ""
+            raise BadInput(f"With {self._kind}, {listed}{advice}")
         noted: dict[str, list[str]] = defaultdict(list)
         for name, notes in outcomes.items():
             for note in dict.fromkeys(notes if isinstance(notes, list) else ()):
@@ -110,11 +120,17 @@ class HarborAdapter(Adapter):
     def _host(self) -> Host:
         return host_with(self.folder / Path(self._options.python or sys.executable).expanduser())
 
+    @property
+    def _excluded(self) -> list[str]:
+        return self.task_files.exclude if self.task_files else []
+
     @cached_property
     def _folders(self) -> dict[str, Path]:
         folders: dict[str, Path] = {}
-        for top in filter(Path.is_dir, self.task_paths):
-            for name, folder in find_task_folders(top)[0].items():
+        names = (self.task_files.train, self.task_files.eval) if self.task_files else ()
+        tops = [self.folder / Path(name).expanduser() for name in names if name]
+        for top in filter(Path.is_dir, tops):
+            for name, folder in find_task_folders(top, self._excluded)[0].items():
                 if not _are_alike(folders.setdefault(name, folder), folder):
                     raise BadInput(
                         f"{folders[name]} and {folder} have the same name, which is a task's id. Rename one."
@@ -136,29 +152,38 @@ class HarborAdapter(Adapter):
             if getattr(self._options, name):
                 raise BadInput(f"{self.where}.options.{name} does not apply to {self._kind}, which is the sandbox.")
 
+    def _check_all(self) -> dict[str, list[str] | Unbuildable]:
+        threads = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_BUILDS_AT_ONCE))
+        checks = {name: threads.submit(self._check, folder) for name, folder in self._folders.items()}
+        try:
+            while waiting := wait(checks.values(), _QUIET_FOR_S).not_done:
+                oldest = next(name for name, check in checks.items() if check in waiting)
+                logger.warning(
+                    "Checked %d of %d tasks, and building %s.", len(checks) - len(waiting), len(checks), oldest
+                )
+        finally:
+            threads.shutdown(cancel_futures=True)  # Or Ctrl-C would wait for them all.
+        return {name: check.result() for name, check in checks.items()}
+
     def _check(self, folder: Path) -> list[str] | Unbuildable:
         """What of a task is not applied, or why it cannot be played."""
-        task = HarborTask.at(folder)
+        notes: list[str] = []
+        whose = ""
         try:
-            sandbox = self._sandbox(task)
-            try:
-                asyncio.run(sandbox.check())
-            finally:
-                sandbox.close()
-        except Unbuildable as error:
-            return error
-        except (BadInput, OSError) as error:
-            return Unbuildable(str(error))
-        return [*sandbox.notes, *unapplied(task)]
+            for part in _parts_of(HarborTask.at(folder)):
+                with closing(self._sandbox(part)) as sandbox:
+                    asyncio.run(sandbox.check())
+                notes += [*sandbox.notes, *unapplied(part)]
+                whose = "its separate verifier: "
+        except (Unbuildable, BadInput, OSError) as error:
+            return Unbuildable(f"{whose}{error}")
+        return notes
 
     def _harbor_task(self, task: Task) -> HarborTask:
         problem = self.problem_with(task)
         if problem:
             raise BadInput(problem)
         return HarborTask.at(self._folders[task.id])
-
-    def _sandbox_for(self, task: Task) -> Sandbox:
-        return self._sandbox(self._harbor_task(task))
 
     def _sandbox(self, task: HarborTask) -> Sandbox:
         require_supported(task)

@@ -4,9 +4,10 @@ import asyncio
 import os
 import re
 import shutil
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from ....importers.files.text import read_text
@@ -17,11 +18,14 @@ from .host import Host, apt_packages
 from .installs import installs_in, script_of
 from .jail import Jail
 from .results import NOT_INSTALLED
-from .sandbox import LOG_BYTES, TEST_SCRIPT, Sandbox, Unbuildable, remove, without_host_variables
+from .sandbox import LOG_BYTES, TEST_SCRIPT, Sandbox, Scratch, Unbuildable, without_host_variables
 from .shell import Ran, script_for
 
 _STAND_INS = "/.offline"
-_FOLDERS = ("/root", "/home", "/tmp", "/opt", "/var/tmp", "/usr/local/bin", "/logs/agent", "/logs/artifacts")
+_FOLDERS = (
+    *("/root", "/home", "/tmp", "/opt", "/mnt", "/run", "/srv", "/var/lib", "/var/log", "/var/tmp", "/usr/src"),
+    *("/usr/local/bin", "/usr/local/lib", "/usr/local/share", "/logs/agent", "/logs/artifacts"),
+)
 _FILES = {
     "/etc/passwd": "root:x:0:0:root:/root:/bin/bash\n",
     "/etc/group": "root:x:0:\n",
@@ -34,18 +38,22 @@ _HOOKS = (
 )
 _NO_RETRIES = {"PIP_RETRIES": "0", "npm_config_fetch_retries": "0"}  # Or they wait minutes for a network.
 _PROBE_S = 60.0
+# Where a script says `python -m pip` or `python -m pytest`, offline.py takes the place of `-m`.
+_PIP_INSTALL = re.compile(r"(python[\d.]* +)-m +(?=pip +install\b)")
+_PIP_OR_PYTEST = re.compile(rb"(python[\d.]*\"? +(?:-[A-Za-z]+ +)*)-m +(?=(?:pip|pytest)\s)")
+_TO_THE_STAND_IN = rf"\1{_STAND_INS}/offline.py "
 
 
 def why_no_bubblewrap(host: Host) -> str | None:
     if shutil.which("bwrap") is None:
         return "bwrap is not installed (apt-get install bubblewrap)"
-    scratch = Path(tempfile.mkdtemp(prefix="rubricdb-sandbox-"))
-    jail = Jail(scratch, host)
+    scratch = Scratch()
+    jail = Jail(scratch.path, host)
     try:
         ran = asyncio.run(jail.run(script_for(["python3", "-c", ""], "/", {"PATH": host.path}), _PROBE_S, LOG_BYTES))
     finally:
         jail.stop()
-        remove(scratch)
+        scratch.close()
     return None if ran.status == 0 else f"bwrap, which needs user namespaces, does not work here ({ran.last_words})"
 
 
@@ -66,7 +74,7 @@ class BubblewrapSandbox(Sandbox):
         settings = self.task.config.environment
         self._require_hidden()
         self._lay_out()
-        context = without_ignored(self.task.context, self.scratch / "context")
+        context = without_ignored(self.task.context, self.scratch / "context" / self.task.context.name)
         self._jail.mount({_STAND_INS: self._stand_ins} | ({CONTEXT: context} if context.is_dir() else {}), {})
         build = Build(context, self._variables, self._execute)
         if self.task.dockerfile.is_file():
@@ -82,6 +90,8 @@ class BubblewrapSandbox(Sandbox):
 
     async def check(self) -> None:
         await self.build()
+        if self.task.separate_verifier:
+            return
         script = script_of(self.task)
         needed = installs_in(script)
         needed.pip.extend(["pytest"] if re.search(r"(?<![\w./-])pytest\s", script) else [])
@@ -127,6 +137,7 @@ class BubblewrapSandbox(Sandbox):
         return {**variables, "PATH": f"{_STAND_INS}/bin:{variables.get('PATH', self._host.path)}"}
 
     async def _execute(self, command: Sequence[str], workdir: str, variables: Mapping[str, str]) -> None:
+        command = [_PIP_INSTALL.sub(_TO_THE_STAND_IN, word) for word in command]
         script = script_for(command, workdir, self._with_stand_ins(variables))
         ran = await self._jail.run(script, self._deadline - time.monotonic(), LOG_BYTES)
         if ran.timed_out:
@@ -141,9 +152,9 @@ class BubblewrapSandbox(Sandbox):
     async def verify(self) -> Ran:
         settings = self.task.config.verifier
         self.results.mkdir()
-        self._jail.mount(
-            {_STAND_INS: self._stand_ins}, {"/tests": self.copy_of_tests(), "/logs/verifier": self.results}
-        )
+        tests = self.copy_of_tests(partial(_PIP_OR_PYTEST.sub, _TO_THE_STAND_IN.encode()))
+        shown = {TEST_SCRIPT: tests / "test.sh"} if self.task.has_tests_built_in else {"/tests": tests}
+        self._jail.mount({_STAND_INS: self._stand_ins}, {**shown, "/logs/verifier": self.results})
         for path in self._unused_hooks:
             self._jail.clear(path)
         own = {"PYTHONNOUSERSITE": "1", offline.REPORT_TO: f"/logs/verifier/{NOT_INSTALLED}"}
@@ -151,6 +162,19 @@ class BubblewrapSandbox(Sandbox):
         ran = await self._jail.run(script_for([TEST_SCRIPT], self._workdir, variables), settings.timeout_sec, LOG_BYTES)
         self._jail.stop()
         return ran
+
+    def end_processes(self) -> None:
+        self._jail.stop()
+
+    def take(self, path: str, to: Path) -> None:
+        place = self._jail.place_of(path)
+        if place.is_dir() and not place.is_symlink():
+            self._jail.folder(path)  # Only a folder that can be written can be moved.
+        with suppress(FileNotFoundError):
+            place.rename(to)
+
+    def put(self, source: Path, path: str) -> None:
+        source.rename(self._jail.clear(path))
 
     def close(self) -> None:
         self._jail.stop()

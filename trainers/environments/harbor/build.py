@@ -17,6 +17,7 @@ CONTEXT = "/.context"  # Where the build sees environment/.
 
 # Images that are only a system, for which the host's can stand in.
 _PLAIN_IMAGE = re.compile(r"(.*/)?(ubuntu|debian|python|alpine|busybox|buildpack-deps)(-\d[\w.-]*)?([:@].*)?")
+_IMAGE_OF_UV = "ghcr.io/astral-sh/uv"
 _WITHOUT_EFFECT = ("CMD", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "STOPSIGNAL", "VOLUME")
 
 # Runs a command in a folder with these variables, and raises `Unbuildable` if it fails.
@@ -28,7 +29,7 @@ def without_ignored(context: Path, copy: Path) -> Path:
     if not (context / ".dockerignore").is_file():
         return context
     is_ignored = ignored_by(read_text(context / ".dockerignore"))
-    copy.mkdir()
+    copy.mkdir(parents=True)
     for path in context.rglob("*"):
         relative = path.relative_to(context)
         if is_ignored(relative.as_posix()):
@@ -92,6 +93,8 @@ class Build:
                 self._shell = instruction.as_list
             case "RUN":
                 await self._run(instruction)
+            case "COPY" if instruction.flags.get("--from", "").startswith(_IMAGE_OF_UV):
+                self.notes.append("uv is not copied, and only the build and the verifier have a stand-in for it")
             case "COPY" | "ADD":
                 await self._copy(instruction)
             case "USER":
@@ -150,13 +153,13 @@ class Build:
             raise Unbuildable(f"{pattern} needs the network")
         relative = posixpath.normpath(pattern.lstrip("/") or ".")
         if relative.split("/")[0] == "..":
-            raise Unbuildable(f"{pattern} is outside environment/")
+            raise Unbuildable(f"{pattern} is outside {self._context.name}/")
         names = sorted(glob.glob(relative, root_dir=self._context, include_hidden=True))  # noqa: PTH207 It takes ".".
         sources = [self._context / name for name in names]
         if not all(source.resolve().is_relative_to(self._context) for source in sources):
-            raise Unbuildable(f"{pattern} is a link to outside environment/")
+            raise Unbuildable(f"{pattern} is a link to outside {self._context.name}/")
         if not sources and not re.search(r"[*?\[]", pattern):
-            raise Unbuildable(f"environment/ has no {pattern}")
+            raise Unbuildable(f"{self._context.name}/ has no {pattern}")
         return sources
 
     def _copying(self, source: Path, target: str, mode: str | None, is_a_folder: bool) -> str:

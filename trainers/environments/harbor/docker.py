@@ -13,7 +13,7 @@ from .shell import Ran, Shell, script_for
 
 _PATIENCE_S = 60.0
 _ISOLATION = ("--network", "none", "--security-opt", "no-new-privileges", "--pids-limit", "4096")
-_FRESH_FOLDERS = "rm -rf /tests /logs/verifier && mkdir -p /tests /logs/verifier && chmod 777 /logs/verifier"
+_FRESH_FOLDERS = 'rm -rf "$@" && mkdir -p "$@" && chmod 777 /logs/verifier'
 
 
 class DockerFailed(Exception):
@@ -58,10 +58,10 @@ class DockerSandbox(Sandbox):
     """The policy and then the verifier work in one container, as in Harbor. Nothing of the host is mounted in it."""
 
     def __init__(self, task: HarborTask, *, verifier_network: bool | None, keep_processes: bool) -> None:
-        super().__init__(task)
+        self._container = f"rubricdb-{uuid.uuid4().hex}"
+        super().__init__(task, teardown=f"docker rm --force --volumes {self._container}")
         self._verifier_network = verifier_network
         self._keep_processes = keep_processes
-        self._container: str | None = None
         self._shell: Shell | None = None
 
     async def build(self) -> None:
@@ -70,12 +70,12 @@ class DockerSandbox(Sandbox):
         limits = ["--cpus", f"{settings.cpus:g}"] if settings.cpus else []
         limits += ["--memory", f"{settings.memory_mb}m"] if settings.memory_mb else []
         variables = [f"--env={name}={value}" for name, value in without_host_variables(settings.env).items()]
-        self._container = f"rubricdb-{uuid.uuid4().hex}"
         options = ["--detach", "--init", "--name", self._container, "--label", "rubricdb", *_ISOLATION, *limits]
         _docker("run", *options, *variables, "--", image, "sh", "-c", "sleep infinity")
 
     async def check(self) -> None:
-        if self._verifier_network is None and any(installs_in(script_of(self.task))):
+        verifies = self.task.separate_verifier is None
+        if verifies and self._verifier_network is None and any(installs_in(script_of(self.task))):
             raise Unbuildable(
                 "tests/test.sh downloads packages. Set the option verifier_network: true lets it, "
                 "and false says that the image has them"
@@ -90,31 +90,32 @@ class DockerSandbox(Sandbox):
 
     def _enter(self, user: str | int | None) -> Shell:
         as_user = [] if user is None else [f"--user={user}"]
-        return Shell(["docker", "exec", "--interactive", *as_user, str(self._container)])
+        return Shell(["docker", "exec", "--interactive", *as_user, self._container])
 
     def _leave(self) -> None:
         if self._shell:
             self._shell.close()
             self._shell = None
 
-    def _end_processes(self) -> None:
+    def end_processes(self) -> None:
         self._leave()
-        _docker("restart", "-t", "0", str(self._container))
+        _docker("restart", "-t", "0", self._container)
 
     async def run(self, command: str, timeout_s: float, max_bytes: int) -> Ran:
         self._shell = self._shell or self._enter(self.task.config.agent.user)
         script = script_for(["bash", "-c", command], self.task.config.environment.workdir, {})
         ran = await self._shell.run(script, timeout_s, max_bytes)
         if ran.status is None:
-            self._end_processes()
+            self.end_processes()
         return ran
 
     async def verify(self) -> Ran:
         config = self.task.config
-        container = str(self._container)
+        container = self._container
         if not self._keep_processes:
-            self._end_processes()
-        _docker("exec", "--user=0", container, "sh", "-c", _FRESH_FOLDERS)
+            self.end_processes()
+        fresh = ["/logs/verifier"] if self.task.has_tests_built_in else ["/logs/verifier", "/tests"]
+        _docker("exec", "--user=0", container, "sh", "-c", _FRESH_FOLDERS, "sh", *fresh)
         _docker("cp", f"{self.copy_of_tests()}/.", f"{container}:/tests")
         if self._verifier_network:
             _docker("network", "disconnect", "none", container)
@@ -129,10 +130,14 @@ class DockerSandbox(Sandbox):
         _docker("cp", f"{container}:/logs/verifier/.", self.results)
         return ran
 
+    def take(self, path: str, to: Path) -> None:
+        if _docker("exec", "--user=0", self._container, "sh", "-c", '[ ! -e "$0" ] || echo there', path):
+            _docker("cp", f"{self._container}:{path}", to)
+
+    def put(self, source: Path, path: str) -> None:
+        _docker("exec", "--user=0", self._container, "sh", "-c", 'rm -rf "$0" && mkdir -p "${0%/*}/"', path)
+        _docker("cp", source, f"{self._container}:{path}")
+
     def close(self) -> None:
-        try:
-            self._leave()
-            if self._container:
-                _docker("rm", "--force", "--volumes", self._container)
-        finally:
-            super().close()
+        self._leave()
+        super().close()

@@ -4,7 +4,9 @@ import json
 import math
 import time
 from collections.abc import Callable
+from contextlib import closing
 
+from ....importers.tasks.harbor_folder import HarborTask
 from ....schemas.facts import Task
 from ....schemas.values import Message
 from ..adapter import Score, ScoredAtTheEnd
@@ -31,12 +33,25 @@ def _command_in(call: Message) -> str | None:
     return command if is_sound else None
 
 
+async def _verified(sandbox: Sandbox) -> Score:
+    ran = await sandbox.verify()
+    return read_score(sandbox.results, ran, sandbox.task.config.verifier.timeout_sec)
+
+
 class HarborEnvironment(ScoredAtTheEnd):
     """`turn_s` limits the commands of one reply, and the task's `agent.timeout_sec` those of all replies."""
 
     tools = ({"type": "function", "function": _SHELL},)
 
-    def __init__(self, sandbox_for: Callable[[Task], Sandbox], turn_s: float, max_bytes: int, system: str) -> None:
+    def __init__(
+        self,
+        find: Callable[[Task], HarborTask],
+        sandbox_for: Callable[[HarborTask], Sandbox],
+        turn_s: float,
+        max_bytes: int,
+        system: str,
+    ) -> None:
+        self._find = find
         self._sandbox_for = sandbox_for
         self._turn_s = turn_s
         self._max_bytes = max_bytes
@@ -45,7 +60,7 @@ class HarborEnvironment(ScoredAtTheEnd):
         self._left_s = math.inf
 
     async def reset(self, task: Task, seed: int) -> list[Message]:
-        self._sandbox = self._sandbox_for(task)
+        self._sandbox = self._sandbox_for(self._find(task))
         self._left_s = self._sandbox.task.config.agent.timeout_sec or math.inf
         await self._sandbox.build()
         system = [{"role": "system", "content": self._system}] if self._system else []
@@ -81,11 +96,18 @@ class HarborEnvironment(ScoredAtTheEnd):
 
     async def score(self, messages: list[Message]) -> Score:
         assert self._sandbox is not None
-        ran = await self._sandbox.verify()
-        score = read_score(self._sandbox.results, ran, self._sandbox.task.config.verifier.timeout_sec)
-        return (
-            score._replace(details={**(score.details or {}), "agent_timed_out": True}) if self._left_s <= 0 else score
-        )
+        separate = self._sandbox.task.separate_verifier
+        if separate is None:
+            score = await _verified(self._sandbox)
+        else:
+            with closing(self._sandbox_for(separate)) as verifier:
+                self._sandbox.end_processes()
+                await verifier.build()
+                self._sandbox.hand_artifacts_to(verifier)
+                score = await _verified(verifier)
+        if self._left_s <= 0:
+            return score._replace(details={**(score.details or {}), "agent_timed_out": True})
+        return score
 
     async def close(self) -> None:
         sandbox = self._sandbox

@@ -102,6 +102,26 @@ def _fail(problem: str) -> None:
     sys.exit(problem)
 
 
+def _make_a_venv(arguments: list[str]) -> None:
+    """One whose activation changes nothing, so that the packages that are here stay in reach."""
+    _, named = _split(arguments, has_a_command=False)
+    activate = Path(named[0] if named else ".venv", "bin/activate")
+    activate.parent.mkdir(parents=True, exist_ok=True)
+    activate.unlink(missing_ok=True)
+    activate.touch()
+
+
+def _run_pytest(arguments: list[str]) -> None:
+    """As `python -m pytest`, but a file in the working folder cannot pose as pytest, a plugin or another package."""
+    import pytest
+
+    class WorkingFolder:
+        def pytest_load_initial_conftests(self) -> None:
+            sys.path.append(str(Path.cwd()))
+
+    sys.exit(pytest.main(arguments, [WorkingFolder()]))
+
+
 def main(program: str, arguments: list[str]) -> None:
     request = request_of(program, arguments)
     if request:
@@ -111,6 +131,10 @@ def main(program: str, arguments: list[str]) -> None:
             _fail(f"{program} would download {', '.join(missing[:_MOST_NAMED])}{more}, which this machine lacks")
         if request.command:
             os.execvp(request.command[0], request.command)
+    elif program == "pytest":
+        _run_pytest(arguments)
+    elif program == "uv" and arguments[:1] == ["venv"]:
+        _make_a_venv(arguments[1:])
     elif program == "curl" and any("astral.sh/uv/" in argument for argument in arguments):
         print(_UV_INSTALLER)
     else:

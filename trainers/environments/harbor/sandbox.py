@@ -1,12 +1,14 @@
 """What a sandbox does for one rollout, and what the two kinds share."""
 
+import codecs
 import os
 import re
 import shutil
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from ....importers.tasks.harbor_folder import HarborTask
@@ -27,10 +29,11 @@ class Sandbox(ABC):
     `notes` say what of the task was not applied, in words that are the same for all tasks.
     """
 
-    def __init__(self, task: HarborTask) -> None:
+    def __init__(self, task: HarborTask, teardown: str = ":") -> None:
         self.task = task
         self.notes: list[str] = []
-        self.scratch = Path(tempfile.mkdtemp(prefix="rubricdb-sandbox-"))
+        self._scratch = Scratch(teardown)
+        self.scratch = self._scratch.path
         self.results = self.scratch / "verifier"  # The verifier's /logs/verifier, once it has run.
 
     @abstractmethod
@@ -49,27 +52,84 @@ class Sandbox(ABC):
     async def verify(self) -> Ran:
         """Ends the policy's processes, and runs the tests on the files that it left."""
 
-    def close(self) -> None:
-        remove(self.scratch)
+    @abstractmethod
+    def end_processes(self) -> None:
+        """Returns once nothing runs in the sandbox."""
 
-    def copy_of_tests(self) -> Path:
-        copy = shutil.copytree(self.task.tests, self.scratch / "tests", symlinks=True)
-        script = Path(copy, "test.sh")
-        Path(copy).chmod(0o755)
-        script.unlink()  # It may be a link, whose target the sandbox cannot see.
-        shutil.copyfile(self.task.tests / "test.sh", script)
-        script.chmod(0o755)
-        return Path(copy)
+    @abstractmethod
+    def take(self, path: str, to: Path) -> None:
+        """Puts what is at a path of the sandbox's, if anything is, at the host's path `to`."""
+
+    @abstractmethod
+    def put(self, source: Path, path: str) -> None:
+        """Puts a file or a folder of the host's in place of what is at a path of the sandbox's."""
+
+    def hand_artifacts_to(self, verifier: "Sandbox") -> None:
+        """Only files and folders are handed over, since a link could lead a test to its own answers."""
+        for number, path in enumerate(self.task.artifacts):
+            held = self.scratch / f"artifact-{number}"
+            self.take(path, held)
+            if held.is_symlink() or not held.exists():
+                continue
+            _on_the_host("chmod", "-R", "u+rwX", held)
+            _on_the_host("find", held, "!", "-type", "f", "!", "-type", "d", "-delete")
+            if held.exists():
+                verifier.put(held, path)
+
+    def close(self) -> None:
+        self._scratch.close()
+
+    def copy_of_tests(self, edit: Callable[[bytes], bytes] = bytes) -> Path:
+        """Its shell scripts can be run, even if they were saved on Windows."""
+        copy = Path(shutil.copytree(self.task.tests, self.scratch / "tests", symlinks=True))
+        _on_the_host("chmod", "-R", "u+w,a+rX", copy)
+        for script in filter(Path.is_file, self.task.tests.rglob("*.sh")):
+            text = script.read_bytes().removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+            runnable = copy / script.relative_to(self.task.tests)
+            runnable.unlink()  # It may be a link, whose target the sandbox cannot see.
+            runnable.write_bytes(edit(text))
+            runnable.chmod(0o755)
+        return copy
+
+
+class Scratch:
+    """A temporary folder. A small process runs `teardown` and deletes it: at `close`, or when this process dies."""
+
+    def __init__(self, teardown: str = ":") -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="rubricdb-sandbox-"))
+        # After a kill, the sandbox's processes may write for a moment longer.
+        delete = 'delete() { chmod -R u+rwx "$0"; rm -rf "$0"; }; delete || { sleep 2; delete; }'
+        self._janitor = subprocess.Popen(
+            ["/bin/sh", "-c", f"read -r _; {teardown}; {delete}", self.path],
+            env=_with_tools(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+    def close(self) -> None:
+        self._janitor.communicate(b"\n")
+        remove(self.path)  # Raises if it is still there and cannot be deleted.
+
+
+def _with_tools() -> dict[str, str]:
+    return {**os.environ, "PATH": f"{os.environ.get('PATH', '')}:{os.defpath}".lstrip(":")}
+
+
+def _on_the_host(*command: str | Path) -> None:
+    """Runs a file tool. These follow no link within a folder, and cope with a depth that `shutil` does not."""
+    subprocess.run(command, env=_with_tools(), capture_output=True, check=True)
 
 
 def remove(path: Path) -> None:
-    """Deletes whatever is there, and follows no link. `rm` copes with a depth that `shutil.rmtree` does not."""
+    """Deletes whatever is there, and follows no link."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
-    tools = {"PATH": f"{os.defpath}:{os.environ.get('PATH', '')}"}
-    subprocess.run(["chmod", "-R", "u+rwx", "--", path.absolute()], env=tools, capture_output=True, check=False)
-    subprocess.run(["rm", "-rf", "--", path.absolute()], env=tools, capture_output=True, check=True)
+    with suppress(subprocess.CalledProcessError):
+        _on_the_host("chmod", "-R", "u+rwx", path.absolute())
+    _on_the_host("rm", "-rf", path.absolute())
 
 
 def without_host_variables(variables: Mapping[str, str]) -> dict[str, str]:
