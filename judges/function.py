@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple, get_args
 
+from ..plugins.parameters import NamedParameters
 from ..plugins.worker import CallTimedOut, Worker, settled
 from ..schemas.calls import Assessment, Case, Finding, Judgement
 from ..schemas.errors import USER_CODE_ERRORS, BadInput, describe
@@ -24,16 +25,14 @@ def name_of(thing: Any) -> str:
 def _wanted_parameters(function: Callable[..., Any]) -> list[str]:
     if not callable(function):
         raise BadInput(f"The judge {function!r:.80} is not a function.")
-    parameters = inspect.signature(function).parameters.values()
-    for parameter in parameters:
-        required = parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
-        if required and (parameter.name not in _PARAMETERS or parameter.kind is parameter.POSITIONAL_ONLY):
-            raise BadInput(
-                f"The judge {name_of(function)} needs {parameter.name!r}. "
-                "A judge is called by name, with those of task, rollout and rubric that it takes."
-            )
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-    return [name for name in _PARAMETERS if takes_any or name in {parameter.name for parameter in parameters}]
+    parameters = NamedParameters(function)
+    missing = parameters.first_missing(_PARAMETERS) or parameters.starred
+    if missing:
+        raise BadInput(
+            f"The judge {name_of(function)} needs {missing!r}. "
+            "A judge is called by name, with those of task, rollout and rubric that it takes."
+        )
+    return list(filter(parameters.takes, _PARAMETERS))
 
 
 def _source(function: Callable[..., Any]) -> str:

@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from ..schemas.errors import USER_CODE_ERRORS, BadInput, describe, suggest
+from .parameters import NamedParameters
 
 # Folders that are on `sys.path` only because a config is in them.
 _config_folders: set[Path] = set()
@@ -113,11 +114,8 @@ def parameters_taken(function: Any, offered: Sequence[str], setting: str) -> lis
     """Which of the `offered` arguments a user's function takes by name. One that needs any other is refused."""
     if not callable(function):
         raise BadInput(f"{setting}: {function!r:.80} is not a function.")
-    parameters = inspect.signature(function).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    taken = [name for name in offered if takes_any or name in parameters]
-    try:
-        inspect.signature(function).bind(**dict.fromkeys(taken))
-    except TypeError as error:
-        raise BadInput(f"{setting}: it is called by name, with any of {', '.join(offered)}: {error}.") from None
-    return taken
+    parameters = NamedParameters(function)
+    missing = parameters.first_missing(offered)
+    if missing:
+        raise BadInput(f"{setting}: it needs {missing!r}, and is called by name, with any of {', '.join(offered)}.")
+    return list(filter(parameters.takes, offered))

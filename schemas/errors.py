@@ -40,6 +40,10 @@ class Preempted(RunStopped):
     """SIGTERM stopped the run."""
 
 
+class PolicyOutage(RunStopped):
+    """The policy's server has stopped answering."""
+
+
 class CallFailed(RubricdbError):
     """A model behind a URL gave no usable answer. The message is the cause, as it is recorded."""
 

@@ -70,7 +70,7 @@ def _evaluate_collected(
         require_servers(config, plan)
         if reached is None:
             policy.prepare([plan.eval_tasks])
-            drive_plan(ledger, plan).evaluate()  # As a driver, so that `collect` finds these rollouts later.
+            drive_plan(ledger, plan).evaluate()  # As a driver, since only that can start a run.
         else:
             plan.warn()
         place = (reached, None) if reached and step != 0 else (0, 0)

@@ -11,7 +11,7 @@ from ...judges.built_in import BuiltInJudge
 from ...judges.panel import Judged, Panel, placed_call
 from ...plugins.worker import settled
 from ...schemas.calls import Case, Episode, Policy, RolloutRequest, ScoreRequest
-from ...schemas.errors import BadInput
+from ...schemas.errors import BadInput, PolicyOutage
 from ...schemas.facts import ModelCall, Rollout, Rubric, SkillsScored, Task
 from ...schemas.secrets import masked, named_secrets
 from ...schemas.settings import Settings
@@ -90,6 +90,25 @@ class PolicyCalls:
         with self._waiting():
             played = {rollout.id: rollout for ended in self.whole_groups(order) for rollout in ended}
         return [played[one.id] for one in wanted]
+
+    def roll_out_until_an_outage(
+        self, wanted: Sequence[WantedRollout], step: int, split: Split, settings: Settings
+    ) -> tuple[list[Rollout], PolicyOutage | None]:
+        """As `roll_out`, but an outage is returned if a group had ended by then. The other rollouts come broken."""
+        order = self.order(wanted, step, split, settings, self._state.policy_version)
+        played: dict[str, Rollout] = {}
+        outage = None
+        try:
+            with self._waiting():
+                for ended in self.whole_groups(order):
+                    played |= {rollout.id: rollout for rollout in ended}
+        except PolicyOutage as error:
+            if not played:
+                raise
+            outage = error
+        unplayed = Episode(error="not played, since the model's server had stopped answering")
+        rollouts = [played.get(one.id) or self._rollout(one, unplayed, order.model, order.common) for one in wanted]
+        return rollouts, outage
 
     def whole_groups(self, order: Order) -> Generator[list[Rollout], None, None]:
         """Yields the rollouts of each group as it ends, or all at once from a policy that returns a list."""

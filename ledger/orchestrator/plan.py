@@ -212,6 +212,8 @@ class Plan:
 
     def evaluates_after(self, step: int) -> bool:
         """Whether the held-out tasks are due: at the start, at the end, and every `eval.every` steps."""
+        if self.source == "collect" and step == 0 < self.settings.steps:  # The end has the same weights.
+            return False
         every = self.settings.eval.every
         is_due = step in (0, self.settings.steps) or (every > 0 and step % every == 0)
         return is_due and bool(self.eval_tasks.tasks)

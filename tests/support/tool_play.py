@@ -67,34 +67,3 @@ def results(episode):
 
 def names(episode):
     return [tool["function"]["name"] for tool in episode.tools]
-
-
-def train_the_real_model(cli, ledger, folder, env, task, turn_tokens=32):
-    """Takes one step with SmolLM2-135M-Instruct, checks that it learned from it, and returns the rollouts."""
-    from safetensors.torch import load_file
-
-    (folder / "tasks.jsonl").write_text(json.dumps(task))
-    (folder / "config.toml").write_text(f"""
-        run = "r"
-        recipe = "grpo"
-        steps = 1
-        seed = 1
-        tasks = {{ train = "tasks.jsonl" }}
-        model = {{ name = "HuggingFaceTB/SmolLM2-135M-Instruct", lora_rank = 1 }}
-        rollout = {{ batch = 1, group = 2, max_turn_tokens = {turn_tokens}, temperature = 0.8 }}
-        env = {env}
-    """)
-    result = cli("train", folder / "config.toml")
-    assert result.status == 0, result.err
-    rollouts = list(ledger.run().read_rollouts())
-    assert [rollout.error for rollout in rollouts] == [None, None]
-    assert rollouts[0].token_ids != rollouts[1].token_ids  # Or their gradients would cancel.
-    (weights,) = folder.rglob("adapter_model.safetensors")
-    assert any(tensor.any() for name, tensor in load_file(weights).items() if "lora_B" in name)
-    return rollouts
-
-
-def shopping_task():
-    """With an example, from which a model this small copies the form of a call. What it then buys varies."""
-    turns = [("user", "Buy a fruit."), ("assistant", call("buy", item="pear")), ("user", "Buy a toy.")]
-    return {"messages": [{"role": role, "content": content} for role, content in turns]}

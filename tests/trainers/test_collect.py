@@ -13,13 +13,13 @@ import pytest
 from rubricdb.ledger.rules.recipes import recipe_names
 
 from support.processes import setting
-from support.scripted_judge import PAIR, refusal
+from support.scripted_judge import PAIR, completion, refusal, sensibly
 from support.scripted_model import call, says
 
 KEY = "policy-key-4711"
-WITHOUT_TORCH = """
+WITH_NO_EXTRAS = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "transformers", "deepspeed", "trl", "peft", "vllm"]))
+sys.modules.update(dict.fromkeys("torch transformers deepspeed trl peft vllm starlette mcp websockets".split()))
 from rubricdb.cli.main import main
 main(sys.argv[1:])
 """
@@ -71,14 +71,14 @@ def test_arise_finds_a_rubric_and_a_skill_for_a_served_model(cli, served, model_
     assert reply == {"role": "assistant", "content": "1 Bearer [secret]", "reasoning_content": "I wonder."}
     assert "I wonder." in cli("show", "1-0000-0").out
     assert KEY not in cli("sql", "FROM runs", "--json").out
+    _open_each_page_of_the_dashboard()
 
 
-def test_each_page_of_the_dashboard_shows_a_collected_run(cli, served):
+def _open_each_page_of_the_dashboard():
     from streamlit.testing.v1 import AppTest
 
     from rubricdb.dashboard import frame, serving
 
-    assert cli("collect", served, "--set", "steps=2").status == 0
     for page in frame.PAGES:
         app = AppTest.from_file(str(serving.SCRIPT), default_timeout=60)
         app.query_params["page"] = page
@@ -106,6 +106,26 @@ def test_it_goes_on_after_an_outage_and_pays_for_nothing_twice(cli, served, mode
     assert cli("collect", served, "--json").json == {"run": "api", "step": 3}
 
 
+@pytest.mark.parametrize("command", ["collect", "evaluate"])
+def test_an_outage_amid_an_evaluation_keeps_the_groups_that_had_ended(cli, served, model_server, command):
+    def answer(request):
+        if "What is 7" in request.prompt:
+            model_server.outage = refusal(503)
+        return model_server.outage or says("0")
+
+    model_server.answer = answer
+    flags = setting("steps=1", "tasks.eval=dev.jsonl", "rollout.concurrency=1")
+    stopped = cli(command, served, *flags)
+    assert stopped.status == 1 and "gives no replies" in stopped.err
+    model_server.outage = None
+    model_server.answer = lambda request: says("0")
+    model_server.requests.clear()
+    assert cli(command, served, *flags).status == 0
+    assert [request.prompt for request in model_server.requests] == ["What is 7 mod 2?"] * 2
+    (held_out,) = cli("stats", "--by", "step", "--split", "eval", "--json").json
+    assert (held_out["scored_rollouts"], held_out["mean_reward"]) == (4, 0.5)
+
+
 def test_a_server_that_fails_every_real_request_stops_the_run_after_one_step(cli, served, model_server):
     model_server.answer = lambda request: refusal(500, "Out of memory.")
     result = cli("collect", served)
@@ -114,30 +134,42 @@ def test_a_server_that_fails_every_real_request_stops_the_run_after_one_step(cli
 
 @pytest.mark.slow
 @pytest.mark.one_core
-def test_with_no_torch_a_killed_run_resumes_amid_a_step(cli, served, model_server, judge_server):
-    def start(*arguments):
-        return subprocess.Popen([sys.executable, "-c", WITHOUT_TORCH, *arguments, served], stderr=subprocess.DEVNULL)
+def test_with_no_extras_it_plays_tools_beside_a_user_and_resumes_after_a_kill(cli, served, model_server, judge_server):
+    def start():
+        arguments = [sys.executable, "-c", WITH_NO_EXTRAS, "collect", served, *flags]
+        return subprocess.Popen(arguments, stderr=subprocess.DEVNULL)
 
     def answer(request):
-        if len(model_server.requests) == 7:  # The first of step 2's second group.
+        if len(model_server.requests) == 5:  # The first of the second group.
             released.wait(60)
-        return says("1")
+        return says("1") if request.body["messages"][-1]["role"] == "tool" else says(None, call("look"))
 
     released = threading.Event()
     model_server.answer = answer
-    with start("collect", "--set", "rollout.concurrency=1") as process:
+    judge_server.answer = lambda request: (
+        completion("###STOP###") if "<scenario>" in request.prompt else sensibly(request)
+    )
+    served.with_name("room.py").write_text("class Room:\n  def reset(self): ...\n  def look(self): return 'Seen.'")
+    rows_of_tasks = ({"prompt": f"{n}?", "answer": "1", "user_scenario": "Be curious."} for n in range(3))
+    *training, held_out = map(json.dumps, rows_of_tasks)
+    served.with_name("train.jsonl").write_text("\n".join(training))
+    served.with_name("dev.jsonl").write_text(held_out)
+    flags = setting("env.name=trl", "env.options.factory=room:Room", "env.user.judge=main")
+    flags += setting("steps=1", "rollout.concurrency=1", "tasks.eval=dev.jsonl")
+    with start() as process:
         deadline = time.monotonic() + 60
-        while len(model_server.requests) < 7 or rows(cli, "SELECT count(*) FROM verdicts WHERE step = 2") != [(2,)]:
+        while len(model_server.requests) < 5 or rows(cli, "SELECT count(*) FROM diagnoses") != [(2,)]:
             assert process.poll() is None and time.monotonic() < deadline
-            time.sleep(0.5)
+            time.sleep(0.2)
         process.kill()
     released.set()
-    model_server.answer = lambda request: says("1")
-    assert start("collect", "--set", "rollout.concurrency=1").wait() == 0
-    assert len(model_server.requests) == 12 + 1
-    assert sum(request.data("transcript") is not None for request in judge_server.requests) == 12
-    assert cli("replay", "--json").json["mismatches"] == []
-    assert start("evaluate", "--set", "tasks.eval=dev.jsonl").wait() == 0
+    assert start().wait() == 0
+    assert len(model_server.requests) == 2 * (4 + 2) + 1
+    assert sum(request.data("transcript") is not None for request in judge_server.requests) == 4 + 2
+    assert rows(cli, "SELECT count(*), sum(reward) FROM rollouts") == [(6, 6)]
+    said = [message["content"] for message in cli("show", "1-0000-0", "--json").json["messages"][-3:]]
+    assert said == ["Seen.", "1", "###STOP###"]
+    assert model_server.requests[0].body["tools"][0]["function"].keys() == {"name", "description", "parameters"}
 
 
 def test_sigterm_stops_it_with_what_was_answered_on_record(cli, served, model_server):
@@ -157,10 +189,10 @@ def test_a_recipe_runs_or_is_refused_by_name_with_nothing_written(cli, served, f
     (tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, tasks)))
     (tmp_path / "faults.toml").write_text('[[rubrics]]\nid = "rambles"\ncriterion = "It rambles."\nweight = -1')
     served.write_text(served.read_text().replace("lifecycle =", "#"))
-    flags = setting(f"recipe={recipe}", "steps=2", "rubrics=faults.toml")
+    flags = setting(f"recipe={recipe}", "steps=1", "rubrics=faults.toml")
     if recipe == "arise-rl":
         flags += setting("lifecycle.generator_steps=1", "lifecycle.pool_size=2", "lifecycle.max_tries=4")
-        flags += setting("reward.grounding=false")
+        flags += setting("reward.grounding=false", "steps=2")  # The Generator's, and then the Solver's.
     result = cli("collect", served, *flags, "--json")
     if recipe in ("gkd", "opcd", "skill-library"):
         assert result.status == 2 and f"The recipe {recipe!r}" in result.err and "log-probabilit" in result.err
@@ -205,17 +237,17 @@ def test_what_is_refused_before_anything_is_written(cli, served, folder, line):
 
 
 def test_evaluate_starts_a_run_that_collect_goes_on_with(cli, served, model_server):
-    flags = setting("tasks.eval=dev.jsonl")
+    flags = setting("tasks.eval=dev.jsonl", "steps=1")
     first = cli("evaluate", served, *flags, "--json").json
     assert (first["step"], first["split"], first["rollouts"], len(model_server.requests)) == (0, "eval", 4, 4)
     assert cli("collect", served, *flags).status == 0
-    assert len(model_server.requests) == 4 + 12 + 4
+    assert len(model_server.requests) == 4 + 4 + 4
     last = cli("evaluate", served, *flags, "--json").json
-    assert (last["step"], [row["id"] for row in last["rubrics"]][:1]) == (3, ["checks-its-work"])
-    assert len(model_server.requests) == 4 + 12 + 4
+    assert (last["step"], [row["id"] for row in last["rubrics"]][:1]) == (1, ["checks-its-work"])
+    assert len(model_server.requests) == 4 + 4 + 4
     model_server.allowed = {"reasoning_effort"}
     other = cli("evaluate", served, *flags, "--set", "model.extra_body.reasoning_effort=low", "--json").json
-    assert (other["split"], len(model_server.requests)) == ("probe", 4 + 12 + 4 + 4)
+    assert (other["split"], len(model_server.requests)) == ("probe", 4 + 4 + 4 + 4)
     for command in ("collect", "evaluate"):
         assert "model.name cannot change" in cli(command, served, *flags, "--set", "model.name=other").err
 
@@ -223,13 +255,14 @@ def test_evaluate_starts_a_run_that_collect_goes_on_with(cli, served, model_serv
 @pytest.mark.slow
 @pytest.mark.one_core
 def test_loaded_weights_are_collected_on_and_no_command_takes_over_the_others_run(cli, config, served):
-    assert cli("collect", config, "--set", "steps=2", "--json").json == {"run": "tiny", "step": 2}
+    small = setting("rollout.batch=1", "rollout.group=2", "eval.samples=1", "eval.every=1")
+    assert cli("collect", config, *small, "--set", "steps=2", "--json").json == {"run": "tiny", "step": 2}
     before, after = (row["mean_reward"] for row in cli("stats", "--by", "step", "--split", "eval", "--json").json)
     assert before == after
-    assert cli("evaluate", config, "--json").json["step"] == 2
+    assert cli("evaluate", config, *small, "--json").json["step"] == 2
     assert "was made by rubricdb collect" in cli("train", config).err
     assert "was made by rubricdb collect" in cli("retrain", config, "--to", config.with_name("again")).err
-    assert cli("train", config, "--run", "trained", "--set", "steps=1").status == 0
+    assert cli("train", config, *small, "--run", "trained", "--set", "steps=1").status == 0
     assert "was made by rubricdb train" in cli("collect", config, "--run", "trained").err
     assert "is not its own" in cli("evaluate", served, "--run", "trained").err
 

@@ -448,7 +448,7 @@ def test_an_agent_is_ended_when_its_trainer_is_gone():
         ({"command": ["python agent.py"]}, "no program 'python agent.py'"),
         ({"comand": ["x"]}, "Did you mean 'command'"),
         ({"function": "tempfile:gettempdir"}, "must take base_url and api_key"),
-        ({"function": "json:dumps"}, "any of task, seed, base_url, api_key: missing a required argument: 'obj'"),
+        ({"function": "json:dumps"}, "needs 'obj', and is called by name, with any of task, seed, base_url, api_key"),
     ],
 )
 def test_a_mistake_in_the_options_is_named_before_the_run(tmp_path, options, message):

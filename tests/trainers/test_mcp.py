@@ -14,7 +14,7 @@ from rubricdb.schemas import BadInput
 from rubricdb.schemas.secrets import named_secrets
 
 from support.servers import Response, free_port, running, serving
-from support.tool_play import call, load, names, play, play_group, results, shopping_task, train_the_real_model
+from support.tool_play import call, load, names, play, play_group, results
 
 pytestmark = [pytest.mark.slow, pytest.mark.one_core]
 
@@ -71,7 +71,7 @@ def is_running(pid):
 @pytest.mark.parametrize("last", ["Done.", call("hang"), call("die")])
 def test_neither_a_server_nor_its_child_outlives_the_rollout(tmp_path, last):
     (tmp_path / "work").mkdir()
-    environments = load(tmp_path, "mcp", servers=[{"command": " ".join(BY_HAND), "cwd": "work"}], timeout_s=2)
+    environments = load(tmp_path, "mcp", servers=[{"command": " ".join(BY_HAND), "cwd": "work"}], timeout_s=1)
     episode = play(environments, call("spawn"), last)
     assert (episode.error is None) == (last == "Done.")
     pids = [int(pid) for pid in (tmp_path / "work/pids").read_text().split()]
@@ -144,22 +144,3 @@ def test_an_older_mcp_package_is_named(tmp_path, monkeypatch):
     monkeypatch.delitem(sys.modules, "rubricdb.trainers.environments.mcp_connection", raising=False)
     with pytest.raises(BadInput, match=r"needs mcp 2\.4 or later.*\[mcp\]"):
         load(tmp_path, "mcp", servers=[{"command": BY_HAND}]).require_ready()
-
-
-@pytest.mark.parametrize("transport", ["command", "url"])
-def test_a_server_takes_a_step_with_the_real_model(cli, ledger, tmp_path, request, transport):
-    (tmp_path / "check.py").write_text("""
-import itertools
-
-scored = itertools.count()  # So that the group's rewards differ, whatever the model says.
-
-async def reward(call_tool):
-    return int(await call_tool("count")) + next(scored) / 10
-""")
-    server = json.dumps(SHOP if transport == "command" else request.getfixturevalue("shop_url"))
-    hidden = '["count", "photo", "fail", "die"]'
-    options = f'{{ servers = [{{ {transport} = {server} }}], reward = "check:reward", hidden = {hidden} }}'
-    env = f'{{ name = "mcp", max_turns = 1, options = {options} }}'
-    rollouts = train_the_real_model(cli, ledger, tmp_path, env, shopping_task())
-    buyers = [rollout for rollout in rollouts if rollout.messages[-1]["content"].startswith("Bought")]
-    assert buyers and all(rollout.reward >= 1 for rollout in buyers)

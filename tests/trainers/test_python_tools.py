@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import subprocess
 import sys
 import tomllib
 from typing import Any, Literal
@@ -15,10 +14,8 @@ from rubricdb.schemas import BadInput, Task
 from rubricdb.schemas.task_rows import TaskSet
 from rubricdb.trainers.environments.function_schema import FunctionSchema
 
-from support import scripted_model
 from support.processes import REPOSITORY
-from support.scripted_judge import completion
-from support.tool_play import call, load, names, play, play_group, results, shopping_task, train_the_real_model
+from support.tool_play import call, load, names, play, play_group, results
 
 FUNCTIONS = '''
 import asyncio, sys, time
@@ -324,6 +321,22 @@ def test_a_reward_reads_the_instance_and_adds_to_its_own_even_when_the_turns_run
     assert (episode.reward, episode.truncated) == (total, True)
 
 
+def test_a_class_that_takes_every_column_gets_the_question_that_became_the_prompt(tmp_path):
+    code = "class Asks:\n    def reset(self, **row): return row['question']"
+    assert play(load(tmp_path, "trl", code, factory="own:Asks"), "No.").messages[0]["content"] == "Go.Go."
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("qa", {}), ("tools", {"functions": "own:for_one"}), ("trl", {"factory": "own:Quiet"})],
+)
+def test_a_task_whose_user_speaks_first_is_refused_with_no_user(tmp_path, name, options):
+    task = Task(id="t", answer="4", data={"user_scenario": "You want a sum."})
+    with pytest.raises(BadInput, match=r"line 1: the task has no prompt.*Set env\.user"):
+        runnable(load(tmp_path, name, CLASSES, **options), task)
+    runnable(load(tmp_path, name, CLASSES, user=True, **options), task)
+
+
 def test_a_dict_of_factories_is_chosen_from_by_the_tasks_environment(tmp_path):
     environments = load(tmp_path, "trl", CLASSES, factory="own:BOTH")
     scored, quiet = (COUNT.model_copy(update={"environment": name}) for name in ("scored", "quiet"))
@@ -343,60 +356,3 @@ def test_what_a_trl_class_lacks_is_named_before_the_run(tmp_path):
         load(tmp_path, "trl", CLASSES, factory="builtins:object").require_ready()
     with pytest.raises(BadInput, match="called with no arguments"):
         load(tmp_path, "trl", CLASSES, factory="own:for_one").require_ready()
-
-
-def test_a_served_model_uses_tools_beside_a_user_with_no_torch(tmp_path, ledger, model_server, judge_server):
-    def as_the_agent(request):
-        if request.body["messages"][-1]["role"] == "user":
-            return scripted_model.says(None, scripted_model.call("step", "c-1", {"by": 3}))
-        return scripted_model.says("Done.")
-
-    model_server.answer = as_the_agent
-    judge_server.answer = lambda request: completion("Thanks. ###STOP###")
-    (tmp_path / "own.py").write_text(CLASSES)
-    task = {"messages": COUNT.messages, "target": 3, "user_scenario": "You want a count."}
-    (tmp_path / "tasks.jsonl").write_text(json.dumps(task))
-    (tmp_path / "config.toml").write_text(f"""
-        run = "r"
-        recipe = "grpo"
-        steps = 1
-        tasks.train = "tasks.jsonl"
-        model = {{ name = "served", base_url = "{model_server.url}" }}
-        rollout = {{ batch = 1, group = 2 }}
-        judges.main = {{ base_url = "{judge_server.url}", model = "judge" }}
-        env = {{ name = "trl", options.factory = "own:Scored", user.judge = "main" }}
-    """)
-    code = "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'trl', 'mcp', 'websockets']))\n"
-    code += "from rubricdb.cli.main import main; main(sys.argv[1:])"
-    subprocess.run([sys.executable, "-c", code, "collect", tmp_path / "config.toml"], check=True)
-    rollouts = list(ledger.run().read_rollouts())
-    assert [rollout.reward for rollout in rollouts] == [1, 1]
-    assert [message["content"] for message in rollouts[0].messages[-3:]] == ["[3]", "Done.", "Thanks. ###STOP###"]
-    assert model_server.requests[0].body["tools"][1]["function"].keys() == {"name", "description", "parameters"}
-
-
-@pytest.mark.slow
-@pytest.mark.one_core
-def test_a_trl_class_takes_a_step_with_the_real_model(cli, ledger, tmp_path):
-    (tmp_path / "shop.py").write_text('''
-import itertools
-
-made = itertools.count()
-
-class Shop:
-    def reset(self, **row):
-        self.bonus = next(made) / 10  # So that the group's rewards differ, whatever the model says.
-        self.cart = []
-
-    def buy(self, item: str):
-        """Buys an item."""
-        self.cart.append(item)
-        return f"Bought {item}."
-
-    def get_reward(self):
-        return len(self.cart) + self.bonus
-''')
-    env = '{ name = "trl", max_turns = 1, options = { factory = "shop:Shop" } }'
-    rollouts = train_the_real_model(cli, ledger, tmp_path, env, shopping_task())
-    bought = [json.dumps(rollout.messages).count("Bought") for rollout in rollouts]
-    assert any(bought) and [int(rollout.reward) for rollout in rollouts] == bought

@@ -80,7 +80,9 @@ def test_a_call_that_cannot_be_made_is_answered_with_why(model_server, bad):
     model_server.answers_in_turn(says(None, bad), says("Sorry."))
     episode = play(model_server)
     assert (episode.reward, "<tool_call>" in episode.messages[1]["content"]) == (1.0, True)
-    assert model_server.requests[-1].body["messages"][-1]["content"].startswith("Error: ")
+    _, calling, result = model_server.requests[-1].body["messages"]
+    assert (calling["content"], calling["tool_calls"]) == (None, [call(bad["function"]["name"], "x")])
+    assert result["tool_call_id"] == "x" and result["content"].startswith("Error: ")
 
 
 def test_a_provider_that_wants_its_thinking_and_signatures_back_gets_them(model_server):

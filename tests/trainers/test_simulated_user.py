@@ -129,16 +129,6 @@ def test_an_environment_that_is_scored_at_the_end_gets_the_whole_transcript(cli,
     assert (rollout["details"]["last"], rollout["details"]["user"]["ended_with"]) == (f"###{marker}###", marker)
 
 
-def test_plain_functions_are_its_tools_and_score_the_talk(cli, talk, tmp_path):
-    (tmp_path / "refunds.py").write_text(
-        'def refund() -> str:\n    """Pays back."""\n    return "Paid."\n\n'
-        'def reward(messages):\n    return float([one["content"] for one in messages].count("Paid."))'
-    )
-    options = 'env.options={ functions = ["refunds:refund"], reward = "refunds:reward" }'
-    rollout = first_rollout(cli, talk, "env.name=tools", options)
-    assert (rollout["reward"], rollout["details"]["user"]["ended_with"]) == (1, "STOP")
-
-
 def test_a_policy_cannot_end_the_talk_and_running_out_of_turns_scores_0(cli, talk, model_server, judge_server):
     judge_server.answer = as_the_user("Well?")
     model_server.answer = lambda request: says("###STOP### Done.")

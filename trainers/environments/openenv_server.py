@@ -6,9 +6,9 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 from http.client import HTTPException
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
+from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 from pydantic import BeforeValidator, Field
@@ -35,6 +35,7 @@ from .tool_loop import (
 
 _AS_A_TOOL = "tool"
 _ACTION_TOOL = "act"
+_NO_SUCH_ROUTE = (400, 404, 405, 426)
 
 
 class _OpenEnvOptions(ToolOptions):
@@ -58,7 +59,7 @@ class _Actions(NamedTuple):
 
 def _actions_of(schema: dict[str, Any], chosen: str | None, setting: str) -> _Actions:
     fields = {name: field for name, field in schema.get("properties", {}).items() if name != "metadata"}
-    if chosen in fields:
+    if chosen in fields or (not schema and chosen not in (None, _AS_A_TOOL)):
         return _Actions(field=chosen)
     if chosen not in (None, _AS_A_TOOL):
         raise BadInput(f"{setting}: should be {_AS_A_TOOL!r} or one of the action's fields: {', '.join(fields)}.")
@@ -97,12 +98,21 @@ class OpenEnvAdapter(ToolAdapter):
     def make(self) -> ToolEnvironment:
         return _Episode(self)
 
+    def problem_with(self, task: Task) -> str | None:
+        return None  # The server may give the prompt.
+
     def why_unscored(self, task: Task) -> str | None:
         return None  # The server may give one.
 
     def require_ready(self) -> None:
-        if find_spec("websockets") is None:
-            raise BadInput(missing_extra(["websockets"], "openenv"))
+        try:
+            from .openenv_session import why_unreachable
+        except ImportError:
+            raise BadInput(missing_extra(["websockets"], "openenv")) from None
+        if not self._action_schema():
+            problem = why_unreachable(self.url, self.headers(), self.settings.timeout_s)
+            if problem:
+                raise BadInput(f"{self.where}.options.url: no OpenEnv server answers at {problem}")
         if self.actions().field and self.settings.user:
             raise BadInput(
                 f"{self.where}.user: the user would get the replies, which this OpenEnv server takes as actions. "
@@ -116,6 +126,7 @@ class OpenEnvAdapter(ToolAdapter):
             return self._actions
 
     def _action_schema(self) -> dict[str, Any]:
+        """Empty if the server has only its WebSocket."""
         request = Request(f"{self.url}/schema")
         for name, value in self.headers().items():
             request.add_unredirected_header(name, value)
@@ -123,6 +134,8 @@ class OpenEnvAdapter(ToolAdapter):
             with urlopen(request, timeout=self.settings.timeout_s) as response:
                 return dict(json.load(response)["action"])
         except (OSError, HTTPException, ValueError, KeyError, TypeError) as error:
+            if isinstance(error, HTTPError) and error.code in _NO_SUCH_ROUTE:
+                return {}
             problem = f"no OpenEnv server answers at {request.full_url}. {describe(error)}"
             raise BadInput(f"{self.where}.options.url: {problem}") from None
 
@@ -147,12 +160,21 @@ class _Episode(ToolEnvironment):
         return tools, with_observation(task, self._text_of(first["observation"]), separator="\n\n")
 
     async def _list_tools(self) -> list[Tool]:
-        observation = (await self._session.step({"type": "list_tools"}))["observation"]
+        from .openenv_session import ServerError
+
+        try:
+            observation = (await self._session.step({"type": "list_tools"}))["observation"]
+        except ServerError as error:
+            observation = {"error": str(error)}
         if not observation.get("tools"):
-            raise BadInput(f"the OpenEnv server lists no tools, and its action has no fields: {observation!r:.300}")
+            raise BadInput(
+                f"the OpenEnv server lists no tools ({observation!r:.300}), and its /schema gives no action. "
+                f"Name the field that a reply fills as {self._adapter.where}.options.action"
+            )
         tools = []
         for tool in observation["tools"]:
-            schema = {"name": tool["name"], "description": tool["description"], "parameters": tool["input_schema"]}
+            parameters = tool.get("input_schema") or {"type": "object"}
+            schema = {"name": tool["name"], "description": tool.get("description") or "", "parameters": parameters}
             tools.append(Tool(schema, partial(self._call, tool["name"]), self._adapter.url))
         return tools
 

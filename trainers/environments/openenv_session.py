@@ -12,8 +12,10 @@ from contextlib import suppress
 from typing import Any
 
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosed
+from websockets.exceptions import ConnectionClosed, WebSocketException
+from websockets.sync.client import connect as connect_now
 
+from ...schemas.errors import describe
 from .adapter import StillWaiting
 
 logger = logging.getLogger("rubricdb")
@@ -59,6 +61,19 @@ _slots_by_url: defaultdict[str, _Slots] = defaultdict(_Slots)
 _lock = threading.Lock()
 
 
+def _address(url: str) -> str:
+    return f"ws{url.removeprefix('http')}/ws"
+
+
+def why_unreachable(url: str, headers: dict[str, str], timeout_s: float) -> str | None:
+    """The server's WebSocket address and why it cannot be opened, if it cannot. No episode is started."""
+    try:
+        with connect_now(_address(url), additional_headers=headers, open_timeout=timeout_s, close_timeout=_CLOSE_S):
+            return None
+    except (OSError, WebSocketException) as error:
+        return f"{_address(url)}. {describe(error)}"
+
+
 class Session:
     """One episode. `url` is the server's, with http or https."""
 
@@ -96,7 +111,7 @@ class Session:
 
     async def _begin(self, data: dict[str, Any]) -> dict[str, Any]:
         self._socket = await connect(
-            f"ws{self._url.removeprefix('http')}/ws",
+            _address(self._url),
             additional_headers=self._headers,
             max_size=None,
             open_timeout=None,  # `env.timeout_s` is the deadline, and a long step may block the server's loop.

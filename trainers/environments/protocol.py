@@ -38,6 +38,13 @@ def opening_messages(task: Task) -> list[Message]:
     return list(task.messages or [{"role": "user", "content": task.prompt}])
 
 
+def why_no_opening(task: Task) -> str | None:
+    """What is wrong with a task that would give the policy an empty prompt."""
+    if task.prompt or task.messages:
+        return None
+    return "the task has no prompt, since its user speaks first. Set env.user to have that user played"
+
+
 async def close_environment(environment: Any) -> None:
     """Calls its `close`, which a user's environment may lack."""
     close = getattr(environment, "close", None)

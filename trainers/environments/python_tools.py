@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from ...plugins.call_thread import CallThread
 from ...plugins.loading import load_object
+from ...plugins.parameters import NamedParameters
 from ...schemas.errors import USER_CODE_ERRORS, BadInput, describe
 from ...schemas.facts import Task
 from ...schemas.settings import EnvSettings, as_list
@@ -18,7 +19,7 @@ from ...schemas.values import Message, to_json
 from .adapter import Score
 from .function_schema import FunctionSchema
 from .protocol import opening_messages
-from .reward_function import NamedParameters, as_score, row_of
+from .reward_function import as_score, row_of
 from .tool_loop import (
     Tool,
     ToolAdapter,
@@ -124,20 +125,19 @@ class TrlAdapter(ToolAdapter):
         factory = self.factory_for(task)
         if factory is None:
             return f"its 'environment' should be one of the factory's: {', '.join(map(str, self._factories))}"
-        if not inspect.isclass(factory) or not inspect.isfunction(inspect.getattr_static(factory, "reset", None)):
-            return None
-        parameters = NamedParameters(partial(factory.reset, None))  # pyright: ignore[reportAttributeAccessIssue]
-        given = self.reset_arguments(parameters, task)
-        missing = [name for name in parameters.required if name not in given]
-        return f"{factory.__name__}.reset needs the column {missing[0]!r}" if missing else None
+        reset = inspect.getattr_static(factory, "reset", None)
+        if inspect.isclass(factory) and inspect.isfunction(reset):
+            parameters = NamedParameters(partial(reset, None))
+            missing = parameters.first_missing(self.reset_arguments(parameters, task))
+            if missing:
+                return f"{factory.__name__}.reset needs the column {missing!r}"
+        return super().problem_with(task)
 
     def reset_arguments(self, parameters: NamedParameters, task: Task) -> dict[str, Any]:
         """The task's columns. Reading its row made the answer text, and took a `question` as the prompt."""
-        row = row_of(task)
+        row = {"question": task.prompt} | row_of(task)
         if task.environment and None in self._factories:
             row["environment"] = task.environment
-        if "question" in parameters.hints:
-            row.setdefault("question", task.prompt)
         number = {int: int, float: float, "int": int, "float": float}.get(parameters.hints.get("answer"))
         if number and task.answer:
             with suppress(ValueError):

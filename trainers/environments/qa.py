@@ -7,7 +7,7 @@ from ...importers.tasks.harbor_folder import is_from_harbor
 from ...schemas.facts import Task
 from ...schemas.values import Message
 from .answers import is_prose, is_right
-from .protocol import Step, opening_messages
+from .protocol import Step, opening_messages, why_no_opening
 
 
 class QuestionAnswering:
@@ -19,7 +19,9 @@ class QuestionAnswering:
 
     @staticmethod
     def problem_with(task: Task) -> str | None:
-        return 'this is a Harbor task, which needs env.name = "harbor"' if is_from_harbor(task) else None
+        if is_from_harbor(task):
+            return 'this is a Harbor task, which needs env.name = "harbor"'
+        return why_no_opening(task)
 
     @staticmethod
     def why_unscored(task: Task) -> str | None:

@@ -1,15 +1,15 @@
 """A user's reward function, which scores a finished rollout of a tool environment."""
 
-import inspect
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from ...judges.function import to_judgement
 from ...plugins.call_thread import CallThread
-from ...plugins.loading import load_object
+from ...plugins.loading import load_object, parameters_taken
+from ...plugins.parameters import NamedParameters
 from ...schemas.errors import BadInput
 from ...schemas.facts import Task
 from ...schemas.thinking import without_thinking
@@ -36,20 +36,6 @@ def row_of(task: Task) -> dict[str, Any]:
     return task.data | {name: value for name, value in fields.items() if value}
 
 
-class NamedParameters:
-    """What a function takes by name."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        parameters = inspect.signature(function).parameters.values()
-        named = [one for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
-        self.hints = {one.name: one.annotation for one in named}
-        self.required = [one.name for one in named if one.default is one.empty]
-        self._takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters)
-
-    def taken_from(self, offered: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in offered.items() if self._takes_any or name in self.hints}
-
-
 class RewardFunction:
     """A function that is called by name, with what it takes. One written for TRL gets lists of one item."""
 
@@ -60,13 +46,8 @@ class RewardFunction:
             raise BadInput(f"{setting}: {reference} is not a function.")
         self._parameters = NamedParameters(self._function)
         self._is_for_trl = not _OF_TRL.isdisjoint(self._parameters.hints)
-        offered = [*_PARAMETERS, *further]
-        unknown = [name for name in self._parameters.required if name not in offered]
-        if unknown and not self._is_for_trl:
-            raise BadInput(
-                f"{setting}: {reference} needs {unknown[0]!r}. "
-                f"A reward is called by name, with those that it takes of: {', '.join(offered)}."
-            )
+        if not self._is_for_trl:
+            parameters_taken(self._function, [*_PARAMETERS, *further], setting)
 
     async def score(self, thread: CallThread, offered: Mapping[str, Any]) -> Score:
         arguments = self._parameters.taken_from(_as_a_batch(offered) if self._is_for_trl else offered)

@@ -16,7 +16,7 @@ from ...schemas.validation import validated
 from ...schemas.values import Frozen, Message, is_dict
 from .adapter import Adapter, Score, ScoredAtTheEnd
 from .answers import is_prose, is_right
-from .protocol import Step, opening_messages
+from .protocol import Step, opening_messages, why_no_opening
 from .reward_function import RewardFunction, final_reply, summed
 
 
@@ -70,6 +70,9 @@ class ToolAdapter(Adapter):
         self.reward: RewardFunction | None = None
         if self.options.reward is not None:
             self.reward = RewardFunction(self.options.reward, f"{where}.options.reward", folder, self.for_the_reward)
+
+    def problem_with(self, task: Task) -> str | None:
+        return why_no_opening(task)
 
     def why_unscored(self, task: Task) -> str | None:
         if self.reward or has_checkable_answer(task):
@@ -177,6 +180,9 @@ class ToolEnvironment(ScoredAtTheEnd):
 
 def with_observation(task: Task, observation: str, separator: str) -> list[Message]:
     """The task's opening messages, with what the environment said first at the end of the last."""
+    problem = why_no_opening(task)
+    if problem and not observation:
+        raise BadInput(f"it gave no text, and {problem}")
     messages = [dict(message) for message in opening_messages(task)]
     content = messages[-1].get("content") or ""
     if isinstance(content, list):

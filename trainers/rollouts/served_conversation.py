@@ -1,6 +1,8 @@
 """A conversation with a served model, over chat completions. It has messages, and no token ids."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,7 +11,7 @@ from ...judges.llm.completions import Reply as Answer
 from ...schemas.errors import describe
 from ...schemas.settings import RolloutSettings
 from ...schemas.thinking import THINKING_KEYS, is_thinking_block
-from ...schemas.values import Message, to_json
+from ...schemas.values import Message, is_dict, to_json
 from .conversation import Conversation, Play, Reply, Turn, TurnFailed
 from .served_model import NO_REPLY, ServedModel
 from .template import Tools, completed_tool
@@ -30,13 +32,14 @@ class ServedConversation(Conversation):
         self._settings = settings
         self.messages = list(messages)
         self.tools = tools
-        # By their place, replies with the signatures of their thinking, which go back to the server and nowhere else.
-        self._signed: dict[int, Message] = {}
+        # By their place, replies as they go back to the server, where that is not how they are recorded.
+        self._returned: dict[int, Message] = {}
 
     def reply(self, turn: Turn) -> Play[Reply]:
         answer: Answer = yield partial(self._model.submit, partial(self._request, turn))
         try:
             message, complaint = self._read(answer)
+            as_calls = self._failed_calls(answer) if complaint and self.tools else {}
         except _UNFIT as error:
             raise TurnFailed(f"{NO_REPLY}: its message is not in OpenAI's shape ({describe(error)})") from error
         tokens = answer.usage["completion_tokens"]
@@ -46,15 +49,15 @@ class ServedConversation(Conversation):
         stops = [message["content"].index(stop) for stop in turn.stop if stop in message["content"]]
         if stops:  # A server that takes no stop texts has gone past them.
             message["content"] = message["content"][: min(stops)]
-        self._signed[len(self.messages)] = _with_signatures(message, answer.message)
+        self._returned[len(self.messages)] = _with_signatures(message | as_calls, answer.message)
         self.messages.append(message)
         return Reply(message, answer.usage["prompt_tokens"] or 0, tokens, answer.is_cut_off and not stops, complaint)
 
     def _request(self, turn: Turn, with_thinking: bool) -> ChatTurn:
         settings = self._settings
-        signed = [self._signed.get(place, message) for place, message in enumerate(self.messages)]
+        returned = [self._returned.get(place, message) for place, message in enumerate(self.messages)]
         try:
-            messages = wire_messages(signed, with_thinking=with_thinking)
+            messages = wire_messages(returned, with_thinking=with_thinking)
             tools = [completed_tool(tool) for tool in self.tools]
             for tool in tools:
                 tool["function"].pop("return", None)  # For chat templates. OpenAI's shape has no such field.
@@ -87,10 +90,32 @@ class ServedConversation(Conversation):
 
     def _checked(self, call: dict[str, Any], number: int, calls: Sequence[dict[str, Any]]) -> dict[str, Any]:
         given = call.get("function") or {}
-        function = checked_call(given | {"arguments": given.get("arguments") or {}}, self.tools, None)
-        has_an_id = call.get("id") and [other.get("id") for other in calls].count(call["id"]) == 1
-        id_ = call["id"] if has_an_id else call_id(len(self.messages), number)
-        return {"id": id_, "type": "function", "function": function}
+        function = checked_call(given | {"arguments": _arguments_of(given)}, self.tools, None)
+        return {"id": self._id_of(number, calls), "type": "function", "function": function}
+
+    def _id_of(self, number: int, calls: Sequence[dict[str, Any]]) -> str:
+        ids = [call.get("id") for call in calls]
+        given = ids[number]
+        return given if given and ids.count(given) == 1 else call_id(len(self.messages), number)
+
+    def _failed_calls(self, answer: Answer) -> Message:
+        """Calls that cannot be made, still as calls: a model that is shown them as text goes on to write text."""
+        calls = answer.message["tool_calls"]
+        sent = []
+        for number, call in enumerate(calls):
+            given = call.get("function") or {}
+            # Servers refuse a conversation with arguments that are not an object.
+            function = {"name": given.get("name") or "unnamed", "arguments": _arguments_of(given) or {}}
+            sent.append({"id": self._id_of(number, calls), "function": function})
+        return {"content": answer.text, "tool_calls": sent}
+
+
+def _arguments_of(function: dict[str, Any]) -> dict[str, Any] | None:
+    """A call's arguments, or None if they are not a JSON object."""
+    arguments = function.get("arguments") or {}
+    with suppress(ValueError, TypeError, RecursionError):
+        arguments = json.loads(arguments)
+    return arguments if is_dict(arguments) else None
 
 
 def _thinking(sent: Message) -> str:

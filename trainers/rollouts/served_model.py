@@ -13,7 +13,7 @@ from ...judges.llm.endpoint import Endpoint, TooLong, Unavailable
 from ...judges.llm.health_check import probe, require_reachable
 from ...judges.llm.request_errors import RequestError
 from ...plugins.worker import settled, shared_worker
-from ...schemas.errors import CallFailed, RunStopped
+from ...schemas.errors import CallFailed, PolicyOutage
 from ...schemas.facts import ModelCall
 from ...schemas.settings import OF_A_SERVED_MODEL, JudgeSettings, ModelSettings, RolloutSettings
 from .conversation import ContextFull, TurnFailed
@@ -35,7 +35,7 @@ class ServedModel:
     """Stands where an engine does, and deals in messages.
 
     A request that fails for good breaks its rollout. If a small one then fails too, the fault is the server's, and
-    `RunStopped` is raised instead, so that an outage leaves no rollouts on record.
+    `PolicyOutage` is raised instead, so that no step is spent on an outage.
     """
 
     wants_whole_batches = False
@@ -117,8 +117,8 @@ class ServedModel:
             self._probes[key].add_done_callback(partial(self._probes.pop, key))
         return await asyncio.shield(self._probes[key])
 
-    def _outage(self, error: CallFailed) -> RunStopped:
-        return RunStopped(
+    def _outage(self, error: CallFailed) -> PolicyOutage:
+        return PolicyOutage(
             f"Stopped: the {self._endpoint.party} at {self._endpoint.settings.base_url} gives no replies ({error}). "
             "What was recorded is kept, and the same command goes on from there."
         )

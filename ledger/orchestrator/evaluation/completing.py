@@ -72,10 +72,13 @@ class TrialRunner:
                 wanted.append(one._replace(id=f"{one.id}{RETRY_MARK}{tried[one.id]['tries'] + 1}"))
         if not wanted:
             return []
-        rollouts = ModelCalls(self.plan, self.state).roll_out(wanted, self.step, trial.split, self.plan.settings)
+        calls = ModelCalls(self.plan, self.state)
+        rollouts, outage = calls.roll_out_until_an_outage(wanted, self.step, trial.split, self.plan.settings)
         errors = [rollout.error for rollout in rollouts if rollout.error]
         if len(errors) < len(rollouts):  # An outage that goes on is not recorded again and again.
             self.commit(rollouts)
+        if outage:
+            raise outage
         return errors
 
     def _judge(self, trial: Trial) -> list[str]:

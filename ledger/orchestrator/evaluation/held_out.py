@@ -70,7 +70,7 @@ def evaluate(database: Database, lease: Lease, plan: Plan, on_phase: Callable[[s
     commit = partial(lease.commit, step, _PHASE)
     commits = _commits(database, plan.run, step)
     if not commits:
-        commit(_first_evaluation(state, ModelCalls(plan, state, lease.let_go)))
+        _evaluate_first(state, ModelCalls(plan, state, lease.let_go), commit)
         return
     first_tries = database.log.blocks(commits[0], bulk=True, only=Rollout)
     wanted = [_as_wanted(rollout) for block in first_tries for rollout in to_events(Rollout, block.table)]
@@ -90,7 +90,8 @@ def _commits(database: Database, run: str, step: int) -> list[int]:
     return commits
 
 
-def _first_evaluation(state: RunState, calls: ModelCalls) -> list[Event]:
+def _evaluate_first(state: RunState, calls: ModelCalls, commit: Callable[[Sequence[Event]], None]) -> None:
+    """Makes one commit with every rollout's first try, which says from then on what the evaluation consists of."""
     step = state.finished_steps
     tasks = state.task_pools["eval"]
     guidance = Parts(state.settings).guidance
@@ -99,11 +100,13 @@ def _first_evaluation(state: RunState, calls: ModelCalls) -> list[Event]:
     shown = {one.task: guidance.in_evaluation(state, one) for one in scores}
     groups = groups_of(f"eval-{step}", tasks, state.settings.eval.samples)
     wanted = [WantedRollout(id_, one.id, one.task, shown.get(one.task)) for one in groups for id_ in one.rollouts]
-    rollouts = calls.roll_out(wanted, step, "eval", state.settings)
+    rollouts, outage = calls.roll_out_until_an_outage(wanted, step, "eval", state.settings)
     rubrics = rubrics_to_judge(state.pool, state.settings, tasks)
     sound = {rollout.id: rollout for rollout in rollouts if rollout.error is None}
     judging = missing_verdicts(state.pool, rubrics, {id_: rollout.task for id_, rollout in sound.items()})
-    return [*scores, *rollouts, *calls.judge(judging, sound, state.settings)]
+    commit([*scores, *rollouts, *calls.judge(judging, sound, state.settings)])
+    if outage:
+        raise outage
 
 
 def _as_wanted(rollout: Rollout) -> WantedRollout:
