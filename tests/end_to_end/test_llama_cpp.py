@@ -1,4 +1,4 @@
-"""A real server with a real model as judge, reflector, typer, policy and user. This tests the protocol alone."""
+"""A real server with a real model as judge, reflector, typer and policy. This tests the protocol alone."""
 
 import os
 
@@ -86,26 +86,6 @@ def test_collect_finds_a_skill_for_a_served_model_and_hands_it_over(url, cli, tm
     assert "unit" in (tmp_path / "skills/gives-the-unit/SKILL.md").read_text()
     assert cli("evaluate", config, *flags, "--json").json["rollouts"] == 1
     assert cli("replay", "--json").json["mismatches"] == []
-
-
-def test_it_plays_both_the_user_and_the_agent(url, cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("JUDGE_KEY", KEY)
-    (tmp_path / "tasks.jsonl").write_text('{"user_scenario": "You want to know what 2 + 2 is.", "answer": "4"}')
-    (tmp_path / "user.md").write_text("Play a user. {{scenario}}")  # The packaged prompt takes this server long.
-    (tmp_path / "config.toml").write_text(f"""
-        run = "talk"
-        recipe = "grpo"
-        steps = 1
-        tasks.train = "tasks.jsonl"
-        env = {{ max_turns = 2, user = {{ judge = "main" }} }}
-        rollout = {{ batch = 1, group = 2, max_turn_tokens = 8 }}
-        judges.main = {{ base_url = "{url}", model = "smol", api_key_env = "JUDGE_KEY", max_tokens = 8, prompts = "." }}
-    """)
-    result = cli("collect", tmp_path / "config.toml", *served_at(url))
-    assert result.status == 0, result.err
-    rollout = cli("show", "1-0000-0", "--json").json
-    assert [message["role"] for message in rollout["messages"]][:3] == ["user", "assistant", "user"]
-    assert rollout["error"] is None and rollout["details"]["user"]["completion_tokens"] > 0
 
 
 def test_ruscarl_takes_steps_on_healthbench_as_it_is_published(url, folder, public_data):

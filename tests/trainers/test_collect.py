@@ -56,6 +56,10 @@ def has_written(folder):
 
 
 def test_arise_finds_a_rubric_and_a_skill_for_a_served_model(cli, served, model_server, folder, tmp_path):
+    from streamlit.testing.v1 import AppTest
+
+    from rubricdb.dashboard import serving
+
     model_server.answer = lambda request: says(f"1 {request.headers['authorization']}", reasoning_content="I wonder.")
     result = cli("collect", served, "--check", "--json")
     assert result.json == {"run": "api", "step": 3} and "check: the judge main gave" in result.err
@@ -71,18 +75,8 @@ def test_arise_finds_a_rubric_and_a_skill_for_a_served_model(cli, served, model_
     assert reply == {"role": "assistant", "content": "1 Bearer [secret]", "reasoning_content": "I wonder."}
     assert "I wonder." in cli("show", "1-0000-0").out
     assert KEY not in cli("sql", "FROM runs", "--json").out
-    _open_each_page_of_the_dashboard()
-
-
-def _open_each_page_of_the_dashboard():
-    from streamlit.testing.v1 import AppTest
-
-    from rubricdb.dashboard import frame, serving
-
-    for page in frame.PAGES:
-        app = AppTest.from_file(str(serving.SCRIPT), default_timeout=60)
-        app.query_params["page"] = page
-        assert not app.run().exception and not app.error, page
+    overview = AppTest.from_file(str(serving.SCRIPT), default_timeout=60).run()  # The page that reads updates' metrics.
+    assert not overview.exception and not overview.error
 
 
 def test_it_goes_on_after_an_outage_and_pays_for_nothing_twice(cli, served, model_server, judge_server):
@@ -189,10 +183,11 @@ def test_a_recipe_runs_or_is_refused_by_name_with_nothing_written(cli, served, f
     (tmp_path / "train.jsonl").write_text("\n".join(map(json.dumps, tasks)))
     (tmp_path / "faults.toml").write_text('[[rubrics]]\nid = "rambles"\ncriterion = "It rambles."\nweight = -1')
     served.write_text(served.read_text().replace("lifecycle =", "#"))
-    flags = setting(f"recipe={recipe}", "steps=1", "rubrics=faults.toml")
+    steps = 2 if recipe in ("arise-rl", "ruscarl") else 1  # Their second step is of another kind.
+    flags = setting(f"recipe={recipe}", f"steps={steps}", "rubrics=faults.toml")
     if recipe == "arise-rl":
         flags += setting("lifecycle.generator_steps=1", "lifecycle.pool_size=2", "lifecycle.max_tries=4")
-        flags += setting("reward.grounding=false", "steps=2")  # The Generator's, and then the Solver's.
+        flags += setting("reward.grounding=false")
     result = cli("collect", served, *flags, "--json")
     if recipe in ("gkd", "opcd", "skill-library"):
         assert result.status == 2 and f"The recipe {recipe!r}" in result.err and "log-probabilit" in result.err

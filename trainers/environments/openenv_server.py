@@ -163,7 +163,7 @@ class _Episode(ToolEnvironment):
         from .openenv_session import ServerError
 
         try:
-            observation = (await self._session.step({"type": "list_tools"}))["observation"]
+            observation: dict[str, Any] = (await self._session.step({"type": "list_tools"}))["observation"]
         except ServerError as error:
             observation = {"error": str(error)}
         if not observation.get("tools"):

@@ -112,7 +112,7 @@ class ServedConversation(Conversation):
 
 def _arguments_of(function: dict[str, Any]) -> dict[str, Any] | None:
     """A call's arguments, or None if they are not a JSON object."""
-    arguments = function.get("arguments") or {}
+    arguments: Any = function.get("arguments") or {}
     with suppress(ValueError, TypeError, RecursionError):
         arguments = json.loads(arguments)
     return arguments if is_dict(arguments) else None
