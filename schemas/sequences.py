@@ -5,10 +5,12 @@ Its token fields hold the sequences end to end, and its details say where each o
 
 from typing import TypedDict
 
-from .facts import Rollout
+from .facts import Rollout, is_policys_reply
+from .thinking import without_thinking
 from .values import Message
 
 SEQUENCES = "gateway_sequences"  # The key, in a rollout's details, of a `SequenceLayout` for each.
+REFUSED_CALLS = "refused_calls"  # The key there of the causes for which the gateway refused calls.
 # The gateway's keys in a message: its sequence's number, and False for a reply that the agent wrote or never got.
 MESSAGE_LABELS = ("sequence", "sampled", "received")
 
@@ -34,6 +36,15 @@ def sequence_layouts(rollout: Rollout) -> list[SequenceLayout]:
     return (rollout.details or {}).get(SEQUENCES, [])
 
 
+def _as_read(rollout: Rollout, place: int, layout: SequenceLayout) -> Message:
+    """A message as this sequence has it. An agent that repeats an earlier reply in a prompt leaves its thinking out."""
+    message = rollout.messages[place]
+    was_sampled = place >= (rollout.prompt_messages or 0) and is_policys_reply(message)
+    if was_sampled and place in layout["messages"][: layout["prompt_messages"]]:
+        return message | {"content": without_thinking(message["content"])}
+    return message
+
+
 def sequences_of(rollout: Rollout) -> list[Rollout]:
     """A rollout for each of its sequences, named ID#0, ID#1 and so on. They share its token arrays."""
     sequences: list[Rollout] = []
@@ -46,7 +57,7 @@ def sequences_of(rollout: Rollout) -> list[Rollout]:
         own = {
             "id": f"{rollout.id}#{number}",
             "details": None,
-            "messages": [rollout.messages[place] for place in layout["messages"]],
+            "messages": [_as_read(rollout, place, layout) for place in layout["messages"]],
             "prompt_messages": layout["prompt_messages"],
             "tools": [(rollout.tools or [])[place] for place in layout["tools"]],
             "plain_prompt_ids": stored["plain_prompt_ids"][plain_start:plain_end] if plain_end else None,

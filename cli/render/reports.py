@@ -13,7 +13,7 @@ from ...ledger.reports.runs import RunRow
 from ...ledger.reports.sampling import PriorityRow
 from ...ledger.reports.skills import SkillRow
 from ...ledger.reports.stats import GroupStats, ScoredTotals, Stats, TagStats
-from ...schemas.sequences import message_labels
+from ...schemas.sequences import REFUSED_CALLS, message_labels
 from .output import Columns, cell, fields, note, say, say_table
 
 _SHOWN_KS = ("1", "2", "3", "4", "8", "16", "32", "64")
@@ -149,6 +149,9 @@ def transcript(rollout: RolloutDetails) -> None:
         say(f"imported from {rollout['imported_from']}")
     if rollout["error"]:
         say(f"error: {rollout['error']}")
+    refusals = (rollout["details"] or {}).get(REFUSED_CALLS)
+    for cause in refusals if isinstance(refusals, list) else ():
+        say(f"the gateway refused a call: {cause}")
     if rollout["skills"]:
         say(f"skills shown: {', '.join(rollout['skills'])}")
     for message in rollout["messages"]:

@@ -205,10 +205,13 @@ def test_a_rewritten_history_starts_a_sequence_in_which_old_replies_are_read_but
         second = ask(client, user("In short: go"), first, result, tools=[SEARCH])
         assert second.tool_calls[0].id != first.tool_calls[0].id
 
-    rollout = play(agent, Script(CALL))
-    assert (rollout.error, trained(rollout)) == (None, [f"{CALL}|"] * 2)
+    thought = "<think>Hm.</think>"
+    rollout = play(agent, Script(thought + CALL, CALL))
+    assert (rollout.error, trained(rollout)) == (None, [f"{thought}{CALL}|", f"{CALL}|"])
+    taught, _ = with_context(Sample(rollout, 1.0).sequences[1], "Hint.", CHAT, "system")
+    assert TOKENIZER.decode(taught).replace("\n\nHint.", "") == texts(rollout)[1][0]
     assert f"assistant\n{CALL}<|im_end|>\n<|im_start|>user\n3 cats" in texts(rollout)[1][0]
-    assert (contents(rollout)[1:], len(calls_made(rollout))) == (["Go", "", "In short: go", "3 cats", ""], 2)
+    assert (contents(rollout)[1:], len(calls_made(rollout))) == (["Go", thought, "In short: go", "3 cats", ""], 2)
 
 
 def test_a_call_that_the_agent_wrote_itself_starts_a_sequence_and_is_not_the_policys(play):
@@ -324,6 +327,7 @@ def test_a_bad_call_is_refused_with_its_cause_and_the_agent_may_go_on(play, monk
         ("chat/completions", {"messages": [GO], "n": 2}, 400, "one choice"),
         ("chat/completions", {"messages": []}, 400, "messages"),
         ("chat/completions", b"{", 400, "not JSON"),
+        ("chat/completions", {"messages": [GO], "tools": [{"function": {"name": "f", "max": 1e999}}]}, 400, "range"),
         ("chat/completions", {"messages": [user("x" * 6000)]}, 413, "at most 5,000"),
         ("chat/completions", {"messages": [GO, {"role": "assistant", "content": "A"}, user("x" * 999)]}, 400, "reads"),
         ("responses", {"input": "Go"}, 404, "serves POST /v1/chat/completions"),
@@ -335,10 +339,11 @@ def test_a_bad_call_is_refused_with_its_cause_and_the_agent_may_go_on(play, monk
             for path, body, status, cause in cases:
                 response = raw.post(path, content=body if isinstance(body, bytes) else json.dumps(body))
                 assert (response.status_code, cause in response.json()["error"]["message"]) == (status, True), cause
-        ask(client, GO, first, user("Short"))
+            history = [GO, {"role": "assistant", "content": first.content}, user("Half \ud83d")]
+            raw.post("chat/completions", content=json.dumps({"messages": history})).raise_for_status()
 
     rollout = play(agent, Script("A", "B"))
-    assert (rollout.error, trained(rollout), contents(rollout)) == (None, ["A|B|"], ["Go", "A", "Short", "B"])
+    assert (rollout.error, trained(rollout), contents(rollout)) == (None, ["A|B|"], ["Go", "A", "Half \ufffd", "B"])
     assert len(rollout.details["refused_calls"]) == len(cases)
 
 
@@ -378,6 +383,7 @@ def test_an_agent_that_fails_on_a_full_context_scores_zero_unless_it_never_had_a
         (lambda client: 1, "no reply from the gateway. It must call the URL"),
         (lambda client: ask(client, GO).content, "reward: should be a valid number"),
         (lambda client: ask(client, GO) and float("nan"), "reward: should be a finite number"),
+        (lambda client: ask(client, GO) and {"reward": 1, "p": float("nan")}, "its result cannot be recorded"),
         (lambda client: ask(client, GO) and {"score": 1}, "no 'reward', but 'score'"),
         (lambda client: asyncio.sleep(60), "the agent timed out"),
     ],
@@ -457,8 +463,14 @@ def test_a_mistake_in_the_options_is_named_before_the_run(tmp_path, options, mes
 
 
 def test_the_sequences_come_back_from_the_ledger_and_show_names_them(policy, ledger, cli):
-    driver = toy.drive(ledger, policy=policy(with_a_sub_agent, Script("Hi.")))
+    def agent(client):
+        with suppress(openai.BadRequestError):
+            ask(client, IMAGE)
+        return with_a_sub_agent(client)
+
+    driver = toy.drive(ledger, policy=policy(agent, Script("Hi.")))
     (batch,) = toy.train(driver, 1)
     assert [trained(sample.rollout) for sample in batch] == [["Hi.|", "Hi.|Hi.|"]] * 8
     shown = cli("show", batch.samples[0].rollout.id).out
     assert "Count cats" in shown and "sequence 2, written by the agent" in shown
+    assert "the gateway refused a call" in shown and "only text" in shown

@@ -140,9 +140,11 @@ def _score(result: Any) -> Score:
     given = result if isinstance(result, dict) else {"reward": plain_number(result)}
     try:
         read = validated(_Result, given, "its result")
+        further = json.loads(to_json(read.model_extra))
     except BadInput as error:
         raise CallFailed(str(error)) from None
-    further = json.loads(to_json(read.model_extra))
+    except (TypeError, ValueError) as error:
+        raise CallFailed(f"its result cannot be recorded as JSON: {error}") from None
     if further and not read.model_fields_set & {"reward", "terms"}:
         raise CallFailed(f"its result has no 'reward', but {', '.join(map(repr, further)):.200}")
     return Score(read.reward, read.terms, {"result": further} if further else None)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
-from ...schemas.values import Message
+from ...schemas.values import Message, clean_text
 
 _SAMPLING = ("temperature", "top_p", "seed")  # The run's own settings decide these.
 _BOOKKEEPING = ("user", "metadata", "store", "prompt_cache_key", "safety_identifier", "service_tier")
@@ -39,7 +39,7 @@ class _Function(BaseModel):
     def _as_json(cls, arguments: Any) -> str:
         """In one spelling, since frameworks parse arguments and write them out again."""
         parsed = json.loads(arguments or "{}") if isinstance(arguments, str) else arguments or {}
-        return json.dumps(parsed, ensure_ascii=False)
+        return clean_text(json.dumps(parsed, ensure_ascii=False))
 
 
 class _ToolCall(BaseModel):

@@ -18,6 +18,7 @@ from starlette.routing import Route
 
 from ...schemas.errors import BadInput
 from ...schemas.validation import validated
+from ...schemas.values import to_json
 from .chat_api import Answer, ChatRequest, Refusal, completion, server_sent_events
 from .session import UNKNOWN_KEY, Call, Session
 
@@ -97,7 +98,8 @@ async def _complete(request: Request, session: Session) -> Response | Refusal:
         if len(body) > LARGEST_BODY:
             return Refusal(413, "request_too_large", f"A request may have at most {LARGEST_BODY:,} bytes.")
     try:
-        asked = validated(ChatRequest, json.loads(body), "The request")
+        recordable = to_json(json.loads(body))  # With no NaN, and no half of an emoji, as JavaScript's slice leaves.
+        asked = validated(ChatRequest, json.loads(recordable), "The request")
     except BadInput as error:
         return Refusal(400, "invalid_value", str(error))
     except (ValueError, RecursionError) as error:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.errors import CallFailed
+from ...schemas.sequences import REFUSED_CALLS
 from ...schemas.values import Message
 from ..environments.adapter import Score
 from ..environments.loading import EnvFactory
@@ -98,5 +99,5 @@ class AgentRollout(LiveRollout):
     def _transcript(self) -> dict[str, Any]:
         fields = self._record.episode_fields()
         if self._environment and self._environment.refusals:
-            fields["details"]["refused_calls"] = self._environment.refusals
+            fields["details"][REFUSED_CALLS] = self._environment.refusals
         return fields

@@ -239,7 +239,7 @@ def _one_call_at_a_time(messages: Sequence[Message]) -> list[Message]:
     """The messages with a turn for each tool call, just before its result."""
     turns: list[Message] = []
     later: list[dict[str, Any]] = []
-    for previous, message in pairwise([{"role": "user"}, *messages]):
+    for previous, message in pairwise([USER, *messages]):
         if message["role"] == previous["role"] == "tool" and later:
             turns.append({"role": "assistant", "tool_calls": [later.pop(0)]})
         if message.get("tool_calls"):
