@@ -179,7 +179,7 @@ def _row(name: str, task: HarborTask, encoding: str | None) -> dict[str, Any]:
 
 
 def how_to_exclude(names: Collection[str]) -> str:
-    return f"To go on without them, set tasks.exclude = {json.dumps(sorted(names), ensure_ascii=False)}"
+    return f"\nTo go on without them, set tasks.exclude = {json.dumps(sorted(names), ensure_ascii=False)}"
 
 
 def read_harbor_tasks(
@@ -205,10 +205,8 @@ def read_harbor_tasks(
         except BadInput as error:
             problems[name] = f"\n  {error}"
     if problems:
-        count = f"{len(problems):,} of {len(folders):,}"
-        raise BadInput(
-            f"{count} tasks cannot be read:{''.join(problems.values())}\n{how_to_exclude([*exclude, *problems])}"
-        )
+        listed = f"{len(problems):,} of {len(folders):,} tasks cannot be read:{''.join(problems.values())}"
+        raise BadInput(listed + (how_to_exclude([*exclude, *problems]) if rows else ""))
     reader = TaskReader(str(top), columns)
     reader.read(rows)
     found = reader.finish(may_lack_columns=is_held_out)

@@ -102,7 +102,7 @@ class HarborAdapter(Adapter):
         problems = {name: f"\n  {name}: {one}" for name, one in outcomes.items() if isinstance(one, Unbuildable)}
         if problems:
             listed = f"{len(problems):,} of {len(outcomes):,} tasks cannot be played:{''.join(problems.values())}"
-            advice = f"\n{how_to_exclude([*self._excluded, *problems])}" if len(problems) < len(outcomes) else ""
+            advice = how_to_exclude([*self._excluded, *problems]) if len(problems) < len(outcomes) else ""
             raise BadInput(f"With {self._kind}, {listed}{advice}")
         noted: dict[str, list[str]] = defaultdict(list)
         for name, notes in outcomes.items():
@@ -170,7 +170,7 @@ class HarborAdapter(Adapter):
         notes: list[str] = []
         whose = ""
         try:
-            for part in _parts_of(HarborTask.at(folder)):
+            for part in _parts_of(self._task_at(folder)):
                 with closing(self._sandbox(part)) as sandbox:
                     asyncio.run(sandbox.check())
                 notes += [*sandbox.notes, *unapplied(part)]
@@ -183,7 +183,10 @@ class HarborAdapter(Adapter):
         problem = self.problem_with(task)
         if problem:
             raise BadInput(problem)
-        return HarborTask.at(self._folders[task.id])
+        return self._task_at(self._folders[task.id])
+
+    def _task_at(self, folder: Path) -> HarborTask:
+        return HarborTask.at(folder, self.task_files.encoding if self.task_files else None)
 
     def _sandbox(self, task: HarborTask) -> Sandbox:
         require_supported(task)
