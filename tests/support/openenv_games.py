@@ -29,6 +29,7 @@ class Seen(Observation):
 class Echo(Environment):
     """Two turns, each of which earns the length of what was said."""
 
+    SUPPORTS_CONCURRENT_SESSIONS = True
     state = State()
 
     def reset(self, seed=None, topic="anything", **_):
@@ -79,6 +80,7 @@ class Calculator(MCPEnvironment):
 app = FastAPI()
 app.get("/health")(lambda: "up")
 app.mount("/echo", create_app(Echo, Say, Seen))
+app.mount("/echoes", create_app(Echo, Say, Seen, max_concurrent_envs=2))
 app.mount("/line", create_app(Line, Move, Seen))
 app.mount("/calculator", create_app(Calculator, CallToolAction, CallToolObservation))
 uvicorn.run(app, host=sys.argv[2], port=int(sys.argv[4]), log_level="warning")

@@ -257,9 +257,9 @@ def test_loaded_weights_are_collected_on_and_no_command_takes_over_the_others_ru
     assert cli("evaluate", config, *small, "--json").json["step"] == 2
     assert "was made by rubricdb collect" in cli("train", config).err
     assert "was made by rubricdb collect" in cli("retrain", config, "--to", config.with_name("again")).err
-    assert cli("train", config, *small, "--run", "trained", "--set", "steps=1").status == 0
-    assert "was made by rubricdb train" in cli("collect", config, "--run", "trained").err
-    assert "is not its own" in cli("evaluate", served, "--run", "trained").err
+    assert cli("simulate", "--steps", "1", "--batch", "1", "--group", "2", "--tasks", "8").status == 0
+    assert "was made by rubricdb simulate" in cli("collect", config, "--run", "simulated").err
+    assert "is not its own" in cli("evaluate", served, "--run", "simulated").err
 
 
 AGENT = """

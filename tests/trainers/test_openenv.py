@@ -1,4 +1,4 @@
-"""The environment `openenv`, with a real OpenEnv server on 127.0.0.1. Each of its environments takes one session."""
+"""The environment `openenv`, with a real OpenEnv server on 127.0.0.1. All but /echoes take one session."""
 
 import json
 import os
@@ -143,7 +143,7 @@ def reward(call_tool):
 
 
 def test_it_takes_a_step_with_the_real_model_beside_an_mcp_server_and_a_trl_class(cli, ledger, tmp_path, url):
-    """One run for all three, since loading the model is dear."""
+    """One run for all three, in which `wait_s` has all six rollouts sampled as one batch."""
     from safetensors.torch import load_file
 
     # With an example, from which a model this small copies the form of a call.
@@ -161,10 +161,10 @@ def test_it_takes_a_step_with_the_real_model_beside_an_mcp_server_and_a_trl_clas
             seed = 1
             tasks.train = "tasks.jsonl"
             model = {{ name = "HuggingFaceTB/SmolLM2-135M-Instruct", lora_rank = 1 }}
-            rollout = {{ batch = 3, group = 2, max_turn_tokens = 28, temperature = 0.8 }}
+            rollout = {{ batch = 3, group = 2, max_turn_tokens = 28, temperature = 0.8, wait_s = 30 }}
             env.max_turns = 1
             envs.trl.options.factory = "shop:Shop"
-            envs.openenv.options.url = "{url}/echo"
+            envs.openenv.options.url = "{url}/echoes"
             envs.mcp.options.servers = [{{ url = "{address.replace("/v1", "/mcp")}" }}]
             envs.mcp.options.hidden = ["count", "photo", "fail", "die"]
             envs.mcp.options.reward = "shop:reward"
