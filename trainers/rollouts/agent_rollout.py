@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 from ...schemas.calls import Episode, RolloutRequest
-from ...schemas.errors import CallFailed
 from ...schemas.sequences import REFUSED_CALLS
 from ...schemas.values import Message
 from ..environments.adapter import Score
@@ -41,11 +40,11 @@ class AgentRollout(LiveRollout):
         return super().episode()
 
     def play(self) -> Play[None]:
-        event: Asked | Score | None = yield EnvironmentCall("start", self._start)
-        while event is not None and not isinstance(event, Score) and (turn := self._next_turn()):
+        event: Asked | Score = yield EnvironmentCall("start", self._start)
+        while not isinstance(event, Score) and (turn := self._next_turn()):
             call, asked = event
             outcome = yield from self._answer(call, asked, turn)
-            event = yield EnvironmentCall("answer", partial(self._deliver, call, outcome))
+            event = yield EnvironmentCall("answer", partial(self._environment.answer, call, outcome))
         if not self._record.has_received_replies:
             causes = self._environment.refusals or ["It must call the URL and use the key that it is given."]
             raise TurnFailed(f"the agent ended with no reply from the gateway. {causes[0]}")
@@ -53,15 +52,6 @@ class AgentRollout(LiveRollout):
             self._add(event)
         else:
             self._truncate()
-
-    async def _deliver(self, call: Call, outcome: Answer | Refusal) -> Asked | Score | None:
-        """What the agent does next. None if it fails on a full context, which is a limit like those on turns."""
-        try:
-            return await self._environment.answer(call, outcome)
-        except CallFailed:
-            if isinstance(outcome, Refusal):
-                return None
-            raise
 
     async def _start(self) -> Asked | Score:
         self._environment = self._make_environment()
