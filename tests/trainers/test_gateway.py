@@ -363,7 +363,7 @@ def test_an_agent_that_runs_out_of_turns_scores_zero_and_is_told_no_more(play):
 
 def test_an_agent_that_fails_on_a_full_context_or_never_gets_a_reply_is_a_broken_rollout(play):
     rollout = play(lambda client: ask(client, GO, ask(client, GO), user("x" * 999)), Script("A"))
-    assert (rollout.reward, "context_length_exceeded" in rollout.error) == (None, True)
+    assert (rollout.reward, "raised BadRequestError" in rollout.error) == (None, True)
 
     def insists(client):
         while True:
