@@ -25,6 +25,11 @@ def held_out(folder: Path) -> str:
         return ", ".join(f"{row['mean_reward']:.3f}" for row in ledger.run().stats_by("step", split="eval"))
 
 
+def last_weights(folder: Path) -> str:
+    with Ledger.open(folder, create=False) as ledger:
+        return ledger.sql("SELECT arg_max(weights_sha256, step) FROM checkpoints").item()[:12]
+
+
 def retrains_alike(folder: Path) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         command = [sys.executable, "-m", "rubricdb.cli", "retrain", HERE / "lookup.toml", "--ledger", folder]
@@ -40,11 +45,12 @@ def main(folder: Path) -> None:
         ledger = folder / f"{way}-seed-{seed}"
         train(ledger, seed, *SHARED, *WAYS[way])
         retrained = "" if way == "built-in" else "the same" if retrains_alike(ledger) else "**others**"
-        return f"| {way} | {seed} | {held_out(ledger)} | {retrained} |"
+        return f"| {way} | {seed} | {held_out(ledger)} | {last_weights(ledger)} | {retrained} |"
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         rows = list(pool.map(lambda job: row(*job), product(WAYS, SEEDS)))
-    print("| Played by | Seed | Held-out success at steps 0, 10, 20 and 30 | Weights of `retrain` |\n|---|---|---|---|")
+    print("| Played by | Seed | Held-out success at steps 0, 10, 20 and 30 | Weights | Those of `retrain` |")
+    print("|---|---|---|---|---|")
     print("\n".join(rows))
 
 

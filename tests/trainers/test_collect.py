@@ -101,7 +101,9 @@ def test_it_goes_on_after_an_outage_and_pays_for_nothing_twice(cli, served, mode
 
 
 @pytest.mark.parametrize("command", ["collect", "evaluate"])
-def test_an_outage_amid_an_evaluation_keeps_the_groups_that_had_ended(cli, served, model_server, command):
+def test_an_outage_amid_an_evaluation_keeps_the_groups_that_had_ended(cli, served, model_server, monkeypatch, command):
+    monkeypatch.setattr("rubricdb.trainers.rollouts.agent._SLICE_S", 60)  # They end in the slice that fails.
+
     def answer(request):
         if "What is 7" in request.prompt:
             model_server.outage = refusal(503)

@@ -14,7 +14,7 @@ from threading import Event
 from typing import Any
 
 from ...schemas.calls import Episode, RolloutRequest
-from ...schemas.errors import describe
+from ...schemas.errors import RunStopped, describe
 from ...schemas.settings import RolloutSettings
 from ...schemas.values import Message
 from ..environments.loading import EnvFactory
@@ -58,7 +58,12 @@ class Agent:
         """Yields each request with its episode as it ends. Setting `stop` gives up the rest."""
         with closing(Scheduler(self, requests)) if requests else nullcontext() as scheduler:
             while scheduler and not scheduler.is_done and not (stop and stop.is_set()):
-                yield from scheduler.play_for(_SLICE_S)
+                try:
+                    ended = scheduler.play_for(_SLICE_S)
+                except RunStopped:
+                    yield from scheduler.take_ended()  # They have been paid for.
+                    raise
+                yield from ended
 
     def rollout(self, request: RolloutRequest) -> LiveRollout:
         """The request's rollout, not yet begun."""
@@ -122,6 +127,9 @@ class Scheduler:
             self._take_answers(0 if has_worked else self._until_a_deadline(until))
             if time.monotonic() >= until:
                 break
+        return self.take_ended()
+
+    def take_ended(self) -> list[Ended]:
         ended, self._ended = self._ended, []
         return ended
 
