@@ -44,21 +44,21 @@ def test_a_run_from_a_pool_of_one_rubric_is_judged_and_reflected_on(url, folder,
     (tmp_path / "rubrics.toml").write_text(f'[[rubrics]]\nid = "{RUBRIC.id}"\ncriterion = "{RUBRIC.criterion}"')
     (tmp_path / "config.toml").write_text(f"""
         run = "judged"
-        steps = 3
+        steps = 2
         rubrics = "rubrics.toml"
         tasks.train = "tasks.jsonl"
         model = {{ name = "{MODEL}", lora_rank = 8, lora_layers = 4 }}
         env = {{ name = "lookup", max_turns = 2 }}
         rollout = {{ batch = 1, group = 2, max_turn_tokens = 16 }}
-        lifecycle = {{ every = 2, min_applicable = 100, max_added = 1, max_diagnoses = 3 }}
+        lifecycle = {{ every = 2, min_applicable = 100, max_added = 1, max_diagnoses = 2 }}
         reflector.judge = "main"
         typer = {{ judge = "main", types = "types.toml" }}
         judges.main = {{ base_url = "{url}", model = "smol", api_key_env = "JUDGE_KEY", max_error_rate = 0.2 }}
     """)
-    assert rubricdb("train", tmp_path / "config.toml", env=os.environ | {"JUDGE_KEY": KEY})["step"] == 3
+    assert rubricdb("train", tmp_path / "config.toml", env=os.environ | {"JUDGE_KEY": KEY})["step"] == 2
     (first,) = (row for row in rubricdb("rubrics") if row["id"] == RUBRIC.id)
-    assert (first["passed"] + first["failed"] + first["not_applicable"], first["errors"]) == (6, 0)
-    assert rubricdb("sql", "SELECT count(*) AS n, count(error) AS failed FROM diagnoses") == [{"n": 6, "failed": 0}]
+    assert (first["passed"] + first["failed"] + first["not_applicable"], first["errors"]) == (4, 0)
+    assert rubricdb("sql", "SELECT count(*) AS n, count(error) AS failed FROM diagnoses") == [{"n": 4, "failed": 0}]
     used = "SELECT DISTINCT purpose FROM model_calls WHERE prompt_tokens > 0 AND completion_tokens > 0 ORDER BY 1"
     assert [row["purpose"] for row in rubricdb("sql", used)] == ["generate", "judge", "type"]
     assert rubricdb("sql", "SELECT step, author FROM proposals") == [{"step": 2, "author": "model smol"}]

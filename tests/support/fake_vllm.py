@@ -28,6 +28,13 @@ from .servers import Response
 TEXT_PREFIX = "model.language_model."
 
 _NCCL = defaultdict(SimpleQueue)  # What each rank of the group has been sent.
+_LOADING = threading.Lock()
+
+
+def _load(path, **options):
+    """One at a time: transformers patches its classes while it loads, and two servers at once leave them patched."""
+    with _LOADING:
+        return AutoModelForCausalLM.from_pretrained(path, **options)
 
 
 class Weights:
@@ -35,17 +42,17 @@ class Weights:
         self.base, self.adapters = base, {}
         self._config = f"{base}/config.json"
         self.received = None
-        self.loaded = self.cached = AutoModelForCausalLM.from_pretrained(base)
+        self.loaded = self.cached = _load(base)
 
     def reload(self, path):
-        self.loaded = AutoModelForCausalLM.from_pretrained(path)
+        self.loaded = _load(path)
 
     def finish_update(self):
         """Loads what was received as a checkpoint, which has to be whole."""
         with tempfile.TemporaryDirectory() as folder:
             shutil.copy(self._config, folder)
             save_file({name: one.clone() for name, one in self.received.items()}, f"{folder}/model.safetensors")
-            self.loaded, report = AutoModelForCausalLM.from_pretrained(folder, output_loading_info=True)
+            self.loaded, report = _load(folder, output_loading_info=True)
         assert not report["missing_keys"] and not report["unexpected_keys"]
         self.received = None
 
@@ -54,7 +61,7 @@ class Weights:
         return True
 
     def add(self, name, path):
-        model = get_peft_model(AutoModelForCausalLM.from_pretrained(self.base), PeftConfig.from_pretrained(path))
+        model = get_peft_model(_load(self.base), PeftConfig.from_pretrained(path))
         tensors = load_peft_weights(str(path))
         if hasattr(AutoConfig.from_pretrained(self.base), "vision_config"):
             tensors = {key.replace(TEXT_PREFIX, "model."): one for key, one in tensors.items() if TEXT_PREFIX in key}

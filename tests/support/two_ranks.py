@@ -28,6 +28,7 @@ CASES = {
     "zero 2, lora, grpo": {"train.zero": 2, "model.lora_rank": 4, "recipe": "grpo"},
     "zero 2, a function, two updates": {"train.zero": 2, "train.updates": 2, "loss": "formulas:own_loss"},
     "zero 3, grpo": {"train.zero": 3, "recipe": "grpo"},
+    "zero 3, lora": {"train.zero": 3, "model.lora_rank": 4},
     "zero 3, lora, grpo, recomputed": {
         "train.zero": 3,
         "model.lora_rank": 4,

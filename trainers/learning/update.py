@@ -119,7 +119,6 @@ class Updater:
         self._backward(scored, [gradient for _, gradient in results])
         return [measured for measured, _ in results]
 
-    @torch.no_grad()
     def _split_gradients(
         self, batch: Batch, micro_batches: Sequence[list[Sample]], *, is_first: bool
     ) -> tuple[list[SequenceStats], dict[str, Floats]]:
@@ -130,7 +129,8 @@ class Updater:
         scored: dict[str, Scored] = {}
         for sequences in micro_batches:
             ids = [sequence.rollout.id for sequence in sequences]
-            scored |= zip(ids, self._score(batch, sequences, is_first=is_first), strict=False)
+            with torch.no_grad():
+                scored |= zip(ids, self._score(batch, sequences, is_first=is_first), strict=False)
         stats = []
         gradients: dict[str, Floats] = {}
         for sample in batch:

@@ -57,15 +57,22 @@ class ChunkedHead:
             return scores.new_zeros(1, 1, self.layer.out_features)  # For the model to scale and cap instead.
 
         def return_scores(_model: Any, _inputs: Any, output: Any) -> None:
-            output.logits = held.pop()
+            if held:
+                output.logits = held.pop()
 
         with ExitStack() as undo:
             self.layer.forward = cast(Any, score_all)
             undo.callback(delattr, self.layer, "forward")
-            # In this order, the scores go through DeepSpeed's hooks on both modules, as logits would.
+            # In this order, the scores go through DeepSpeed's hooks on every module, as logits would. Else ranks
+            # with and without chunks would differ in their backward passes, which ZeRO 3 refuses.
             undo.enter_context(self.layer.register_forward_hook(hold_scores))
-            undo.enter_context(self.model.register_forward_hook(return_scores, prepend=True))
+            for module in _with_what_peft_wraps(self.model):
+                undo.enter_context(module.register_forward_hook(return_scores, prepend=True))
             yield
+
+
+def _with_what_peft_wraps(model: Any) -> list[Any]:
+    return [model, model.base_model, model.get_base_model()] if hasattr(model, "get_base_model") else [model]
 
 
 @torch.no_grad()
