@@ -27,6 +27,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._loop = asyncio.new_event_loop()
+        self._tasks: set[asyncio.Task[Any] | None] = set()  # A loop holds them weakly, and one could be collected.
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
@@ -35,10 +36,13 @@ class Worker:
 
     def start(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
         async def call() -> Any:
+            self._tasks.add(asyncio.current_task())
             try:
                 return await called(function, *arguments)
             except SystemExit as error:  # It would end the loop, and the caller would wait in vain.
                 raise RuntimeError(f"it called exit({error.code!r})") from error
+            finally:
+                self._tasks.discard(asyncio.current_task())
 
         return asyncio.run_coroutine_threadsafe(call(), self._loop)
 

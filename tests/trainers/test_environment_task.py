@@ -1,13 +1,16 @@
 """An environment's methods run in one asyncio task, so it can hold a task group from `reset` to `close`."""
 
 import asyncio
+import gc
 import threading
 import time
+from concurrent.futures import Future
 from contextlib import AsyncExitStack
 
 import anyio
 import pytest
 
+from rubricdb.plugins.worker import Worker
 from rubricdb.schemas import RolloutRequest, Task
 from rubricdb.schemas.settings import EnvSettings, RolloutSettings
 from rubricdb.trainers import Step
@@ -152,3 +155,20 @@ def test_stopping_ends_the_thread_even_amid_a_call():
     task.stop()
     thread.join(5)
     assert not thread.is_alive()
+
+
+def test_a_waiting_task_that_nobody_else_holds_is_cancelled_and_not_collected():
+    worker, ended = Worker(), Future()
+
+    async def waits():
+        try:
+            await asyncio.Event().wait()
+        except BaseException as error:
+            ended.set_result(type(error))
+            raise
+
+    worker.start(waits)
+    worker.call(lambda: None)
+    gc.collect()
+    worker.stop()
+    assert ended.result(30) is asyncio.CancelledError
