@@ -41,6 +41,7 @@ COMPARISONS = {
     "training": training.compare,
     "pipeline": pipeline.compare,
     "gateway": gateway.compare,
+    "gateway-command": gateway.compare_a_command,
     "sharding": sharding.compare,
     "kafka": kafka.compare,
 }
