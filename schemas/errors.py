@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import cast
 
 
 class RubricdbError(Exception):
@@ -64,6 +65,14 @@ def describe(error: BaseException) -> str:
     if isinstance(error, CallFailed):
         return str(error)
     return f"{type(error).__name__}: {error}"[:2000].removesuffix(": ")
+
+
+def innermost(error: BaseException) -> BaseException:
+    """The first error within a task group's, whose own message names no cause. Any other error is itself."""
+    if not isinstance(error, BaseExceptionGroup):
+        return error
+    group = cast("BaseExceptionGroup[BaseException]", error)
+    return innermost(group.exceptions[0])
 
 
 def missing_extra(packages: Iterable[str], extra: str) -> str:

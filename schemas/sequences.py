@@ -31,11 +31,6 @@ def message_labels(message: Message) -> list[str]:
     return labels
 
 
-def sequence_layouts(rollout: Rollout) -> list[SequenceLayout]:
-    """Empty for the usual rollout, which is one sequence."""
-    return (rollout.details or {}).get(SEQUENCES, [])
-
-
 def _as_read(rollout: Rollout, place: int, layout: SequenceLayout) -> Message:
     """A message as this sequence has it. An agent that repeats an earlier reply in a prompt leaves its thinking out."""
     message = rollout.messages[place]
@@ -46,12 +41,16 @@ def _as_read(rollout: Rollout, place: int, layout: SequenceLayout) -> Message:
 
 
 def sequences_of(rollout: Rollout) -> list[Rollout]:
-    """A rollout for each of its sequences, named ID#0, ID#1 and so on. They share its token arrays."""
+    """A rollout for each of its sequences, named ID#0, ID#1 and so on. They share its token arrays.
+
+    Empty for the usual rollout, which is one sequence.
+    """
+    layouts: list[SequenceLayout] = (rollout.details or {}).get(SEQUENCES, [])
     sequences: list[Rollout] = []
     start = 0
     plain_start = 0
     stored = vars(rollout)
-    for number, layout in enumerate(sequence_layouts(rollout)):
+    for number, layout in enumerate(layouts):
         end = start + layout["tokens"]
         plain_end = plain_start + layout["plain_prompt_tokens"]
         own = {

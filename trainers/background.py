@@ -10,7 +10,7 @@ from ..schemas.calls import RolloutRequest
 from .config import Config
 from .distributed.trainer import DistributedTrainer
 from .rollouts.agent import Agent, Ended
-from .server_versions import ServedAdapters, ServedModel
+from .server_versions import ServedAdapters, ServedWholeModel
 from .weight_copies import WeightCopies
 
 
@@ -72,5 +72,5 @@ def background_sampler(config: Config, started: Callable[[], DistributedTrainer]
         return BackgroundSampler(WeightCopies(config, started))
     if rollout.lag and rollout.base_url:
         has_adapter = config.settings.model and config.settings.model.lora_rank
-        return BackgroundSampler(ServedAdapters(config, started) if has_adapter else ServedModel(config, started))
+        return BackgroundSampler(ServedAdapters(config, started) if has_adapter else ServedWholeModel(config, started))
     return None

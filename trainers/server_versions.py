@@ -98,7 +98,7 @@ class ServedAdapters(ServerVersions):
         self._servers.add_adapter(folder)
 
 
-class ServedModel(ServerVersions):
+class ServedWholeModel(ServerVersions):
     """One whole model. Only the servers have a version that the trainer has left, so no checkpoint holds one."""
 
     holds_one = True

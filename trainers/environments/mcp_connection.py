@@ -14,7 +14,7 @@ import httpx2
 from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from ...schemas.errors import describe
+from ...schemas.errors import describe, innermost
 from ...schemas.secrets import masked
 from ...schemas.values import to_json
 from .tool_loop import Tool, ToolFailed, text_of_blocks
@@ -45,8 +45,7 @@ class Connection(ABC):
         return None
 
     def failure(self, error: BaseException) -> ConnectionError:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = innermost(error)
         cause = "it did not answer in time" if isinstance(error, TimeoutError) else describe(error).rstrip(".")
         clue = masked(self._clue(), self._secrets)[-_SHOWN_CHARACTERS:]
         message = f"{self._place}: the MCP server failed: {masked(cause, self._secrets)}. {clue}"

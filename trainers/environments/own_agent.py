@@ -51,6 +51,8 @@ class _Result(BaseModel):
 
 
 class OwnAgent(Adapter):
+    """`agent`: each rollout runs the user's command or function, with a key of its own to the gateway."""
+
     has_tools = False  # The agent's tools are its own, so a Generator cannot be given them.
 
     def __init__(self, settings: EnvSettings, where: str, folder: Path) -> None:
@@ -72,7 +74,8 @@ class OwnAgent(Adapter):
             self._program = partial(run_command, self._options.command or (), folder)
 
     def require_ready(self) -> None:
-        for program in (self._options.command or ())[:1]:
+        if self._options.command:
+            program = self._options.command[0]
             if not shutil.which(self.folder / program if "/" in program else program):
                 raise BadInput(
                     f"{self.where}.options.command: there is no program {program!r} that can be run. No shell reads "

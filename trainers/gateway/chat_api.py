@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
 
+from ...schemas.settings import as_list
 from ...schemas.values import Message, clean_text
 
 _SAMPLING = ("temperature", "top_p", "seed")  # The run's own settings decide these.
@@ -107,7 +108,7 @@ class ChatRequest(BaseModel):
 
     @property
     def stops(self) -> list[str]:
-        return [stop for stop in ([self.stop] if isinstance(self.stop, str) else self.stop or ()) if stop]
+        return [stop for stop in as_list(self.stop) or () if stop]
 
     @property
     def overridden(self) -> list[str]:

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 from ...plugins.call_thread import CallThread
 from ...plugins.worker import Worker
@@ -66,7 +67,7 @@ async def run_command(command: Sequence[str], folder: Path, assignment: Assignme
 
 
 def _variables(assignment: Assignment, scratch: Path) -> dict[str, str]:
-    host = assignment.base_url.split("/")[2].rpartition(":")[0]
+    host = urlsplit(assignment.base_url).hostname
     direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), host]))
     return {
         "OPENAI_BASE_URL": assignment.base_url,

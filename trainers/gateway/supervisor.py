@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 import psutil
@@ -30,6 +31,10 @@ def _end_descendants() -> None:
         end = psutil.Process.kill
 
 
+def _wait_for_stdin_to_close() -> None:
+    os.read(0, 1)
+
+
 def supervise(command: list[str]) -> int:
     if sys.platform == "linux":  # So that a daemon whose parent has exited is still found.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -39,12 +44,19 @@ def supervise(command: list[str]) -> int:
         print(error, file=sys.stderr)
         return _NOT_STARTED
     is_over = threading.Event()
-    for wait in (agent.wait, lambda: os.read(0, 1)):
-        threading.Thread(target=lambda wait=wait: (wait(), is_over.set()), daemon=True).start()
+
+    def end_after(wait: Callable[[], object]) -> None:
+        wait()
+        is_over.set()
+
+    for wait in (agent.wait, _wait_for_stdin_to_close):
+        threading.Thread(target=end_after, args=(wait,), daemon=True).start()
     is_over.wait()
     status = agent.returncode
     _end_descendants()
-    return 1 if status is None else status if status >= 0 else 128 - status
+    if status is None:  # It was stopped early.
+        return 1
+    return status if status >= 0 else 128 - status
 
 
 if __name__ == "__main__":

@@ -124,7 +124,8 @@ class Updater:
     ) -> tuple[list[SequenceStats], dict[str, Floats]]:
         """For rollouts of several sequences: their stats, and the gradient of each sequence, by its id.
 
-        A loss needs all of a rollout's log-probabilities, and its sequences may not fit one pass. So this is an extra.
+        A loss needs all of a rollout's log-probabilities, and its sequences may not fit one micro-batch. So they are
+        scored here with no gradient, and pass through the model again for the backward pass.
         """
         scored: dict[str, Scored] = {}
         for sequences in micro_batches:
@@ -137,10 +138,10 @@ class Updater:
             ids = [sequence.rollout.id for sequence in sample.sequences]
             if not ids or ids[0] not in scored:
                 continue
-            first_passes = zip(*(self._first_passes[id_] for id_ in ids), strict=True)
-            self._first_passes[sample.rollout.id] = _FirstPass(*map(_joined, first_passes))
-            whole = Scored(*map(torch.cat, zip(*(scored[id_] for id_ in ids), strict=True)))
-            measured, gradient = self._sequence(batch, [sample], whole)
+            self._first_passes[sample.rollout.id] = _joined([self._first_passes[id_] for id_ in ids])
+            logprobs = torch.cat([scored[id_].logprobs for id_ in ids])
+            entropy = torch.cat([scored[id_].entropy for id_ in ids])
+            measured, gradient = self._sequence(batch, [sample], Scored(logprobs, entropy))
             stats.append(measured)
             ends = np.cumsum([len(scored[id_].logprobs) for id_ in ids])
             gradients |= zip(ids, np.split(gradient, ends[:-1]), strict=True)
@@ -196,8 +197,16 @@ def _array(logprobs: Sequence[float] | None) -> Floats | None:
     return None if logprobs is None else np.array(logprobs)
 
 
-def _joined(by_sequence: Sequence[Any]) -> Any:
-    """The sequences' log-probabilities end to end. None if any has none, as when a teacher could not read it."""
+def _joined(passes: Sequence[_FirstPass]) -> _FirstPass:
+    """A rollout's first pass, from those of its sequences."""
+    old = np.concatenate([one.old for one in passes])
+    reference = _end_to_end([one.reference for one in passes])
+    teacher = _end_to_end([one.teacher for one in passes])
+    return _FirstPass(old, reference, teacher)
+
+
+def _end_to_end(by_sequence: Sequence[Any]) -> Floats | None:
+    """The sequences' log-probabilities in one array. None if any has none, as when a teacher could not read it."""
     return None if any(one is None for one in by_sequence) else np.concatenate(by_sequence)
 
 

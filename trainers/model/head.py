@@ -72,6 +72,7 @@ class ChunkedHead:
 
 
 def _with_what_peft_wraps(model: Any) -> list[Any]:
+    """The modules that return the logits: the model, and with LoRA the two within PEFT's wrapper."""
     return [model, model.base_model, model.get_base_model()] if hasattr(model, "get_base_model") else [model]
 
 

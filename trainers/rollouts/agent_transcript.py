@@ -48,6 +48,8 @@ class AgentSequence:
 
 
 class AgentTranscript:
+    """One rollout's calls so far: their messages in turn, and the sequences that they form."""
+
     def __init__(self) -> None:
         self._sequences: list[AgentSequence] = []
         self._messages: list[Message] = []

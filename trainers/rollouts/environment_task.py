@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from ...plugins.worker import Worker, called
+from ...schemas.errors import innermost
 
 
 def _settle(set_outcome: Callable[[Any], None], outcome: Any) -> None:
@@ -62,10 +63,10 @@ class EnvironmentTask:
         except asyncio.CancelledError:
             pass
         except Exception as error:
-            failure = error
+            failure = innermost(error)
         if self._running:
-            _settle(self._running.set_exception, _innermost(failure))
-        self._worker.start(self._refuse_calls, _innermost(failure))
+            _settle(self._running.set_exception, failure)
+        self._worker.start(self._refuse_calls, failure)
 
     async def _run(self, function: Callable[[], Any], future: Future[Any]) -> None:
         if future.cancelled():
@@ -81,7 +82,7 @@ class EnvironmentTask:
         except SystemExit as error:  # It would end the loop.
             _settle(future.set_exception, RuntimeError(f"it called exit({error.code!r})"))
         except Exception as error:
-            _settle(future.set_exception, _innermost(error))
+            _settle(future.set_exception, innermost(error))
         self._running = None
 
     async def _refuse_calls(self, failure: BaseException) -> None:
@@ -91,10 +92,3 @@ class EnvironmentTask:
                 _settle(future.set_result, None)
             else:
                 _settle(future.set_exception, failure)
-
-
-def _innermost(error: BaseException) -> BaseException:
-    """The first error within a task group's, whose own message names no cause."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    return error

@@ -23,7 +23,7 @@ _UNFIT = (TypeError, LookupError, AttributeError)
 
 
 class ServedConversation(Conversation):
-    """Thinking that the server gives apart from the content is kept as a reply's `reasoning_content`."""
+    """A conversation with a served model. Separate thinking is kept as `reasoning_content`."""
 
     def __init__(
         self, model: ServedModel, settings: RolloutSettings, messages: Sequence[Message], tools: Tools

@@ -30,6 +30,8 @@ def _unfit(error: Exception) -> TurnFailed:
 
 
 class TokenConversation(Conversation):
+    """A conversation that an engine samples, with its token ids, loss mask and log-probabilities."""
+
     def __init__(
         self, engine: Engine, chat: Chat, sampling: Sampling, messages: Sequence[Message], tools: Tools
     ) -> None:

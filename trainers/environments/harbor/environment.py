@@ -39,7 +39,10 @@ async def _verified(sandbox: Sandbox) -> Score:
 
 
 class HarborEnvironment(ScoredAtTheEnd):
-    """`turn_s` limits the commands of one reply, and the task's `agent.timeout_sec` those of all replies."""
+    """A shell in a task's sandbox, scored by the task's verifier.
+
+    `turn_s` limits the commands of one reply, and the task's `agent.timeout_sec` those of all replies.
+    """
 
     tools = ({"type": "function", "function": _SHELL},)
 
