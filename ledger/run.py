@@ -28,6 +28,7 @@ from .ingest.recording.facts import Facts
 from .ingest.recording.recorder import Recorder
 from .log.base import Progress
 from .projections.database import Database
+from .reports.filters import RolloutFilter
 from .reports.history import HistoryRow, history
 from .reports.results import Edited, Exported, PoolExported, Rejudged, SkillsExported, Trusted, VerdictSet
 from .reports.rollouts import RolloutDetails, RolloutRow, count_rollouts, find_rollouts, read_rollouts, show
@@ -73,6 +74,12 @@ class Run:
         self.flush()
         with self._database.snapshot():
             yield make_scope(self._database, self.name, **within)
+
+    @contextmanager
+    def _scope_of_every_split(self, within: Within) -> Iterator[Scope]:
+        """As `_scope`, but where no split is named it covers all, and not the main one."""
+        with self._scope(within) as scope:
+            yield scope if within.get("split") else scope.of_every_split()
 
     def record(self, rollouts: Any = (), verdicts: Any = (), *, tasks: Any = (), rubrics: Any = ()) -> None:
         """Buffer facts, as objects, dicts or Polars frames. `flush()` makes them durable; a repeat adds nothing."""
@@ -122,11 +129,18 @@ class Run:
         limit: int | None = None,
         *,
         version: int | None = None,
+        min_reward: float | None = None,
+        max_reward: float | None = None,
+        where: str | None = None,
         **within: Unpack[Within],
     ) -> list[RolloutRow]:
-        """The rollouts that match, oldest first. `rubric` means its newest version, unless `version` names another."""
+        """The rollouts that match, oldest first. `rubric` means its newest version, unless `version` names another.
+
+        `where` is a condition in SQL on the table `rollouts`, such as "truncated AND failed > 0".
+        """
+        wanted = RolloutFilter(rubric, outcome, task, version, min_reward, max_reward, where)
         with self._scope(within) as scope:
-            return find_rollouts(scope, rubric, outcome, task, limit, version)
+            return find_rollouts(scope, wanted, limit)
 
     def read_rollouts(self, **within: Unpack[Within]) -> Iterator[Rollout]:
         """The rollouts with their transcripts and tokens, oldest first. It reads a few megabytes at a time."""
@@ -140,11 +154,15 @@ class Run:
         task: str | None = None,
         *,
         version: int | None = None,
+        min_reward: float | None = None,
+        max_reward: float | None = None,
+        where: str | None = None,
         **within: Unpack[Within],
     ) -> int:
         """How many rollouts match, as `rollouts` would list them with no `limit`."""
+        wanted = RolloutFilter(rubric, outcome, task, version, min_reward, max_reward, where)
         with self._scope(within) as scope:
-            return count_rollouts(scope, rubric, outcome, task, version)
+            return count_rollouts(scope, wanted)
 
     def show(self, rollout: str, branch: int | None = None, **within: Unpack[Within]) -> RolloutDetails:
         """One rollout with its transcript and verdicts. `branch` finds one that was abandoned."""
@@ -157,9 +175,8 @@ class Run:
         """The verdicts that count as a plain table, or with `rollouts` the transcripts. By default of every split."""
         from .export.table import export  # Reports have no use for Arrow's writers, which are slow to import.
 
-        with self._scope(within) as scope:
-            where = scope.in_split if within.get("split") else scope.in_steps
-            return export(scope, where, Path(path).expanduser(), rollouts=rollouts, force=force)
+        with self._scope_of_every_split(within) as scope:
+            return export(scope, scope.in_split, Path(path).expanduser(), rollouts=rollouts, force=force)
 
     def history(self, kind: str | None = None, **within: Unpack[Within]) -> list[HistoryRow]:
         """The decisions, in order: all, or those of one kind."""

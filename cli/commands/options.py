@@ -6,7 +6,7 @@ import shlex
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Concatenate, ParamSpec, TypeVar
 
@@ -39,6 +39,7 @@ EncodingFlag = Annotated[
 VersionFlag = Annotated[
     int | None, Option("--version", metavar="N", help="Which version of the rubric. Default: the newest.")
 ]
+RubricFilterFlag = Annotated[str | None, Option("--rubric", metavar="R", help="With a verdict on this rubric.")]
 RetiredFlag = Annotated[bool, Option("--retired", help="Also those that have retired.")]
 ForceFlag = Annotated[bool, Option("--force", help="Replace a file that is not an unchanged export.")]
 AllowImportFlag = Annotated[
@@ -128,6 +129,20 @@ class EditFlags(RunFlags):
         self.show(result, render.edits.pool_edit, self.again)
 
 
+@dataclass
+class FilterFlags:
+    """The filters on rollouts, but for `--rubric`, whose meaning is each command's own."""
+
+    version: VersionFlag = None
+    outcome: Annotated[
+        str | None, Option(metavar="O", help="With a verdict of pass, fail, not_applicable or error.")
+    ] = None
+    task: Annotated[str | None, Option(metavar="T", help="Of this task.")] = None
+    min_reward: Annotated[float | None, Option(metavar="X", help="With a reward of at least X.")] = None
+    max_reward: Annotated[float | None, Option(metavar="X", help="With a reward of at most X.")] = None
+    where: Annotated[str | None, Option(metavar="SQL", help="A condition on the table rollouts.")] = None
+
+
 def command_group(name: str, help_text: str, *commands: Callable[..., None]) -> Typer:
     """A command with subcommands, such as `rubricdb rubric`."""
     app = Typer(name=name, help=help_text, no_args_is_help=True, rich_markup_mode=None)
@@ -136,23 +151,25 @@ def command_group(name: str, help_text: str, *commands: Callable[..., None]) -> 
 
 
 def add_commands(app: Typer, *commands: Callable[..., None]) -> None:
-    """Registers each function under its name, with its parameter `flags` spread into that dataclass's fields."""
+    """Registers each function under its name, with each dataclass of flags among its parameters spread out."""
     for command in commands:
         app.command(command.__name__.strip("_").replace("_", "-"))(_with_flags_spread(command))
 
 
 def _with_flags_spread(command: Callable[..., None]) -> Callable[..., None]:
-    own = dict(inspect.signature(command).parameters)
-    if "flags" not in own:
-        return command
-    kind = own.pop("flags").annotation
-    shared = inspect.signature(kind).parameters
+    own = inspect.signature(command).parameters
+    kinds: dict[str, Any] = {
+        name: one.annotation for name, one in reversed(own.items()) if is_dataclass(one.annotation)
+    }
+    fields = {name: inspect.signature(kind).parameters for name, kind in kinds.items()}
 
     def spread(**values: Any) -> None:
-        flags = kind(**{name: values.pop(name) for name in shared})
-        command(flags=flags, **values)
+        for name, kind in kinds.items():
+            values[name] = kind(**{field: values.pop(field) for field in fields[name]})
+        command(**values)
 
-    parameters = [*own.values(), *shared.values()]
+    parameters = [one for name, one in own.items() if name not in kinds]
+    parameters += [one for shared in fields.values() for one in shared.values()]
     spread.__dict__["__signature__"] = inspect.Signature(parameters)
     spread.__annotations__ = {one.name: one.annotation for one in parameters}
     spread.__doc__ = command.__doc__

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from .. import render
-from .options import LedgerFlags, ReportFlags, VersionFlag
+from .options import FilterFlags, LedgerFlags, ReportFlags, RubricFilterFlag
 
 _ROWS_IN_TEXT = 50
 
@@ -59,20 +59,15 @@ def priorities(flags: ReportFlags, limit: LimitFlag = None) -> None:
 
 
 def rollouts(
-    flags: ReportFlags,
-    rubric: Annotated[str | None, Option(metavar="R", help="With a verdict on this rubric.")] = None,
-    version: VersionFlag = None,
-    outcome: Annotated[str | None, Option(metavar="O", help="pass, fail, not_applicable or error.")] = None,
-    task: Annotated[str | None, Option(metavar="T", help="Of this task.")] = None,
-    limit: LimitFlag = None,
+    flags: ReportFlags, filters: FilterFlags, rubric: RubricFilterFlag = None, limit: LimitFlag = None
 ) -> None:
     """Find rollouts, oldest first."""
     with flags.report() as run:
         shown = _ROWS_IN_TEXT if limit is None and not flags.json else limit
-        rows = run.rollouts(rubric, outcome, task, shown, version=version, **flags.within)
+        rows = run.rollouts(rubric, limit=shown, **vars(filters), **flags.within)
         total = len(rows)
         if total == shown:
-            total = run.count_rollouts(rubric, outcome, task, version=version, **flags.within)
+            total = run.count_rollouts(rubric, **vars(filters), **flags.within)
         flags.show(rows, render.reports.rollouts, total)
         if flags.json:
             render.reports.note_limit(len(rows), total)

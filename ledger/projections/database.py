@@ -26,7 +26,8 @@ Connection = duckdb.DuckDBPyConnection
 Rows = list[dict[str, Any]]
 
 
-def _used(sql: str, parameters: Mapping[str, Any] | None) -> dict[str, Any]:
+def used_parameters(sql: str, parameters: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Those that the query names, since DuckDB refuses any other."""
     return {name: value for name, value in (parameters or {}).items() if re.search(rf"\${name}\b", sql)}
 
 
@@ -165,7 +166,7 @@ class Database:
         def attempt(session: Session) -> T:
             connection = session.ready(user_views=self._user_views)
             text = sql if session.has_branches else without_branches(sql)
-            return ask(connection, text, _used(text, parameters))
+            return ask(connection, text, used_parameters(text, parameters))
 
         return self._mending(attempt)
 

@@ -1,17 +1,17 @@
 """Finding rollouts, and reading one whole."""
 
 from collections.abc import Iterator
-from typing import Any, TypedDict, cast, get_args
+from typing import Any, TypedDict, cast
 
 from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.facts import Diagnosis, ModelCall, Rollout
-from ...schemas.values import Outcome
 from ..log.blocks import table_rows, to_events
 from ..log.reading import read_events, tables_at, whereabouts
 from ..projections.views import live
-from .names import require_known, version_meant
-from .scope import PASSES_AND_FAILS, Scope
+from .filters import RolloutFilter, select_rollouts
+from .names import require_known
+from .scope import Scope
 
 
 class RolloutFields(TypedDict):
@@ -88,50 +88,21 @@ class RolloutDetails(RolloutFields):
     judge_calls: list[JudgeCall]
 
 
-def _matching(scope: Scope, rubric: str | None, outcome: str | None, task: str | None, version: int | None) -> str:
-    """SQL for the rollouts that match, with their `passed` and `failed`. `version` is that of the `rubric`."""
-    if outcome is not None and outcome not in get_args(Outcome):
-        raise BadInput(f"There is no outcome {outcome!r}. Choose from {', '.join(get_args(Outcome))}.")
-    rollouts = scope.in_split
-    if task is not None:
-        require_known(scope, "task", task, ("rollouts", "task"), ("tasks", "id"))
-        rollouts += " AND task = $task"
-    if rubric is not None:
-        verdicts = scope.verdicts(f"{scope.in_split} AND rubric = $rubric AND version = {version:d}")
-    elif version is None:
-        verdicts = scope.newest_verdicts(scope.in_split)
-    else:
-        raise BadInput("A version belongs to a rubric. Name the rubric too.")
-    wanted = "bool_or(outcome = $outcome)" if outcome else "true"
-    judged = f"SELECT rollout AS id, {PASSES_AND_FAILS} FROM {verdicts} GROUP BY rollout HAVING {wanted}"
-    return f"{live('rollouts', rollouts)} {'' if rubric or outcome else 'LEFT'} JOIN ({judged}) USING (id)"
-
-
-def count_rollouts(scope: Scope, rubric: str | None, outcome: str | None, task: str | None, version: int | None) -> int:
+def count_rollouts(scope: Scope, wanted: RolloutFilter) -> int:
     """How many rollouts `find_rollouts` gives with no limit."""
-    if rubric is not None:
-        version = version_meant(scope, rubric, version)
-    query = f"SELECT count(*) AS n FROM {_matching(scope, rubric, outcome, task, version)}"
-    return scope.rows(query, rubric=rubric, outcome=outcome, task=task)[0]["n"]
+    matching, parameters = select_rollouts(scope, wanted)
+    return scope.rows(f"SELECT count(*) AS n FROM {matching}", **parameters)[0]["n"]
 
 
-def find_rollouts(
-    scope: Scope, rubric: str | None, outcome: str | None, task: str | None, limit: int | None, version: int | None
-) -> list[RolloutRow]:
-    """The rollouts that match, oldest first. `rubric` and `outcome` look at the verdicts that count."""
-    if rubric is not None:
-        version = version_meant(scope, rubric, version, with_note=True)
+def find_rollouts(scope: Scope, wanted: RolloutFilter, limit: int | None) -> list[RolloutRow]:
+    """The rollouts that match, oldest first."""
+    matching, parameters = select_rollouts(scope, wanted, with_note=True)
     return scope.rows(
         f"""
-        SELECT id, step, task, split, arm, reward, error, truncated, skills,
-            coalesce(passed, 0) AS passed, coalesce(failed, 0) AS failed, $version::BIGINT AS version
-        FROM {_matching(scope, rubric, outcome, task, version)}
-        ORDER BY step, commit, row LIMIT $limit""",
-        rubric=rubric,
-        version=version,
-        outcome=outcome,
-        task=task,
+        SELECT id, step, task, split, arm, reward, error, truncated, skills, passed, failed, $version::BIGINT AS version
+        FROM {matching} ORDER BY step, commit, row LIMIT $limit""",
         limit=limit,
+        **parameters,
     )
 
 

@@ -1,6 +1,6 @@
 """The part of a ledger that a report covers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 import pyarrow as pa
@@ -35,6 +35,10 @@ class Scope:
     @property
     def name(self) -> str:
         return self.run["run"]
+
+    def of_every_split(self) -> "Scope":
+        """The same steps, with an `in_split` that leaves no split out."""
+        return replace(self, in_split=self.in_steps)
 
     def rows(self, sql: str, **parameters: Any) -> list[Any]:
         """Runs a query with `$run` and `$split` bound. The rows are dicts, to which the caller gives their type."""
