@@ -125,7 +125,10 @@ class Finding(NamedTuple):
 
 @dataclass(frozen=True)
 class Case:
-    """A rollout to judge on `rubrics`. If `diagnose`, also say what it shows beyond `pool`, such as `candidates`."""
+    """A rollout to judge on `rubrics`. If `diagnose`, also say what it shows beyond `pool`, such as `candidates`.
+
+    `better` is a rollout of the same task with a higher reward, to diagnose it against.
+    """
 
     task: Task
     rollout: Rollout
@@ -134,6 +137,7 @@ class Case:
     candidates: Sequence[Rubric] = ()
     pool: Sequence[Rubric] = ()
     style: JudgingSettings = field(default_factory=JudgingSettings)
+    better: Rollout | None = None
 
 
 @dataclass(frozen=True)

@@ -241,6 +241,7 @@ class JudgingSettings(Frozen):
     show_tool_results: bool = True
     show_thinking: bool = False
     show_guidance: bool = False
+    cite: bool = False
 
 
 class TaskFiles(Frozen):
@@ -271,8 +272,11 @@ class JudgeSettings(Frozen):
     structured_output: Literal["auto", "json_schema", "json_object", "none"] = "auto"
     rubrics_per_call: Positive = 16
     max_transcript_chars: Annotated[Positive, Field(ge=200)] | None = None
+    window_chars: Annotated[Positive, Field(ge=1000)] | None = None
     prompts: Name | None = None
     extra_body: JsonObject = Field(default_factory=dict)
+    input_price: Amount | None = None  # Of a million tokens, as is the next.
+    output_price: Amount | None = None
 
     @property
     def error_limit(self) -> float:
@@ -289,6 +293,10 @@ class JudgeSettings(Frozen):
             for_models = name not in ("function", "timeout_s", "max_error_rate")
             if for_models and getattr(self, name) != field.get_default(call_default_factory=True):
                 raise ValueError(f"{name} is for a judge behind a URL, and this one is a function")
+        if self.max_transcript_chars and self.window_chars:
+            raise ValueError("max_transcript_chars shortens a long transcript and window_chars splits it; give one")
+        if (self.input_price is None) != (self.output_price is None):
+            raise ValueError("give both input_price and output_price, each for a million tokens")
         return self
 
 

@@ -154,8 +154,8 @@ def transcript(rollout: RolloutDetails) -> None:
         say(f"the gateway refused a call: {cause}")
     if rollout["skills"]:
         say(f"skills shown: {', '.join(rollout['skills'])}")
-    for message in rollout["messages"]:
-        say(f"\n[{', '.join([cell(message.get('role')), *message_labels(message)])}]")
+    for position, message in enumerate(rollout["messages"], 1):
+        say(f"\nM{position} [{', '.join([cell(message.get('role')), *message_labels(message)])}]")
         for line in _content(message):
             say(f"  {line}")
     say()

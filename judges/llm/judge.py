@@ -1,8 +1,7 @@
 """A judge that is a model behind an OpenAI-compatible URL. It diagnoses in the same call."""
 
 import asyncio
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -17,30 +16,21 @@ from ...schemas.values import to_json
 from ..candidates import findings_on
 from .completions import Question, Reply
 from .endpoint import Endpoint, TooLong, ask
-from .grading import graded, grading_question, read_grade
+from .grading import graded, read_grade
 from .health_check import require_reachable
-from .prompting import as_data, filled, read_prompts
+from .prompting import read_prompts
+from .questions import CaseQuestions, Part
 from .replies import begins_with_json
-from .transcript import LONGEST_TASK, shown_messages, task_text
-from .verdicts import read_diagnosis, read_verdicts, reply_form, reply_schema
-from .visibility import as_judged
+from .verdicts import read_diagnosis, read_verdicts
+from .windows import combined, is_decided
 
 _SHAPES_AN_ANSWER = {"model", "temperature", "max_tokens", "rubrics_per_call", "max_transcript_chars", "extra_body"}
 # A fingerprint names only what differs from this, so that those in older ledgers keep their meaning.
-_SHOWS_ALL = JudgingSettings(show_thinking=True, show_guidance=True).model_dump()
-_OF_A_FAULT = "The criterion describes a mistake. The agent fails if it made this mistake, and passes if it did not."
-
-
-def described(rubric: Rubric) -> dict[str, str]:
-    """A rubric as a model is shown it."""
-    wording = {
-        name: getattr(rubric, name) for name in ("id", "criterion", "condition", "rule") if getattr(rubric, name)
-    }
-    return wording | {"fault": _OF_A_FAULT} if rubric.weight < 0 else wording
+_SHOWS_ALL = JudgingSettings(show_thinking=True, show_guidance=True).model_dump(exclude={"cite"})
 
 
 def _failure(error: CallFailed) -> Judgement:
-    hint = ". max_transcript_chars would shorten it" if isinstance(error, TooLong) else ""
+    hint = ". max_transcript_chars would shorten it, and window_chars split it" if isinstance(error, TooLong) else ""
     return Judgement("error", f"{error}{hint}")
 
 
@@ -60,7 +50,10 @@ class LlmJudge:
 
     def fingerprint_under(self, style: JudgingSettings) -> str:
         """The fingerprint of the verdicts that it gives when it is shown what `style` says."""
-        differences = {name: value for name, value in style.model_dump().items() if value != _SHOWS_ALL[name]}
+        # `cite` is left out: citations are written after the verdict, and are no reason to ask for it again.
+        differences = {name: getattr(style, name) for name, all_ in _SHOWS_ALL.items() if getattr(style, name) != all_}
+        if self.settings.window_chars:
+            differences["windows"] = [self.settings.window_chars, self.prompts["window"]]
         return self.fingerprint_of("judge", "diagnose", "grade", more=differences or None)
 
     def fingerprint_of(self, *prompts: str, more: Any = None) -> str:
@@ -90,100 +83,77 @@ class _RolloutJudging:
 
     def __init__(self, judge: LlmJudge, case: Case) -> None:
         self._judge = judge
-        self._case = replace(case, rollout=as_judged(case.rollout, case.task, case.style))
+        self._questions = CaseQuestions(case, judge.settings, judge.prompts)
         self._fingerprint = judge.fingerprint_under(case.style)
-        self._pool = list({rubric.id: rubric for rubric in (*case.pool, *case.rubrics)}.values())
         self._judgements: dict[str, Judgement] = {}
-        self._findings: list[Finding] | None = None
+        self._findings: list[Finding] = []
         self._diagnosis_error: str | None = None
         self._calls: list[ModelCall] = []
-        self._shortened_by = 0
 
     async def assessment(self) -> Assessment:
-        case = self._case
-        size = self._judge.settings.rubrics_per_call
-        own = {rubric.id for rubric in case.rubrics}
-        candidates = [rubric for rubric in case.candidates if case.diagnose and rubric.id not in own]
-        to_grade = case.rubrics if case.style.graded else ()
-        rubrics = [*case.rubrics[len(to_grade) :], *candidates]
-        # A reflector with candidates picks among those alone, and has no use for a diagnosis in words.
-        diagnose = case.diagnose and not case.candidates
-        parts = [rubrics[start : start + size] for start in range(0, len(rubrics), size)]
-        if diagnose and not parts:
-            parts = [[]]
-        asking = [self._ask(part, diagnose and number == 0) for number, part in enumerate(parts)]
-        await asyncio.gather(*asking, *map(self._grade, to_grade))
-        findings = self._findings or []
-        for candidate in candidates:
+        questions = self._questions
+        asking = [self._ask_in_windows(part) for part in questions.parts]
+        await asyncio.gather(*asking, *map(self._grade, questions.to_grade))
+        for candidate in questions.candidates:
             judgement = self._judgements.pop(candidate.id)
-            findings += findings_on(candidate, judgement)
+            self._findings += findings_on(candidate, judgement)
             if judgement.outcome == "error":
                 self._diagnosis_error = judgement.reason
-        return Assessment(self._judgements, findings, self._diagnosis_error, self._calls, self._shortened_by)
+        return Assessment(self._judgements, self._findings, self._diagnosis_error, self._calls, questions.shortened_by)
 
     async def _grade(self, rubric: Rubric) -> None:
-        judge = self._judge
-        question, self._shortened_by = grading_question(judge.prompts["grade"], self._case, rubric, judge.settings)
+        question = self._questions.on_the_answer(rubric)
         call_info = ModelCall(purpose="grade", fingerprint=self._fingerprint)
         try:
-            grade = await ask(judge.endpoint, question, read_grade, call_info, self._calls)
+            grade = await ask(self._judge.endpoint, question, read_grade, call_info, self._calls)
             self._judgements[rubric.id] = graded(rubric, grade)
         except CallFailed as error:
             self._judgements[rubric.id] = _failure(error)
 
-    async def _ask(self, rubrics: Sequence[Rubric], diagnose: bool) -> None:
+    async def _ask_in_windows(self, part: Part) -> None:
+        """Asks about each window in turn, with what the earlier ones found. Most transcripts are one window."""
+        earlier: dict[str, list[Judgement]] = {rubric.id: [] for rubric in part.rubrics}
+        for window in range(self._questions.windows):
+            undecided = [rubric for rubric in part.rubrics if not is_decided(earlier[rubric.id])]
+            if undecided or part.diagnose:
+                answers = await self._ask(Part(undecided, part.diagnose), window, earlier)
+                for id_, judgement in answers.items():
+                    earlier[id_].append(judgement)
+        for id_, judgements in earlier.items():
+            self._judgements[id_] = self._questions.citing_the_record(combined(judgements))
+
+    async def _ask(self, part: Part, window: int, earlier: Mapping[str, list[Judgement]]) -> dict[str, Judgement]:
         """Asks for verdicts on these rubrics, and for a diagnosis. A retry asks only for what is still missing."""
+        answers: dict[str, Judgement] = {}
+        findings: list[Finding] | None = None if part.diagnose else []
 
         def missing() -> list[Rubric]:
-            return [rubric for rubric in rubrics if rubric.id not in self._judgements]
+            return [rubric for rubric in part.rubrics if rubric.id not in answers]
 
         def question() -> Question:
-            return self._question(missing(), diagnose and self._findings is None)
+            return self._questions.on_the_transcript(Part(missing(), findings is None), window, earlier)
 
         def read(reply: Reply) -> None:
+            nonlocal findings
             # A reply that is cut off amid prose may be thinking still, and its JSON a draft.
             if not reply.is_cut_off or begins_with_json(reply.text):
-                faults = {rubric.id for rubric in rubrics if rubric.weight < 0}
-                self._judgements |= read_verdicts(reply.text, [rubric.id for rubric in missing()], faults)
-            if diagnose and self._findings is None and not reply.is_cut_off:
-                self._findings = read_diagnosis(reply.text, [rubric.id for rubric in self._pool])
+                faults = {rubric.id for rubric in part.rubrics if rubric.weight < 0}
+                answers.update(read_verdicts(reply.text, [rubric.id for rubric in missing()], faults))
+            if findings is None and not reply.is_cut_off:
+                findings = read_diagnosis(reply.text, [rubric.id for rubric in self._questions.pool])
             left = [rubric.id for rubric in missing()]
             if left:
                 more = " and more" if len(left) > 3 else ""
                 reply.lacks(f"verdict on {', '.join(left[:3])}{more}")
-            elif diagnose and self._findings is None:
+            elif findings is None:
                 reply.lacks("diagnosis")
 
         call_info = ModelCall(purpose="judge", fingerprint=self._fingerprint)
         try:
             await self._judge.endpoint.ask_until_read(question, read, call_info, self._calls)
         except CallFailed as error:
-            self._judgements |= dict.fromkeys((rubric.id for rubric in missing()), _failure(error))
-            if diagnose and self._findings is None:
+            answers |= dict.fromkeys((rubric.id for rubric in missing()), _failure(error))
+            if findings is None:
                 self._diagnosis_error = _failure(error).reason
-
-    def _question(self, rubrics: Sequence[Rubric], diagnose: bool) -> Question:
-        case = self._case
-        prompts = self._judge.prompts
-        limit = self._judge.settings.max_transcript_chars
-        messages, self._shortened_by = shown_messages(case.rollout, limit, tool_results=case.style.show_tool_results)
-        # An environment opens with its task, but a recorded rollout may hold the replies alone.
-        if not any(message.get("role") == "user" for message in case.rollout.messages):
-            messages = [{"role": "user", "content": task_text(case.task, limit or LONGEST_TASK)}, *messages]
-        ids = [rubric.id for rubric in rubrics]
-        result = {"reward": case.rollout.reward} if case.style.show_reward else {}
-        sections = [
-            filled(
-                prompts["judge"],
-                transcript=as_data("transcript", messages),
-                rubrics=as_data("rubrics", map(described, rubrics)),
-                reward=as_data("verifier", [result | {"cut_off": case.rollout.truncated}]),
-                answer=as_data("answer", [case.task.answer]),
-            )
-        ]
-        if diagnose:
-            others = (described(rubric) for rubric in self._pool if rubric.id not in ids)
-            sections.append(filled(prompts["diagnose"], other_rubrics=as_data("other_rubrics", others)))
-        sections.append(reply_form(ids, diagnose=diagnose))
-        schema = reply_schema(ids, [rubric.id for rubric in self._pool], diagnose=diagnose)
-        return Question("\n\n".join(sections), schema)
+        self._findings += findings or []
+        return answers

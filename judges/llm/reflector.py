@@ -9,8 +9,9 @@ from ...schemas.facts import ModelCall, Rubric
 from . import criteria
 from .completions import Question
 from .endpoint import TooLong, ask
-from .judge import LlmJudge, described
+from .judge import LlmJudge
 from .prompting import CAPABILITIES, as_data, choice_schema, filled, ids_schema, list_schema, record_schema, text_schema
+from .questions import described
 from .replies import capability_of, first_of, json_values, last_value, last_with, lowered, text_of, texts_of
 from .transcript import LONGEST_TASK, task_text
 

@@ -1,10 +1,12 @@
 """The shape of a judge's reply: what is asked for, and what is understood."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...schemas.calls import MAX_FINDINGS, Finding, Judgement
+from ...schemas.citations import citing
 from ...schemas.values import GENERAL, Outcome, to_json
 from .prompting import CAPABILITIES, choice_schema, ids_schema, list_schema, record_schema, text_schema
 from .replies import capability_of, every_value, first_of, last_with, lowered, text_of, texts_of, unambiguous_values
@@ -24,17 +26,19 @@ _DIAGNOSIS_KEYS = ("diagnosis", "faults", "strategies")
 _WRAPPERS = ("verdicts", "Verdicts", "results", "rubrics", "judgements", "judgments", "evaluations")
 _KINDS = (("fault", "faults"), ("strategy", "strategies"), (None, "items"))
 _DEEPEST = 4
+_MOST_CITED = 5
 
 _VERDICT_FORM = '{"applicable": true or false, "reason": "one sentence", "verdict": "pass", "fail" or null}'
+_CITING_FORM = _VERDICT_FORM.removesuffix("}") + ', "cites": [the `n` of each message that this rests on]}'
 _ITEM_FORM = '{"tag": "a capability", "text": "...", "signals": ["..."], "related": ["a rubric\'s id"]}'
 
 
-def reply_form(ids: Sequence[str], *, diagnose: bool) -> str:
+def reply_form(ids: Sequence[str], *, diagnose: bool, cite: bool = False) -> str:
     """The end of the prompt, which says what shape the reply should have."""
     parts = []
     notes = []
     if ids:
-        parts.append(f'"verdicts": {{ID: {_VERDICT_FORM}, ...}}')
+        parts.append(f'"verdicts": {{ID: {_CITING_FORM if cite else _VERDICT_FORM}, ...}}')
         notes.append(f"Give one entry for each ID of these: {to_json(list(ids))}.")
     if diagnose:
         parts.append('"diagnosis": {"faults": [ITEM, ...], "strategies": [ITEM, ...]}')
@@ -42,12 +46,13 @@ def reply_form(ids: Sequence[str], *, diagnose: bool) -> str:
     return "\n".join(["Reply with one JSON object and nothing else:", "{" + ", ".join(parts) + "}", *notes])
 
 
-def reply_schema(ids: Sequence[str], pool: Sequence[str], *, diagnose: bool) -> dict[str, Any]:
+def reply_schema(ids: Sequence[str], pool: Sequence[str], *, diagnose: bool, cite: bool = False) -> dict[str, Any]:
     """The reply's JSON schema. It is keyed by id, so that a rubric cannot be skipped or answered twice."""
 
     def entry(applicable: bool, verdict: dict[str, Any]) -> dict[str, Any]:
         flag = {"type": "boolean", "enum": [applicable]}
-        return record_schema(applicable=flag, reason=text_schema(300), verdict=verdict)
+        cites = {"cites": list_schema({"type": "integer"}, _MOST_CITED)} if cite else {}
+        return record_schema(applicable=flag, reason=text_schema(300), verdict=verdict, **cites)
 
     either = {"anyOf": [entry(True, choice_schema(["pass", "fail"])), entry(False, {"type": "null"})]}
     item = record_schema(
@@ -87,7 +92,9 @@ def _said(record: Mapping[str, Any], keys: Sequence[str], *, is_fault: bool = Fa
 def _judgements(entry: Any, *, is_fault: bool) -> list[Judgement]:
     """Every verdict that an entry gives, which is several if it contradicts itself. Applicability comes first."""
     record = lowered(entry) if isinstance(entry, Mapping) else {"verdict": entry}
-    reason = text_of(first_of(record, "reason", "reasoning", "explanation", "rationale")) or None
+    reason = text_of(first_of(record, "reason", "reasoning", "explanation", "rationale"))
+    cited = re.findall(r"\d{1,9}", to_json(first_of(record, "cites", "citations")))
+    reason = citing(reason, map(int, cited))
     applicability = set(_said(record, _APPLICABLE_KEYS))
     applies = "pass" in applicability
     said = _said(record, _OUTCOME_KEYS, is_fault=is_fault)

@@ -11,6 +11,7 @@ from ...schemas.thinking import THINKING_KEYS, is_thinking_block, without_thinki
 from ...schemas.values import Message
 
 _OPENED = "<think>"
+_POSITION = "recorded position"
 _FEWEST_WORDS_OF_A_LINE = 3
 
 
@@ -19,6 +20,13 @@ def as_judged(rollout: Rollout, task: Task, style: JudgingSettings) -> Rollout:
     if not style.show_guidance:
         rollout = hide_guidance(rollout, task)
     return rollout if style.show_thinking else hide_thinking(rollout)
+
+
+def recorded_positions(rollout: Rollout, task: Task, style: JudgingSettings) -> dict[int, int]:
+    """For each message of `as_judged`, by its number from 1, its position in the recorded transcript."""
+    marked = [message | {_POSITION: position} for position, message in enumerate(rollout.messages, 1)]
+    shown = as_judged(rollout.model_copy(update={"messages": marked}), task, style).messages
+    return {number: message[_POSITION] for number, message in enumerate(shown, 1) if _POSITION in message}
 
 
 def _flattened(message: Message) -> Message:

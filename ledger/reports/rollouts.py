@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypedDict, cast
 
+from ...schemas.citations import cited_in
 from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.facts import Diagnosis, ModelCall, Rollout
@@ -39,6 +40,7 @@ class VerdictRow(TypedDict):
     judge: str
     score: float | None
     reason: str | None
+    cites: list[int]  # The positions, from 1, of the messages that the reason cites.
     cause: str | None
     fingerprint: str | None
     shortened_by: int | None
@@ -145,7 +147,7 @@ def show(scope: Scope, id_: str, branch: int | None = None) -> RolloutDetails:
     )
     details = rollout.model_dump(mode="json", exclude={"token_ids", "loss_mask", "logprobs"}) | {
         "advantage": assigned[0]["value"] if assigned else None,
-        "verdicts": verdicts,
+        "verdicts": [row | {"cites": cited_in(row["reason"])} for row in verdicts],
         "diagnosis": [item for diagnosis in diagnoses for item in diagnosis.items],
         "judge_calls": [call.model_dump(exclude={*Event.model_fields, "subject"}) for call in calls],
     }
