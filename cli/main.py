@@ -28,6 +28,7 @@ add_commands(app, files.import_, files.export, files.copy)
 add_commands(app, reports.runs, reports.stats, reports.rubrics, reports.skills, reports.priorities)
 add_commands(app, reports.rollouts, reports.show, reports.history, reports.sql)
 add_commands(app, audit.why, audit.what_if, audit.audit, audit.diff, audit.agreement, audit.replay, audit.verify)
+add_commands(app, audit.calibrate)
 add_commands(app, judges.rejudge, dashboard.dashboard)
 for group in (rubric.app, skill.app, judges.verdict_app, judges.judge_app):
     app.add_typer(group)

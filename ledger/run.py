@@ -13,9 +13,10 @@ from ..schemas.pair import Pair, pair_list
 from ..schemas.settings import JudgingSettings
 from ..schemas.skill_card import LoneSkill, SkillCard, skill_list
 from .audit.agreement import agreement, agreement_by
+from .audit.calibration import calibrate
 from .audit.explanation import Explanation
 from .audit.impact import impact
-from .audit.results import Agreement, AuditWarning, Distrust, GroupAgreement, Replay, WhatIf
+from .audit.results import Agreement, AuditWarning, Calibration, Distrust, GroupAgreement, Replay, WhatIf
 from .audit.warnings import audit
 from .audit.why import why
 from .edits import judges as judge_edits
@@ -223,6 +224,30 @@ class Run:
         """The agreement for each version of each "rubric", or for each "step"."""
         with self._scope(within) as scope:
             return agreement_by(scope, by, first, second)
+
+    def calibrate(
+        self,
+        rubric: str | None = None,
+        judge: str | None = None,
+        *,
+        older_labels: bool = False,
+        **within: Unpack[Within],
+    ) -> list[Calibration]:
+        """Each judge's sensitivity and specificity by people's labels, and the pass rate corrected for them.
+
+        Labels count for the version that they were given on. `older_labels` carries them to newer wordings.
+        """
+        with self._scope(within) as scope:
+            return calibrate(scope, rubric, judge, older_labels=older_labels)
+
+    def sample_to_label(
+        self, path: Location, size: int, rubric: str | None = None, judge: str | None = None, **within: Unpack[Within]
+    ) -> Exported:
+        """Writes `size` unlabelled verdicts, half from each of the judge's outcomes, as a sheet to fill in."""
+        from .export.labels import write_sample
+
+        with self._scope(within) as scope:
+            return write_sample(scope, Path(path).expanduser(), size, rubric, judge)
 
     def _decide(
         self,

@@ -1,5 +1,6 @@
 """The commands that explain and check a ledger."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -75,6 +76,30 @@ def agreement(
         else:
             rows = run.agreement_by(by, first, second, **flags.within)
             flags.show(rows, render.comparisons.agreement_by, by, first, second)
+
+
+def calibrate(
+    flags: ReportFlags,
+    rubric: Annotated[str | None, Argument(metavar="[RUBRIC]", help="Default: every rubric.")] = None,
+    judge: Annotated[str | None, Option(metavar="J", help="Default: every judge.")] = None,
+    older_labels: Annotated[bool, Option("--older-labels", help="Carry labels to a rubric's newer wordings.")] = False,
+    sample: Annotated[int | None, Option(metavar="N", help="Write N random verdicts for a person to label.")] = None,
+    to: Annotated[Path | None, Option(metavar="FILE", help="The sheet that --sample writes.")] = None,
+) -> None:
+    """How a judge errs, by people's labels, and the pass rate corrected for it."""
+    from ...schemas.errors import BadInput
+
+    if (sample is None) != (to is None):
+        raise BadInput("--sample and --to go together, as in --sample 50 --to labels.csv.")
+    if sample is not None and older_labels:
+        raise BadInput("--older-labels has no effect on --sample, which is of the newest wording. Leave one out.")
+    with flags.report() as run:
+        if sample is None or to is None:
+            rows = run.calibrate(rubric, judge, older_labels=older_labels, **flags.within)
+            flags.show(rows, render.calibration.calibration, rubric, flags.again)
+        else:
+            written = run.sample_to_label(to, sample, rubric, judge, **flags.within)
+            flags.show(written, render.calibration.sample, flags.repeated(run.name))
 
 
 def replay(

@@ -63,7 +63,7 @@ class _Table:
         self._rows = 0
 
     def add(self, rows: Rows, parsed: pa.Table) -> Staged:
-        table = numbered(parsed, self._rows)
+        table = self._without_unfilled_labels(numbered(parsed, self._rows))
         _require_whole_rows(table, wide=self._layout.wide)
         self._rollouts.add(table)
         self._note_spellings(table)
@@ -76,6 +76,20 @@ class _Table:
             yield Verdict, verdicts.rename_columns({"rubric_version": "version"})
         self._add_wordings(table)
         self._rows += table.num_rows
+
+    def _without_unfilled_labels(self, table: pa.Table) -> pa.Table:
+        """Blanks the rubric of a person's row with no outcome, so that a sheet of labels can be imported half done."""
+        is_blank = pc.and_(pc.is_valid(table["rubric"]), pc.is_null(table["outcome"]))
+        if not pc.any(is_blank).as_py():
+            return table
+        is_persons = pc.fill_null(pc.match_substring_regex(table["judge"], "^human(:|$)"), False)
+        is_unfilled = pc.and_(is_blank, is_persons)
+        first = _first(table, is_unfilled)
+        if first:
+            left_out = f"{first['place']}: the outcome is blank. A person's rows with no outcome give no verdict."
+            self._source.warn("unfilled", left_out)
+        rubrics = pc.if_else(is_unfilled, None, table["rubric"])
+        return table.set_column(table.column_names.index("rubric"), "rubric", rubrics)
 
     def _add_wordings(self, table: pa.Table) -> None:
         if self._rows and all(table[name].null_count == table.num_rows for name in OF_RUBRIC):

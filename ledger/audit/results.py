@@ -132,6 +132,27 @@ class Distrust(Impact):
     notes: list[str]
 
 
+class Calibration(TypedDict):
+    """How one judge errs on one version of a rubric, and the corrected pass rate. What labels cannot tell is None."""
+
+    rubric: str | None  # None, as is the version, in the row that pools the rubrics of one task.
+    version: int | None
+    judge: str
+    labels: int
+    sensitivity: float | None
+    specificity: float | None
+    judged_rate: float | None  # Of the judge's own verdicts, whether or not they count.
+    rate: float | None
+    low: float | None
+    high: float | None
+    verdicts: int
+    labelled_passes: int  # The labels on what the judge passed.
+    labelled_fails: int
+    label_steps: list[int] | None  # The first and the last.
+    left_out: dict[str, int]
+    notes: list[str]
+
+
 class JudgeTotals(TypedDict):
     judge: str
     fingerprints: list[str]

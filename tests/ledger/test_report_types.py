@@ -57,6 +57,7 @@ def test_reports_are_of_their_types(ledger, source):
         *(checked(run.agreement_by, by, "main", "human") for by in ("rubric", "step")),
         checked(run.priorities, at_step=3),
         checked(run.agreement, "main", "human")["disagreements"],
+        checked(run.calibrate),
         checked(run.show, "3-0000-0")["verdicts"],
         checked(run.what_if, {"lifecycle.every": 3, "lifecycle.min_applicable": 1})["decisions"],
         checked(ledger.diff, "1-3", "4-6", run="toy")["rubrics"],

@@ -28,6 +28,7 @@ WITHOUT_A_MODEL = (
     *("why checks-output", "why kind/skill", "why task-0000", "why 3-0000-0", "why 3-0000"),
     *("what-if --set lifecycle.retire_at=0.3 --set lifecycle.activate_at=0.1", "audit", "diff 1-2 3-4"),
     *("agreement simulated second", "agreement simulated second --by rubric", "replay"),
+    *("calibrate", "calibrate checks-output --judge second --sample 4 --to labels.csv"),
     "stats --by tag",
     "sql 'SELECT count(*) AS n FROM events'",
     "export verdicts.csv",
