@@ -31,7 +31,16 @@ from .log.base import Progress
 from .projections.database import Database
 from .reports.filters import RolloutFilter
 from .reports.history import HistoryRow, history
-from .reports.results import Edited, Exported, PoolExported, Rejudged, SkillsExported, Trusted, VerdictSet
+from .reports.results import (
+    DatasetExported,
+    Edited,
+    Exported,
+    PoolExported,
+    Rejudged,
+    SkillsExported,
+    Trusted,
+    VerdictSet,
+)
 from .reports.rollouts import RolloutDetails, RolloutRow, count_rollouts, find_rollouts, read_rollouts, show
 from .reports.rubrics import RubricRow, pass_rates
 from .reports.rubrics import rubrics as rubric_rows
@@ -52,6 +61,24 @@ class Within(TypedDict, total=False):
     at_step: int | None
     steps: tuple[int, int] | None
     split: str | None
+
+
+class Filters(Within, total=False):
+    """Narrows an export to some rollouts, as the arguments of `Run.rollouts` do."""
+
+    rubric: str | None
+    outcome: str | None
+    task: str | None
+    version: int | None
+    min_reward: float | None
+    max_reward: float | None
+    where: str | None
+
+
+def _filter_and_within(filters: Filters) -> tuple[RolloutFilter, Within]:
+    given: dict[str, Any] = dict(filters)
+    within = {name: given.pop(name) for name in Within.__annotations__ if name in given}
+    return RolloutFilter(**given), cast(Within, within)
 
 
 class Run:
@@ -171,13 +198,38 @@ class Run:
             return show(scope, rollout, branch)
 
     def export(
-        self, path: str | os.PathLike[str], *, rollouts: bool = False, force: bool = False, **within: Unpack[Within]
+        self, path: Location, *, rollouts: bool = False, force: bool = False, **filters: Unpack[Filters]
     ) -> Exported:
         """The verdicts that count as a plain table, or with `rollouts` the transcripts. By default of every split."""
         from .export.table import export  # Reports have no use for Arrow's writers, which are slow to import.
 
+        wanted, within = _filter_and_within(filters)
         with self._scope_of_every_split(within) as scope:
-            return export(scope, scope.in_split, Path(path).expanduser(), rollouts=rollouts, force=force)
+            return export(scope, wanted, Path(path).expanduser(), rollouts=rollouts, force=force)
+
+    def export_dataset(
+        self,
+        path: Location,
+        kind: str,
+        *,
+        guidance: bool = False,
+        held_out: bool = False,
+        threshold: float | None = None,
+        force: bool = False,
+        **filters: Unpack[Filters],
+    ) -> DatasetExported:
+        """Writes a .jsonl or .parquet dataset for TRL's "sft", "dpo" or "kto" trainer.
+
+        `guidance` keeps skills and scaffolds in the prompts, and `held_out` keeps a trained run's other splits.
+        Rollouts rank by their verdict on `rubric`, else by reward, else by the share of rubrics passed. KTO's label
+        is whether that reaches `threshold`. For example: `run.export_dataset("good.jsonl", "sft", min_reward=1)`.
+        """
+        from .export.dataset import DatasetOptions, export_dataset
+
+        options = DatasetOptions(kind, guidance, held_out or bool(filters.get("split")), threshold)
+        wanted, within = _filter_and_within(filters)
+        with self._scope_of_every_split(within) as scope:
+            return export_dataset(scope, wanted, options, Path(path).expanduser(), force=force)
 
     def history(self, kind: str | None = None, **within: Unpack[Within]) -> list[HistoryRow]:
         """The decisions, in order: all, or those of one kind."""

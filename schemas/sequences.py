@@ -3,7 +3,7 @@
 Its token fields hold the sequences end to end, and its details say where each one is.
 """
 
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from .facts import Rollout, is_policys_reply
 from .thinking import without_thinking
@@ -40,6 +40,11 @@ def _as_read(rollout: Rollout, place: int, layout: SequenceLayout) -> Message:
     return message
 
 
+def _span(tokens: Any, start: int, end: int) -> Any:
+    """None for a rollout that was redacted, or read without its tokens."""
+    return None if tokens is None else tokens[start:end]
+
+
 def sequences_of(rollout: Rollout) -> list[Rollout]:
     """A rollout for each of its sequences, named ID#0, ID#1 and so on. They share its token arrays.
 
@@ -59,8 +64,8 @@ def sequences_of(rollout: Rollout) -> list[Rollout]:
             "messages": [_as_read(rollout, place, layout) for place in layout["messages"]],
             "prompt_messages": layout["prompt_messages"],
             "tools": [(rollout.tools or [])[place] for place in layout["tools"]],
-            "plain_prompt_ids": stored["plain_prompt_ids"][plain_start:plain_end] if plain_end else None,
-            **{name: stored[name][start:end] for name in ("token_ids", "loss_mask", "logprobs")},
+            "plain_prompt_ids": _span(stored["plain_prompt_ids"], plain_start, plain_end) if plain_end else None,
+            **{name: _span(stored[name], start, end) for name in ("token_ids", "loss_mask", "logprobs")},
         }
         sequences.append(rollout.model_copy(update=own))
         start = end

@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from .. import render
-from .options import AtStepFlag, EncodingFlag, JsonFlag, LedgerFlags, RunFlags, StepsFlag, column_map, step_range
+from .options import (
+    AtStepFlag,
+    EncodingFlag,
+    FilterFlags,
+    JsonFlag,
+    LedgerFlags,
+    RubricFilterFlag,
+    RunFlags,
+    StepsFlag,
+    column_map,
+    step_range,
+)
 
 if TYPE_CHECKING:
     from ...schemas.task_rows import TaskSet
@@ -99,17 +110,37 @@ def import_(
 
 def export(
     flags: RunFlags,
+    filters: FilterFlags,
     path: Annotated[Path, Argument(metavar="PATH", help="Its ending chooses: .parquet, .jsonl or .csv.")],
     rollouts: Annotated[bool, Option("--rollouts", help="A row for each rollout, with its transcript.")] = False,
+    kind: Annotated[str | None, Option("--as", metavar="KIND", help="A dataset for TRL: sft, dpo or kto.")] = None,
+    guidance: Annotated[bool, Option("--guidance", help="With --as: keep skills and scaffolds in prompts.")] = False,
+    held_out: Annotated[bool, Option("--held-out", help="With --as: keep a trained run's other splits.")] = False,
+    threshold: Annotated[
+        float | None, Option(metavar="X", help="With --as kto: the least reward, or share of passes, that is good.")
+    ] = None,
+    rubric: RubricFilterFlag = None,
     at_step: AtStepFlag = None,
     steps: StepsFlag = None,
-    split: Annotated[str | None, Option("--split", metavar="SPLIT", help="train, eval or probe. Default: all.")] = None,
+    split: Annotated[str | None, Option("--split", metavar="SPLIT", help="Only train, eval or probe.")] = None,
     force: Annotated[bool, Option("--force", help="Replace a file that holds something else.")] = False,
 ) -> None:
-    """Write the verdicts that count, and the rollouts that have none, as a table that import reads."""
+    """Write the verdicts that count as a table that import reads; or the rollouts; or a dataset for TRL."""
+    from ...schemas.errors import BadInput
+
+    if kind is not None and rollouts:
+        raise BadInput("--as and --rollouts write different files. Give one of them.")
+    if kind is None and (guidance or held_out or threshold is not None):
+        raise BadInput("--guidance, --held-out and --threshold shape a dataset. Name one with --as sft, dpo or kto.")
+    chosen = {"rubric": rubric, **vars(filters), "at_step": at_step, "steps": step_range(steps), "split": split}
     with flags.open_run(labelled=True) as run:
-        result = run.export(path, rollouts=rollouts, force=force, at_step=at_step, steps=step_range(steps), split=split)
-        flags.show(result, render.files.exported)
+        if kind is None:
+            flags.show(run.export(path, rollouts=rollouts, force=force, **chosen), render.files.exported)
+        else:
+            result = run.export_dataset(
+                path, kind, guidance=guidance, held_out=held_out, threshold=threshold, force=force, **chosen
+            )
+            flags.show(result, render.files.dataset)
 
 
 def copy(

@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from ...ledger.reports.figures import counted
-from ...ledger.reports.results import Copied, Exported, Redacted
+from ...ledger.reports.results import Copied, DatasetExported, Exported, Redacted
 from .output import cell, say, say_next, say_table, start_of
 
 _LONGEST_TEXT = 300
 _MOST_RUBRICS = 12
+_RANKINGS = {"reward": "their reward", "verdicts": "the share of rubrics passed", "rubric": "the rubric's verdict"}
 
 
 def _short(text: str | None) -> str:
@@ -53,6 +54,14 @@ def imported(result: Mapping[str, Any], flags_for: Callable[[str], str], *, dry_
 
 def exported(result: Exported) -> None:
     say(f"Wrote {counted(result['rows'], 'row')} to {result['path']}.")
+
+
+def dataset(result: DatasetExported) -> None:
+    exported(result)
+    if result["ranked_by"]:
+        say(f"Rollouts are ranked by {_RANKINGS[result['ranked_by']]}.")
+    if result["good"] is not None:
+        say(f"Labels: {result['good']:,} true, {result['rows'] - result['good']:,} false.")
 
 
 def _say_what_was_masked(redacted: Redacted) -> None:

@@ -1,6 +1,5 @@
 """Exports a run's verdicts or rollouts as a Parquet, JSON Lines or CSV file."""
 
-import filecmp
 import json
 import logging
 from collections.abc import Callable, Iterator
@@ -11,14 +10,14 @@ import pyarrow as pa
 import pyarrow.csv as csv
 import pyarrow.parquet as pq
 
-from ...schemas.errors import BadInput
 from ...schemas.spreadsheets import FORMULA_START
 from ...schemas.values import to_json
 from ..log.compute import pc
-from ..log.disk import replacing, require_no_file_above
-from ..reports.export_rows import JSON_COLUMNS, look_alike_id, rollout_rows, verdict_rows
+from ..reports.export_rows import JSON_COLUMNS, exported_rollouts, look_alike_id, rollout_rows, verdict_rows
+from ..reports.filters import RolloutFilter
 from ..reports.results import Exported
 from ..reports.scope import Scope
+from .files import export_file, json_line, writer_for
 
 logger = logging.getLogger("rubricdb")
 
@@ -56,9 +55,7 @@ def _json_lines(reader: pa.RecordBatchReader, file: IO[bytes]) -> int:
     rows = 0
     for row in (row for batch in _evened(reader) for row in batch.to_pylist()):
         row |= {name: json.loads(row[name]) for name in JSON_COLUMNS if row.get(name)}
-        # Some readers of JSON Lines end a line at these too.
-        line = to_json(row).replace("\x85", "\\u0085").replace("\u2028", "\\u2028").replace("\u2029", "\\u2029")
-        file.write(f"{line}\n".encode())
+        file.write(json_line(row))
         rows += 1
     return rows
 
@@ -86,22 +83,13 @@ WRITERS: dict[str, Callable[[pa.RecordBatchReader, IO[bytes]], int]] = {
 }
 
 
-def export(scope: Scope, where: str, path: Path, *, rollouts: bool, force: bool) -> Exported:
+def export(scope: Scope, wanted: RolloutFilter, path: Path, *, rollouts: bool, force: bool) -> Exported:
     """Writes the file atomically, in the format that its ending names."""
-    write = WRITERS.get(path.suffix.lower())
-    if write is None:
-        raise BadInput(f"{path}: the ending chooses the format. Use {', '.join(WRITERS)}.")
-    if path.exists() and not path.is_file():
-        raise BadInput(f"{path} exists, and is not a file.")
-    if scope.database.log.folder.resolve() / "commits" in path.resolve().parents:
-        raise BadInput(f"{path} is among the ledger's commits. Export to another folder.")
-    require_no_file_above(path)
-    odd = None if rollouts else look_alike_id(scope, where)
-    if odd:
-        logger.warning("The id %r has blanks or unseen marks that an import of this file will drop.", odd)
-    with replacing(path) as temporary:
-        with temporary.open("wb") as file:
-            rows = write(rollout_rows(scope, where) if rollouts else verdict_rows(scope, where), file)
-        if not force and path.exists() and path.stat().st_size and not filecmp.cmp(path, temporary, shallow=False):
-            raise BadInput(f"{path} exists, and holds something else. Pass --force to replace it.")
+    write = writer_for(path, WRITERS)
+    chosen = exported_rollouts(scope, wanted)
+    with export_file(scope, path, force=force) as file:
+        odd = None if rollouts else look_alike_id(scope, scope.in_split)
+        if odd:
+            logger.warning("The id %r has blanks or unseen marks that an import of this file will drop.", odd)
+        rows = write(rollout_rows(scope, chosen) if rollouts else verdict_rows(scope, chosen), file)
     return {"path": str(path), "rows": rows}

@@ -132,6 +132,22 @@ class Log(ABC):
             if issubclass(EVENT_TYPE_BY_TAG.get(part.tag, Event), only):
                 yield from self.read_part(part).blocks(number, bulk=bulk, first_row=start)
 
+    def bulk_fields(
+        self, number: int, event_type: type[Event], rows: Sequence[int], names: Sequence[str]
+    ) -> Iterator[tuple[int, pa.Table]]:
+        """Some bulk fields of a commit's events, from each file that holds one of the sorted `rows`, with its first."""
+        blob = self.read(number)
+        footer = blob.footer
+        files = list(_holding(footer.parts, footer.own_events, rows))
+        if rows[0] < footer.own_events:
+            start, table = blob.bulk_fields(event_type, names)
+            pieces = footer.pieces_of(event_type)
+            files = [*_holding(pieces, start, rows), *files]
+            if not pieces:
+                yield start, table
+        for start, file in files:
+            yield start, self.read_part(file).bulk_fields(event_type, names)[1]
+
     def holds(self, number: int, tables: Tables) -> bool:
         """Whether a commit's own events are these, apart from when they were sent and what had been read by then."""
 

@@ -270,6 +270,18 @@ class Blob:
         columns = self._file.read(stored_names, use_threads=False).slice(start, count).to_pydict()
         return start, zip(*(columns.get(name) or [None] * count for name in stored_names), strict=True)
 
+    def bulk_fields(self, event_type: type[Event], names: Sequence[str]) -> tuple[int, pa.Table]:
+        """The first row of the events of one type in this blob or piece, and these bulk fields of theirs alone."""
+        position = self._types.index(event_type)
+        tag, version, count = self.footer.blocks[position]
+        start = sum(block[2] for block in self.footer.blocks[:position])
+        held = [name for name in self._file.schema_arrow.names if name.startswith(f"{tag}__")]
+        if version == event_type.type_version:  # An upcaster may need any field.
+            held = [name for name in held if name.removeprefix(f"{tag}__") in names]
+        stored = self._file.read(held, use_threads=False).slice(start, count)
+        table = pa.table({"run": pa.nulls(count)} | {name.removeprefix(f"{tag}__"): stored[name] for name in held})
+        return start, conform(event_type, upcast(event_type, version, table), bulk=True).select(names)
+
     def _column_names(self, bulk: bool, only: EventTypes) -> list[str]:
         """The stored columns that these types need. An upcaster may need any field of an older version."""
         stored_names = self._file.schema_arrow.names

@@ -1,5 +1,6 @@
 """Reads events back from the log, whole."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
@@ -10,7 +11,7 @@ import pyarrow as pa
 
 from ...schemas.event import Event
 from .base import Log
-from .blocks import Block, to_events
+from .blocks import Block, table_rows, to_events, with_columns
 
 E = TypeVar("E", bound=Event)
 Whereabouts = int | tuple[int, int]  # A commit. With a row too, only one part of a large import is read.
@@ -53,6 +54,22 @@ def tables_at(log: Log, event_type: type[Event], places: Iterable[tuple[int, int
         for block in log.blocks(commit, bulk=True, only=event_type, rows=rows):
             is_wanted = [row in rows for row in range(block.first_row, block.first_row + len(block.table))]
             yield block.table if all(is_wanted) else block.table.filter(is_wanted)
+
+
+def with_bulk_fields(log: Log, event_type: type[Event], events: pa.Table, names: Sequence[str]) -> Iterator[pa.Table]:
+    """Adds these bulk fields to rows of the database, a few megabytes at a time, and decodes no others.
+
+    `events` has the columns `commit` and `row`, and is sorted by them.
+    """
+    done = 0
+    for commit, members in groupby(table_rows(events, "commit", "row"), key=itemgetter(0)):
+        rows = [row for _, row in members]
+        for start, bulk in log.bulk_fields(commit, event_type, rows, names):
+            own = rows[bisect_left(rows, start) : bisect_left(rows, start + len(bulk))]
+            if len(own) < len(bulk):
+                bulk = bulk.take([row - start for row in own])
+            yield with_columns(events.slice(done, len(own)), {name: bulk[name] for name in names}, adding=True)
+            done += len(own)
 
 
 def read_events(

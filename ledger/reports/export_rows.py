@@ -8,6 +8,7 @@ from ...schemas.facts import Rollout
 from ..log.blocks import conform, table_rows
 from ..log.reading import tables_at
 from ..projections.views import live
+from .filters import RolloutFilter, Selection, select_rollouts
 from .rubric_scores import own_rubrics
 from .scope import Scope
 
@@ -16,6 +17,13 @@ _OF_A_ROLLOUT = ["id", "task", "step", "split", "group", "arm", "policy", "rewar
 _OF_A_ROLLOUT += ["imported_from", "guidance", "prompt_messages", *JSON_COLUMNS]
 _VERDICTS_AT_ONCE = 100_000
 _POSITION = "(commit::BIGINT << 32) + row"
+
+
+def exported_rollouts(scope: Scope, wanted: RolloutFilter) -> Selection:
+    """The rollouts that an export covers. With no filter, no verdict is read to find them."""
+    if wanted == RolloutFilter():
+        return Selection(live("rollouts", scope.in_split), {})
+    return select_rollouts(scope, wanted, with_note=True)
 
 
 def _as_cell(names: str) -> str:
@@ -40,15 +48,16 @@ def _shares(scope: Scope, where: str) -> list[tuple[str, str]]:
     return [(f"{where} AND {steps(row)}", f"{_POSITION} BETWEEN {row['first']:d} AND {row['last']:d}") for row in rows]
 
 
-def verdict_rows(scope: Scope, where: str) -> pa.RecordBatchReader:
+def verdict_rows(scope: Scope, chosen: Selection) -> pa.RecordBatchReader:
     """The plain table, with all that pass rates, rewards and rubric scores are computed from."""
-    readers = (_verdict_rows(scope, *share) for share in _shares(scope, where) or [(where, "false")])
+    shares = _shares(scope, scope.in_split) or [(scope.in_split, "false")]
+    readers = (_verdict_rows(scope, chosen, *share) for share in shares)
     first = next(readers)
     return pa.RecordBatchReader.from_batches(first.schema, chain(first, chain.from_iterable(readers)))
 
 
-def _verdict_rows(scope: Scope, where: str, positions: str) -> pa.RecordBatchReader:
-    rollouts = live("rollouts", f"{where} AND {positions}")
+def _verdict_rows(scope: Scope, chosen: Selection, where: str, positions: str) -> pa.RecordBatchReader:
+    rollouts = f"(FROM {chosen.sql} WHERE {where} AND {positions})"
     judged = scope.verdicts(f"{where} AND rollout IN (SELECT id FROM {rollouts})")
     types = f"SELECT id AS task, arg_max(types, (commit, row)) AS types FROM {live('tasks', scope.known)} GROUP BY id"
     wordings = f"""SELECT id AS rubric, version, nullif(criterion, '') AS criterion, capability, weight, tags
@@ -67,12 +76,12 @@ def _verdict_rows(scope: Scope, where: str, positions: str) -> pa.RecordBatchRea
         LEFT JOIN ({verdicts}) v ON v.rollout = r.id
         LEFT JOIN ({types}) t ON t.task = r.task
         ORDER BY r.commit, r.row, rubric, version""",
-        {"run": scope.name, "split": scope.split},
+        {"run": scope.name, "split": scope.split, **chosen.parameters},
     )
 
 
-def rollout_rows(scope: Scope, where: str) -> pa.RecordBatchReader:
-    places = scope.query(f"SELECT commit, row FROM {live('rollouts', where)} ORDER BY ALL")
+def rollout_rows(scope: Scope, chosen: Selection) -> pa.RecordBatchReader:
+    places = scope.query(f"SELECT commit, row FROM {chosen.sql} ORDER BY ALL", **chosen.parameters)
     tables = tables_at(scope.database.log, Rollout, table_rows(places))
     batches = (batch for table in tables for batch in table.select(_OF_A_ROLLOUT).to_batches())
     schema = conform(Rollout, pa.table({}), bulk=True).select(_OF_A_ROLLOUT).schema

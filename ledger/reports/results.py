@@ -77,6 +77,13 @@ class Exported(TypedDict):
     rows: int
 
 
+class DatasetExported(Exported):
+    kind: str
+    ranked_by: str | None  # "reward", "verdicts" or "rubric". SFT ranks nothing.
+    good: int | None  # Of KTO's rows, those whose label is true.
+    left_out: dict[str, int]  # Rollouts, by cause.
+
+
 class PoolExported(TypedDict):
     run: str
     path: str

@@ -31,6 +31,7 @@ WITHOUT_A_MODEL = (
     *("calibrate", "calibrate checks-output --judge second --sample 4 --to labels.csv"),
     "stats --by tag",
     "sql 'SELECT count(*) AS n FROM events'",
+    "export labels.jsonl --as kto",
     "export verdicts.csv",
     "import verdicts.csv",
     "copy backup --redact kind",
