@@ -17,7 +17,7 @@ from .table.sheets import read_rows
 # A tool gives these names to every run's files, so only the folders above tell one run from another.
 _STOCK_NAMES = {"results.jsonl", "traces.jsonl", "result.json", "trajectory.json", "agent", "completions"}
 TABLE = "table"
-_ENDINGS = {".json", ".jsonl", ".ndjson", ".eval", ".parquet", ".csv", ".tsv", ".xlsx"}
+_ENDINGS = {".json", ".jsonl", ".ndjson", ".eval", ".traj", ".parquet", ".csv", ".tsv", ".xlsx"}
 
 
 def _own_name(path: Path, *, is_log: bool) -> str:

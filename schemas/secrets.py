@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -25,6 +27,11 @@ _ASSIGNMENT = re.compile(
     re.IGNORECASE,
 )
 _BY_ITS_SHAPE = re.compile(rf"://[^/\s:@]*:([^/\s]+)@|({_KEY_SHAPE})")
+_HOLDS_A_KEY = re.compile(
+    r"api.?(key|base)|authorization|(access|auth|api|secret).?(key|token)|client.?secret|headers?\b|url|endpoint",
+    re.IGNORECASE,
+)
+_SETTINGS_NAME = re.compile(r"(metadata|parameters|attributes|config|settings)$", re.IGNORECASE)
 SHORTEST_SECRET = 6
 MASK = "[secret]"
 
@@ -67,10 +74,30 @@ def secrets_in(values: Any, name: str = "") -> set[str]:
 
 
 def api_keys_in(values: Any) -> set[str]:
-    """The API keys in a task's own data, where a "secret" may only be the word to guess."""
-    if not is_mapping(values):
-        return set()
-    return secrets_in({name: values[name] for name in values if re.search("api.?key", str(name), re.IGNORECASE)})
+    """The API keys in a log's record or a task's data, where a "secret" may only be the word to guess.
+
+    It looks under the names of keys, headers and addresses at any depth, but not into lists, such as of messages.
+    """
+    found: set[str] = set()
+    for name, value in values.items() if is_mapping(values) else ():
+        if _may_hold_a_key(str(name)):
+            found |= secrets_in(value, str(name))
+        elif is_mapping(value):
+            found |= api_keys_in(value)
+        elif isinstance(value, str) and value.startswith("{") and _SETTINGS_NAME.search(str(name)):
+            with suppress(ValueError, RecursionError):
+                found |= api_keys_in(json.loads(value))
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _may_hold_a_key(name: str) -> bool:
+    return bool(_HOLDS_A_KEY.search(name))
+
+
+def keys_quoted_in(message: str) -> set[str]:
+    """The keys in the addresses and the Authorization headers that an error's message quotes."""
+    return secrets_in(re.findall(r"://\S+", message)) | secrets_in(re.findall(r"Bearer [\w.~+/=-]+", message), "token")
 
 
 def without_keys(message: str) -> str:

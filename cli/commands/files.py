@@ -24,7 +24,10 @@ from .options import (
 if TYPE_CHECKING:
     from ...schemas.task_rows import TaskSet
 
-_FORMATS = "table, inspect, verifiers, harbor, atif, tau-bench, tau2-bench, healthbench, openai-chat, trl or verl"
+_FORMATS = (
+    "table, inspect, verifiers, harbor, atif, tau-bench, tau2-bench, vitabench, healthbench, otel, langfuse, nemo-gym, "
+    "swe-agent, mini-swe-agent, openhands, openai-chat, trl or verl"
+)
 
 
 def _summary(found: "TaskSet") -> dict[str, Any]:

@@ -27,6 +27,7 @@ class Reading:
     scratch: Path | None = None  # A folder for large temporary files. None is the system's.
     warnings: dict[str, str] = field(default_factory=dict)
     secrets: set[str] = field(default_factory=set)
+    left_out: set[str] = field(default_factory=set)  # The fields that a warning has named.
     taken: set[Path] = field(default_factory=set)
     passed_over: list[Path] = field(default_factory=list)
 

@@ -1,6 +1,24 @@
 """Other tools' logs, one module to a format."""
 
-from . import atif, harbor, healthbench, inspect, openai_chat, tau2_bench, tau_bench, trl, verifiers, verl
+from . import (
+    atif,
+    harbor,
+    healthbench,
+    inspect,
+    langfuse,
+    mini_swe_agent,
+    nemo_gym,
+    openai_chat,
+    openhands,
+    otel,
+    swe_agent,
+    tau2_bench,
+    tau_bench,
+    trl,
+    verifiers,
+    verl,
+    vitabench,
+)
 from .protocol import Format
 
 # The first that recognises a file reads it, so the loosest come last.
@@ -9,6 +27,13 @@ FORMATS: tuple[Format, ...] = (
     harbor,
     atif,
     tau2_bench,
+    vitabench,
+    otel,
+    langfuse,
+    nemo_gym,
+    swe_agent,
+    mini_swe_agent,
+    openhands,
     tau_bench,
     healthbench,
     trl,

@@ -1,11 +1,11 @@
 """The facts of one rollout, from what a format found in its record."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ...schemas.facts import Fact, Rollout, Rubric, Task, Verdict
-from ...schemas.secrets import api_keys_in, without_keys
+from ...schemas.secrets import api_keys_in, keys_quoted_in, without_keys
 from ...schemas.validation import validated
 from ...schemas.values import Outcome
 from ..files.source import Source
@@ -52,6 +52,21 @@ def voided(rubric: str) -> Check:
     return Check(rubric, "error", cause="the rollout ended in an error")
 
 
+def hide_keys(source: Source, record: Any) -> None:
+    """Has the API keys in a record's settings masked wherever the log repeats them, from this record on."""
+    source.reading.secrets |= api_keys_in(record)
+
+
+def warn_of_left_out(source: Source, place: str, record: Mapping[str, Any], kept: Container[str]) -> None:
+    """Names the fields of a record that have a value and are not kept."""
+    names = [name for name, value in record.items() if name not in kept and value not in (None, "", [], {})]
+    new = [name for name in names if name not in source.reading.left_out]
+    if new:
+        source.reading.left_out.update(new)
+        listing = ", ".join(f"{name!r:.80}" for name in new)
+        source.warn(f"left out {listing}", f"{place}: these fields are left out, here and in later records: {listing}.")
+
+
 def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The fields that have a value. One that is left out cannot differ from what an earlier import recorded."""
     return {name: value for name, value in fields.items() if value or isinstance(value, int | float)}
@@ -64,7 +79,11 @@ def entry(
 
     It is an evaluation unless `fields` give another split.
     """
-    source.reading.secrets |= api_keys_in(task.get("data"))
+    # A server's tool, as of MCP, is defined with its address and headers.
+    served = [tool for tool in fields.get("tools") or () if "function" not in tool]
+    for stored in (task.get("data"), fields.get("details"), *served):
+        hide_keys(source, stored)
+    source.reading.secrets |= keys_quoted_in(fields.get("error") or "")
     own_task = validated(Task, _given(task) | {"id": bounded(task["id"])}, place)
     if fields.get("reward") is not None and finite(fields["reward"]) is None:
         fields |= {"reward": None, "error": fields.get("error") or f"the reward is {fields['reward']}"}

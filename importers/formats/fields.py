@@ -42,6 +42,27 @@ def dig(value: Any, *names: str) -> Any:
     return value
 
 
+def first_of(value: Any, *names: str) -> Any:
+    """What lies under the first of these names that has a value, or None."""
+    found = (dig(value, name) for name in names)
+    return next((one for one in found if one is not None), None)
+
+
+def listed(value: Any) -> list[Any]:
+    """A list as it is, None as an empty list, and any other value as a list of one."""
+    if isinstance(value, list):
+        return value
+    return [] if value is None else [value]
+
+
+def parsed(value: Any) -> Any:
+    """What a JSON text holds. Any other text or value stays as it is."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
 def numbers_in(values: Mapping[str, Any]) -> dict[str, float]:
     return {name: number for name, value in values.items() if (number := finite(value)) is not None}
 
@@ -60,3 +81,4 @@ def scalars_in(values: Mapping[str, Any]) -> dict[str, Any]:
 AnyText = Annotated[str | None, BeforeValidator(as_text)]
 Object = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
 NoneIsEmpty = BeforeValidator(lambda value: [] if value is None else value)
+Objects = Annotated[list[dict[str, Any]], NoneIsEmpty]

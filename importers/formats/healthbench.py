@@ -9,7 +9,7 @@ from pydantic import Field, FiniteFloat
 from ...schemas.validation import validated
 from ..files.source import Source
 from .documents import whole_object
-from .entries import Check, entry, from_flag
+from .entries import Check, entry, from_flag, hide_keys
 from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, dig, scalars_in
 from .ids import Serial, named_after
 from .messages import Messages, question_of, task_of, text_from
@@ -69,6 +69,7 @@ def read(source: Source) -> Iterator[Entry]:
     named = _FILE_NAME.fullmatch(source.path.stem)
     for place, record in source.items(*_EXAMPLES):
         example = validated(_Example, record, place)
+        hide_keys(source, record)
         task = {"id": example.prompt_id or task_of(example.prompt)["id"], "prompt": question_of(example.prompt)}
         yield entry(
             source,

@@ -9,7 +9,7 @@ from ...schemas.validation import validated
 from ...schemas.values import Message
 from ..files.packed import zip_archive
 from ..files.source import Source
-from .entries import entry, from_score
+from .entries import entry, from_score, hide_keys
 from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, finite, numbers_in, scalars_in
 from .ids import digest
 from .inspect_files import HEADERS, opened_log
@@ -159,6 +159,7 @@ def _entry(source: Source, header: _Header, place: str, record: dict[str, Any]) 
     if isinstance(attachments, dict):
         record = record | {name: resolved(record[name], attachments) for name in _MAY_REFER if name in record}
     sample = validated(_Sample, record, place)
+    hide_keys(source, record)
     run = header.eval
     only_scorer = as_text(dig(header.results, "scorer", "name")) or "score"
     scores = sample.scores or ({only_scorer: sample.score} if sample.score else {})

@@ -11,8 +11,8 @@ from ...schemas.values import Message
 from ..files.json_stream import Record
 from ..files.source import Source
 from .documents import whole_object
-from .entries import entry, from_flag
-from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, numbers_in, scalars_in
+from .entries import Check, entry, from_flag, hide_keys
+from .fields import AnyText, Loose, NoneIsEmpty, Object, Objects, as_count, as_text, dig, listed, numbers_in, scalars_in
 from .ids import Serial, named_after
 from .messages import prompt_length, tool_call
 from .protocol import Entry
@@ -22,7 +22,6 @@ LACKS: str = "steps or system prompts, and no verdicts but those on `nl_assertio
 
 _CUT_SHORT = ("max_steps", "timeout", "context_window_exceeded")
 _NEVER_RAN = "infrastructure_error"  # tau2-bench leaves these out of its own figures.
-_Objects = Annotated[list[dict[str, Any]], NoneIsEmpty]
 
 
 class _Call(Loose):
@@ -111,14 +110,21 @@ class _Assertion(Loose):
     justification: AnyText = None
 
 
+class _VitaRubric(Loose):
+    nl_rubric: str | None = None  # None where the judge was given no rubrics, and judged the whole.
+    met: bool | None
+    justification: AnyText = None
+
+
 class _Grading(Loose):
     reward: float | None = None
     reward_breakdown: Object = Field(default_factory=dict)
     nl_assertions: Annotated[list[_Assertion], NoneIsEmpty] = Field(default_factory=list)
+    nl_rubrics: Annotated[list[_VitaRubric], NoneIsEmpty] = Field(default_factory=list)
     db_check: Object = Field(default_factory=dict)
-    env_assertions: _Objects = Field(default_factory=list)
-    action_checks: _Objects = Field(default_factory=list)
-    communicate_checks: _Objects = Field(default_factory=list)
+    env_assertions: Objects = Field(default_factory=list)
+    action_checks: Objects = Field(default_factory=list)
+    communicate_checks: Objects = Field(default_factory=list)
 
 
 class _Simulation(Loose):
@@ -134,6 +140,7 @@ class _Simulation(Loose):
 class _Task(Loose):
     id: str
     ticket: AnyText = None
+    instructions: AnyText = None  # VitaBench's.
     user_scenario: Object = Field(default_factory=dict)
 
 
@@ -141,15 +148,23 @@ def _results_file(source: Source) -> Source:
     return source.at(source.path / "results.json") if source.path.is_dir() else source
 
 
+def has_results(first: dict[str, Any]) -> bool:
+    has_runs = "simulations" in first or dig(first, "info", "agent_info") is not None
+    return "tasks" in first and "info" in first and has_runs
+
+
+def is_vitabench(first: dict[str, Any]) -> bool:
+    tasks = listed(first.get("tasks"))
+    gradings = [dig(run, "reward_info") for run in listed(first.get("simulations"))]
+    has_its_tasks = any(dig(task, "instructions") and dig(task, "environment") for task in tasks)
+    return has_its_tasks or any(isinstance(grading, dict) and "nl_rubrics" in grading for grading in gradings)
+
+
 def recognises(source: Source) -> bool:
     if source.path.is_dir() and not ((source.path / "simulations").is_dir() and _results_file(source).path.is_file()):
         return False
     first = _results_file(source).first
-    return (
-        "tasks" in first
-        and "info" in first
-        and ("simulations" in first or dig(first, "info", "agent_info") is not None)
-    )
+    return has_results(first) and not is_vitabench(first)
 
 
 def _prompts(source: Source) -> Iterator[tuple[str, str]]:
@@ -157,7 +172,10 @@ def _prompts(source: Source) -> Iterator[tuple[str, str]]:
         task = validated(_Task, record, place)
         told = task.user_scenario.get("instructions")
         parts = [value for name, value in told.items() if name != "domain"] if isinstance(told, dict) else [told]
-        yield task.id, "\n\n".join(part for part in parts if isinstance(part, str)) or task.ticket or ""
+        yield (
+            task.id,
+            "\n\n".join(part for part in parts if isinstance(part, str)) or task.ticket or task.instructions or "",
+        )
 
 
 def _simulations(source: Source) -> Iterator[Record]:
@@ -195,7 +213,18 @@ def _code_checks(grading: _Grading) -> dict[str, Any]:
     return {name: value for name, value in checks.items() if value not in (None, [])}
 
 
+def _checks(grading: _Grading) -> Iterator[Check]:
+    worded = [(one.nl_assertion, one) for one in grading.nl_assertions]
+    for criterion, one in [*worded, *((one.nl_rubric, one) for one in grading.nl_rubrics)]:
+        rubric = "overall" if criterion is None else named_after(criterion)
+        yield from_flag(rubric, one.met, one.justification, {"criterion": criterion})
+
+
 def read(source: Source) -> Iterator[Entry]:
+    return read_results(source, judge=NAME)
+
+
+def read_results(source: Source, judge: str) -> Iterator[Entry]:
     source = _results_file(source)
     info = whole_object(source, without=("tasks", "simulations", "simulation_index")).get("info")
     source.hide_secrets_of(info)
@@ -205,6 +234,7 @@ def read(source: Source) -> Iterator[Entry]:
     serial = Serial()
     for place, record in _simulations(source):
         run = validated(_Simulation, record, place)
+        hide_keys(source, record)
         grading = run.reward_info or _Grading()
         error = as_text(run.info.get("error") or _NEVER_RAN) if run.termination_reason == _NEVER_RAN else None
         messages = list(from_turns(run.messages)) or from_ticks(run.ticks)
@@ -216,11 +246,8 @@ def read(source: Source) -> Iterator[Entry]:
             source,
             place,
             {"id": task, "prompt": prompts.get(run.task_id), "types": domain and [domain]},
-            [
-                from_flag(named_after(one.nl_assertion), one.met, one.justification, {"criterion": one.nl_assertion})
-                for one in grading.nl_assertions
-            ],
-            judge=NAME,
+            _checks(grading),
+            judge=judge,
             id=run.id or f"{task}-{serial.next(record)}",
             policy=dig(info, "agent_info", "llm"),
             reward=None if error else grading.reward,

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from ...schemas.validation import validated
 from ..files.source import Source
-from .entries import entry
+from .entries import entry, hide_keys
 from .fields import Loose, Object, as_text, dig, numbers_in, scalars_in
 from .ids import Serial
 from .messages import Messages, prompt_length, text_of
@@ -49,6 +49,7 @@ def read(source: Source) -> Iterator[Entry]:
     domain = _first_domain(source)
     for place, record in source.records():
         trial = validated(_Trial, record, place)
+        hide_keys(source, record)
         domain = _domain(trial) or domain  # A trial that broke has no transcript.
         task = f"{domain or 'task'}-{trial.task_id}"
         error = as_text(trial.info.get("error"))

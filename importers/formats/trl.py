@@ -15,7 +15,7 @@ from ...schemas.validation import validated
 from ...schemas.values import Count
 from ..files.packed import parquet_batches, parquet_schema
 from ..files.source import Source
-from .entries import Check, entry, from_score
+from .entries import Check, entry, from_score, hide_keys
 from .fields import Loose, finite, numbers_in, scalars_in
 from .ids import Serial
 from .messages import Messages, task_of, text_from
@@ -133,6 +133,7 @@ def read(source: Source) -> Iterator[Entry]:
     group = ""
     for place, record in _records(source):
         row = validated(_Row, record, place)
+        hide_keys(source, record)
         if not row.prompt or not row.completion:
             raise BadInput(f"{place}: the {'completion' if row.prompt else 'prompt'} is missing.")
         values = {name: _as_written(record[name]) for name in functions}

@@ -7,12 +7,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from ...schemas.errors import BadInput
-from ...schemas.secrets import api_keys_in
 from ...schemas.validation import validated
 from ...schemas.values import Message
 from ..files.source import Source
 from .documents import whole_object
-from .entries import entry, from_score, voided
+from .entries import entry, from_score, hide_keys, voided
 from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, numbers_in, scalars_in
 from .ids import Serial
 from .messages import Messages, Tools, task_of, text_from
@@ -189,7 +188,7 @@ def _result(source: Source, place: str, record: Any, metadata: _Metadata, serial
     if isinstance(record, dict) and "oai_tools" not in record:
         record = record | {"oai_tools": dig(record, "info", "oai_tools")}
     row = validated(_Row, record, place)
-    source.reading.secrets |= api_keys_in(record.get("info"))
+    hide_keys(source, record)
     error = as_text(dig(row.error, "error_chain_repr") or dig(row.error, "message") or row.error or None)
     measures = _measures(record, row, metadata)
     rubrics = [name for name in measures if not _NO_RUBRIC.fullmatch(name) and not (row.metrics and name in _MONITORS)]

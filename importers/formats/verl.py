@@ -8,7 +8,7 @@ from ...schemas.errors import BadInput
 from ...schemas.validation import validated
 from ...schemas.values import Count, Split
 from ..files.source import Source
-from .entries import entry, from_score
+from .entries import entry, from_score, hide_keys
 from .fields import AnyText, Loose, numbers_in, scalars_in
 from .ids import Serial
 from .messages import task_of
@@ -56,6 +56,7 @@ def _rollouts(source: Source) -> Iterator[list[_Segment]]:
     segments: list[_Segment] = []
     for place, record in source.records():
         row = validated(_Row, record, place)
+        hide_keys(source, record)
         segment = _Segment(place, record, row, _UID.fullmatch(row.uid or ""))
         if segments and not segment.continues(segments[-1]):
             yield segments

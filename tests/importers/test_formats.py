@@ -19,6 +19,9 @@ from support.logs import CHAT, KEY, LOGS, TOOL, detected, read, write
 ODD_VALUES = [None, True, -1, 10**400, float("nan"), float("inf"), "", "\ud800\0", "x" * 2000, [], [[]], {}, {"": {}}]
 WITH_PUBLIC_LOGS = ["inspect", "harbor", "atif", "tau2-bench", "tau-bench", "healthbench", "verifiers", "openai-chat"]
 WITH_SETTINGS = [case for case in LOGS if KEY in str(LOGS[case])]
+# These read their one file as another format does, whose damaged bytes are tried.
+_READ_ALIKE = ("vitabench", "otel", "langfuse", "nemo-gym", "swe-agent", "openhands", "mini-swe-agent bare")
+DAMAGED = [case for case in LOGS if not case.startswith(_READ_ALIKE)]
 
 
 def module_of(case):
@@ -84,7 +87,7 @@ def test_other_files_are_left_alone(files, tmp_path):
 def test_tool_calls_come_out_alike(case, tmp_path):
     rollout = read(write(tmp_path, LOGS[case])).rollouts[0]
     assert rollout.messages[rollout.prompt_messages - 1 :] == CHAT
-    assert rollout.tools == (None if case.startswith("tau") else [TOOL])
+    assert rollout.tools == (None if case.startswith(("tau", "vita", "swe", "mini")) else [TOOL])
 
 
 @pytest.mark.parametrize("case", LOGS)
@@ -121,7 +124,7 @@ def test_odd_values_are_read_or_refused(case, data):
     read_or_refused(case, changed(files, path, data.draw(st.sampled_from([..., *ODD_VALUES]))))
 
 
-@pytest.mark.parametrize("case", LOGS)
+@pytest.mark.parametrize("case", DAMAGED)
 @given(data=st.data())
 def test_a_changed_byte_is_read_or_refused(case, data):
     name = data.draw(st.sampled_from(list(LOGS[case])))
@@ -130,7 +133,7 @@ def test_a_changed_byte_is_read_or_refused(case, data):
     read_or_refused(case, LOGS[case] | {name: bytes(content)})
 
 
-@pytest.mark.parametrize("case", LOGS)
+@pytest.mark.parametrize("case", DAMAGED)
 @given(data=st.data())
 def test_a_cut_file_is_refused(case, data):
     name = data.draw(st.sampled_from(list(LOGS[case])))

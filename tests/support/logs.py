@@ -251,6 +251,154 @@ def verl_row(**more):
     return {"input": "user\n2+2?\nassistant\n", "output": "4", "gts": "4", "score": 1.0, "step": 3} | more
 
 
+ITEMS = [  # CHAT's replies, as the Responses API has them.
+    {"type": "function_call", "call_id": "c1", "name": "add", "arguments": '{"a": 2}', "id": "fc1"},
+    {"type": "function_call_output", "call_id": "c1", "output": "4"},
+    {"type": "message", "role": "assistant", "id": "m1", "content": [{"type": "output_text", "text": "4"}]},
+]
+PARTS = [  # CHAT, as GenAI's newer convention has it.
+    {"role": "user", "parts": [{"type": "text", "content": "2+2?"}]},
+    {"role": "assistant", "parts": [{"type": "tool_call", "id": "c1", "name": "add", "arguments": {"a": 2}}]},
+    {"role": "tool", "parts": [{"type": "tool_call_response", "id": "c1", "response": "4"}]},
+    {"role": "assistant", "parts": [{"type": "text", "content": "4"}], "finish_reason": "stop"},
+]
+
+
+def span(number, attributes, parent=None, trace="t1", **more):
+    def value(one):
+        if isinstance(one, int):
+            return {"intValue": str(one)}
+        return {"stringValue": one if isinstance(one, str) else json.dumps(one)}
+
+    pairs = [{"key": name, "value": value(one)} for name, one in attributes.items()]
+    about = {"traceId": trace, "spanId": f"s{number}", "parentSpanId": f"s{parent}" if parent else ""}
+    return about | {"startTimeUnixNano": str(number), "attributes": pairs} | more
+
+
+def genai_call(sent, answer):
+    return {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": "small",
+        "gen_ai.input.messages": sent,
+        "gen_ai.output.messages": [answer],
+        "gen_ai.tool.definitions": [SIGNATURE],
+        "gen_ai.usage.output_tokens": 7,
+        "http.request.header.authorization": f"Bearer {KEY}",
+    }
+
+
+def otlp(*spans):
+    return {"resourceSpans": [{"resource": {}, "scopeSpans": [{"spans": list(spans)}]}]}
+
+
+OLDER_GENAI_CALL = {
+    "gen_ai.prompt.0.role": "user",
+    "gen_ai.prompt.0.content": "2+2?",
+    "gen_ai.prompt.1.role": "assistant",
+    "gen_ai.prompt.1.tool_calls.0.id": "c1",
+    "gen_ai.prompt.1.tool_calls.0.name": "add",
+    "gen_ai.prompt.1.tool_calls.0.arguments": '{"a": 2}',
+    "gen_ai.prompt.2.role": "tool",
+    "gen_ai.prompt.2.content": "4",
+    "gen_ai.prompt.2.tool_call_id": "c1",
+    "gen_ai.completion.0.content": "4",
+    **{f"llm.request.functions.0.{name}": value for name, value in SIGNATURE.items()},
+    "http.url": f"https://lab.example/v1?key={KEY}",
+}
+OPENINFERENCE_CALL = {
+    "openinference.span.kind": "LLM",
+    "llm.input_messages.0.message.role": "user",
+    "llm.input_messages.0.message.contents.0.message_content.type": "text",
+    "llm.input_messages.0.message.contents.0.message_content.text": "2+2?",
+    "llm.output_messages.0.message.role": "assistant",
+    "llm.output_messages.0.message.tool_calls.0.tool_call.id": "c1",
+    "llm.output_messages.0.message.tool_calls.0.tool_call.function.name": "add",
+    "llm.output_messages.0.message.tool_calls.0.tool_call.function.arguments": '{"a": 2}',
+    "llm.tools.0.tool.json_schema": TOOL,
+    "llm.invocation_parameters": {"api_key": KEY},
+}
+
+
+def observation(number, sent, answer, **more):
+    about = {"id": f"o{number}", "traceId": "t1", "type": "GENERATION", "startTime": f"2025-01-01T00:00:0{number}Z"}
+    return about | {"model": "small", "input": json.dumps(sent), "output": json.dumps(answer)} | more
+
+
+def langfuse_trace(*observations, **more):
+    observations = observations or [
+        observation(2, {"messages": CHAT[:3], "tools": [TOOL]}, CHAT[3], usageDetails={"output": 7}),
+        observation(1, CHAT[:1], CHAT[1], modelParameters={"api_key": KEY}),
+    ]
+    return {"trace": {"id": "t1", "projectId": "p1"} | more, "observations": list(observations)}
+
+
+def gym_line(**more):
+    request = {"input": [user("2+2?")], "tools": [SIGNATURE | {"type": "function"}], "metadata": {"api_key": KEY}}
+    return {"responses_create_params": request, "response": {"model": "small", "output": ITEMS}, "reward": 1.0} | more
+
+
+def swe_trajectory(**more):
+    history = [user("2+2?"), CHAT[1], {"role": "tool", "content": "4", "tool_call_ids": ["c1"]}, reply("4")]
+    config = {"agent": {"model": {"name": "small", "api_key": KEY}}, "problem_statement": {"id": "sums-1"}}
+    return {
+        "history": [message | {"agent": "main"} for message in history],
+        "trajectory": [],
+        "info": {"exit_status": "submitted"},
+        "replay_config": json.dumps(config),
+    } | more
+
+
+def mini_trajectory(status="Submitted", **more):
+    config = {"model": {"model_name": "small", "model_kwargs": {"api_key": KEY}}}
+    return {
+        "trajectory_format": "mini-swe-agent-1.1",
+        "instance_id": "sums-1",
+        "messages": [*CHAT[:3], reply("4", extra={"cost": 0.1}), {"role": "exit", "content": status}],
+        "info": {"exit_status": status, "config": config},
+    } | more
+
+
+def swe_report(*failed):
+    tests = {"FAIL_TO_PASS": {"success": ["test_a"], "failure": list(failed)}, "PASS_TO_PASS": {"success": ["test_b"]}}
+    return {"resolved": not failed, "tests_status": tests}
+
+
+def openhands_call(call=CALL, *others):
+    response = {"id": "r1", "choices": [{"message": reply(None, tool_calls=[CALL, *others])}]}
+    about = {"function_name": "add", "tool_call_id": call["id"], "model_response": response}
+    return {"id": 3, "source": "agent", "action": "run", "args": {}, "tool_call_metadata": about}
+
+
+def openhands_line(*history, **more):
+    history = history or [
+        {"id": 0, "source": "agent", "action": "system", "args": {"content": "Add.", "tools": [TOOL]}},
+        {"id": 1, "source": "user", "action": "message", "args": {"content": "2+2?"}},
+        openhands_call(),
+        {"source": "agent", "observation": "run", "content": "4", "tool_call_metadata": {"tool_call_id": "c1"}},
+        {"id": 5, "source": "agent", "action": "message", "args": {"content": "4"}},
+    ]
+    about = {"instance_id": "sums-1", "instruction": "2+2?", "test_result": {}}
+    return about | {"history": list(history), "metadata": {"llm_config": {"model": "small", "api_key": KEY}}} | more
+
+
+SDK_EVENTS = [
+    {"kind": "SystemPromptEvent", "system_prompt": {"type": "text", "text": "Add."}, "tools": [TOOL]},
+    {"kind": "ActionEvent", "thought": [], "tool_call": {"id": "c1", "name": "add", "arguments": '{"a": 2}'}},
+    {"kind": "ObservationEvent", "tool_call_id": "c1", "observation": {"content": [{"type": "text", "text": "4"}]}},
+    {"kind": "MessageEvent", "llm_message": {"role": "assistant", "content": [{"type": "text", "text": "4"}]}},
+]
+
+
+def vita_results(*rubrics):
+    graded = [{"nl_rubric": text, "met": met, "justification": f"It used {KEY}."} for text, met in rubrics]
+    agent = {"llm": "small", "llm_args": {"headers": {"Authorization": f"Bearer {KEY}"}}}
+    return {
+        "info": {"agent_info": agent, "environment_info": {"domain_name": "delivery"}},
+        "tasks": [{"id": "0", "instructions": "Ask for a sum.", "environment": {"time": "noon"}}],
+        "simulations": [tau2_simulation(reward_info={"reward": 0.0, "nl_rubrics": graded})],
+    }
+
+
 # The format's name comes before any space.
 LOGS = {
     "inspect": {"sums.json": inspect_header(samples=[inspect_sample(), inspect_sample(2, "I")])},
@@ -270,5 +418,23 @@ LOGS = {
     },
     "healthbench": {"allresults.json": health_results(health_example(), health_example())},
     "openai-chat": {"chats.jsonl": [{"messages": CHAT, "tools": [TOOL]}] * 2},
+    "vitabench": {"run.json": vita_results(("Adds up.", True))},
+    "otel": {
+        "spans.jsonl": [otlp(span(2, genai_call(PARTS[:3], PARTS[3]))), otlp(span(1, genai_call(PARTS[:1], PARTS[1])))]
+    },
+    "otel tempo": {
+        "trace.json": {
+            "batches": [
+                {"instrumentationLibrarySpans": [{"spans": [span(1, OPENINFERENCE_CALL), span(2, OLDER_GENAI_CALL)]}]}
+            ]
+        }
+    },
+    "langfuse": {"trace.json": langfuse_trace(scores=[{"name": "toxicity", "value": 0.8, "comment": KEY}])},
+    "nemo-gym": {"rollouts.jsonl": [gym_line(), gym_line()]},
+    "swe-agent": {"sums-1.traj": swe_trajectory()},
+    "mini-swe-agent": {"sums-1.traj.json": mini_trajectory(), "report.json": {"sums-1": swe_report()}},
+    "mini-swe-agent bare": {"run.traj.json": [user("2+2?"), *CHAT[1:]]},
+    "openhands": {"output.jsonl": [openhands_line()]},
+    "openhands sdk": {"output.jsonl": [openhands_line(*SDK_EVENTS)]},
     "verl": {"3.jsonl": [verl_row(acc=True, uid="g_0_0"), verl_row(acc=True, uid="g_1_0")]},
 }
