@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from .commands import audit, dashboard, files, judges, reports, rubric, skill, training
+from .commands import audit, dashboard, files, judges, reports, rubric, run, skill, training
 from .commands.options import add_commands
 from .render.output import note
 
@@ -30,7 +30,7 @@ add_commands(app, reports.rollouts, reports.show, reports.history, reports.sql)
 add_commands(app, audit.why, audit.what_if, audit.audit, audit.diff, audit.agreement, audit.replay, audit.verify)
 add_commands(app, audit.calibrate)
 add_commands(app, judges.rejudge, dashboard.dashboard)
-for group in (rubric.app, skill.app, judges.verdict_app, judges.judge_app):
+for group in (run.app, rubric.app, skill.app, judges.verdict_app, judges.judge_app):
     app.add_typer(group)
 
 _MAY_RUN_USERS_CODE = {"train", "collect", "worker", "evaluate", "retrain", "simulate", "rejudge", "dashboard"}

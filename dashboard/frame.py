@@ -81,11 +81,15 @@ def _show_page(location: str) -> None:
     st.header(page.capitalize(), anchor=False)
     source = source_of(location)
     head = source.head
-    runs = {row["run"]: row for row in source.ledger.runs()}
-    if not runs:
-        html.notice(f"The ledger at {location} has no runs yet. Start one with rubricdb train, simulate or import.")
-        return _follow(source, head)
     asked = url.get("run")
+    every_run = source.ledger.runs(archived=True)
+    runs = {row["run"]: row for row in every_run if not row["archived"] or row["run"] == asked}
+    if not runs:
+        if every_run:
+            html.notice(f"Every run at {location} is archived. Bring one back with rubricdb run restore NAME.")
+        else:
+            html.notice(f"The ledger at {location} has no runs yet. Start one with rubricdb train, simulate or import.")
+        return _follow(source, head)
     if asked and asked not in runs:
         html.problem(f"This ledger has no run {asked!r}, so the newest is shown.")
     with st.sidebar:

@@ -77,7 +77,7 @@ class Source:
                 if database_of(own).log.chain.events_after(0) > _LARGE_LEDGER:
                     time.sleep(_CHARTS_FIRST_S)
                 head = database_of(own).log.chain.head
-                step = at_step or next(row["step"] for row in own.runs() if row["run"] == run)
+                step = at_step or next(row["step"] for row in own.runs(archived=True) if row["run"] == run)
                 warnings = own.run(run).audit(at_step=at_step)
         except Exception as failure:
             logger.exception("The audit of run %r failed.", run)

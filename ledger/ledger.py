@@ -27,6 +27,7 @@ from .writer import checked_name
 
 if TYPE_CHECKING:
     import polars as pl
+    from sqlmodel import Session
 
     from .orchestrator.driver import Driver
     from .orchestrator.plan import Plan
@@ -92,15 +93,17 @@ class Ledger:
         return self._database.current_file()
 
     def run(self, name: str | None = None) -> Run:
-        """The run of this name, which its first record starts; with no name, the ledger's only run."""
+        """The run of this name, which its first record starts; with no name, the only one that is not archived."""
         if name is None:
             with self._snapshot() as database:
                 name = str(find_run(database, None)["run"])
         return Run(checked_name(name), self._database, self._recorder)
 
-    def runs(self) -> list[RunRow]:
+    def runs(self, *, archived: bool = False, tag: str | None = None) -> list[RunRow]:
+        """The runs, oldest first: with `archived` those too, and with `tag` only those that have it."""
         with self._snapshot() as database:
-            return list_runs(database)
+            shown = (row for row in list_runs(database) if archived or not row["archived"])
+            return [row for row in shown if tag is None or tag in row["tags"]]
 
     def settings(self, run: str) -> Settings | None:
         """The settings in force, or None for a run that no recipe has driven."""
@@ -119,6 +122,15 @@ class Ledger:
 
         database_of(self)
         return pl.DataFrame(run_query(FileLog(self.folder, may_be_new=True), query))
+
+    @contextmanager
+    def session(self) -> Iterator["Session"]:
+        """A read-only SQLModel session on the ledger as it stands, for the classes of `rubricdb.schemas.tables`."""
+        from .reports.orm import read_only_session  # SQLModel is slow to import.
+
+        database_of(self)
+        with read_only_session(FileLog(self.folder, may_be_new=True)) as session:
+            yield session
 
     def drive(
         self,

@@ -20,7 +20,7 @@ from .audit.results import Agreement, AuditWarning, Calibration, Distrust, Group
 from .audit.warnings import audit
 from .audit.why import why
 from .edits import judges as judge_edits
-from .edits import loading
+from .edits import labels, loading
 from .edits import rubrics as rubric_edits
 from .edits import skills as skill_edits
 from .edits.transaction import EditTransaction
@@ -44,6 +44,7 @@ from .reports.results import (
 from .reports.rollouts import RolloutDetails, RolloutRow, count_rollouts, find_rollouts, read_rollouts, show
 from .reports.rubrics import RubricRow, pass_rates
 from .reports.rubrics import rubrics as rubric_rows
+from .reports.runs import RunRow
 from .reports.sampling import PriorityRow, priorities
 from .reports.scope import Scope, make_scope
 from .reports.skills import SkillRow, skills
@@ -192,6 +193,18 @@ class Run:
         with self._scope(within) as scope:
             return count_rollouts(scope, wanted)
 
+    def scan_rollouts(self, **within: Unpack[Within]) -> "pl.LazyFrame":
+        """The rollouts as a Polars lazy frame, by default of every split. Transcripts are read only if selected."""
+        from .reports.frames import scan_rollouts  # A trainer can do without Polars.
+
+        return scan_rollouts(lambda: self._scope_of_every_split(within))
+
+    def scan_verdicts(self, **within: Unpack[Within]) -> "pl.LazyFrame":
+        """The verdicts that count as a Polars lazy frame, by default of every split."""
+        from .reports.frames import scan_verdicts
+
+        return scan_verdicts(lambda: self._scope_of_every_split(within))
+
     def show(self, rollout: str, branch: int | None = None, **within: Unpack[Within]) -> RolloutDetails:
         """One rollout with its transcript and verdicts. `branch` finds one that was abandoned."""
         with self._scope(within) as scope:
@@ -310,6 +323,21 @@ class Run:
     ) -> Edited:
         self.flush()
         return EditTransaction(self._database, self.name, reason, by, about).commit(make)
+
+    def archive(self, *, reason: str | None = None, by: str | None = None) -> RunRow:
+        """Hides the run from lists. Nothing is deleted, and it still works when it is named."""
+        self.flush()
+        return labels.set_archived(self._database, self.name, "archive", reason, by)
+
+    def restore(self, *, reason: str | None = None, by: str | None = None) -> RunRow:
+        """Brings an archived run back into lists."""
+        self.flush()
+        return labels.set_archived(self._database, self.name, "restore", reason, by)
+
+    def tag(self, *tags: str, remove: bool = False, reason: str | None = None, by: str | None = None) -> RunRow:
+        """Adds tags, by which `Ledger.runs` finds the run, or removes them."""
+        self.flush()
+        return labels.set_tags(self._database, self.name, tags, "untag" if remove else "tag", reason, by)
 
     def add_rubric(self, id: str, criterion: str, *, reason: str, by: str | None = None, **fields: Any) -> Edited:
         """Adds a rubric. `fields` are those of a rubric file, such as `capability`, `weight`, `task` and `skill`."""

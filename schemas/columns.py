@@ -38,6 +38,7 @@ EVENT_TYPES: tuple[type[Event], ...] = (
     decisions.PrioritiesUpdated,
     facts.StepTrained,
     facts.CheckpointSaved,
+    facts.RunLabelled,
     facts.LedgerRedacted,
 )
 EVENT_TYPE_BY_TAG = {event_type.tag: event_type for event_type in EVENT_TYPES}

@@ -90,6 +90,18 @@ class LedgerRedacted(Event):
     package_version: str
 
 
+class RunLabelled(Event):
+    """A person archived or restored a run, or added or removed the tag `label`. No rule reads it."""
+
+    tag = "run_labelled"
+    table = "run_labels"
+
+    action: Literal["archive", "restore", "tag", "untag"]
+    label: Name | None = None
+    actor: Name
+    reason: Text | None = None
+
+
 class Task(Event):
     """Something for the policy to do. With no `id`, it gets one from its content."""
 

@@ -1,4 +1,7 @@
-"""SQLModel classes for the tables of `ledger.duckdb`. Importing this is slow, so reports never do."""
+"""SQLModel classes for the ledger's tables: `RolloutsRow` for `rollouts`, `RubricDecisionsRow`, and so on.
+
+`TABLES` has them by their tables' names. Importing this is slow, so reports never do.
+"""
 
 from types import new_class
 from typing import Any
@@ -8,8 +11,6 @@ from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 from .columns import TALLY_KEYS, TALLY_TABLE, Column, database_tables
-
-__all__ = ["METADATA", "TABLES"]
 
 # SQLModel's own choice for a float has 32 bits, which turns 0.9 into 0.89999998.
 _SQL_TYPES: dict[str, Any] = {
@@ -50,3 +51,16 @@ def _table(name: str, columns: tuple[Column, ...]) -> type[SQLModel]:
 
 
 TABLES = {name: _table(name, columns) for name, columns in database_tables().items()}
+_CLASSES = {table.__name__: table for table in TABLES.values()}
+
+__all__ = ["METADATA", "TABLES", *_CLASSES]  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _CLASSES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _CLASSES[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -115,7 +115,7 @@ def replay(
     total: Replay = {"decisions": 0, "mismatches": []}
     try:
         with flags.open_ledger() as ledger, render.progress.meter("replaying") as progress:
-            for name in [row["run"] for row in ledger.runs()] if run is None else [run]:
+            for name in [row["run"] for row in ledger.runs(archived=True)] if run is None else [run]:
                 result = ledger.run(name).replay(progress)
                 total["decisions"] += result["decisions"]
                 total["mismatches"] += result["mismatches"]

@@ -149,6 +149,9 @@ def export(
 def copy(
     flags: LedgerFlags,
     destination: Annotated[str, Argument(metavar="DEST", help="A new folder, or kafka://HOST:PORT/TOPIC.")],
+    run: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Copy this run alone. May be given several times.")
+    ] = None,
     redact: Annotated[
         list[str] | None, Option(metavar="REGEX", help="Mask what this matches. May be given several times.")
     ] = None,
@@ -159,6 +162,6 @@ def copy(
     from ...ledger import copy as copy_ledger
 
     with render.progress.meter("copying") as progress:
-        options = {"redact": redact, "resume": resume, "checkpoints": not no_checkpoints}
+        options = {"runs": run, "redact": redact, "resume": resume, "checkpoints": not no_checkpoints}
         result = copy_ledger(flags.ledger, destination, **options, progress=progress)
     flags.show(result, render.files.copied, LedgerFlags(destination).repeated(None))

@@ -28,6 +28,7 @@ _SPLIT_HELP = "train, eval or probe. Default: train, if the run has any."
 _BY_HELP = "Your name. Default: $RUBRICDB_USER, else the login name."
 LedgerFlag = Annotated[str | None, Option("--ledger", metavar="PATH", help=_LEDGER_HELP)]
 JsonFlag = Annotated[bool, Option("--json", help="Print one JSON value, and nothing else.")]
+ByFlag = Annotated[str | None, Option(metavar="NAME", help=_BY_HELP)]
 AtStepFlag = Annotated[int | None, Option("--at-step", metavar="N", help="What was known when step N ended.")]
 StepsFlag = Annotated[str | None, Option("--steps", metavar="A-B", help="Only the steps from A to B.")]
 SetFlag = Annotated[
@@ -91,7 +92,7 @@ class RunFlags(LedgerFlags):
             run = ledger.run(self.run)
             yield run
             if labelled and not self.json:
-                render.reports.label([row for row in ledger.runs() if row["run"] == run.name])
+                render.reports.label([row for row in ledger.runs(archived=True) if row["run"] == run.name])
 
 
 @dataclass
@@ -115,7 +116,7 @@ class EditFlags(RunFlags):
     """The flags of a person's edit: who makes it, and why."""
 
     reason: Annotated[str, Option(metavar="TEXT", help="Why. Required.", show_default=False)] = ""
-    by: Annotated[str | None, Option(metavar="NAME", help=_BY_HELP)] = None
+    by: ByFlag = None
 
     @property
     def signed(self) -> dict[str, Any]:

@@ -16,10 +16,16 @@ LimitFlag = Annotated[
 ]
 
 
-def runs(flags: LedgerFlags) -> None:
+def runs(
+    flags: LedgerFlags,
+    all_: Annotated[bool, Option("--all", help="Also those that are archived.")] = False,
+    tag: Annotated[str | None, Option("--tag", metavar="TAG", help="Only those that have this tag.")] = None,
+) -> None:
     """List the runs and their branches."""
     with flags.open_ledger() as ledger:
-        flags.show(ledger.runs(), render.reports.runs)
+        rows = ledger.runs(archived=all_, tag=tag)
+        hidden = len(ledger.runs(archived=True, tag=tag)) - len(rows)
+        flags.show(rows, render.reports.runs, hidden, tag)
 
 
 def stats(

@@ -171,7 +171,7 @@ def evaluate(
     read = read_config(config, flags.overrides)
     with stdout_to_stderr(), flags.open_ledger(create=read.is_served) as ledger, meter("evaluating") as progress:
         result: dict[str, Any] = {**run_evaluation(ledger, read, checkpoint, RunProgress(progress))}
-        is_trained = next(row for row in ledger.runs() if row["run"] == read.run)["source"] == "train"
+        is_trained = next(row for row in ledger.runs(archived=True) if row["run"] == read.run)["source"] == "train"
     problems = result.pop("problems")
     result["warnings"] = render.training.evaluation_warnings(problems, result["retention"])
     if problems and not result["rollouts"] and all(row["retained"] is None for row in result["retention"]):

@@ -84,6 +84,7 @@ def copied(result: Copied, flags: str) -> None:
     say(f"Copied {counted(result['added'], 'commit')} to {result['destination']}. It holds {', '.join(held)}.")
     if result["redacted"]:
         _say_what_was_masked(result["redacted"])
+    if result["head"] != result["source_head"]:
         say(f"Head: {result['head']}, from {result['source_head']}")
     else:
         say(f"Head: {result['head']}, the same as the source's.")

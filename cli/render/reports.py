@@ -30,15 +30,26 @@ def label(runs: Sequence[RunRow]) -> None:
         say(SIMULATED)
 
 
-def runs(rows: Sequence[RunRow]) -> None:
+def runs(rows: Sequence[RunRow], hidden: int = 0, tag: str | None = None) -> None:
     columns: Columns[RunRow] = {
         **fields("run", "recipe", "step", "branch"),
         "made by": lambda row: "simulate (simulated)" if row["simulated"] else row["source"],
     }
-    say_table(rows, columns, "The ledger has no runs yet.")
+    if any(row["tags"] for row in rows):
+        columns = {**columns, "tags": lambda row: ", ".join(row["tags"]) or None}
+    if any(row["archived"] for row in rows):
+        columns = {**columns, "status": lambda row: "archived" if row["archived"] else None}
+    say_table(rows, columns, "No run to list." if hidden or tag is not None else "The ledger has no runs yet.")
+    if hidden:
+        say(f"And {hidden:,} archived, which --all lists.")
     for row in rows:
         for branch in row["branches"]:
             say(f"{row['run']}: branch {branch['branch']} goes on from step {branch['from_step']}: {branch['cause']}.")
+
+
+def run_labels(row: RunRow) -> None:
+    status = "archived" if row["archived"] else "not archived"
+    say(f"Run {row['run']} is {status}. Its tags: {', '.join(row['tags']) or 'none'}.")
 
 
 def stats(totals: Stats | ScoredTotals) -> None:

@@ -14,6 +14,7 @@ from ..log.blocks import Block, to_events
 from ..log.keys import parse_step
 from ..projections.database import Database
 from ..projections.lineage import Lineage, branch_starts
+from ..projections.lookups import commits_of_runs
 from ..projections.state import RunState
 from ..rules.needs import Decisions
 from ..rules.step import CLOSING_PHASE, DECIDING_PHASES, before_training, closing
@@ -123,8 +124,7 @@ class _Branches:
 def replay(database: Database, run: str, progress: Progress | None = None) -> Replay:
     """Replays every branch of a run. The database only says where to look; every event comes from the log."""
     points = _points(database, run)
-    selects = (f"SELECT DISTINCT commit FROM {kind.table} WHERE run = $run" for kind in EVENT_TYPES)
-    commits = database.query(f"{' UNION '.join(selects)} ORDER BY commit", {"run": run})["commit"].to_pylist()
+    commits = commits_of_runs(database, [run])
     branches = _Branches(run, branch_starts(database, run), points)
     waiting = deque(points)
     due: dict[int, tuple[_Point, list[Event]]] = {}

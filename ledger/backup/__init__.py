@@ -1,4 +1,4 @@
-"""Copies a ledger as it stands into a new one, byte for byte or with text masked."""
+"""Copies a ledger as it stands into a new one, byte for byte, with text masked, or with only some runs."""
 
 import logging
 import shutil
@@ -16,6 +16,8 @@ from ..projections.database import Database
 from ..reports.results import Copied
 from .commits import copy_commits
 from .redacting import Mask, Redaction
+from .rewriting import Rewriting
+from .some_runs import SomeRuns
 
 logger = logging.getLogger("rubricdb")
 
@@ -24,6 +26,7 @@ def copy(
     source: Location | None,
     destination: Location,
     *,
+    runs: str | Sequence[str] | None = None,
     redact: str | Sequence[str] | None = None,
     resume: bool = False,
     checkpoints: bool = True,
@@ -34,6 +37,10 @@ def copy(
         raise BadInput("Name a new folder or topic to copy into.")
     if redact is not None and resume:
         raise BadInput("A redacted copy cannot be resumed. Make it anew.")
+    if runs is not None and resume:
+        raise BadInput("A copy of some runs has its own chain of commits, so it cannot be resumed. Make it anew.")
+    if runs is not None and redact is not None:
+        raise BadInput("--run and --redact do not combine. Copy the runs first, and then redact that copy.")
     mask = None if redact is None else Mask([redact] if isinstance(redact, str) else redact)
     with (
         closing(Database(open_log(source, may_be_new=False))) as database,
@@ -41,15 +48,19 @@ def copy(
     ):
         origin = database.log
         held = target.catch_up()
-        _require_room(origin, target, resume=resume)
         redaction = Redaction(database, mask) if mask else None
+        some_runs = None if runs is None else SomeRuns(database, [runs] if isinstance(runs, str) else runs)
+        rewriting = redaction or some_runs
+        if held and some_runs:
+            raise BadInput(f"{target.location} already holds a ledger. Copy some runs to a new place.")
+        _require_room(origin, target, resume=resume)
         head = origin.chain.head
         source_head = origin.chain.hash_at(origin.chain.head)
         with private_folder(target.folder) as scratch:
-            _fill(target, origin, redaction, scratch, progress)
-        if not redaction and target.chain.hash_at(head) != source_head:
+            _fill(target, origin, rewriting, scratch, progress)
+        if not rewriting and target.chain.hash_at(head) != source_head:
             raise DamagedLedger(f"The database of {origin.location} is at odds with its log. Run rubricdb verify.")
-        links = target.chain.links[: head + bool(redaction)]
+        links = target.chain.links[: (len(rewriting.numbers) if rewriting else head) + bool(redaction)]
     with closing(Database(open_log(destination, may_be_new=False))) as copied:
         saved = copy_checkpoints(copied, origin.folder) if checkpoints else []
         copied.publish()
@@ -81,14 +92,14 @@ def _require_room(origin: Log, target: Log, *, resume: bool) -> None:
         )
 
 
-def _fill(target: Log, origin: Log, redaction: Redaction | None, scratch: Path, progress: Progress | None) -> None:
-    """Writes the copy. A new folder becomes a ledger atomically; a topic is sent nothing of a redaction that fails."""
+def _fill(target: Log, origin: Log, rewriting: Rewriting | None, scratch: Path, progress: Progress | None) -> None:
+    """Writes the copy. A new folder becomes a ledger atomically; a topic is sent nothing of a rewriting that fails."""
     is_new_folder = isinstance(target, FileLog) and not target.chain.head
-    if redaction or is_new_folder:
+    if rewriting or is_new_folder:
         private = FileLog(scratch / "ledger", may_be_new=True)
         private.create()
-        if redaction:
-            redaction.write(private, scratch, progress)
+        if rewriting:
+            rewriting.write(private, scratch, progress)
         else:
             copy_commits(origin, private, scratch, progress)
         origin = private

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -20,15 +20,13 @@ from ...schemas.settings import Settings
 from ...schemas.tokens import TOKEN_FIELDS
 from ...schemas.values import to_json
 from ..log.base import Log, Progress
-from ..log.blob import Blob, Part, seal, seal_part, seal_piece
-from ..log.blocks import Block, conform, to_events, to_tables
+from ..log.blocks import to_events, to_tables
 from ..log.compute import pc
 from ..log.keys import run_key
-from ..log.pieces import set_aside
 from ..projections.database import Database
 from ..projections.lookups import distinct_texts, redacted_texts, run_names
 from ..reports.results import Redacted
-from .commits import append_with_parts
+from .rewriting import Rewriting
 
 _MASK = re.compile(r"\[redacted-\d+\]")
 _JSON_STRING = re.compile(r'(?<!\\)"(?:[^"\\]++|\\.)*+"')
@@ -114,11 +112,11 @@ class Mask:
         return value
 
 
-class Redaction:
+class Redaction(Rewriting):
     """A copy of a log with a mask applied to every text that users or models wrote."""
 
     def __init__(self, source: Database, mask: Mask) -> None:
-        self._log = source.log
+        super().__init__(source.log, range(1, source.log.chain.head + 1))
         self._mask = mask
         self._runs = run_names(source)
         mask.first_number += redacted_texts(source)
@@ -157,59 +155,10 @@ class Redaction:
         return {"texts": self._mask.texts, "rollouts": self._rollouts, "fields": sorted(self._fields)}
 
     def write(self, target: Log, scratch: Path, progress: Progress | None) -> None:
+        super().write(target, scratch, progress)
         head = self._log.chain.head
-        for number in range(1, head + 1):
-            append_with_parts(target, *self._commit(self._log.read(number), target, scratch))
-            if progress:
-                progress(number, head)
         source = {"source_head": self._log.chain.hash_at(head), "source_commits": head, "package_version": VERSION}
         target.append(to_tables([LedgerRedacted(**source, **self.summary())]), f"redaction/{head + 1}")
-
-    def _commit(self, blob: Blob, target: Log, scratch: Path) -> tuple[Blob, dict[Part, Path]]:
-        """A commit's first blob and its further files, masked. What holds no match stays byte for byte."""
-        footer = blob.footer
-        parts = set_aside(map(self._part, footer.parts), scratch)
-        pieces: dict[Part, Path] = {}
-        tables: dict[type[Event], pa.Table] = {}
-        is_changed = False
-        for block in blob.blocks(0, bulk=True):
-            kind = block.event_type
-            if footer.pieces_of(kind):
-                small: list[pa.Table] = []
-                pieces |= set_aside(self._pieces(blob, block, small), scratch)
-                tables[kind] = pa.concat_tables(small)
-            else:
-                tables[kind] = self._table(kind, block.table)
-                is_changed |= tables[kind] is not block.table
-        files = pieces | parts
-        seen_chain = target.chain.hash_at(footer.seen)
-        if not is_changed and seen_chain == footer.seen_chain and list(files) == footer.files:
-            return blob, files
-        data = seal(
-            tables,
-            key=self._key(footer.key),
-            driver=footer.driver and self._key(footer.driver),
-            seen=footer.seen,
-            seen_chain=seen_chain,
-            parts=list(parts),
-            pieces=list(pieces),
-            keep_times=True,
-        )
-        return Blob(data, "A redacted commit"), files
-
-    def _pieces(self, blob: Blob, block: Block, small: list[pa.Table]) -> Iterator[tuple[Part, bytes]]:
-        """A block's pieces, masked one at a time. The masked rows, less their bulk, are added to `small`."""
-        kind = block.event_type
-        for piece, whole in zip(blob.footer.pieces_of(kind), self._log.with_bulk(blob, block), strict=True):
-            masked = self._table(kind, whole.table)
-            small.append(conform(kind, masked, bulk=False))
-            yield (piece, self._log.read_part(piece).data) if masked is whole.table else seal_piece(kind, masked)
-
-    def _part(self, part: Part) -> tuple[Part, bytes]:
-        blob = self._log.read_part(part)
-        (block,) = blob.blocks(0, bulk=True)
-        masked = self._table(block.event_type, block.table)
-        return (part, blob.data) if masked is block.table else seal_part(block.event_type, masked, keep_times=True)
 
     def _key(self, key: str) -> str:
         first, slash, rest = key.partition("/")

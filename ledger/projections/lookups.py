@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from ...schemas.columns import EVENT_TYPES
 from ...schemas.event import Event
 from ...schemas.facts import Rollout, Rubric, Skill, StepTrained, Task
 from .database import Database, Rows
@@ -80,6 +81,12 @@ def places_in_steps(
 
 def run_names(database: Database) -> set[str]:
     return {row["run"] for row in database.rows("SELECT run FROM runs")}
+
+
+def commits_of_runs(database: Database, runs: Sequence[str]) -> list[int]:
+    """The commits that hold an event of these runs, in order."""
+    selects = (f"SELECT DISTINCT commit FROM {kind.table} WHERE list_contains($runs, run)" for kind in EVENT_TYPES)
+    return database.query(f"{' UNION '.join(selects)} ORDER BY commit", {"runs": list(runs)})["commit"].to_pylist()
 
 
 def imported_paths(database: Database) -> dict[str, list[str | None]]:

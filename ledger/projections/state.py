@@ -31,7 +31,7 @@ _VERDICT_FIELDS = ("split", "rollout", "rubric", "version", "judge", "outcome", 
 _DIAGNOSIS_FIELDS = ("rollout", "faults", "strategies", "judge", "error")
 _PLACE = ("run", "branch", "step")
 
-NOT_FOLDED = (decisions.PrioritiesUpdated, facts.ModelCall, facts.LedgerRedacted)
+NOT_FOLDED = (decisions.PrioritiesUpdated, facts.ModelCall, facts.RunLabelled, facts.LedgerRedacted)
 # All that the fold reads of the types that are many.
 FOLDED_COLUMNS: dict[type[Event], tuple[str, ...]] = {
     facts.Rollout: _PLACE + _ROLLOUT_FIELDS,

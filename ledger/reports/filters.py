@@ -89,4 +89,4 @@ def _ids_where(scope: Scope, among: Selection, condition: str) -> list[str]:
     query = f"SELECT id FROM {among.sql} AS rollouts WHERE (\n{condition}\n)"
     parameters = {"run": scope.name, "split": scope.split, **among.parameters}
     log = FileLog(scope.database.log.folder, may_be_new=True)
-    return run_query(log, query, parameters).column("id").to_pylist()
+    return run_query(log, query, parameters, messages_of=scope.name).column("id").to_pylist()

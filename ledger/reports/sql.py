@@ -10,6 +10,7 @@ import pyarrow as pa
 from ...schemas.errors import BadInput
 from ..log.base import Log
 from ..projections.database import Database, used_parameters
+from ..projections.messages import add_messages_view
 from ..rules.pairs import unused_id
 
 
@@ -21,22 +22,29 @@ def _unique(names: list[str]) -> list[str]:
     return unique
 
 
-def _selected(connection: duckdb.DuckDBPyConnection, query: str, parameters: Mapping[str, Any] | None) -> pa.Table:
+def require_select(connection: duckdb.DuckDBPyConnection, query: str) -> None:
     statements = connection.extract_statements(query)
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         raise BadInput(
             "The ledger is read-only: give one query, such as SELECT, DESCRIBE or SHOW TABLES. "
             "A PIVOT must list its values, as in ON outcome IN ('pass', 'fail')."
         )
-    return connection.sql(query, params=used_parameters(query, parameters) or None).to_arrow_table()
 
 
-def run_query(log: Log, query: str, parameters: Mapping[str, Any] | None = None) -> pa.Table:
-    """Runs one SELECT in a sandbox."""
+def run_query(
+    log: Log, query: str, parameters: Mapping[str, Any] | None = None, *, messages_of: str | None = None
+) -> pa.Table:
+    """Runs one SELECT in a sandbox. With `messages_of`, the view `messages` holds that run's alone."""
+
+    def ask(connection: duckdb.DuckDBPyConnection) -> pa.Table:
+        require_select(connection, query)
+        add_messages_view(connection, log, messages_of)
+        return connection.sql(query, params=used_parameters(query, parameters) or None).to_arrow_table()
+
     # A connection of its own, since one that is locked down stays so.
     with closing(Database(log)) as database:
         try:
-            table = database.sandboxed(lambda connection: _selected(connection, query, parameters))
+            table = database.sandboxed(ask)
         except duckdb.Error as error:
             raise BadInput(f"The query failed. {error}") from None
         return table.rename_columns(_unique(table.column_names))

@@ -63,6 +63,7 @@ def _drive(ledger):
         driver = toy.drive(ledger, {"lifecycle.retire_at": 0.95}, **given)
         toy.train(driver, 3, checkpoint_at=[3])
         driver.evaluate()
+        run.tag("baseline", **why)
 
 
 def _record(ledger):

@@ -26,7 +26,7 @@ def topic_records(name):
 def answers(ledger):
     """What every later release must find in it, in JSON's own types."""
     found = {"events": dict(ledger.sql("SELECT type, count(*) FROM events GROUP BY type ORDER BY type").rows())}
-    for row in ledger.runs():
+    for row in ledger.runs(archived=True):
         run = ledger.run(row["run"])
         stats, replayed = run.stats(), run.replay()
         found[row["run"]] = {

@@ -24,6 +24,7 @@ WITHOUT_A_MODEL = (
     f"verdict set 3-0000-0 checks-output fail {_WHY}",
     f"judge distrust simulated --steps 3-4 {_WHY}",
     f"judge trust simulated --steps 3-4 {_WHY}",
+    *("run tag simulated baseline", "run archive simulated", "run restore simulated"),
     *("runs", "stats", "stats --by step", "rubrics", "skills", "priorities", "rollouts", "show 3-0000-0", "history"),
     *("why checks-output", "why kind/skill", "why task-0000", "why 3-0000-0", "why 3-0000"),
     *("what-if --set lifecycle.retire_at=0.3 --set lifecycle.activate_at=0.1", "audit", "diff 1-2 3-4"),
