@@ -82,6 +82,8 @@ def test_what_writes_returns_its_type(ledger, tmp_path):
     run.distrust_judge("main", reason="Broken.")
     checked(run.trust_judge, "main", (1, 1), reason="Mended.")
     checked(run.export, tmp_path / "rows.csv")
+    checked(run.export_dataset, tmp_path / "rows.jsonl", "kto")
+    assert checked(run.tag, "first")["tags"]
     checked(run.export_pool, tmp_path / "pool.toml")
     assert checked(run.export_skills, tmp_path / "skills")["files"]
     assert checked(copy, ledger.location, tmp_path / "copy", redact="Done")["redacted"]

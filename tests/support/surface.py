@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 from collections import defaultdict
 from importlib import import_module
-from typing import Protocol, get_args
+from typing import Protocol, Unpack, get_args, get_origin
 
 from pydantic import BaseModel
 from typer.main import get_command
@@ -30,8 +30,9 @@ def _arguments(function):
     required = []
     parameters = [one for one in inspect.signature(function).parameters.values() if one.name not in ("self", "cls")]
     for position, one in enumerate(parameters):
-        if one.name == "within":
-            yield from (f"{name}=" for name in Within.__annotations__)
+        if one.name == "within" or get_origin(one.annotation) is Unpack:
+            (keywords,) = get_args(one.annotation) or [Within]
+            yield from (f"{name}=" for name in keywords.__annotations__)
         elif one.kind in (one.VAR_POSITIONAL, one.VAR_KEYWORD):
             yield "*" if one.kind is one.VAR_POSITIONAL else "**"
         else:
@@ -95,7 +96,7 @@ def settings():
 
 
 def sql_columns(ledger):
-    views = ("events", "pass_rates", "sampling_priorities", "counted_verdicts")
+    views = ("events", "pass_rates", "sampling_priorities", "counted_verdicts", "messages")
     query = "SELECT table_name, column_name || ' ' || data_type FROM information_schema.columns"
     found = defaultdict(set)
     for table, column in ledger.sql(f"{query} WHERE table_catalog = current_database()").rows():
