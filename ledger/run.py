@@ -18,6 +18,7 @@ from .audit.explanation import Explanation
 from .audit.impact import impact
 from .audit.results import Agreement, AuditWarning, Calibration, Distrust, GroupAgreement, Replay, WhatIf
 from .audit.warnings import audit
+from .audit.warnings.retirements import on_distrusted_evidence
 from .audit.why import why
 from .edits import judges as judge_edits
 from .edits import labels, loading
@@ -356,6 +357,12 @@ class Run:
 
     def reinstate_rubric(self, id: str, *, reason: str, by: str | None = None) -> Edited:
         return self._decide(lambda edit: rubric_edits.reinstate(edit, id), [id], reason, by)
+
+    def reinstate_distrusted(self, *, reason: str, by: str | None = None) -> Edited:
+        """Reinstates, in one commit, every rubric that a rule retired on verdicts which are now distrusted."""
+        with self._scope({}) as scope:
+            ids = on_distrusted_evidence(scope)
+        return self._decide(lambda edit: rubric_edits.reinstate_all(edit, ids), None, reason, by)
 
     def add_skill(self, id: str, text: str, *, reason: str, by: str | None = None, active: bool = False) -> Edited:
         """Adds a skill. With a rubric's id, it is that rubric's skill."""

@@ -56,9 +56,20 @@ def retire(flags: EditFlags, id_: IdArgument) -> None:
     flags.edit(lambda run: run.retire_rubric(id_, **flags.signed))
 
 
-def reinstate(flags: EditFlags, id_: IdArgument) -> None:
+def reinstate(
+    flags: EditFlags,
+    id_: Annotated[str | None, Argument(metavar="[ID]", help="The rubric.")] = None,
+    distrusted: Annotated[bool, Option("--distrusted", help="All that retired on distrusted verdicts.")] = False,
+) -> None:
     """Put a retired rubric back, with its skill hidden."""
-    flags.edit(lambda run: run.reinstate_rubric(id_, **flags.signed))
+    from ...schemas.errors import BadInput
+
+    if distrusted == (id_ is not None):
+        raise BadInput("Name one rubric to reinstate, or pass --distrusted for all that retired on such verdicts.")
+    if id_ is None:
+        flags.edit(lambda run: run.reinstate_distrusted(**flags.signed))
+    else:
+        flags.edit(lambda run: run.reinstate_rubric(id_, **flags.signed))
 
 
 def load(flags: EditFlags, file: FileArgument, encoding: EncodingFlag = None) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ...ledger.audit.commands import command
+from ...ledger.audit.commands import command, with_flags
 from ...ledger.audit.results import (
     LEFT_OUT,
     AuditWarning,
@@ -21,7 +21,8 @@ from ...ledger.reports.lifetimes import NO_CHANGE
 from .output import Columns, R, fields, say, say_next, say_table, start_of
 
 _MISMATCHES_IN_TEXT = 20
-_ABOUT_A_JUDGE = ("judge-changed", "judge-errors")
+_ABOUT_A_JUDGE = ("judge-changed", "judge-errors", "judge-passes-everything")
+_REINSTATE = "rubricdb rubric reinstate --distrusted --reason 'Its judge is distrusted.'"
 
 
 def _evidence(row: Review) -> str | None:
@@ -64,7 +65,13 @@ def audit(rows: Sequence[AuditWarning], flags: str) -> None:
     warnings = [row for row in rows if row["kind"] != LEFT_OUT]
     say(f"{counted(len(warnings), 'warning')}." if warnings else "No warnings.")
     about_rubrics = [warning for warning in warnings if warning["kind"] not in _ABOUT_A_JUDGE]
-    if about_rubrics:
+    broken = next((warning for warning in warnings if warning["kind"] == "judge-passes-everything"), None)
+    if any(warning["kind"] == "distrusted-evidence" for warning in warnings):
+        say(f"To undo the retirements on distrusted verdicts: {with_flags(_REINSTATE, flags)}")
+    if broken:
+        steps = "{first_step}-{last_step}".format(**broken["evidence"])
+        say_next(with_flags(command("judge distrust", broken["subject"], steps=steps), " --dry-run"), flags)
+    elif about_rubrics:
         say_next(command("why", about_rubrics[0]["subject"]), flags)
 
 
@@ -125,6 +132,9 @@ def impact(result: Distrust, flags: str) -> None:
             _say_reviews(result["retirements"], {"passed": _evidence, "of these": "from_judge"})
         say(f"Other reviews that did: {len(result['other_decisions']):,}.")
         _say_weights(result)
+    if result["retirements"]:
+        when = "Once it is distrusted, to" if result["dry_run"] else "To"
+        say(f"{when} undo those retirements: {with_flags(_REINSTATE, flags)}")
     if result["replaced"] < result["verdicts"]:
         within = " --steps {}-{}".format(*result["steps"]) if result["steps"] else ""
         say_next(f"rubricdb rejudge CONFIG --judge OTHER{within}", flags)

@@ -19,7 +19,7 @@ _LEFT_OUT = {
     "errors": "that ended in an error",
     "not_applicable": "not applicable",
 }
-_FEW_LABELS = 20
+FEW_LABELS = 20
 
 
 def narrowed(scope: Scope, rubric: str | None, judge: str | None) -> tuple[str, str]:
@@ -58,8 +58,8 @@ def _notes_on_labels(rows: Sequence[Row], *, older_labels: bool) -> Iterator[str
     elif not (strata.passed.verdicts and strata.failed.verdicts):
         verb = "passed" if strata.passed.verdicts else "failed"
         yield f"The judge {verb} everything, so the rate is the labels' own."
-    if strata.labels < min(_FEW_LABELS, strata.verdicts):
-        yield f"With fewer than {_FEW_LABELS} labels, these figures are rough."
+    if strata.labels < min(FEW_LABELS, strata.verdicts):
+        yield f"With fewer than {FEW_LABELS} labels, these figures are rough."
     if 2 * strata_of(in_steps(rows, steps)).verdicts < strata.verdicts:
         yield f"The labels are all of {span(*steps)}, and may not hold for the other steps. Narrow it with --steps."
     if total(rows, "disputed"):

@@ -10,7 +10,7 @@ Draws = NDArray[np.float64]
 
 _DRAWS = 4000
 # Not 2.5%: counts are whole numbers, and with that tail the coverage dips below 93% at some rates.
-_TAIL = 0.02
+_TAIL = 0.0175
 
 
 class Stratum(NamedTuple):

@@ -91,6 +91,8 @@ class Explanation(Frozen):
     simulated: bool
     totals: dict[str, Any] | None = None
     judges: list[str] = Field(default_factory=list)
+    corrected: list[dict[str, Any]] = Field(default_factory=list)  # Each retirement's rate, by people's labels.
+    corrected_lines: list[str] = Field(default_factory=list, exclude=True)
     still_failing: list[str] = Field(default_factory=list)
     more_failing: int = 0  # Among the same verdicts, beyond the newest few that `still_failing` names.
     details: Details = Field(default_factory=dict)  # Empty for a rubric.
@@ -132,7 +134,7 @@ class Explanation(Frozen):
         return self.headline or self._headline()
 
     def evidence(self) -> list[str]:
-        return self.lines or self._evidence()
+        return [*(self.lines or self._evidence()), *self.corrected_lines]
 
     def _headline(self) -> str:
         name = f"{self.id} ({self.capability})" if self.capability else self.id

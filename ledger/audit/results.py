@@ -153,6 +153,23 @@ class Calibration(TypedDict):
     notes: list[str]
 
 
+class CorrectedWindow(TypedDict):
+    """A judge's pass rate in the steps that led to a retirement, corrected by people's labels."""
+
+    step: int
+    first_step: int
+    judge: str
+    labels: int
+    label_steps: list[int]
+    carried: bool  # Whether labels of other steps gave the judge's errors, which are assumed to hold in the window.
+    sensitivity: float | None
+    specificity: float | None
+    judged_rate: float
+    rate: float | None
+    low: float | None
+    high: float | None
+
+
 class JudgeTotals(TypedDict):
     judge: str
     fingerprints: list[str]

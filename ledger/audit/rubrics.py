@@ -15,9 +15,11 @@ from ..reports.rubrics import with_interval
 from ..reports.scope import Scope
 from ..rules.pairs import skill_id
 from .commands import command
+from .corrected_windows import LabelCounts, corrected_windows, in_words, label_counts
 from .explanation import DecisionEntry, Explanation, last_review
 from .provenance import distrust_today
-from .warnings import relapses, retirements
+from .results import CorrectedWindow
+from .warnings import calibration, relapses, retirements
 from .wording import describe, review_lines
 
 _OF_ITS_SKILL = {"revise": "refine", "add": "refine"}  # On a rubric, these two words mean the rubric itself.
@@ -67,11 +69,24 @@ def _distrusted(scope: Scope, id_: str) -> list[str]:
     return [f"Today's pass rates leave out {counted(count, 'verdict')} of {judges}, which is distrusted there."]
 
 
-def _warnings(scope: Scope, id_: str) -> list[str]:
+def _warnings(scope: Scope, id_: str, labels: LabelCounts) -> list[str]:
     retired = retirements.mastered(scope, id_)
     warnings = [*retirements.doubts(scope, retired), *relapses.relapses(scope, retired)]
+    warnings += [*calibration.lenient(scope, retired, labels), *calibration.strict(scope, labels)]
     doubts = [f"It{warning['message'].removeprefix(id_)}" for warning in warnings]
     return [*_late_verdicts(scope, id_), *doubts, *_distrusted(scope, id_)]
+
+
+def _corrected(
+    scope: Scope, id_: str, version: int, decisions: list[DecisionEntry], labels: LabelCounts
+) -> list[CorrectedWindow]:
+    """The corrected rate behind each retirement of a version. A person's gets all the steps up to it."""
+    retired = [one for one in decisions if one.action == "retire" and one.version == version and not one.overridden]
+    windows = [
+        {"rubric": id_, "version": version, "first_step": one.first_step or 1, "step": one.step, "basis": one.basis}
+        for one in retired
+    ]
+    return [corrected for _, corrected in corrected_windows(scope, windows, labels)]
 
 
 def _still_in_use(scope: Scope, id_: str, decisions: list[DecisionEntry]) -> list[str]:
@@ -165,6 +180,8 @@ def explain_rubric(scope: Scope, id_: str, version: int | None = None) -> Explan
         id=id_,
         version=version,
     )[0]
+    labels = label_counts(scope, id_)
+    corrected = _corrected(scope, id_, version, decisions, labels)
     return Explanation(
         id=id_,
         kind="rubric",
@@ -176,7 +193,9 @@ def explain_rubric(scope: Scope, id_: str, version: int | None = None) -> Explan
         capability=wording.capability if wording else None,
         steps=scope.steps,
         decisions=decisions,
-        warnings=_warnings(scope, id_),
+        warnings=_warnings(scope, id_, labels),
+        corrected=[dict(one) for one in corrected],
+        corrected_lines=[f"The judge {in_words(one)}" for one in corrected],
         simulated=scope.run["simulated"],
         totals=dict(with_interval(totals)),
         judges=behind["judges"] or [],

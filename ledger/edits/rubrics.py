@@ -1,18 +1,18 @@
 """A person's decisions on a rubric, as events. Each refuses what would make no sense."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...schemas.decisions import RubricDecided
+from ...schemas.decisions import RubricDecided, SkillDecided
 from ...schemas.errors import BadInput, suggest
 from ...schemas.event import Event
 from ...schemas.facts import Rubric
 from ...schemas.pair import SKILL_SUFFIX, WORDING, Pair, pair_list
 from ...schemas.validation import validated
-from ...schemas.values import author_of
+from ...schemas.values import author_of, is_rule
 from ..projections.pool import ADOPTED
 from ..reports.names import RUBRICS_NAMED_IN, require_known
-from ..rules.pairs import add_pair, first_showing, turn_pair
+from ..rules.pairs import add_pair, first_showing, plain, turn_pair
 from ..rules.values import PoolRubric
 from .transaction import EditTransaction
 
@@ -119,3 +119,21 @@ def reinstate(edit: EditTransaction, id_: str) -> list[Event]:
     if twin:
         edit.note(f"{twin} is active with the same criterion, so that behaviour now counts twice.")
     return _adopting(edit, turn_pair(edit.pool, id_, "reinstate", edit.actor, None))
+
+
+def reinstate_all(edit: EditTransaction, ids: Sequence[str]) -> list[Event]:
+    """Reinstates those of these rubrics that a rule still has retired."""
+    wordings = [rubric.wording for rubric in edit.pool.rubrics.values() if rubric.status == "active"]
+    holders = {(one.task, plain(one.criterion) or one.id): one.id for one in wordings}
+    events: list[Event] = []
+    for id_ in ids:
+        rubric = edit.pool.rubrics.get(id_)
+        if rubric is None or rubric.status == "active" or not is_rule(rubric.status_by):
+            continue
+        twin = holders.setdefault((rubric.wording.task, plain(rubric.wording.criterion) or id_), id_)
+        if twin != id_:
+            edit.note(f"{twin} has the same criterion as {id_}, so that behaviour now counts twice. Retire one.")
+        events += turn_pair(edit.pool, id_, "reinstate", edit.actor, None)
+    if any(isinstance(event, SkillDecided) for event in events):
+        edit.note("Their skills come back hidden, and the next review shows those that the policy needs.")
+    return events

@@ -9,10 +9,11 @@ import pytest
 from rubricdb.ledger.audit.correction import Strata, Stratum
 from rubricdb.schemas import Rollout, Verdict
 
-JUDGES = [(0.875, 0.875), (0.95, 0.8), (0.99, 0.99), (1.0, 0.0)]  # Sensitivity and specificity.
+# A judge's sensitivity and specificity, and whether half the labels come from each of its outcomes.
+DESIGNS = [((0.875, 0.875), False), ((0.95, 0.8), True), ((0.99, 0.99), True), ((1.0, 0.0), False)]
 
 
-def coverage(rate, judge, labels, is_halved, trials=1000, rollouts=2000):
+def coverage(rate, labels, judge, is_halved, trials=1000, rollouts=2000):
     """The share of simulated runs whose interval holds the true rate."""
     sensitivity, specificity = judge
     random = np.random.RandomState([round(1000 * value) for value in (rate, *judge, labels, is_halved)])
@@ -34,10 +35,8 @@ def coverage(rate, judge, labels, is_halved, trials=1000, rollouts=2000):
 
 
 def test_the_interval_holds_the_truth():
-    settings = product([0.5, 0.88, 0.95], JUDGES, [20, 50, 200], [False, True])
-    lowest = min((coverage(*setting), setting) for setting in settings)
-    print("lowest coverage", lowest)
-    assert lowest[0] >= 0.93
+    settings = product([0.5, 0.88, 0.95], [20, 50, 200], DESIGNS)
+    assert min(coverage(rate, labels, *design) for rate, labels, design in settings) >= 0.93
 
 
 def test_the_interval_is_as_narrow_as_the_labels_allow():

@@ -1,18 +1,23 @@
 """Everything about a run that should give its owner pause. docs/audit.md gives each test and its limits."""
 
 from ...reports.scope import Scope
+from ..corrected_windows import label_counts
 from ..results import AuditWarning
-from . import judges, relapses, retirements, rubrics, trends
+from . import all_passing, calibration, judges, relapses, retirements, rubrics, trends
 from .arrays import read_arrays, sampled
 
 
 def audit(scope: Scope) -> list[AuditWarning]:
     arrays = read_arrays(scope)
     mastered = retirements.mastered(scope)
+    retired = mastered if scope.run["driven"] else relapses.would_have_retired(scope)
+    labels = label_counts(scope, fewest=calibration.MIN_LABELS)
     return [
         *retirements.doubts(scope, mastered),
         *retirements.late_verdicts(scope, mastered),
-        *relapses.relapses(scope, mastered if scope.run["driven"] else relapses.would_have_retired(scope)),
+        *relapses.relapses(scope, retired),
+        *calibration.lenient(scope, retired, labels),
+        *calibration.strict(scope, labels),
         *trends.reward_falls(scope, arrays),
         *rubrics.tracks_length(arrays),
         *rubrics.always_agree(arrays),
@@ -20,5 +25,6 @@ def audit(scope: Scope) -> list[AuditWarning]:
         *judges.changed(scope),
         *judges.replaced(scope),
         *judges.error_rates(scope),
+        *all_passing.passes_everything(scope),
         *sampled(scope, arrays),
     ]

@@ -32,7 +32,8 @@ def mastered(scope: Scope, rubric: str | None = None) -> list[Row]:
     return rows
 
 
-def _in_force(scope: Scope, retirements: Sequence[Row]) -> list[Row]:
+def in_force(scope: Scope, retirements: Sequence[Row]) -> list[Row]:
+    """The retirements of the scope's steps that have not been undone."""
     first, last = scope.steps or (0, scope.last_step)
     return [row for row in retirements if row["until"] is None and first <= row["step"] <= last]
 
@@ -44,9 +45,10 @@ def _over_windows(scope: Scope, query: str, retirements: Sequence[Row]) -> dict[
     return {row["rubric"]: row for row in scope.rows(query, **columns)} if retirements else {}
 
 
-def _about(kind: str, retirement: Row, message: str, **evidence: object) -> AuditWarning:
+def about(kind: str, retirement: Row, message: str, **evidence: object) -> AuditWarning:
+    """A warning on a retirement, whose message goes on from "R retired at step N"."""
     known = {name: retirement[name] for name in ("step", "version", "passed", "applicable")}
-    lead = f"{retirement['rubric']} retired at step {retirement['step']}"
+    lead = f"{retirement['rubric']} {retirement.get('verb', 'retired')} at step {retirement['step']}"
     return AuditWarning(kind=kind, subject=retirement["rubric"], message=f"{lead} {message}", evidence=known | evidence)
 
 
@@ -59,7 +61,7 @@ def _on_thin_evidence(retirements: Sequence[Row]) -> Iterator[AuditWarning]:
                 f"on thin evidence: {row['passed']:,} of {row['applicable']:,} passed, and the 95% interval reaches "
                 f"down to {percent(interval[0])}, below the threshold of {100 * threshold:g}%."
             )
-            yield _about("thin-evidence", row, message, interval=interval, threshold=threshold)
+            yield about("thin-evidence", row, message, interval=interval, threshold=threshold)
 
 
 def _under_guidance(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
@@ -77,7 +79,7 @@ def _under_guidance(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditW
             f"while its skill was shown, to {shown:,} of the window's {rollouts:,} rollouts. "
             "The policy may not do as well without it."
         )
-        yield _about("retired-under-guidance", row, message, shown=shown, rollouts=rollouts)
+        yield about("retired-under-guidance", row, message, shown=shown, rollouts=rollouts)
 
 
 def _on_distrusted_verdicts(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
@@ -93,11 +95,25 @@ def _on_distrusted_verdicts(scope: Scope, retirements: Sequence[Row]) -> Iterato
                 f"on {counted(total, 'verdict')} that no longer count: {', '.join(judges)} is distrusted on "
                 f"{spans(step for _, step in doubtful)}."
             )
-            yield _about("distrusted-evidence", row, message, verdicts=total, judges=judges)
+            yield about("distrusted-evidence", row, message, verdicts=total, judges=judges)
+
+
+def on_distrusted_evidence(scope: Scope) -> list[str]:
+    """The rubrics that are still retired by a rule's review which read verdicts that are now distrusted."""
+    is_distrusted = distrust_today(scope)
+    if is_distrusted is None:
+        return []
+    returns = live("rubric_decisions", f"{scope.known} AND action = 'reinstate'")
+    query = f"SELECT rubric, max(commit) AS commit FROM {returns} GROUP BY rubric"
+    returned = {row["rubric"]: row["commit"] for row in scope.rows(query)}
+    retired = reviews(scope, f"{scope.known} AND action = 'retire'")
+    holding = [row for row in retired if row["commit"] > returned.get(row["rubric"], 0)]
+    reads = zip(holding, read_by_reviews(scope, holding), strict=True)
+    return [row["rubric"] for row, read in reads if any(is_distrusted(*place) for place in read)]
 
 
 def doubts(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
-    holding = _in_force(scope, retirements)
+    holding = in_force(scope, retirements)
     yield from _on_thin_evidence(holding)
     yield from _under_guidance(scope, holding)
     yield from _on_distrusted_verdicts(scope, holding)
@@ -105,7 +121,7 @@ def doubts(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
 
 def late_verdicts(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
     """Retirements whose window got more verdicts afterwards."""
-    holding = _in_force(scope, retirements)
+    holding = in_force(scope, retirements)
     where = f"{scope.known} AND split = 'train'"
     within = f"JOIN {_WINDOWS} USING (rubric, version) WHERE step BETWEEN first_step AND last_step"
     query = f"""SELECT rubric, sum(passed + failed + not_applicable + errors)::BIGINT AS late
@@ -122,4 +138,4 @@ def late_verdicts(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWar
             f"at {percent(row['passed'], row['applicable'])}, before {counted(count, 'late verdict')} on "
             f"{span(row['first_step'], row['step'])}; {now}."
         )
-        yield _about("late-verdicts", row, message, late=count, pass_rate_today=rate)
+        yield about("late-verdicts", row, message, late=count, pass_rate_today=rate)
