@@ -56,20 +56,14 @@ def retire(flags: EditFlags, id_: IdArgument) -> None:
     flags.edit(lambda run: run.retire_rubric(id_, **flags.signed))
 
 
-def reinstate(
-    flags: EditFlags,
-    id_: Annotated[str | None, Argument(metavar="[ID]", help="The rubric.")] = None,
-    distrusted: Annotated[bool, Option("--distrusted", help="All that retired on distrusted verdicts.")] = False,
-) -> None:
+def reinstate(flags: EditFlags, id_: IdArgument) -> None:
     """Put a retired rubric back, with its skill hidden."""
-    from ...schemas.errors import BadInput
+    flags.edit(lambda run: run.reinstate_rubric(id_, **flags.signed))
 
-    if distrusted == (id_ is not None):
-        raise BadInput("Name one rubric to reinstate, or pass --distrusted for all that retired on such verdicts.")
-    if id_ is None:
-        flags.edit(lambda run: run.reinstate_distrusted(**flags.signed))
-    else:
-        flags.edit(lambda run: run.reinstate_rubric(id_, **flags.signed))
+
+def reinstate_distrusted(flags: EditFlags) -> None:
+    """Put back, in one commit, every rubric that retired on verdicts which are now distrusted."""
+    flags.edit(lambda run: run.reinstate_distrusted(**flags.signed))
 
 
 def load(flags: EditFlags, file: FileArgument, encoding: EncodingFlag = None) -> None:
@@ -97,5 +91,13 @@ def export(
 
 
 app = command_group(
-    "rubric", "Change the pool of rubrics, or move it between runs.", add, revise, retire, reinstate, load, export
+    "rubric",
+    "Change the pool of rubrics, or move it between runs.",
+    add,
+    revise,
+    retire,
+    reinstate,
+    reinstate_distrusted,
+    load,
+    export,
 )

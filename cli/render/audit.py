@@ -22,7 +22,7 @@ from .output import Columns, R, fields, say, say_next, say_table, start_of
 
 _MISMATCHES_IN_TEXT = 20
 _ABOUT_A_JUDGE = ("judge-changed", "judge-errors", "judge-passes-everything")
-_REINSTATE = "rubricdb rubric reinstate --distrusted --reason 'Its judge is distrusted.'"
+_REINSTATE = "rubricdb rubric reinstate-distrusted --reason 'Its judge is distrusted.'"
 
 
 def _evidence(row: Review) -> str | None:

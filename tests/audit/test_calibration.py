@@ -117,9 +117,9 @@ def test_labels_reach_a_newer_wording_only_when_asked(ledger, cli):
 def test_rubrics_of_one_task_are_pooled_unless_named(ledger):
     run = ledger.run("logged")
     record(run, {(T, T): 2}, rubric="shared")
-    run.record(verdicts=[Verdict(rollout="1-0", rubric="own", judge="llm", outcome=T)])
+    run.record(verdicts=[Verdict(rollout="1-0", rubric="own", judge="llm", outcome="pass")])
     assert [row["rubric"] for row in run.calibrate()] == ["own", "shared"]
-    run.record(verdicts=[Verdict(rollout="1-1", rubric="other", judge="llm", outcome=F)])
+    run.record(verdicts=[Verdict(rollout="1-1", rubric="other", judge="llm", outcome="fail")])
     rows = [(row["rubric"], row["version"], row["judged_rate"]) for row in run.calibrate()]
     assert rows == [(None, None, 0.5), ("shared", 1, 1)]
     assert [row["rubric"] for row in run.calibrate("own")] == ["own"]

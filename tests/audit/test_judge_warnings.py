@@ -14,7 +14,7 @@ def of_kind(run, kind):
     return [warning for warning in run.audit() if warning["kind"] == kind]
 
 
-def logged(ledger, chance, rubrics="abc"):
+def logged(ledger, chance, rubrics):
     """30 steps of 20 rollouts. `chance` gives that of a pass by step and rubric, or None if it is not judged."""
     run, random = ledger.run("logged"), Random(0)
     places = [(f"{step}-{number}", step) for step in range(1, 31) for number in range(20)]
@@ -70,14 +70,13 @@ def test_only_retirements_that_still_rest_on_distrusted_verdicts_are_undone(ledg
     toy.train(driver, 2)
     run = ledger.run()
     assert run.reinstate_distrusted(reason="Nothing is distrusted.")["changes"] == []
-    assert "rubric reinstate --distrusted" in cli("judge", "distrust", "main", "--steps", 2, "--reason", "Bad.").out
+    assert "rubric reinstate-distrusted" in cli("judge", "distrust", "main", "--steps", 2, "--reason", "Bad.").out
     changes = run.reinstate_distrusted(reason="Broken.")["changes"]
     assert [(one["id"], one["action"]) for one in changes] == [("tidy", "reinstate"), ("tidy/skill", "hide")]
     run.revise_rubric("tidy", "Is neat.", reason="Clearer.")
     toy.train(driver, 4)
     assert run.why("tidy").status == "retired"
     assert run.reinstate_distrusted(reason="It has retired on sound verdicts since.")["changes"] == []
-    assert cli("rubric", "reinstate", "tidy", "--distrusted", "--reason", "Both.").status == 2
 
 
 def label(run, outcome, **within):

@@ -23,7 +23,7 @@ WITHOUT_A_MODEL = (
     "rejudge second.toml --judge second",
     f"verdict set 3-0000-0 checks-output fail {_WHY}",
     f"judge distrust simulated --steps 3-4 {_WHY}",
-    f"rubric reinstate --distrusted {_WHY}",
+    f"rubric reinstate-distrusted {_WHY}",
     f"judge trust simulated --steps 3-4 {_WHY}",
     *("run tag simulated baseline", "run archive simulated", "run restore simulated"),
     *("runs", "stats", "stats --by step", "rubrics", "skills", "priorities", "rollouts", "show 3-0000-0", "history"),
