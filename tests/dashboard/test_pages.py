@@ -75,6 +75,14 @@ def test_a_label_is_written_only_where_editing_is_on(simulated, monkeypatch, edi
     assert len(commit_files(simulated)) == before + writes
 
 
+def test_an_archived_run_is_listed_only_where_the_address_names_it(ledger):
+    for name in ("kept", "old"):
+        ledger.run(name).record([{"id": "r", "task": "t"}])
+    ledger.run("old").archive()
+    assert shown(page="skills").sidebar.selectbox[0].options == ["kept"]
+    assert shown(page="skills", run="old").sidebar.selectbox[0].value == "old"
+
+
 def test_what_keeps_the_dashboard_from_starting_is_said(cli, tmp_path, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use" in cli("dashboard", "--port", taken.getsockname()[1]).err

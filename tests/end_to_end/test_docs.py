@@ -35,6 +35,8 @@ def test_recording_from_any_trainer(capsys):
     assert names["rates"].select("rubric", "step", "pass_rate").rows() == [("checks-output", 1, 1.0)]
     assert "100.0% passed (1 of 1" in capsys.readouterr().out
     exec(blocks("docs/python.md", "python")[1], names)
+    exec(blocks("docs/python.md", "python")[3], names)
+    assert capsys.readouterr().out.endswith("['r1']\n")
     assert names["ids"].tolist() == list(range(50_000))
 
 
@@ -53,7 +55,9 @@ def test_feeding_a_plain_torch_loop_teaches_the_task_and_the_rubric_and_resumes(
         assert (ledger.runs()[0]["branch"], ledger.run().replay()["mismatches"]) == (0, [])
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/commands.md", "docs/lag.md", "docs/operations.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/commands.md", "docs/datasets.md", "docs/lag.md", "docs/operations.md"]
+)
 def test_the_commands_run(cli, page):
     session = "".join(blocks(page, "console"))
     assert session
