@@ -2,12 +2,13 @@ PYTHON ?= python3
 SEED ?= 0
 KILLS ?= 1000
 REPEATS ?= 3
+DATA ?= $(RUBRICDB_TEST_DATA)/llmbar
 BIN := .venv/bin
 PEERS := .venv-peers
 # Planning small queries, DuckDB spends a fifth of its time in malloc. Other C libraries ignore this.
 MALLOC := glibc.malloc.tcache_count=4000:glibc.malloc.hugetlb=1:glibc.malloc.top_pad=16777216
 
-.PHONY: install demo lint test test-slow bench bench-commands bench-dashboard bench-gateway bench-lag bench-recipes soak
+.PHONY: install demo lint test test-slow bench bench-commands bench-dashboard bench-gateway bench-judge bench-lag bench-recipes soak
 
 install: .venv/.installed
 
@@ -49,6 +50,9 @@ bench-dashboard: install
 
 bench-gateway: install
 	$(BIN)/python benchmarks/gateway.py
+
+bench-judge: install
+	$(BIN)/python benchmarks/judge.py --url "$(URL)" --model "$(MODEL)" --data "$(DATA)" $(FLAGS)
 
 bench-lag: install
 	$(BIN)/python benchmarks/lag.py

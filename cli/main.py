@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from .commands import audit, dashboard, files, judges, reports, rubric, run, skill, training
+from .commands import audit, dashboard, files, judges, reports, rubric, run, skill, training, workbench
 from .commands.options import add_commands
 from .render.output import note
 
@@ -29,12 +29,12 @@ add_commands(app, reports.runs, reports.stats, reports.rubrics, reports.skills, 
 add_commands(app, reports.rollouts, reports.show, reports.history, reports.sql)
 add_commands(app, audit.why, audit.what_if, audit.audit, audit.diff, audit.agreement, audit.replay, audit.verify)
 add_commands(app, audit.calibrate)
-add_commands(app, judges.rejudge, dashboard.dashboard)
+add_commands(app, workbench.discover, workbench.grade, judges.rejudge, dashboard.dashboard)
 for group in (run.app, rubric.app, skill.app, judges.verdict_app, judges.judge_app):
     app.add_typer(group)
 
 _MAY_RUN_USERS_CODE = {"train", "collect", "worker", "evaluate", "retrain", "simulate", "rejudge", "dashboard"}
-_MAY_RUN_USERS_CODE |= {"--allow-import"}
+_MAY_RUN_USERS_CODE |= {"discover", "grade", "try", "--allow-import"}
 
 
 def _print_version(asked: bool) -> None:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack, cast
 
-from ..schemas.calls import AnyJudge
+from ..schemas.calls import AnyJudge, Reflector
 from ..schemas.event import Event
 from ..schemas.facts import Rollout, Rubric, Task, Verdict
 from ..schemas.pair import Pair, pair_list
@@ -50,11 +50,13 @@ from .reports.sampling import PriorityRow, priorities
 from .reports.scope import Scope, make_scope
 from .reports.skills import SkillRow, skills
 from .reports.stats import GroupStats, Stats, TagStats, stats, stats_by
+from .workbench.results import Candidate, Graded, Tried
 
 if TYPE_CHECKING:
     import polars as pl
 
 Location = str | os.PathLike[str]
+Judges = AnyJudge | Mapping[str, AnyJudge]  # One alone is named "main".
 
 
 class Within(TypedDict, total=False):
@@ -66,7 +68,7 @@ class Within(TypedDict, total=False):
 
 
 class Filters(Within, total=False):
-    """Narrows an export to some rollouts, as the arguments of `Run.rollouts` do."""
+    """Narrows the rollouts, as the arguments of `Run.rollouts` do."""
 
     rubric: str | None
     outcome: str | None
@@ -452,10 +454,100 @@ class Run:
 
         A rubric that has been revised since is asked in the old wording, with a warning, unless `new_wordings` is set.
         """
-        from .orchestrator.rejudge import Rejudging
         from .orchestrator.user_code import as_judges
+        from .workbench.rejudge import Rejudging
 
-        with self._scope({"steps": steps, "split": split}) as scope:
-            where = scope.in_steps if split is None else scope.in_split
-            rejudging = Rejudging(scope, where, as_judges({name: judge})[name], name, style, new_wordings=new_wordings)
+        with self._scope_of_every_split({"steps": steps, "split": split}) as scope:
+            rejudging = Rejudging(scope, as_judges({name: judge})[name], name, style, new_wordings=new_wordings)
         return rejudging.run(progress)
+
+    def grade(
+        self,
+        judge: Judges,
+        rubrics: Iterable[Pair | Mapping[str, Any]] = (),
+        *,
+        only: Sequence[str] = (),
+        limit: int | None = None,
+        dry_run: bool = False,
+        budget: float | None = None,
+        max_requests: int | None = None,
+        style: JudgingSettings | None = None,
+        progress: Progress | None = None,
+        **filters: Unpack[Filters],
+    ) -> Graded:
+        """Judges the rollouts that lack a verdict on `rubrics`, or else on the run's own. `only` picks some by id.
+
+        A second call does only what is left. `budget` is money, at the judge's prices. Every split is covered.
+
+            run.grade(LlmJudge(url, model), [{"id": "polite", "criterion": "Stays polite."}], max_reward=0)
+        """
+        from .orchestrator.user_code import as_judges
+        from .workbench.budget import Budget
+        from .workbench.grading import Grading
+        from .workbench.wordings import Wordings
+
+        judges = as_judges(judge)
+        ids = [only] if isinstance(only, str) else [*only]
+        ids += filter(None, [filters.pop("rubric", None)])
+        version = filters.pop("version", None)
+        wanted, within = _filter_and_within(filters)
+        with self._scope_of_every_split(within) as scope:
+            chosen = Wordings(scope).choose(pair_list(rubrics, "rubrics"), ids, version)
+            grading = Grading(scope, judges, chosen, wanted, style, Budget(judges, budget, max_requests))
+        return grading.estimate(limit, progress) if dry_run else grading.run(limit, progress)
+
+    def discover(
+        self,
+        judge: Judges,
+        to: Location | None = None,
+        *,
+        reflector: Reflector | Iterable[Pair | Mapping[str, Any]] | None = None,
+        limit: int = 40,
+        seed: int = 0,
+        force: bool = False,
+        style: JudgingSettings | None = None,
+        progress: Progress | None = None,
+        **filters: Unpack[Filters],
+    ) -> list[Candidate]:
+        """Proposes rubrics from `limit` rollouts, tries them on as many others, and ranks them. No pool changes.
+
+        `to` is a TOML file to write them to. By default the judge's own model proposes them.
+        """
+        from .orchestrator.user_code import as_judges, as_reflector
+        from .workbench.candidate_file import write_candidates
+        from .workbench.discovery import Discovery
+
+        files = [] if to is None else [Path(to).expanduser()]
+        pool_export.require_ours(files, force=force)
+        wanted, within = _filter_and_within(filters)
+        with self._scope(within) as scope:
+            discovery = Discovery(
+                scope, as_judges(judge), as_reflector(reflector), wanted, style, limit=limit, seed=seed
+            )
+        candidates = discovery.run(progress)
+        if files and candidates:
+            write_candidates(files[0], self.name, candidates)
+        return candidates
+
+    def try_rubric(
+        self,
+        id: str,
+        judge: AnyJudge,
+        criterion: str | None = None,
+        *,
+        condition: str | None = None,
+        rule: str | None = None,
+        name: str = "main",
+        style: JudgingSettings | None = None,
+        progress: Progress | None = None,
+        **within: Unpack[Within],
+    ) -> Tried:
+        """Holds a new wording and the current one against people's labels, as the judge `name` reads them."""
+        from .orchestrator.user_code import as_judges
+        from .workbench.rewording import Rewording
+
+        fields = {"criterion": criterion, "condition": condition, "rule": rule}
+        given = {field: text for field, text in fields.items() if text is not None}
+        with self._scope_of_every_split(within) as scope:
+            rewording = Rewording(scope, id, given, as_judges({name: judge})[name], name, style)
+        return rewording.run(progress)

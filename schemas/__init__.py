@@ -28,6 +28,7 @@ from .errors import (
 )
 from .facts import Rollout, Rubric, Skill, Task, Verdict
 from .pair import Pair, ProposedPair
+from .settings import JudgingSettings
 
 __all__ = [
     "Assessment",
@@ -42,6 +43,7 @@ __all__ = [
     "Finding",
     "Judge",
     "Judgement",
+    "JudgingSettings",
     "LedgerUnreachable",
     "NewerFormat",
     "Pair",

@@ -62,16 +62,24 @@ def _parsed(path: Path, overrides: Sequence[Mapping[str, Any]], needs: Sequence[
     return Config(str(runs[-1]), settings, path.absolute().parent)
 
 
-def read_judge(path: Path, overrides: Sequence[Mapping[str, Any]], name: str | None) -> tuple[Config, str, Judge]:
-    """Reads one judge from a config that needs only `run` and `judges`. With no name, its only judge."""
+def read_judges(
+    path: Path, overrides: Sequence[Mapping[str, Any]], name: str | None
+) -> tuple[Config, dict[str, Judge]]:
+    """Reads a config that needs only `run` and `judges`, and makes its judges: all, or the one of this name."""
     config = _parsed(path, overrides, ["judges"])
     judges = config.settings.judges
-    if name is None and len(judges) == 1:
-        name = next(iter(judges))
-    if name not in judges:
-        lack = "name a judge with --judge." if name is None else f"there is no judge {name!r}."
-        raise BadInput(f"{path}: {lack}{suggest(name or '', judges) or ' It has: ' + ', '.join(judges) + '.'}")
-    return config, name, _judge(config, name, judges[name])
+    if name is not None and name not in judges:
+        hint = suggest(name, judges) or f" It has: {', '.join(judges)}."
+        raise BadInput(f"{path}: there is no judge {name!r}.{hint}")
+    return config, {one: _judge(config, one, settings) for one, settings in judges.items() if name in (None, one)}
+
+
+def read_judge(path: Path, overrides: Sequence[Mapping[str, Any]], name: str | None) -> tuple[Config, str, Judge]:
+    """As `read_judges`, for a command that takes one. With no name, the config must have only one."""
+    config, judges = read_judges(path, overrides, name)
+    if len(judges) > 1:
+        raise BadInput(f"{path}: name a judge with --judge. It has: {', '.join(judges)}.")
+    return config, *judges.popitem()
 
 
 def read_config(path: Path, overrides: Sequence[Mapping[str, Any]] = ()) -> Config:
@@ -157,11 +165,18 @@ def _judge(config: Config, name: str, settings: JudgeSettings) -> Judge:
     return FunctionJudge(found, settings.timeout_s)
 
 
-def _reflector(config: Config, judges: Mapping[str, Any]) -> Reflector | None:
+def reflector_of(config: Config, judges: Mapping[str, Judge]) -> Reflector | None:
+    """The config's reflector. It shares the server of its judge, if that is among `judges`."""
     settings = config.settings.reflector
     if settings and settings.catalogue:
         return CatalogueReflector(read_rubrics(config.path(settings.catalogue)), settings.min_share)
-    return LlmReflector(judges[settings.judge]) if settings and settings.judge else None
+    if not settings or not settings.judge:
+        return None
+    own = config.settings.judges.get(settings.judge)
+    judge = judges.get(settings.judge) or (own and _judge(config, settings.judge, own))
+    if not isinstance(judge, LlmJudge):
+        raise BadInput(f"reflector.judge names {settings.judge!r}, and there is no such judge with a URL.")
+    return LlmReflector(judge)
 
 
 def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None, source: Source = "train") -> Plan:
@@ -185,7 +200,7 @@ def plan_of(config: Config, policy: Policy, scorer: Scorer | None = None, source
         rubrics=pool.rubrics,
         policy=policy,
         judges=judges,
-        reflector=_reflector(config, judges),
+        reflector=reflector_of(config, judges),
         typer=LlmTyper(judges[typer.judge], read_task_types(config.path(typer.types))) if typer else None,
         skills=pool.skills,
         scorer=scorer,

@@ -1,12 +1,15 @@
 """The commands `rubricdb rubric …`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from .. import render
+from ..render.output import say_notes
 from .options import AtStepFlag, EditFlags, EncodingFlag, ForceFlag, RetiredFlag, RunFlags, command_group
+from .training import ConfigArgument
+from .workbench import JudgingFlags
 
 IdArgument = Annotated[str, Argument(metavar="ID", help="The rubric.")]
 FileArgument = Annotated[Path, Argument(metavar="FILE", help="A TOML file of rubrics and skills.")]
@@ -49,6 +52,28 @@ def revise(
     """Start a new version of a rubric. Its verdicts are never mixed with the old one's."""
     fields = {"capability": capability, "weight": weight, "condition": condition, "rule": rule, "title": title}
     flags.edit(lambda run: run.revise_rubric(id_, criterion, **flags.signed, **fields))
+
+
+def try_(
+    flags: JudgingFlags,
+    id_: IdArgument,
+    config: ConfigArgument,
+    criterion: CriterionFlag = None,
+    condition: ConditionFlag = None,
+    rule: RuleFlag = None,
+) -> None:
+    """Compare a new wording with the current one, on the rollouts that people have labelled. Nothing is revised."""
+    from ...trainers.config import read_judge
+
+    wording: dict[str, Any] = {"criterion": criterion, "condition": condition, "rule": rule}
+    with render.progress.stdout_to_stderr():
+        read, name, judge = read_judge(config, flags.overrides, flags.judge)
+        style = read.settings.judging
+        with flags.judging("trying") as (ledger, progress):
+            run = ledger.run(read.run)
+            result = run.try_rubric(id_, judge, **wording, name=name, style=style, progress=progress, **flags.within)
+    say_notes(result["notes"])
+    flags.show(result, render.workbench.tried, wording, flags.repeated(read.run))
 
 
 def retire(flags: EditFlags, id_: IdArgument) -> None:
@@ -95,6 +120,7 @@ app = command_group(
     "Change the pool of rubrics, or move it between runs.",
     add,
     revise,
+    try_,
     retire,
     reinstate,
     reinstate_distrusted,

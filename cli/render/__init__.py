@@ -5,9 +5,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from . import audit, calibration, comparisons, edits, files, progress, reports, training
+    from . import audit, calibration, comparisons, edits, files, progress, reports, training, workbench
 
-__all__ = ["audit", "calibration", "comparisons", "edits", "files", "progress", "reports", "training"]
+__all__ = ["audit", "calibration", "comparisons", "edits", "files", "progress", "reports", "training", "workbench"]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -52,7 +52,7 @@ def _adopting(edit: EditTransaction, events: list[Event]) -> list[Event]:
     return [e.model_copy(update={"evidence": {ADOPTED: True}}) if isinstance(e, RubricDecided) else e for e in events]
 
 
-def _require_wording(id_: str, criterion: str | None) -> None:
+def require_wording(id_: str, criterion: str | None) -> None:
     if not isinstance(id_, str) or not id_.strip() or id_ != id_.strip() or not id_.isprintable():
         raise BadInput(f"A rubric's id is printable text with no space at either end, and {id_!r:.80} is not.")
     if not isinstance(criterion, str) or not criterion.strip():
@@ -60,14 +60,14 @@ def _require_wording(id_: str, criterion: str | None) -> None:
 
 
 def new_pair(id_: str, criterion: str | None, fields: Mapping[str, Any]) -> Pair:
-    _require_wording(id_, criterion)
+    require_wording(id_, criterion)
     given = {name: value for name, value in fields.items() if value is not None}
     (pair,) = pair_list([validated(Pair, given | {"id": id_, "criterion": criterion}, "The rubric")], "The new rubric")
     return pair
 
 
 def add(edit: EditTransaction, pair: Pair) -> list[Event]:
-    _require_wording(pair.id, pair.criterion)
+    require_wording(pair.id, pair.criterion)
     id_ = pair.full_id
     version = newest_version(edit, pair.full_id)
     if id_ in edit.pool.rubrics or (version and not edit.is_driven):
@@ -88,19 +88,23 @@ def changed_fields(wording: Rubric, fields: Mapping[str, Any]) -> dict[str, Any]
     return {name: fields[name] for name in WORDING if name in fields and fields[name] != getattr(wording, name)}
 
 
-def revise(edit: EditTransaction, id_: str, fields: Mapping[str, Any], tags: list[str] | None = None) -> list[Event]:
-    old = active(edit, id_).wording
+def reworded(old: Rubric, fields: Mapping[str, Any], version: int) -> Rubric:
+    """A rubric's wording with these fields changed, as that version."""
     if unknown := sorted(fields.keys() - set(WORDING)):
         raise BadInput(f"A rubric's {unknown[0]!r} cannot be revised. These can: {', '.join(WORDING)}.")
     changes = changed_fields(old, fields)
     if not changes:
-        raise BadInput(f"Nothing about {id_!r} would change. Give a new --criterion, --weight or other field.")
+        raise BadInput(f"Nothing about {old.id!r} would change. Give a new --criterion, --weight or other field.")
     if "criterion" in changes and not str(changes["criterion"]).strip():
         raise BadInput("A rubric's criterion cannot be blank.")
     validated(Pair, {"criterion": "Any."} | changes, "The rubric")
+    return validated(Rubric, old.model_dump(exclude={"time"}) | changes | {"version": version}, "The rubric")
+
+
+def revise(edit: EditTransaction, id_: str, fields: Mapping[str, Any], tags: list[str] | None = None) -> list[Event]:
+    old = active(edit, id_).wording
     version = newest_version(edit, id_) + 1
-    kept = old.model_dump(exclude={"time"}) | {"version": version, "actor": edit.actor, "tags": tags or old.tags}
-    wording = validated(Rubric, kept | changes, "The rubric")
+    wording = reworded(old, fields, version).model_copy(update={"actor": edit.actor, "tags": tags or old.tags})
     return _adopting(edit, [wording, RubricDecided(actor=edit.actor, rubric=id_, version=version, action="revise")])
 
 

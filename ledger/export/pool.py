@@ -23,7 +23,7 @@ from ..reports.scope import Scope
 from ..rules.pairs import unused_id
 from ..rules.values import PoolRubric, PoolSkill
 
-_MARK = "Exported by rubricdb (0000000000)"  # The zeros become a hash of the file.
+MARK = "Exported by rubricdb (0000000000)"  # The zeros become a hash of the file.
 _SEALED_MARK = re.compile(rb"Exported by rubricdb \(\w{10}\)")
 _LONGEST_NAME, _LONGEST_DESCRIPTION = 64, 1024  # The Agent Skills specification's limits.
 _ROOM_FOR_A_NUMBER = 6
@@ -38,8 +38,8 @@ def _whole_pool(scope: Scope) -> PoolFold:
 
 def _sealed(data: bytes) -> bytes:
     """The file with its own hash in its mark, so that a later export can tell whether anyone has changed it."""
-    blank = _SEALED_MARK.sub(_MARK.encode(), data, count=1)
-    return blank.replace(_MARK.encode(), _MARK.replace("0" * 10, sha256(blank).hexdigest()[:10]).encode(), 1)
+    blank = _SEALED_MARK.sub(MARK.encode(), data, count=1)
+    return blank.replace(MARK.encode(), MARK.replace("0" * 10, sha256(blank).hexdigest()[:10]).encode(), 1)
 
 
 def _is_as_exported(file: Path) -> bool:
@@ -47,7 +47,8 @@ def _is_as_exported(file: Path) -> bool:
     return bool(_SEALED_MARK.search(data)) and _sealed(data) == data
 
 
-def _require_ours(files: Sequence[Path], *, force: bool) -> None:
+def require_ours(files: Sequence[Path], *, force: bool) -> None:
+    """Refuses to replace a file that a person has written or edited."""
     for file in files:
         if file.is_dir():
             raise BadInput(f"{file} is a folder, and a file is to be written there.")
@@ -56,7 +57,8 @@ def _require_ours(files: Sequence[Path], *, force: bool) -> None:
             raise BadInput(f"{file} exists, and is not an unchanged export. Pass --force to replace it.")
 
 
-def _write(file: Path, text: str) -> None:
+def write_marked(file: Path, text: str) -> None:
+    """Writes a text that holds `MARK`."""
     if file.exists() and not file.is_file():  # Such as /dev/stdout, which must not be replaced.
         file.write_bytes(_sealed(text.encode()))
         return
@@ -93,9 +95,9 @@ def export_pool(scope: Scope, path: str | os.PathLike[str], *, retired: bool, fo
         tables.append(
             ("skills", {"id": skill.wording.id, "text": skill.wording.text, "active": skill.status == "active"})
         )
-    _require_ours([file], force=force)
-    head = f"# {_MARK} from run {scope.name}, at step {scope.last_step}.\n"
-    _write(file, "\n".join([head, *(f"[[{kind}]]\n{tomli_w.dumps(table)}" for kind, table in tables)]))
+    require_ours([file], force=force)
+    head = f"# {MARK} from run {scope.name}, at step {scope.last_step}.\n"
+    write_marked(file, "\n".join([head, *(f"[[{kind}]]\n{tomli_w.dumps(table)}" for kind, table in tables)]))
     return {"run": scope.name, "path": str(file), "rubrics": len(rubrics), "skills": len(lone)}
 
 
@@ -117,7 +119,7 @@ def _skill_page(scope: Scope, pool: PoolFold, skill: PoolSkill, name: str) -> st
     about = " ".join(f"{rubric.wording.criterion} {rubric.wording.condition}".split()) if rubric else ""
     description = (about or " ".join(wording.text.split()) or name)[:_LONGEST_DESCRIPTION]
     metadata = {
-        "source": _MARK,
+        "source": MARK,
         "run": scope.name,
         "id": wording.id,
         "version": wording.version,
@@ -142,9 +144,9 @@ def export_skills(scope: Scope, path: str | os.PathLike[str], *, retired: bool, 
         hint = " --retired exports those that were deleted." if pool.skills else ""
         raise BadInput(f"Run {scope.name!r} has no skill to export.{hint}")
     files = {folder / name / "SKILL.md": page for name, page in pages.items()}
-    _require_ours(list(files), force=force)
+    require_ours(list(files), force=force)
     for file, page in files.items():
-        _write(file, page)
+        write_marked(file, page)
     stale = [str(file) for file in sorted(folder.glob("*/SKILL.md")) if file not in files and _is_as_exported(file)]
     return {
         "run": scope.name,

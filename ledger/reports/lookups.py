@@ -1,10 +1,8 @@
-"""The small queries of edits, of `rejudge` and of a new branch."""
+"""The small queries of edits and of a new branch."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
-from ...schemas.values import BUILT_IN_JUDGE, VERIFIER_JUDGE, Split
-from ..projections.database import Rows
+from ...schemas.values import Split
 from ..projections.views import live
 from .scope import Scope
 
@@ -80,38 +78,3 @@ def counting_verdict(scope: Scope, rollout: str, step: int, rubric: str, version
     own = f"{scope.known} AND step = {step:d} AND rollout = $id AND rubric = $rubric AND version = {version:d}"
     rows = scope.rows(f"SELECT judge, outcome FROM {scope.verdicts(own)}", id=rollout, rubric=rubric)
     return rows[0] if rows else None
-
-
-def rollouts_to_rejudge(
-    scope: Scope, where: str, judge: str, fingerprint: str | None, least_versions: Mapping[str, int]
-) -> Rows:
-    """Each rollout that has verdicts, with the `rubrics` of those on which this judge has given none but errors.
-
-    A version below a rubric's `least_versions` stands for that one. Rollouts that were
-    never tried come first, so that a few which always fail cannot hold up the rest.
-    """
-    own = "judge = $name AND fingerprint IS NOT DISTINCT FROM $fingerprint AND judged_on = version"
-    return scope.rows(
-        f"""WITH given AS (
-            SELECT * REPLACE (greatest(version, least) AS version), version AS judged_on
-            FROM {live("verdicts", where)}
-            LEFT JOIN (SELECT unnest($ids::VARCHAR[]) AS rubric, unnest($least::BIGINT[]) AS least) USING (rubric)
-        ),
-        asked AS (
-            SELECT rollout AS id, rubric, version,
-                coalesce(bool_or({own} AND outcome != 'error'), false) AS settled,
-                list(cause) FILTER ({own} AND outcome = 'error') AS causes
-            FROM given GROUP BY rollout, rubric, version
-            HAVING NOT bool_or(judge IN ('{BUILT_IN_JUDGE}', '{VERIFIER_JUDGE}'))
-        )
-        SELECT id, any_value(commit) AS commit, any_value(step) AS step, count_if(settled)::BIGINT AS settled,
-            list(struct_pack(id := rubric, version, causes) ORDER BY rubric, version)
-                FILTER (NOT settled) AS rubrics,
-            bool_and(settled OR causes IS NOT NULL) AS tried
-        FROM asked JOIN {live("rollouts", where)} USING (id)
-        GROUP BY id ORDER BY tried, any_value(commit), any_value(row)""",
-        name=judge,
-        fingerprint=fingerprint,
-        ids=list(least_versions),
-        least=list(least_versions.values()),
-    )

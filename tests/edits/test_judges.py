@@ -147,9 +147,9 @@ def test_a_judge_that_is_down_is_not_asked_for_ever(ledger, judge_server):
     run.record([Rollout(id=f"r{n}", task="t", messages=said) for n in range(400)])
     run.record(verdicts=[Verdict(rollout=f"r{n}", rubric="a", outcome="pass") for n in range(400)])
     judge_server.answers_in_turn(refusal(503))
-    with pytest.raises(RunStopped, match="Stopped after 256 rollouts"):
+    with pytest.raises(RunStopped, match="failed on 200 of the last 200 verdicts"):
         run.rejudge(LlmJudge(judge_server.url, "m", retries=0), "llm")
-    assert run.rubrics("llm")[0]["errors"] == 256
+    assert 200 <= run.rubrics("llm")[0]["errors"] < 200 + 16
 
 
 def test_what_rejudge_refuses(run, cli, tmp_path, monkeypatch):

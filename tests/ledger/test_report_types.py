@@ -79,6 +79,9 @@ def test_what_writes_returns_its_type(ledger, tmp_path):
     assert checked(run.revise_rubric, "tidy", "Is neat.", reason="Clearer.")["changes"]
     assert checked(run.set_verdict, "1-0000-0", "tidy", "fail", reason="Wrong.")["before"]
     assert checked(run.rejudge, lambda: True, "second")["notes"]
+    assert checked(run.grade, lambda: True)["verdicts"]
+    assert checked(run.try_rubric, "tidy", lambda rubric: rubric.version > 2, "Is orderly.")["changed"]
+    assert checked(run.discover, lambda: False, reflector=[{"criterion": "Is brief."}])
     run.distrust_judge("main", reason="Broken.")
     checked(run.trust_judge, "main", (1, 1), reason="Mended.")
     checked(run.export, tmp_path / "rows.csv")

@@ -22,6 +22,9 @@ WITHOUT_A_MODEL = (
     "skill export skills",
     "rejudge second.toml --judge second",
     f"verdict set 3-0000-0 checks-output fail {_WHY}",
+    "rubric try checks-output second.toml --criterion 'Checks it twice.'",
+    "discover second.toml --set reflector.catalogue=new.toml --to found.toml --limit 4",
+    "grade second.toml --rubrics found.toml --limit 2",
     f"judge distrust simulated --steps 3-4 {_WHY}",
     f"rubric reinstate-distrusted {_WHY}",
     f"judge trust simulated --steps 3-4 {_WHY}",
@@ -52,6 +55,7 @@ WITH_A_MODEL = (
 _FILES = {
     "tasks.csv": 'prompt,checks,solution\nSay hello.,"{""criterion"": ""Greets."", ""tags"": [""tone""]}",Hello.',
     "more.toml": '[[rubrics]]\nid = "brief"\ncriterion = "Is brief."',
+    "new.toml": '[[rubrics]]\ncriterion = "Is calm."',
     "second.toml": 'run = "simulated"\njudges.second.function = "strict_judge:check"',
     "strict_judge.py": "def check(rollout):\n    return rollout.id.endswith('0')",
 }

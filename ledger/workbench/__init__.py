@@ -1,0 +1,1 @@
+"""New questions of recorded rollouts: `grade`, `rejudge`, `discover` and `rubric try`."""
