@@ -8,6 +8,7 @@ from ..reports.figures import counted, interval_text, percent, span
 from ..reports.runs import Row
 from ..reports.scope import Scope
 from .calibration import FEW_LABELS
+from .correction import Estimate
 from .labels import LABEL_COUNTS, in_steps, labelled_steps, labelled_verdicts, strata_of
 from .provenance import read_by_reviews
 from .results import CorrectedWindow
@@ -32,18 +33,29 @@ def label_counts(scope: Scope, rubric: str | None = None, fewest: int = 1) -> La
     return counts
 
 
+def _is_refuted(carried: Estimate, own: Estimate) -> bool:
+    """Whether the window's own labels, however few, rule out the rate that was carried to it."""
+    if carried.rate is None or own.rate is None or own.low is None or own.high is None:
+        return own.rate is not None
+    return not own.low <= carried.rate <= own.high
+
+
 def _corrected(rows: Sequence[Row], retirement: Row) -> CorrectedWindow | None:
-    """From the window's own labels if they are enough, or all there are. Else the judge's errors are carried to it."""
+    """From the window's own labels where they suffice. Else the judge's errors in other steps are carried to it."""
     window = [retirement["first_step"], retirement["step"]]
     inside = in_steps(rows, window)
     own = strata_of(inside)
-    has_enough = own.is_covered and own.labels >= FEW_LABELS
-    is_carried = not has_enough and own.labels < strata_of(rows).labels
-    steps = labelled_steps(rows if is_carried else inside)
+    steps = labelled_steps(rows)
     if steps is None or own.judged_rate is None:
         return None
-    labelled = strata_of(in_steps(rows, steps)) if is_carried else own
-    estimate = labelled.carried_to(own) if is_carried else own.corrected()
+    labelled = strata_of(in_steps(rows, steps))
+    estimate = labelled.carried_to(own)
+    has_enough = own.labels == labelled.labels or (own.is_covered and own.labels >= FEW_LABELS)
+    is_carried = not has_enough and not _is_refuted(estimate, own.corrected())
+    if not is_carried:
+        steps = labelled_steps(inside) or window
+        labelled = own
+        estimate = own.corrected()
     return {
         "step": retirement["step"],
         "first_step": retirement["first_step"],

@@ -105,6 +105,9 @@ def test_labels_of_other_steps_are_carried_to_the_window(ledger):
     (corrected,) = explanation.corrected
     assert [corrected[name] for name in ("first_step", "label_steps", "carried", "rate")] == [3, [1, 2], True, 1]
     assert "assumes that the judge errs alike there" in str(explanation)
+    label(run, lambda _: False, steps=(4, 4))
+    (corrected,) = run.why("tidy").corrected
+    assert [corrected[name] for name in ("label_steps", "carried", "rate")] == [[4, 4], False, 0]
 
 
 @pytest.mark.parametrize(("sensitivity", "warnings"), [(0.8, 1), (0.96, 0)])
