@@ -97,6 +97,12 @@ def read(source: Source) -> Iterator[Entry]:
     if not is_from_a_folder and failures.is_file() and failures.stat().st_size:
         source.warn("failures", f"{failures} holds attempts that failed. They are imported too, with no reward.")
         files.append(source.at(failures))
+    if is_from_a_folder and "_ng_task_index" in source.first:
+        source.warn(
+            "task index",
+            f"{source.path}: lines with the same agent and `_ng_task_index` are one task, in all of a folder's files. "
+            "Import the rollouts of different datasets as different runs.",
+        )
     for file in files:
         serial = Serial()
         for place, record in file.records():

@@ -27,11 +27,13 @@ def test_gym_lines_keep_their_ids_in_any_order(tmp_path):
 
 def test_gym_failures_have_no_reward_and_are_read_once(tmp_path, cli):
     failure = gym_line(reward=0.0, _ng_failure_class="judge_failed", _ng_failure_judge_error="down")
-    path = write(tmp_path / "log", {"r.jsonl": [gym_line()], "r_failures.jsonl": [failure]})
+    path = write(tmp_path / "log", {"r.jsonl": [gym_line(_ng_task_index=0)], "r_failures.jsonl": [failure]})
     found = read(path)
     assert [(one.reward, one.error) for one in found.rollouts] == [(1, None), (None, "judge_failed: down")]
     assert "r_failures.jsonl" in found.warnings["failures"]
-    assert cli("import", path.parent, "--json").json["read"][0]["rollouts"] == 2
+    imported = cli("import", path.parent, "--json")
+    assert imported.json["read"][0]["rollouts"] == 2
+    assert "are one task, in all of a folder's files" in imported.err
 
 
 def test_gym_transitions_give_their_last(tmp_path):
