@@ -1,0 +1,76 @@
+"""docs/workbench.md from top to bottom, with a script for the model and another for the person who labels."""
+
+import csv
+import json
+import re
+import shlex
+
+import pytest
+
+from support.processes import REPOSITORY
+from support.scripted_judge import completion, sensibly
+
+pytestmark = [pytest.mark.slow, pytest.mark.one_core]
+
+CHANGES = re.compile("book_|cancel_|update_")
+
+
+def said_yes_first(messages):
+    """Whether the customer's last words before each change hold a yes. None if nothing is changed."""
+    answers, last = [], ""
+    for message in messages:
+        last = message["content"] if message["role"] == "user" else last
+        if any(CHANGES.match(call["function"]["name"]) for call in message.get("tool_calls", ())):
+            answers.append("yes" in last.casefold())
+    return all(answers) if answers else None
+
+
+def as_the_page_supposes(request):
+    """Under the first wording, it passes an agent that ever used the word "confirm"."""
+    rubrics = request.data("rubrics")
+    if not rubrics or rubrics[0]["id"] != "confirms-first":
+        return sensibly(request)
+    messages = request.data("transcript")
+    passed = said_yes_first(messages)
+    if passed is not None and "Asks" in rubrics[0]["criterion"]:
+        passed = any("confirm" in (one.get("content") or "") for one in messages[-8:] if one["role"] == "assistant")
+    return completion({"confirms-first": {"applicable": passed is not None, "pass": passed, "cites": [2]}})
+
+
+def fill_in(sheet, cli):
+    with sheet.open(newline="", encoding="utf-8-sig") as file:
+        rows = list(csv.DictReader(file))
+    for row in rows:
+        row["outcome"] = "pass" if said_yes_first(cli("show", row["rollout"], "--json").json["messages"]) else "fail"
+    with sheet.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def test_the_walk(cli, public_data, judge_server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "gpt-4o-airline.json").symlink_to(public_data / "tau-bench/gpt-4o-airline.json")
+    judge_server.answer = as_the_page_supposes
+    page = (REPOSITORY / "docs/workbench.md").read_text("utf-8").replace("http://localhost:8000/v1", judge_server.url)
+    names = {}
+    for language, file, text in re.findall(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
+        if file:
+            (tmp_path / file).write_text(text)
+        elif language == "python":
+            (judged, _) = sorted(cli("calibrate", "--older-labels", "--json").json, key=lambda row: row["version"])
+            exec(text, names)
+        for exchange in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
+            command, *shown = exchange.splitlines()
+            result = cli(*shlex.split(command)[1:])
+            assert result.status == 0, (command, result.err)
+            assert [line for line in shown if line not in result.out + result.err] == [], result.out
+            if "--to labels.csv" in command:
+                fill_in(tmp_path / "labels.csv", cli)
+    truth = cli("rubrics", "--json").json[-1]
+    assert (truth["version"], truth["passed"] + truth["failed"] + truth["not_applicable"]) == (2, 200)
+    assert judged["low"] < truth["pass_rate"] < judged["high"]
+    assert names["tried"]["current"]["agreement"] < names["tried"]["candidate"]["agreement"] == 1
+    good = [json.loads(line) for line in (tmp_path / "good.jsonl").read_text("utf-8").splitlines()]
+    assert good and all(said_yes_first(row["messages"]) for row in good)
+    assert names["candidates"] and (tmp_path / "pairs.jsonl").stat().st_size
