@@ -11,6 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from ..ledger.ingest.importing.commit import commit_stage
+from ..ledger.ingest.importing.deduplication import OTHER_RUN
 from ..ledger.ingest.importing.stage import Stage, staging
 from ..ledger.ledger import Ledger, database_of
 from ..ledger.log.base import Progress
@@ -29,6 +30,7 @@ from .batching import tables_of
 from .detecting import TABLE, Detector, Found, RunNames, format_names
 from .files.source import Reading, Source
 from .files.text import checked_encoding
+from .formats import trl, verl
 from .formats.protocol import Format
 from .progress import ImportProgress
 from .table.grid import NoHeader
@@ -39,6 +41,9 @@ from .table.reading import Staged, read_table
 logger = logging.getLogger("rubricdb")
 
 _MOST_WARNINGS = 20
+_READ_OTHERWISE = (
+    " If the log is unchanged, it was imported with another --fault, or by a version that read it otherwise."
+)
 
 
 def _judge_named(name: str) -> str:
@@ -79,6 +84,8 @@ class _Import:
         by_format: dict[str, dict[str, Any]] = {}
         for format, members in groupby(found, key=lambda one: one.format):
             name = format.NAME if format else TABLE
+            if format in (verl, trl):
+                self._stage.runs_with_step_files.add(run)
             about = {"path": clean_text(str(given.path)), "run": run, "format": name, "lacks": format and format.LACKS}
             counts = by_format.setdefault(name, about | {"rollouts": 0, "verdicts": 0})
             for event_type, table in self._tables(given, format, (one.source for one in members)):
@@ -89,6 +96,8 @@ class _Import:
         if not any(counts["rollouts"] for counts in by_format.values()):
             why = "".join(f" {warning}" for warning in list(given.reading.warnings.values())[:1])
             raise BadInput(f"{given.path}, read as {' and '.join(by_format)}, holds no rollouts.{why}")
+        if given.reading.former_ids:
+            self._stage.former_ids[run] |= given.reading.former_ids
         self.read += by_format.values()
 
     def _tables(self, given: Source, format: Format | None, sources: Iterable[Source]) -> Staged:
@@ -136,6 +145,21 @@ def _masked(message: str, readings: Iterable[Reading]) -> str:
     return masked(message, sorted((secret for one in readings for secret in one.secrets), key=len, reverse=True))
 
 
+def _require_faults_found(faults: frozenset[str], readings: Iterable[Reading]) -> None:
+    unknown = faults.difference(*(reading.faults_found for reading in readings))
+    if unknown:
+        raise BadInput(
+            f"--fault names {min(unknown)!r}, which is no score of a log and no column of a wide table here."
+        )
+
+
+def _refusal(error: BadInput, *, has_logs: bool) -> str:
+    if not isinstance(error, Conflict):
+        return str(error)
+    cause = _READ_OTHERWISE if has_logs and str(error).endswith(OTHER_RUN) else ""
+    return f"{str(error).replace(OTHER_RUN, cause + OTHER_RUN)} Nothing was imported."
+
+
 def _shared_names(database: Database, imported: Iterable[PathImported]) -> list[str]:
     """Warnings for files that join an older run by their name, as two experiments' files often would."""
     earlier = imported_paths(database)
@@ -160,8 +184,9 @@ def import_files(
     dry_run: bool = False,
     progress: Progress | None = None,
     encoding: str | None = None,
+    faults: Iterable[str] = (),
 ) -> dict[str, Any]:
-    """Imports tables and logs, as `rubricdb import` does. `columns` is its --map.
+    """Imports tables and logs, as `rubricdb import` does. `columns` is its --map, and `faults` its --fault.
 
     Each path becomes its own run, unless `run` names one.
     """
@@ -174,16 +199,20 @@ def import_files(
     meter = ImportProgress(progress, files)
     warnings: list[str] = []
     readings: list[Reading] = []
+    named_faults = frozenset([faults] if isinstance(faults, str) else faults)
+    has_logs = False
     try:
         with staging(None if dry_run else ledger.folder) as stage:
             work = _Import(stage, layout, judge, meter, second_opinion=second_opinion)
             for path in files:
-                source = work.source(path, Reading(meter.read, checked_encoding(encoding), stage.folder))
+                source = work.source(path, Reading(meter.read, checked_encoding(encoding), stage.folder, named_faults))
                 readings.append(source.reading)
                 found = detector.find(source)
                 first = next(found)
                 work.add(source, names.of(path, is_log=first.format is not None), chain([first], found))
                 warnings += _warnings_of(source.reading)
+            _require_faults_found(named_faults, readings)
+            has_logs = any(one["format"] != TABLE for one in work.read)
             imported = [
                 PathImported(
                     run=one["run"],
@@ -199,8 +228,7 @@ def import_files(
                 result = commit_stage(stage, database, imported, dry_run=dry_run, share=meter.committing)
             warnings += shared if result.added else []
     except BadInput as error:
-        message = _masked(str(error), readings)
-        raise type(error)(f"{message} Nothing was imported." if isinstance(error, Conflict) else message) from None
+        raise type(error)(_masked(_refusal(error, has_logs=has_logs), readings)) from None
     if result.is_large:  # Its readers would otherwise hold it in memory.
         database.publish(frugally=True)
     meter.finished()

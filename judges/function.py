@@ -11,6 +11,7 @@ from ..plugins.worker import CallTimedOut, Worker, settled
 from ..schemas.calls import Assessment, Case, Finding, Judgement
 from ..schemas.errors import USER_CODE_ERRORS, BadInput, describe
 from ..schemas.facts import Rubric
+from ..schemas.scores import snapped
 from ..schemas.values import Outcome, plain_number
 from .candidates import findings_on
 
@@ -57,8 +58,8 @@ def to_judgement(answer: Any) -> Judgement:
         return Judgement("pass" if answer else "fail", reason)
     if isinstance(answer, str) and answer in get_args(Outcome):
         return Judgement(answer, reason)  # pyright: ignore[reportArgumentType]
-    if isinstance(answer, int | float) and 0 <= answer <= 1:
-        return Judgement("pass" if answer == 1 else "fail", reason, float(answer))
+    if isinstance(answer, int | float) and 0 <= snapped(answer) <= 1:
+        return Judgement("pass" if snapped(answer) == 1 else "fail", reason, min(max(float(answer), 0.0), 1.0))
     expected = "a score from 0 to 1" if isinstance(answer, float) and math.isfinite(answer) else "a verdict"
     return Judgement("error", f"the judge returned {answer!r:.200}, which is not {expected}")
 

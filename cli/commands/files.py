@@ -80,6 +80,9 @@ def import_(
     ] = None,
     wide: Annotated[bool, Option("--wide", help="The table has a column for each rubric.")] = False,
     ignore: Annotated[list[str] | None, Option(metavar="COLUMN", help="A column of the table to leave out.")] = None,
+    fault: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="A score or column that fails where it is true or not 0.")
+    ] = None,
     judge: Annotated[str | None, Option(metavar="NAME", help="Who judged. human or human:NAME is a person.")] = None,
     second_opinion: Annotated[
         bool, Option("--second-opinion", help="People's verdicts do not override the judges'.")
@@ -102,6 +105,7 @@ def import_(
             columns=column_map(map_, "outcome=result"),
             wide=wide,
             ignore=ignore or (),
+            faults=fault or (),
             judge=judge,
             second_opinion=second_opinion,
             dry_run=dry_run,

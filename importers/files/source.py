@@ -25,9 +25,13 @@ class Reading:
     report: Callable[[Path, int], None] = lambda path, done: None
     encoding: str | None = None  # Of text files, if the user named it.
     scratch: Path | None = None  # A folder for large temporary files. None is the system's.
+    faults: frozenset[str] = frozenset()  # The scores and columns that the user named as faults.
+    faults_found: set[str] = field(default_factory=set)
+    former_ids: dict[str, str] = field(default_factory=dict)  # What openai-chat would call a rollout, and its place.
     warnings: dict[str, str] = field(default_factory=dict)
     secrets: set[str] = field(default_factory=set)
     left_out: set[str] = field(default_factory=set)  # The fields that a warning has named.
+    tests_of_task: dict[str, tuple[Path, set[tuple[str, str]]]] = field(default_factory=dict)  # By its first trial.
     taken: set[Path] = field(default_factory=set)
     passed_over: list[Path] = field(default_factory=list)
 

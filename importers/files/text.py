@@ -19,6 +19,7 @@ logger = logging.getLogger("rubricdb")
 
 _CHUNK_BYTES = 2**20
 _CURE = "save it as UTF-8, or name its encoding with --encoding (tasks.encoding for a run's task files)"
+_HTML_META = re.compile(rb"<meta\b", re.IGNORECASE)
 _LINE_END = re.compile(r"\r\n?")
 
 
@@ -55,8 +56,10 @@ def _detected_encoding(start: bytes) -> str | None:
     """The encoding of a file that starts with these bytes, or None if it is not text."""
     import chardet
 
+    # chardet obeys an HTML page's charset, with no option against it. Here such a page is only ever quoted.
+    sample = _HTML_META.sub(b" meta", start)
     # UTF-7 and HZ are written in ASCII, so that a formula or a program can pass for them.
-    found = chardet.detect(start, max_bytes=_CHUNK_BYTES, prefer_superset=False, exclude_encodings=["utf-7", "hz"])
+    found = chardet.detect(sample, max_bytes=_CHUNK_BYTES, prefer_superset=False, exclude_encodings=["utf-7", "hz"])
     return found["encoding"]
 
 

@@ -5,11 +5,13 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ...schemas.facts import Fact, Rollout, Rubric, Task, Verdict
+from ...schemas.scores import snapped
 from ...schemas.secrets import api_keys_in, keys_quoted_in, without_keys
 from ...schemas.validation import validated
 from ...schemas.values import Outcome
 from ..files.source import Source
-from .fields import as_text, finite
+from .faults import is_fault
+from .fields import as_text, finite, from_text
 from .ids import bounded
 from .protocol import Entry
 
@@ -26,19 +28,23 @@ class Check(NamedTuple):
 
 
 def from_score(source: Source, rubric: str, value: Any, reason: str | None = None) -> Check:
-    """The check for a score, which passes at 1 or more."""
-    score = finite(value)
+    """The check for a score, which passes at 1 or more. One that the user named a fault passes at 0."""
+    score = finite(from_text(value))
+    wording = {"weight": -1.0} if is_fault(source, rubric) else None
     if score is None:
         source.warn(
             "no score", f"{source.path}: some scores, such as for {rubric!r:.80}, are no number. They count as errors."
         )
-        return Check(rubric, "error", reason, cause=f"the score is {as_text(value) or 'missing':.200}")
-    if score not in (0, 1):
+        return Check(rubric, "error", reason, cause=f"the score is {as_text(value) or 'missing':.200}", wording=wording)
+    if wording:
+        score = 1 - abs(score)
+    elif snapped(score) not in (0, 1):
         source.warn(
             "graded",
             f"{source.path}: some scores, such as for {rubric!r:.80}, are neither 0 nor 1. They pass at 1 or more.",
         )
-    return Check(rubric, "pass" if score >= 1 else "fail", reason, score if 0 <= score <= 1 else None)
+    outcome = "pass" if snapped(score) >= 1 else "fail"
+    return Check(rubric, outcome, reason, score if 0 <= score <= 1 else None, wording=wording)
 
 
 def from_flag(rubric: str, passed: bool | None, reason: str | None, wording: Mapping[str, Any]) -> Check:
@@ -65,6 +71,21 @@ def warn_of_left_out(source: Source, place: str, record: Mapping[str, Any], kept
         source.reading.left_out.update(new)
         listing = ", ".join(f"{name!r:.80}" for name in new)
         source.warn(f"left out {listing}", f"{place}: these fields are left out, here and in later records: {listing}.")
+
+
+def warn_of_missing(source: Source, found: int, stated: Any, noun: str) -> None:
+    """Warns if a log holds fewer records than it says that it has."""
+    if isinstance(stated, int) and found < stated:
+        message = f"{source.path} holds {found:,} of its {stated:,} {noun}. Its figures here are of those alone."
+        source.warn(f"missing from {source.path}", message)
+
+
+def warn_of_shared_prompt(source: Source, place: str, step: int) -> None:
+    source.warn(
+        "shared prompt",
+        f"{place}: two groups of step {step} have the same prompt, and no field tells their tasks apart. "
+        "Such groups count as one task, also in pass@k.",
+    )
 
 
 def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -101,6 +122,8 @@ def entry(
             seen[name] += 1
             rubric = f"{name}#{seen[name]}"
         seen[rubric] = 1
+        if rubric != name:
+            source.warn("same name", f"{place} names {name!r:.80} twice. Such rubrics are numbered by their order.")
         if check.wording:
             facts.append(validated(Rubric, _given(check.wording) | {"id": rubric}, place))
         opinion = _given({"outcome": check.outcome, "score": check.score, "reason": check.reason, "cause": check.cause})

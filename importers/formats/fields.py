@@ -31,6 +31,17 @@ def finite(value: Any) -> float | None:
         return None
 
 
+def from_text(value: Any) -> Any:
+    """The flag or the number that a text spells, as JSON writers leave NumPy's values. Any other stays as it is."""
+    if not isinstance(value, str):
+        return value
+    word = value.strip().lower()
+    try:
+        return word == "true" if word in ("true", "false") else float(word)
+    except ValueError:
+        return value
+
+
 def as_count(value: Any) -> int | None:
     return int(value) if finite(value) is not None and 0 <= value <= LARGEST_COUNT else None
 

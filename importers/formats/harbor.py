@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,8 +14,8 @@ from ...schemas.values import Message, Outcome
 from ..files.source import Source
 from . import atif
 from .documents import whole_object
-from .entries import Check, entry
-from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, dig, numbers_in, scalars_in
+from .entries import Check, entry, warn_of_missing
+from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, dig, listed, numbers_in, scalars_in
 from .ids import bounded, digest
 from .messages import prompt_length, question_of
 from .protocol import Entry
@@ -30,14 +31,24 @@ LACKS: str = "steps, and no verdicts or transcript for a trial without a ctrf.js
 
 _RESULT = "result.json"
 _CONFIG = "config.json"
+# Harbor puts the tests in /tests, and pytest names them from wherever it was started.
+_TESTS_FOLDER = re.compile(r"^(\.{0,2}/)*(tests/)?(?=[^:]+::|[^:]+\.py$)")
 _RANDOM_ENDING = re.compile(r"__[A-Za-z0-9]{7}$")
 
 
 class _Test(Loose):
     name: str
     status: str
+    file_path: AnyText = None
+    filePath: AnyText = None  # As CTRF's own schema has it.
+    suite: Any = None
     message: AnyText = None
     trace: AnyText = None
+
+    @property
+    def home(self) -> str:
+        """The test's file, or else its suite. Empty if the report gives neither."""
+        return _TESTS_FOLDER.sub("", self.file_path or self.filePath or "::".join(map(str, listed(self.suite))))
 
     @property
     def outcome(self) -> Outcome:
@@ -61,14 +72,39 @@ def tests_in_report(document: Any, where: str) -> list[_Test]:
     return validated(_Report, document, where).results.tests
 
 
-def _test_checks(source: Source, prefix: str, task: str) -> Iterator[Check]:
-    for test in tests_in_report(whole_object(source), str(source.path)):
-        yield Check(
-            prefix + test.name,
-            test.outcome,
-            "\n".join(filter(None, (test.message, test.trace))),
-            cause=test.cause,
-            wording={"criterion": test.name, "task": task},
+def _names(tests: list[_Test]) -> list[str]:
+    """A name for each test that depends neither on the report's order nor on where the tests were started."""
+    names = [_TESTS_FOLDER.sub("", test.name) for test in tests]
+    if len(set(names)) < len({test.name for test in tests}):
+        names = [test.name for test in tests]
+    homes = Counter(name for name, _ in {(name, test.home) for name, test in zip(names, tests, strict=True)})
+    return [
+        f"{test.home}::{name}" if homes[name] > 1 and test.home else name
+        for name, test in zip(names, tests, strict=True)
+    ]
+
+
+def _check(test: _Test, name: str, stage: str, task: str) -> Check:
+    return Check(
+        f"{task}/{stage}{name}",  # Tasks use the same names for their tests.
+        test.outcome,
+        "\n".join(filter(None, (test.message, test.trace))),
+        cause=test.cause,
+        wording={"criterion": name, "task": task},
+    )
+
+
+def _compare_tests(source: Source, task: str, tests: set[tuple[str, str]]) -> None:
+    """Warns if the trials of a task name different tests, each by its name and its file."""
+    if not tests:
+        return
+    first, expected = source.reading.tests_of_task.setdefault(task, (source.path.parent, tests))
+    if tests != expected:
+        name, _ = min(tests ^ expected)
+        source.warn(
+            "other tests",
+            f"{source.path.parent} and {first} are trials of {task!r:.80}, but name different tests, such as "
+            f"{name!r:.120}. Each name is a rubric, with the verdicts of the trials that have it.",
         )
 
 
@@ -168,6 +204,8 @@ def _trial(source: Source) -> Entry:
     messages: list[Message] = []
     tools: list[dict[str, Any]] = []
     checks: list[Check] = []
+    tests: set[tuple[str, str]] = set()
+    renamed: set[str] = set()
     for stage, folder in _stages(source.path.parent, trial):
         path = folder / "agent" / "trajectory.json"
         if path.is_file():
@@ -181,9 +219,13 @@ def _trial(source: Source) -> Entry:
                 source.warn("not ATIF", f"{path} is not in ATIF, so its trial has no transcript.")
         path = folder / "verifier" / "ctrf.json"
         if path.is_file():
-            checks += _test_checks(
-                source.at(path), f"{task}/{stage}", task
-            )  # Tasks use the same names for their tests.
+            logged = tests_in_report(whole_object(source.at(path)), str(path))
+            for test, name in zip(logged, _names(logged), strict=True):
+                checks.append(_check(test, name, stage, task))
+                tests.add((stage + name, test.home))
+                if name != test.name:
+                    renamed.add(test.name.partition("::")[0])
+    _compare_tests(source, task, tests)
     rewards = (trial.verifier_result and trial.verifier_result.rewards) or {}
     failure = next((one.exception_info for one in (trial, *trial.step_results) if one.exception_info), None)
     exception = failure and f"{failure.exception_type}: {failure.exception_message or ''}".removesuffix(": ")
@@ -209,7 +251,8 @@ def _trial(source: Source) -> Entry:
         tools=tools,
         generated_tokens=as_count(trial.agent_result.get("n_output_tokens")),
         details=scalars_in(details | {"cost_usd": dig(trial.agent_result, "cost_usd")})
-        | ({"exception": exception} if rewards and exception else {}),
+        | ({"exception": exception} if rewards and exception else {})
+        | ({"tests_logged_as": sorted(renamed)} if renamed else {}),
     )
 
 
@@ -217,5 +260,10 @@ def read(source: Source) -> Iterator[Entry]:
     if not source.path.is_dir() and not _is_job_result(source.first):
         yield _trial(source)
         return
-    for path in _results(source, source.path if source.path.is_dir() else source.path.parent):
+    folder = source.path if source.path.is_dir() else source.path.parent
+    trials = 0
+    for path in _results(source, folder):
+        trials += 1
         yield _trial(source.at(path))
+    if "unfinished" not in source.reading.warnings:
+        warn_of_missing(source, trials, _outline(source, folder / _RESULT).get("n_total_trials"), "trials")

@@ -9,8 +9,8 @@ from ...schemas.validation import validated
 from ...schemas.values import Message
 from ..files.packed import zip_archive
 from ..files.source import Source
-from .entries import entry, from_score, hide_keys
-from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, finite, numbers_in, scalars_in
+from .entries import entry, from_score, hide_keys, warn_of_missing
+from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, finite, listed, numbers_in, scalars_in
 from .ids import digest
 from .inspect_files import HEADERS, opened_log
 from .messages import Messages, Tools, prompt_length, question_of, text_from, text_of
@@ -80,6 +80,8 @@ class _Eval(Loose):
     run_id: str | None = None
     task_id: str | None = None
     created: str | None = None
+    dataset: Any = None
+    config: Any = None
     scorers: Annotated[list[_Scorer], NoneIsEmpty] = Field(default_factory=list)
 
 
@@ -142,19 +144,42 @@ def _parts(name: str, score: _Score) -> dict[str, Any]:
     return {f"{name}/{key}": _number(value) for key, value in values}
 
 
-def _reward(source: Source, header: _Header, scores: dict[str, _Score]) -> float | None:
-    declared = [one.score_name or one.name.rpartition("/")[2] for one in header.eval.scorers]
-    first = declared[0] if declared and not scores.keys().isdisjoint(declared) else next(iter(scores), None)
-    parts = _parts(first, scores[first]) if first is not None and first in scores else {}
-    if not parts:
-        return None
-    name, value = next(iter(parts.items()))
-    if len(parts) > 1 or len(scores) > 1:
-        source.warn("several scores", f"{source.path} has several scores. The reward is the first, {name!r:.80}.")
-    return finite(value)
+class _Rewards:
+    """Finds the one score that is the reward of a whole log, whatever the order of each sample's keys.
+
+    It is the first that the header lists, or else the first that a sample gives.
+    """
+
+    def __init__(self, source: Source, header: _Header) -> None:
+        self._source = source
+        self._declared = [one.score_name or one.name.rpartition("/")[2] for one in header.eval.scorers]
+        results = listed(header.results.get("scores"))
+        self._listed = [str(dig(one, "scorer") or dig(one, "name")) for one in results]
+        self._listed_parts = [f"{dig(one, 'scorer')}/{dig(one, 'name')}" for one in results]
+        self._scorer: str | None = None
+        self._key: str | None = None
+
+    def of(self, place: str, scores: dict[str, _Score]) -> float | None:
+        if not scores:
+            return None
+        if self._scorer is None:
+            orders = (self._declared, self._listed, list(scores))
+            self._scorer = next(order[0] for order in orders if not scores.keys().isdisjoint(order))
+        parts = _parts(self._scorer, scores[self._scorer]) if self._scorer in scores else {}
+        key = self._key or next((name for name in (*self._listed_parts, *parts) if name in parts), self._scorer)
+        if key not in parts:
+            self._source.warn("no reward", f"{place} lacks the score {key!r:.80}. Such samples have no reward.")
+            return None
+        if len(parts) > 1 or len(scores) > 1:
+            message = f"{self._source.path} has several scores. The reward is the first, {key!r:.80}."
+            self._source.warn(f"several scores {key}", message)
+        reward = finite(parts[key])
+        if reward is not None:
+            self._key = key
+        return reward
 
 
-def _entry(source: Source, header: _Header, place: str, record: dict[str, Any]) -> Entry:
+def _entry(source: Source, header: _Header, rewards: _Rewards, place: str, record: dict[str, Any]) -> Entry:
     attachments = record.get("attachments") or dig(record, "transcript", "content")
     if isinstance(attachments, dict):
         record = record | {name: resolved(record[name], attachments) for name in _MAY_REFER if name in record}
@@ -167,7 +192,7 @@ def _entry(source: Source, header: _Header, place: str, record: dict[str, Any]) 
     error = as_text(dig(sample.error, "message") or sample.error)
     if not scores and not error:
         source.warn("unscored", f"{place} was not scored. Such samples have no reward and no verdicts.")
-    reward = _reward(source, header, scores)
+    reward = rewards.of(place, scores)
     task = f"{run.task}-{sample.id}"
     stop_reason = sample.output.choices[0].get("stop_reason") if sample.output and sample.output.choices else None
     noted = {"epoch": sample.epoch, "limit": sample.limit.get("type"), "total_time": record.get("total_time")}
@@ -202,6 +227,13 @@ def _entry(source: Source, header: _Header, place: str, record: dict[str, Any]) 
     )
 
 
+def _planned_samples(header: _Header) -> int:
+    """How many samples the log should hold, with each epoch counted. One that has not ended has no results."""
+    epochs = as_count(dig(header.eval.config, "epochs")) or 1
+    chosen = listed(dig(header.eval.dataset, "sample_ids"))
+    return as_count(header.results.get("total_samples")) or len(chosen) * epochs
+
+
 def read(source: Source) -> Iterator[Entry]:
     with opened_log(source) as log:
         header = validated(_Header, log.header, str(source.path))
@@ -209,5 +241,9 @@ def read(source: Source) -> Iterator[Entry]:
         if header.status != "success":
             status = {"started": "has not ended", "cancelled": "was cancelled"}.get(header.status, "failed")
             source.warn("unfinished", f"{source.path}: this evaluation {status}. The samples that it logged are read.")
+        rewards = _Rewards(source, header)
+        found = set()
         for place, record in log.samples:
-            yield _entry(source, header, place, record)
+            yield _entry(source, header, rewards, place, record)
+            found.add((str(record["id"]), str(record.get("epoch", 1))))
+        warn_of_missing(source, len(found), _planned_samples(header), "samples")

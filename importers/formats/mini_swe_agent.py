@@ -10,7 +10,7 @@ from ...schemas.values import Message
 from ..files.source import Source
 from .entries import entry, hide_keys
 from .fields import Loose, Object, Objects, as_count, as_text, dig, first_of, listed, scalars_in
-from .ids import digest
+from .ids import Serial, digest
 from .messages import Messages, prompt_length, task_of
 from .protocol import Entry
 from .swe_bench import JUDGE, report_near
@@ -102,5 +102,7 @@ def read(source: Source) -> Iterator[Entry]:
     if "role" in source.first:
         yield _entry(source, str(source.path), {"messages": [message for _, message in source.records()]})
         return
+    serial = Serial()
     for place, record in source.records():
+        source.reading.former_ids[f"chat-{serial.next(record)}"] = place
         yield _entry(source, place, record)

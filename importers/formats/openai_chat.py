@@ -10,7 +10,7 @@ from ...schemas.validation import validated
 from ..files.source import Source
 from . import mini_swe_agent
 from .entries import Check, entry, from_score, hide_keys, warn_of_left_out
-from .fields import Loose, as_text, dig, finite, first_of, numbers_in, scalars_in
+from .fields import Loose, as_text, dig, finite, first_of, from_text, numbers_in, scalars_in
 from .ids import Serial
 from .messages import Messages, Tools, prompt_length, system_message, task_of
 from .protocol import Entry
@@ -68,7 +68,7 @@ def read(source: Source) -> Iterator[Entry]:
             split="train",
             policy=policy,
             reward=reward,
-            terms=numbers_in(scores),
+            terms=numbers_in({name: from_text(score) for name, score in scores.items()}),
             messages=messages,
             prompt_messages=length,
             tools=chat.tools or chat.functions,

@@ -15,7 +15,7 @@ from ...schemas.validation import validated
 from ...schemas.values import Count
 from ..files.packed import parquet_batches, parquet_schema
 from ..files.source import Source
-from .entries import Check, entry, from_score, hide_keys
+from .entries import Check, entry, from_score, hide_keys, warn_of_left_out, warn_of_shared_prompt
 from .fields import Loose, finite, numbers_in, scalars_in
 from .ids import Serial
 from .messages import Messages, task_of, text_from
@@ -131,6 +131,7 @@ def read(source: Source) -> Iterator[Entry]:
     serial = Serial()
     last_prompt = None
     group = ""
+    groups: dict[tuple[int, str], str] = {}
     for place, record in _records(source):
         row = validated(_Row, record, place)
         hide_keys(source, record)
@@ -147,6 +148,9 @@ def read(source: Source) -> Iterator[Entry]:
         if row.prompt != last_prompt:
             group = id_
         last_prompt = row.prompt
+        if groups.setdefault((row.step, task["id"]), group) != group:
+            warn_of_shared_prompt(source, place, row.step)
+        warn_of_left_out(source, place, notes, scalars_in(notes))
         yield entry(
             source,
             place,

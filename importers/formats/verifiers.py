@@ -1,6 +1,7 @@
 """The `results.jsonl` of verifiers, with the `metadata.json` beside it, and the `traces.jsonl` that took its place."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -11,9 +12,9 @@ from ...schemas.validation import validated
 from ...schemas.values import Message
 from ..files.source import Source
 from .documents import whole_object
-from .entries import entry, from_score, hide_keys, voided
+from .entries import entry, from_score, hide_keys, voided, warn_of_missing
 from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, numbers_in, scalars_in
-from .ids import Serial
+from .ids import Serial, digest
 from .messages import Messages, Tools, task_of, text_from
 from .protocol import Entry
 
@@ -146,6 +147,8 @@ def _trace_entries(source: Source, place: str, line: dict[str, Any]) -> Iterator
 
 class _Metadata(Loose):
     model: str | None = None
+    num_examples: Any = None
+    rollouts_per_example: Any = None
     state_columns: Annotated[list[str], NoneIsEmpty] = Field(default_factory=list)
     tools: Tools = Field(default_factory=list)
 
@@ -184,7 +187,20 @@ def _measures(record: dict[str, Any], row: _Row, metadata: _Metadata) -> dict[st
     }
 
 
-def _result(source: Source, place: str, record: Any, metadata: _Metadata, serial: Serial) -> Entry:
+def _question(record: Any) -> str:
+    return digest(dig(record, "prompt"), dig(record, "answer"))
+
+
+def _shared_questions(source: Source) -> set[str]:
+    """The prompts, with their answers, that several examples have, as tasks do that differ only in their sandbox."""
+    if "example_id" not in source.first:
+        return set()
+    examples = {(_question(record), as_text(dig(record, "example_id"))) for _, record in source.records()}
+    counts = Counter(question for question, _ in examples)
+    return {question for question, count in counts.items() if count > 1}
+
+
+def _result(source: Source, place: str, record: Any, metadata: _Metadata, serial: Serial, shared: set[str]) -> Entry:
     if isinstance(record, dict) and "oai_tools" not in record:
         record = record | {"oai_tools": dig(record, "info", "oai_tools")}
     row = validated(_Row, record, place)
@@ -192,9 +208,10 @@ def _result(source: Source, place: str, record: Any, metadata: _Metadata, serial
     error = as_text(dig(row.error, "error_chain_repr") or dig(row.error, "message") or row.error or None)
     measures = _measures(record, row, metadata)
     rubrics = [name for name in measures if not _NO_RUBRIC.fullmatch(name) and not (row.metrics and name in _MONITORS)]
+    rubrics += [name for name in measures if name in source.reading.faults and name not in rubrics]
     task = task_of(row.prompt, row.answer)
     kind = record.get("task")
-    if not row.prompt:
+    if not row.prompt or (shared and _question(record) in shared):
         task["id"] += f"-{record.get('example_id', record.get('id'))}"
     noted = {name: record.get(name) for name in ("id", "example_id", "stop_condition", "advantage")}
     return entry(
@@ -223,8 +240,14 @@ def read(source: Source) -> Iterator[Entry]:
         source = source.at(traces if traces.is_file() else source.path / "results.jsonl")
     metadata = _metadata(source)
     serial = Serial(metadata.model)
+    shared = _shared_questions(source)
+    rows = 0
     for place, record in source.records():
         if _is_traced(record):
             yield from _trace_entries(source, place, record)
         else:
-            yield _result(source, place, record, metadata, serial)
+            rows += 1
+            yield _result(source, place, record, metadata, serial, shared)
+    if rows:
+        planned = (as_count(metadata.num_examples) or 0) * (as_count(metadata.rollouts_per_example) or 0)
+        warn_of_missing(source, rows, planned, "rollouts")

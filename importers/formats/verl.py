@@ -8,9 +8,10 @@ from ...schemas.errors import BadInput
 from ...schemas.validation import validated
 from ...schemas.values import Count, Split
 from ..files.source import Source
-from .entries import entry, from_score, hide_keys
-from .fields import AnyText, Loose, numbers_in, scalars_in
-from .ids import Serial
+from .entries import Check, entry, from_score, hide_keys, warn_of_left_out, warn_of_shared_prompt
+from .faults import sounds_like_fault
+from .fields import AnyText, Loose, from_text, numbers_in, scalars_in
+from .ids import Serial, digest
 from .messages import task_of
 from .protocol import Entry
 
@@ -21,6 +22,9 @@ _UID = re.compile(r"(?P<rollout>(?P<group>.+)_\d+)_(?P<segment>\d{1,9})")
 _NO_RUBRIC = re.compile(
     r"reward|uid|index|pred|overlong.*|num_.*|(.*_)?(id|len|length|tokens|turns|count|calls|time|ms|seconds)"
 )
+# A text under such a name is what was said or expected, also where it spells a number.
+_SAID = re.compile(r"(.*_)?(pred|prediction|answer|gt|truth|label|target|solution|response|output|source|name)")
+_TASK_COLUMNS = ("task_id", "instance_id", "problem_id", "question_id", "example_id", "index")
 _EVAL_FOLDER = re.compile(r"(?<![a-z])(val|valid|validation|eval)(?![a-z])", re.IGNORECASE)
 _TRAIN_FOLDER = re.compile(r"train|rollout", re.IGNORECASE)
 
@@ -39,6 +43,14 @@ class _Segment(NamedTuple):
     record: dict[str, Any]
     row: _Row
     uid: re.Match[str] | None
+
+    @property
+    def group(self) -> str | None:
+        return self.uid["group"] if self.uid else self.row.uid
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        return {name: value for name, value in self.record.items() if name not in _Row.model_fields}
 
     def continues(self, last: "_Segment") -> bool:
         if not self.uid or not last.uid or self.row.step != last.row.step:
@@ -66,6 +78,61 @@ def _rollouts(source: Source) -> Iterator[list[_Segment]]:
         yield segments
 
 
+class _Columns(NamedTuple):
+    scores_as_text: set[str]  # verl writes NumPy's flags and numbers as "True" and "0.5".
+    task: str | None  # The one that names each row's task.
+
+
+def _columns(source: Source) -> _Columns:
+    """What the further columns hold, by all the rows of a file."""
+    spelled: set[str] = set()
+    worded: set[str] = set()
+    naming = list(_TASK_COLUMNS)
+    of_group: dict[tuple[str, int | None, str], Any] = {}
+    for first, *others in _rollouts(source):
+        for name, value in (others or [first])[-1].extras.items():
+            if isinstance(value, str) and value not in ("", "None"):
+                (worded if isinstance(from_text(value), str) else spelled).add(name)
+        for name in list(naming):
+            value = first.record.get(name)
+            # What differs within a group numbers its rollouts.
+            if value is None or (
+                first.group and of_group.setdefault((name, first.row.step, first.group), value) != value
+            ):
+                naming.remove(name)
+    scores = {name for name in spelled - worded if not _NO_RUBRIC.fullmatch(name) and not _SAID.fullmatch(name)}
+    return _Columns(scores | (spelled & source.reading.faults), next(iter(naming), None))
+
+
+def _scores(extras: dict[str, Any], columns: _Columns) -> dict[str, Any]:
+    values = {name: from_text(value) if name in columns.scores_as_text else value for name, value in extras.items()}
+    return {name: value for name, value in values.items() if isinstance(value, int | float)}
+
+
+def _checks(source: Source, scores: dict[str, Any]) -> Iterator[Check]:
+    for name, value in scores.items():
+        if name in source.reading.faults:
+            yield from_score(source, name, value)
+        elif _NO_RUBRIC.fullmatch(name):
+            continue
+        elif sounds_like_fault(name):
+            source.warn(
+                f"fault {name}",
+                f"{source.path}: {name!r:.80} sounds like a fault, so it is a term and no rubric. "
+                "To have it fail where it is true or 1, import with --fault and its name.",
+            )
+        else:
+            yield from_score(source, name, value)
+
+
+def _task(first: _Segment, columns: _Columns) -> dict[str, Any]:
+    """Tasks that differ only in their sandbox have the same prompt, so a column that names them is part of the id."""
+    task = task_of([{"role": "user", "content": first.row.input}], first.row.gts)
+    if columns.task:
+        task["id"] = f"t-{digest(task['id'], str(first.record[columns.task]))}"
+    return task
+
+
 def _step(source: Source, segment: _Segment) -> int:
     if segment.row.step is not None:
         return segment.row.step
@@ -91,34 +158,40 @@ def _split(source: Source, step: int, record: dict[str, Any]) -> Split:
 
 def read(source: Source) -> Iterator[Entry]:
     serial = Serial()
+    columns = _columns(source)
     splits: dict[int, Split] = {}
+    groups: dict[tuple[int, str], str | None] = {}
     for segments in _rollouts(source):
         first = segments[0]
         last = segments[-1]
         step = _step(source, first)
         if step not in splits:
             splits[step] = _split(source, step, first.record)
-        extras = {name: value for name, value in last.record.items() if name not in _Row.model_fields}
-        scores = {name: value for name, value in extras.items() if isinstance(value, int | float)}
+        task = _task(first, columns)
+        if groups.setdefault((step, task["id"]), first.group) != first.group:
+            warn_of_shared_prompt(source, first.place, step)
+        extras = last.extras
+        scores = _scores(extras, columns)
         messages = [
             {"role": role, "content": text}
             for one in segments
             for role, text in (("user", one.row.input), ("assistant", one.row.output))
         ]
-        notes = {name: value for name, value in extras.items() if name not in scores}
+        notes = scalars_in({name: value for name, value in extras.items() if name not in scores})
+        warn_of_left_out(source, last.place, extras, {*scores, *notes})
         yield entry(
             source,
             first.place,
-            task_of(messages[:1], first.row.gts),
-            [from_score(source, name, value) for name, value in scores.items() if not _NO_RUBRIC.fullmatch(name)],
+            task,
+            _checks(source, scores),
             judge=NAME,
             id=f"{splits[step]}-{step}-{serial.next([one.record for one in segments])}",
             step=step,
             split=splits[step],
-            group=first.uid["group"] if first.uid else first.row.uid,
+            group=first.group,
             reward=last.row.score,
             terms=numbers_in(scores),
             messages=messages,
             prompt_messages=1,
-            details=scalars_in(notes | {"uid": last.row.uid}),
+            details=notes | scalars_in({"uid": last.row.uid}),
         )

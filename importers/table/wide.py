@@ -10,6 +10,7 @@ from ...ledger.log.blocks import with_columns
 from ...ledger.log.compute import pc
 from ...schemas.errors import BadInput
 from ..files.source import Source
+from ..formats.faults import is_fault
 from . import cells
 from .columns import converted
 from .grid import Rows
@@ -19,6 +20,7 @@ from .parsing import name_of
 # Counters may hold only 0 and 1. The first two are as pandas names an index.
 _COUNTER = re.compile(r"unnamed:_\d+|_index_level_\d+_|index|epoch|trial|seed|sample|attempt")
 _NO_OUTCOME = "?"
+_OPPOSITES = {"pass": "fail", "fail": "pass"}
 
 
 def _outcome_of(cell: Any) -> str | None:
@@ -26,6 +28,11 @@ def _outcome_of(cell: Any) -> str | None:
         return cells.outcome_of(cell) if cells.name_of(cell) else None
     except (ValueError, TypeError):
         return _NO_OUTCOME
+
+
+def _opposite_of(cell: Any) -> str | None:
+    outcome = _outcome_of(cell)
+    return _OPPOSITES.get(outcome or "", outcome)
 
 
 class Wide:
@@ -52,7 +59,10 @@ class Wide:
             if name in self._faults:
                 raise BadInput(f"{self._faults[name]} {cells.NO_OUTCOME}. If the column is no rubric, --ignore it.")
             try:
-                rubric = pa.repeat(name_of(rows.titles[name]) or name, len(outcomes))
+                title = name_of(rows.titles[name]) or name
             except ValueError as error:
                 raise BadInput(f"{self._source.path}: the title {name!r:.60} {error}.") from None
+            if is_fault(self._source, title):
+                outcomes = converted(_opposite_of, rows.columns[name], pa.string())
+            rubric = pa.repeat(title, len(outcomes))
             yield with_columns(table, {"rubric": rubric, "outcome": outcomes}).filter(pc.is_valid(outcomes))

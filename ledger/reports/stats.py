@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypedDict, cast
 
 from ...schemas.errors import BadInput
+from ...schemas.scores import snapped
 from ...schemas.values import UNTYPED
 from ..projections.views import COUNTS, live, task_types
 from .figures import chance_all_drawn_from
@@ -58,9 +59,9 @@ def totals(rows: Sequence[Row]) -> Totals:
         if row["reward"] is not None:
             attempts[row["task"]] += row["rollouts"]
             rewards[row["reward"]] += row["rollouts"]
-        if row["reward"] == 1:
-            successes[row["task"]] += row["rollouts"]
-    binary = attempts if rewards.keys() <= {0, 1} else {}
+            if snapped(row["reward"]) == 1:
+                successes[row["task"]] += row["rollouts"]
+    binary = attempts if all(snapped(reward) in (0, 1) for reward in rewards) else {}
     all_pass = chance_all_drawn_from((n, successes[task]) for task, n in binary.items())
     all_fail = chance_all_drawn_from((n, n - successes[task]) for task, n in binary.items())
     tasks = len({row["task"] for row in rows})

@@ -11,6 +11,7 @@ import numpy as np
 from ...schemas.calls import Judgement
 from ...schemas.facts import Rollout, Rubric, Verdict
 from ...schemas.pair import Pair
+from ...schemas.scores import snapped
 
 JUDGE = "trl"
 
@@ -32,7 +33,7 @@ class RewardFunction(NamedTuple):
         if math.isinf(value):
             return Judgement("error", f"the reward function {self.name} gave {value}")
         desired = value if self.weight >= 0 else as_written(1 - value)
-        return Judgement("pass" if desired >= 1 else "fail", score=desired if 0 <= desired <= 1 else None)
+        return Judgement("pass" if snapped(desired) >= 1 else "fail", score=desired if 0 <= desired <= 1 else None)
 
     def as_pair(self) -> Pair:
         plain = f"The reward function {self.name} gives 1 or more."

@@ -19,10 +19,11 @@ from ...projections.index import DRIVER_ROLLOUT_ID
 from ...projections.lineage import current_lineage
 from ...projections.views import live
 from ...writer import changed_rollout, intruding_rollout
+from .doubling import require_no_former_ids, require_one_dump_per_step
 from .stage import CONTENT, KEYS, VERDICT_HASH, Stage, digests, numbered
 
 _FEW_IDS = 50_000
-_OTHER_RUN = " To keep both, import this into another run."
+OTHER_RUN = " To keep both, import this into another run."
 _VERDICT_KEY = "run, rollout, rubric, version, judge"
 
 
@@ -150,6 +151,9 @@ class Deduplication:
             raise BadInput(f"{place}: {intruding_rollout(intruder['run'], intruder['id'], intruder['split'])}")
         if self._stage.size("new_rollouts") < self._stage.count(Rollout):
             self._require_same_rollouts()
+        if self._stage.size("new_rollouts"):
+            require_one_dump_per_step(self._stage, self._database)
+            require_no_former_ids(self._stage, self._database)
 
     def _require_same_rollouts(self) -> None:
         stage = self._stage
@@ -191,7 +195,7 @@ class Deduplication:
             old = self._earlier_rollout(clash["commit"], clash["old_seq"])
             changed = changed_rollout(new["run"], new["id"], name, old[name], new[name])
             origin = f" It came from {old['place']}." if old["place"] else ""
-            cure = _OTHER_RUN if clash["commit"] or old[name] is not None else " Name the file that gives it first."
+            cure = OTHER_RUN if clash["commit"] or old[name] is not None else " Name the file that gives it first."
             raise Conflict(f"{new['place']}: {changed}{origin}{cure}")
 
     def _earlier_rollout(self, commit: int | None, row: int) -> dict[str, Any]:
@@ -292,7 +296,7 @@ class Deduplication:
         change = f"{had} where this has {new['score']}" if is_score else "another reason"
         self.warnings.append(
             f"{new['place']}: the verdict of {new['judge']!r} on {new['rollout']!r} and {new['rubric']!r} {where}, "
-            f"with {change}. The first is kept, for this and any other such verdict.{_OTHER_RUN}"
+            f"with {change}. The first is kept, for this and any other such verdict.{OTHER_RUN}"
         )
 
     def _first_with_none(self, condition: str) -> dict[str, Any] | None:
@@ -306,7 +310,7 @@ class Deduplication:
             raise Conflict(
                 f"{new['place']}: in run {new['run']!r}, the judge {new['judge']!r} already gave rollout "
                 f"{new['rollout']!r} {clash['outcome']!r} on {new['rubric']!r}, and this says {new['outcome']!r}."
-                f"{_OTHER_RUN}"
+                f"{OTHER_RUN}"
             )
         if changed := self._first_with_none("scores_alike") or self._first_with_none("reasons_alike"):
             self._warn_of_change(

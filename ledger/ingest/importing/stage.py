@@ -112,6 +112,8 @@ class Stage:
         self._connection = connection
         self.pieces: dict[type[Event], list[Piece]] = defaultdict(list)
         self.runs: dict[str, None] = {}
+        self.runs_with_step_files: set[str] = set()  # Those that are given a trainer's file for each step.
+        self.former_ids: dict[str, dict[str, str]] = defaultdict(dict)  # By run: ids it must not have, with places.
         self._larger_limits = iter(_LARGER_LIMITS)
         for event_type, keys in KEYS.items():
             nothing = numbered(conform(event_type, pa.table({}), bulk=True), 0)
