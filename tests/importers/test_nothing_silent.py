@@ -9,8 +9,10 @@ import pytest
 from rubricdb.importers import import_files
 from rubricdb.importers.files.text import read_text
 from rubricdb.importers.formats.faults import sounds_like_fault
+from rubricdb.judges.function import to_judgement
 from rubricdb.ledger.reports.stats import totals
 from rubricdb.schemas import BadInput, Conflict
+from rubricdb.trainers.trl.reward_functions import RewardFunction
 
 from support.logs import CHAT, harbor_result, inspect_header, inspect_sample, read, verifiers_row, verl_row, write
 
@@ -190,6 +192,8 @@ def test_a_test_is_the_same_wherever_pytest_started(root, tmp_path):
 def test_a_rounding_error_does_not_fail_a_score(read_lines):
     found = read_lines(verl_row(acc=0.9999999), verl_row(acc=0.99))
     assert [(one.outcome, one.score) for one in found.verdicts] == [("pass", 0.9999999), ("fail", 0.99)]
+    for judgement in (to_judgement, RewardFunction("acc", 1, "").judgement):
+        assert [judgement(score).outcome for score in (0.9999999, 1.0000001, 0.99)] == ["pass", "pass", "fail"]
 
 
 @pytest.mark.parametrize(("rewards", "at_1"), [((0.9999999, 1e-9), 0.5), ((1.0000001, 1), 1), ((0.99, 0), None)])
