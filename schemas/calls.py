@@ -127,7 +127,8 @@ class Finding(NamedTuple):
 class Case:
     """A rollout to judge on `rubrics`. If `diagnose`, also say what it shows beyond `pool`, such as `candidates`.
 
-    `better` is a rollout of the same task with a higher reward, to diagnose it against.
+    `better` is a rollout of the same task with a higher reward, to diagnose it against. With `hides_media`, a model
+    is not sent the bytes of inline images and the like.
     """
 
     task: Task
@@ -138,6 +139,7 @@ class Case:
     pool: Sequence[Rubric] = ()
     style: JudgingSettings = field(default_factory=JudgingSettings)
     better: Rollout | None = None
+    hides_media: bool = False
 
 
 @dataclass(frozen=True)

@@ -160,7 +160,7 @@ def add_commands(app: Typer, *commands: Callable[..., None]) -> None:
 def _with_flags_spread(command: Callable[..., None]) -> Callable[..., None]:
     own = inspect.signature(command).parameters
     kinds: dict[str, Any] = {
-        name: one.annotation for name, one in reversed(own.items()) if is_dataclass(one.annotation)
+        name: one.annotation for name, one in reversed(list(own.items())) if is_dataclass(one.annotation)
     }
     fields = {name: inspect.signature(kind).parameters for name, kind in kinds.items()}
 

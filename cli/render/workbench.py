@@ -34,7 +34,8 @@ def graded(result: Graded, flags: str) -> None:
         say(f"That took {requests}, and {_usage(result)}.")
     if result["left"]:
         stop = "budget" if result["over_budget"] else "limit"
-        say(f"The {stop} left {counted(result['left'], 'rollout')} unjudged. The same command goes on from here.")
+        advice = "The same command goes on from here." if result["rollouts"] else f"It takes a larger {stop}."
+        say(f"The {stop} left {counted(result['left'], 'rollout')} to judge. {advice}")
     say_next("rubricdb rubrics", flags)
 
 

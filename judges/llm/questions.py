@@ -14,7 +14,7 @@ from .grading import grading_question
 from .prompting import as_data, filled
 from .transcript import LONGEST_TASK, shown_messages, task_text
 from .verdicts import reply_form, reply_schema
-from .visibility import as_judged, recorded_positions
+from .visibility import as_judged, hide_media, recorded_positions
 from .windows import carried_over, in_windows
 
 _OF_A_FAULT = "The criterion describes a mistake. The agent fails if it made this mistake, and passes if it did not."
@@ -26,6 +26,11 @@ def described(rubric: Rubric) -> dict[str, str]:
         name: getattr(rubric, name) for name in ("id", "criterion", "condition", "rule") if getattr(rubric, name)
     }
     return wording | {"fault": _OF_A_FAULT} if rubric.weight < 0 else wording
+
+
+def _as_shown(rollout: Rollout, case: Case) -> Rollout:
+    judged = as_judged(rollout, case.task, case.style)
+    return hide_media(judged) if case.hides_media else judged
 
 
 class Part(NamedTuple):
@@ -40,7 +45,7 @@ class CaseQuestions:
 
     def __init__(self, case: Case, settings: JudgeSettings, prompts: Mapping[str, str]) -> None:
         self._recorded = case.rollout
-        self._case = replace(case, rollout=as_judged(case.rollout, case.task, case.style))
+        self._case = replace(case, rollout=_as_shown(case.rollout, case))
         self._settings = settings
         self._prompts = prompts
         own = {rubric.id for rubric in case.rubrics}
@@ -122,7 +127,7 @@ class CaseQuestions:
     def _comparison(self, better: Rollout) -> str:
         case = self._case
         limit = self._settings.max_transcript_chars or self._settings.window_chars
-        judged = as_judged(better, case.task, case.style)
+        judged = _as_shown(better, case)
         # The system prompt is most often the same, and long.
         own = [one for one in judged.messages if one.get("role") != "system" or one not in case.rollout.messages]
         judged = judged.model_copy(update={"messages": own})

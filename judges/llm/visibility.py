@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from ...schemas.calls import PLAIN_PROMPT
 from ...schemas.facts import Rollout, Task
@@ -13,6 +14,7 @@ from ...schemas.values import Message
 _OPENED = "<think>"
 _POSITION = "recorded position"
 _FEWEST_WORDS_OF_A_LINE = 3
+_INLINE_MEDIA = re.compile(r"(data:[\w.+/=;-]{0,100};base64,)[A-Za-z0-9+/=]{200,}")
 
 
 def as_judged(rollout: Rollout, task: Task, style: JudgingSettings) -> Rollout:
@@ -20,6 +22,19 @@ def as_judged(rollout: Rollout, task: Task, style: JudgingSettings) -> Rollout:
     if not style.show_guidance:
         rollout = hide_guidance(rollout, task)
     return rollout if style.show_thinking else hide_thinking(rollout)
+
+
+def hide_media(rollout: Rollout) -> Rollout:
+    """The rollout without the bytes of its `data:` URLs, which as text tell a model nothing, and cost the most."""
+
+    def cut(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: cut(one) for name, one in value.items()}
+        if isinstance(value, list):
+            return [cut(one) for one in value]
+        return _INLINE_MEDIA.sub(r"\1[not shown]", value) if isinstance(value, str) else value
+
+    return rollout.model_copy(update={"messages": cut(rollout.messages)})
 
 
 def recorded_positions(rollout: Rollout, task: Task, style: JudgingSettings) -> dict[int, int]:

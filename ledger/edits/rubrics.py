@@ -10,7 +10,7 @@ from ...schemas.facts import Rubric
 from ...schemas.pair import SKILL_SUFFIX, WORDING, Pair, pair_list
 from ...schemas.validation import validated
 from ...schemas.values import author_of, is_rule
-from ..projections.pool import ADOPTED
+from ..projections.pool import ADOPTED, version_reading_as
 from ..reports.names import RUBRICS_NAMED_IN, require_known
 from ..rules.pairs import add_pair, first_showing, plain, turn_pair
 from ..rules.values import PoolRubric
@@ -66,11 +66,18 @@ def new_pair(id_: str, criterion: str | None, fields: Mapping[str, Any]) -> Pair
     return pair
 
 
+def _version_for(edit: EditTransaction, wording: Rubric, after: int) -> int:
+    """A version past `after` that reads so already, as one that `grade` recorded may, or else the next."""
+    newest = newest_version(edit, wording.id)
+    # Where no recipe drives, the newest version is the one in force.
+    first = after + 1 if edit.is_driven else max(after + 1, newest)
+    return version_reading_as(edit.pool, wording, range(first, newest + 1)) or newest + 1
+
+
 def add(edit: EditTransaction, pair: Pair) -> list[Event]:
     require_wording(pair.id, pair.criterion)
     id_ = pair.full_id
-    version = newest_version(edit, pair.full_id)
-    if id_ in edit.pool.rubrics or (version and not edit.is_driven):
+    if id_ in edit.pool.rubrics or (newest_version(edit, id_) and not edit.is_driven):
         verb = "reinstate" if pooled(edit, id_).status == "retired" else "revise"
         raise BadInput(f"Run {edit.scope.name!r} already has the rubric {id_!r}. Use rubric {verb}, or another id.")
     if id_.endswith(SKILL_SUFFIX):
@@ -81,7 +88,8 @@ def add(edit: EditTransaction, pair: Pair) -> list[Event]:
         raise BadInput(f"Run {edit.scope.name!r} has no task {pair.task!r}.{suggest(pair.task, edit.tasks)}")
     if edit.settings and not edit.settings.judges:
         edit.note("The run has no judge, so nothing is judged on its rubrics.")
-    return [*add_pair(pair, id_, edit.actor, None, {}, version + 1), *first_showing(pair, edit.actor, None)]
+    version = _version_for(edit, pair.as_rubric(), after=0)
+    return [*add_pair(pair, id_, edit.actor, None, {}, version), *first_showing(pair, edit.actor, None)]
 
 
 def changed_fields(wording: Rubric, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -103,8 +111,9 @@ def reworded(old: Rubric, fields: Mapping[str, Any], version: int) -> Rubric:
 
 def revise(edit: EditTransaction, id_: str, fields: Mapping[str, Any], tags: list[str] | None = None) -> list[Event]:
     old = active(edit, id_).wording
-    version = newest_version(edit, id_) + 1
-    wording = reworded(old, fields, version).model_copy(update={"actor": edit.actor, "tags": tags or old.tags})
+    wording = reworded(old, fields, old.version)
+    version = _version_for(edit, wording, after=old.version)
+    wording = wording.model_copy(update={"version": version, "actor": edit.actor, "tags": tags or old.tags})
     return _adopting(edit, [wording, RubricDecided(actor=edit.actor, rubric=id_, version=version, action="revise")])
 
 

@@ -13,10 +13,10 @@ from ...schemas.settings import Settings
 from ...schemas.skill_card import LoneSkill
 from ...schemas.task_row import last_question
 from ...schemas.values import CONFIG_ACTOR, Role, Split, is_person
-from ..projections.pool import PoolFold, retag
+from ..projections.pool import PoolFold, retag, version_reading_as
 from ..projections.state import RunState
 from ..rules.pairs import add_pair, add_skill, first_showing, reword_skill, skill_id, turn_pair, write_skill
-from ..writer import WORDING_AND_TASK, differing_field
+from ..writer import differing_field
 from .plan import Plan
 
 NewestVersions = Callable[[], Mapping[str, int]]  # Of each rubric, the newest that has a verdict or a wording.
@@ -99,10 +99,7 @@ def _version_for(pool: PoolFold, pair: Pair, least: int, newest_versions: Newest
     if least == 1 and (wording.id, 1) not in pool.wordings:
         return 1  # Verdicts that came before any wording are taken to be on the first.
     newest = max(newest_versions().get(wording.id, 0), least - 1)
-    for (id_, version), recorded in pool.wordings.items() if newest >= least else ():
-        if id_ == wording.id and version >= least and not differing_field(recorded, wording, WORDING_AND_TASK):
-            return version
-    return newest + 1
+    return version_reading_as(pool, wording, range(least, newest + 1)) or newest + 1
 
 
 def _pair_events(pool: PoolFold, pair: Pair, newest_versions: NewestVersions) -> list[Event]:

@@ -1,13 +1,14 @@
 """The pool of rubrics and skills, as a fold over their wordings and decisions."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ...schemas.decisions import RubricDecided, SkillDecided
 from ...schemas.event import Event
 from ...schemas.facts import Rubric, Skill
+from ...schemas.pair import WORDING
 from ...schemas.values import CONFIG_ACTOR, is_person, is_rule
 from ..rules.pairs import skill_id
 from ..rules.values import Pool, PoolRubric, PoolSkill
@@ -35,6 +36,15 @@ def first_names(rubrics: Sequence[PoolRubric]) -> dict[str, str]:
     names = {one.id: "/".join(filter(None, (one.task, one.origin))) if one.origin else one.id for one in wordings}
     uses = Counter(names.values())
     return {id_: name if uses[name] == 1 else id_ for id_, name in names.items()}
+
+
+def version_reading_as(pool: Pool, wording: Rubric, versions: Iterable[int]) -> int | None:
+    """The first of these versions of a rubric that is recorded in this wording, and for the same task."""
+    for version in versions:
+        recorded = pool.wordings.get((wording.id, version))
+        if recorded and all(getattr(recorded, name) == getattr(wording, name) for name in (*WORDING, "task")):
+            return version
+    return None
 
 
 def retag(wording: Rubric, tags: list[str], actor: str) -> list[Event]:

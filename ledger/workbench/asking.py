@@ -5,6 +5,7 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
@@ -66,6 +67,7 @@ class Asking:
                 raise BadInput(f"The name {name!r} is kept for people, or for rubricdb's own checks. Choose another.")
         self._writer = writer
         self._kind = kind
+        self._has_checks = built_in is not None
         models = {name: judge for name, judge in judges.items() if isinstance(judge, LlmJudge)}
         self._models = list(models.values())
         self.secrets = [one for model in self._models for one in named_secrets(model.settings.model_dump(), os.environ)]
@@ -77,16 +79,28 @@ class Asking:
         self._recent: deque[list[str | None]] = deque(maxlen=_ROLLOUTS_OF_AN_OUTAGE // self._rollouts_together)
         self._unchecked = dict(models) if checks_servers else {}
         self._unwritten: list[Judged] = []
+        self._unwritten_calls = 0
         self._committed_at = time.monotonic()
 
-    def run(self, rollouts: Iterable[Sequence[Case]], take: Take) -> bool:
-        """Asks the cases of each rollout, and hands their answers to `take`, which returns those to be recorded.
+    def by_request(self, case: Case) -> list[list[Case]]:
+        """The case as jobs for `run`, one for each request to a model, so that a stop loses no answer that has come."""
+        if not self.needs_transcripts:  # A judge in code may leave the model fewer rubrics.
+            return [[case]]
+        size = 1 if case.style.graded else self._models[0].settings.rubrics_per_call
+        checks = [rubric for rubric in case.rubrics if rubric.call and self._has_checks]
+        asked = [rubric for rubric in case.rubrics if rubric not in checks]
+        shares = [asked[start : start + size] for start in range(0, len(asked), size)] or [[]]
+        shares[0] += checks
+        return [[replace(case, rubrics=share)] for share in shares]
+
+    def run(self, jobs: Iterable[Sequence[Case]], take: Take) -> bool:
+        """Asks the cases of each job, and hands their answers to `take`, which returns those to be recorded.
 
         Returns whether all were asked, which is false if the budget ended it.
         """
         arrived: SimpleQueue[tuple[Sequence[Case], list[Judged]] | BaseException | None] = SimpleQueue()
         queue = JudgeQueue(partial(arrived.put, None), arrived.put, threading.Lock(), in_background=False)
-        batches = self._batches(iter(rollouts))
+        batches = self._batches(iter(jobs))
         waiting = next(batches, None)
         under_way = 0
 
@@ -109,7 +123,7 @@ class Asking:
                 if not under_way:
                     break
                 take_arrived(0 if queue.work() else _COMMIT_EVERY_S / 4)
-                if time.monotonic() - self._committed_at >= _COMMIT_EVERY_S:
+                if self._is_time_to_commit():
                     self._commit()
         finally:
             queue.cancel()
@@ -121,8 +135,8 @@ class Asking:
             raise RunStopped(self._outage())
         return waiting is None
 
-    def _batches(self, rollouts: Iterator[Sequence[Case]]) -> Iterator[list[Case]]:
-        while batch := [case for cases in islice(rollouts, self._rollouts_together) for case in cases]:
+    def _batches(self, jobs: Iterator[Sequence[Case]]) -> Iterator[list[Case]]:
+        while batch := [case for cases in islice(jobs, self._rollouts_together) for case in cases]:
             yield batch
 
     def _may_start(self, cases: Sequence[Case]) -> bool:
@@ -134,14 +148,21 @@ class Asking:
         self._recent.append([one.cause or "none was given" if one.outcome == "error" else None for one in verdicts])
         self._unwritten += take(cases, answers)
         calls = [answer for answer in answers if isinstance(answer, ModelCall)]
+        self._unwritten_calls += len(calls)
         for name in self._unchecked.keys() & {call.judge for call in calls}:
             model = self._unchecked.pop(name)
             if all(call.raw is None for call in calls if call.judge == name):
                 model.require_reachable()
 
+    def _is_time_to_commit(self) -> bool:
+        """Also by count, so that a kill loses no more of a fast server's answers than it may have under way."""
+        is_late = time.monotonic() - self._committed_at >= _COMMIT_EVERY_S
+        return is_late or self._unwritten_calls >= self._most_under_way
+
     def _commit(self) -> None:
         events = self._unwritten
         self._unwritten = []
+        self._unwritten_calls = 0
         if events:
             self._writer.append(events, self._kind)
         self._committed_at = time.monotonic()

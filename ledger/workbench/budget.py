@@ -1,4 +1,4 @@
-"""What `grade` has spent, and whether the next rollout still fits its limits."""
+"""What `grade` has spent, and whether the next request still fits its limits."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,8 +15,8 @@ from ...schemas.facts import ModelCall
 class Budget:
     """Counts the usage of a panel's models, and holds it to `cost` and `requests`.
 
-    A rollout is started only if its estimate fits beside those under way. Estimates are scaled by the largest ratio of
-    true to estimated cost so far, so the first rollout goes alone.
+    A job is started only if its estimate fits beside those under way. Estimates are scaled by the largest ratio of
+    true to estimated cost so far, so under a limit on cost, jobs go alone until one has cost something.
     """
 
     def __init__(self, judges: Mapping[str, Judge], cost: float | None = None, requests: int | None = None) -> None:
@@ -53,9 +53,9 @@ class Budget:
         """Sets aside what these cases will take, unless there is no room for that now."""
         if not self._is_limited:
             return True
-        if self._scale is None and self._under_way:
-            return False
         estimate = self.estimate(cases)
+        if self._cost < math.inf and estimate.cost and self._scale is None and self._under_way:
+            return False
         planned = sum(self._under_way.values(), estimate)
         if not self.covers(replace(planned, cost=planned.cost * (self._scale or 1))):
             return False
@@ -72,5 +72,5 @@ class Budget:
             used = replace(self.estimate(cases), requests=used.requests)
         self.spent += used
         estimate = self._under_way.pop(id(cases), None)
-        if estimate is not None:
-            self._scale = max(self._scale or 0, used.cost / estimate.cost if estimate.cost else 0)
+        if estimate and estimate.cost and used.cost:
+            self._scale = max(self._scale or 0, used.cost / estimate.cost)

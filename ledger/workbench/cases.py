@@ -45,4 +45,4 @@ class CaseReader:
         return self._tasks.get(id_) or Task(id=id_)
 
     def case(self, rollout: Rollout, rubrics: Sequence[Rubric]) -> Case:
-        return Case(self.task(rollout.task), rollout, rubrics, style=self.style)
+        return Case(self.task(rollout.task), rollout, rubrics, style=self.style, hides_media=True)

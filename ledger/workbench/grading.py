@@ -75,12 +75,12 @@ class Grading:
             self._notes.append(f"These have no criterion, so a model is not asked: {listed(bare, 5, 'rubrics')}.")
         return [rubric for rubric in rubrics if rubric.criterion]
 
-    def _cases(self, tally: Tally) -> Iterator[list[Case]]:
+    def _cases(self, tally: Tally) -> Iterator[Case]:
         for rollout, row in self._reader.rollouts(self._rows):
             if self._asking.needs_transcripts and not rollout.messages:
                 tally.without_transcript += 1
             else:
-                yield [self._reader.case(rollout, [self._rubrics[one["id"]] for one in row["rubrics"]])]
+                yield self._reader.case(rollout, [self._rubrics[one["id"]] for one in row["rubrics"]])
 
     def _tally(self, limit: int | None, progress: Progress | None) -> Tally:
         if limit is not None and not (type(limit) is int and limit >= 0):
@@ -91,17 +91,18 @@ class Grading:
         """What `run` would do. It asks no judge and records nothing."""
         tally = self._tally(limit, progress)
         usage = Usage()
-        for cases in islice(self._cases(tally), limit):
-            usage += self._asking.budget.estimate(cases)
-            tally.take(cases, [])
-            tally.verdicts += len(cases[0].rubrics)
+        for case in islice(self._cases(tally), limit):
+            usage += self._asking.budget.estimate([case])
+            tally.take([case], [])
+            tally.verdicts += len(case.rubrics)
         return self._result(tally, usage, dry_run=True, stopped=not self._asking.budget.covers(usage))
 
     def run(self, limit: int | None, progress: Progress | None) -> Graded:
         tally = self._tally(limit, progress)
         if self._new:
             self._writer.append(self._writer.stamp(self._new), "grade")
-        is_done = self._asking.run(islice(self._cases(tally), limit), tally.take)
+        jobs = (job for case in islice(self._cases(tally), limit) for job in self._asking.by_request(case))
+        is_done = self._asking.run(jobs, tally.take)
         return self._result(tally, self._asking.budget.spent, dry_run=False, stopped=not is_done)
 
     def _result(self, tally: Tally, usage: Usage, *, dry_run: bool, stopped: bool) -> Graded:
@@ -118,7 +119,7 @@ class Grading:
             completion_tokens=usage.completion_tokens,
             cost=usage.cost if self._asking.budget.has_prices else None,
             skipped=self._skipped,
-            left=len(self._rows) - tally.rollouts - tally.without_transcript,
+            left=len(self._rows) - tally.finished - tally.without_transcript,
             over_budget=stopped,
             dry_run=dry_run,
             notes=[*self._notes, *tally.notes()],

@@ -58,7 +58,11 @@ class Rejudging:
                 self._without_criterion += sum(not rubric.criterion for rubric in rubrics)
             # A judge answers by id, so two versions of one rubric cannot share a case.
             versions = (list(same) for _, same in groupby(rubrics, key=lambda rubric: rubric.id))
-            yield [self._reader.case(rollout, list(filter(None, one))) for one in zip_longest(*versions)]
+            cases = [self._reader.case(rollout, list(filter(None, one))) for one in zip_longest(*versions)]
+            if needs_transcripts:
+                yield from (job for case in cases for job in self._asking.by_request(case))
+            else:
+                yield cases
 
     def run(self, progress: Progress | None = None) -> Rejudged:
         if self._note_on_wordings:  # Now, while stopping still saves the calls.

@@ -26,17 +26,23 @@ def notes_on_distrust(scope: Scope, judges: Iterable[str], rows: Iterable[Row]) 
 class Tally:
     """The counts of `grade` or `rejudge`. `rows` are rollouts, whose `rubrics` have the `causes` of past errors."""
 
-    def __init__(self, rows: Iterable[Row], total: int, progress: Progress | None) -> None:
+    def __init__(self, rows: Sequence[Row], total: int, progress: Progress | None) -> None:
         self._known_errors = {
             (row["id"], one["id"], cause) for row in rows for one in row["rubrics"] for cause in one["causes"] or ()
         }
         self._total = total
         self._progress = progress
         self._causes: Counter[str] = Counter()
-        self.rollouts = 0
+        self._unanswered = {row["id"]: len(row["rubrics"]) for row in rows}
+        self._asked: set[str] = set()
+        self.finished = 0  # Rollouts with an answer on each of their rubrics.
         self.verdicts = 0
         self.declined = 0
         self.without_transcript = 0
+
+    @property
+    def rollouts(self) -> int:
+        return len(self._asked)
 
     @property
     def errors(self) -> int:
@@ -51,9 +57,12 @@ class Tally:
                 self._causes[verdict.cause or "no cause was given"] += 1
             else:
                 self.verdicts += 1
-        self.rollouts += len({case.rollout.id for case in cases})
+        for case in cases:
+            self._asked.add(case.rollout.id)
+            self._unanswered[case.rollout.id] -= len(case.rubrics)
+            self.finished += self._unanswered[case.rollout.id] == 0
         if self._progress:
-            self._progress(min(self.rollouts + self.without_transcript, self._total), self._total)
+            self._progress(min(self.finished + self.without_transcript, self._total), self._total)
         return [answer for answer in answers if not isinstance(answer, Verdict) or self._is_news(answer)]
 
     def _is_news(self, verdict: Verdict) -> bool:

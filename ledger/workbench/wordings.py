@@ -13,6 +13,8 @@ from ..reports.names import RUBRICS_NAMED_IN, unknown_name, version_meant
 from ..reports.pool import pool_of
 from ..reports.scope import Scope
 
+_NOTES_ON_VERSIONS = 5
+
 
 class Chosen(NamedTuple):
     """The rubrics to judge on. The run has yet to record the `new` ones among them."""
@@ -106,6 +108,8 @@ class Wordings:
                 notes.append(f"{rubric.id} reads otherwise than in the run, so this is its version {rubric.version}.")
             elif rubric.version < newest:
                 notes.append(f"{rubric.id} reads as its version {rubric.version}, and the newest is {newest}.")
+        if len(notes) > _NOTES_ON_VERSIONS:
+            notes[_NOTES_ON_VERSIONS:] = [f"The versions of {len(notes) - _NOTES_ON_VERSIONS:,} more differ likewise."]
         if new and self._scope.run["driven"]:
             notes.append("The pool that the run trains on stays as it is. rubric load changes that.")
         return notes

@@ -1,12 +1,14 @@
 import os
 import signal
 import threading
+from itertools import pairwise
 
 import pytest
 
 from rubricdb.judges import LlmJudge
 from rubricdb.ledger import Ledger
 from rubricdb.ledger.workbench import asking
+from rubricdb.ledger.writer import RunWriter
 from rubricdb.schemas import BadInput, Rollout, RunStopped, Verdict
 
 from support import toy
@@ -156,6 +158,77 @@ def test_a_budget_holds_though_the_estimate_is_far_too_low_or_nothing_is_counted
     assert (counts(run.grade(judge, max_requests=4)), counts(run.grade(judge))) == ([4, 4, 0, 4], [3, 3, 0, 3])
 
 
+def test_a_budget_holds_when_the_first_request_cost_nothing(run, model, judge_server):
+    def dear(request):
+        response = passing(request)
+        return response._replace(body=response.body | {"usage": {"prompt_tokens": 6000, "completion_tokens": 0}})
+
+    judge_server.answers_in_turn(refusal(500), dear)
+    assert run.grade(model(input_price=1, output_price=1), [POLITE], budget=0.02)["cost"] == pytest.approx(0.018)
+
+
+def test_a_limit_on_requests_may_end_within_a_rollout(run, model):
+    stopped = run.grade(model(rubrics_per_call=1), [POLITE, BRIEF], max_requests=3)
+    assert (counts(stopped), stopped["left"]) == ([2, 3, 0, 3], 11)
+    assert counts(run.grade(model(rubrics_per_call=1))) == [11, 21, 0, 21]
+
+
+@pytest.mark.parametrize("command", ["grade", "rejudge"])
+def test_a_stop_keeps_the_answered_requests_of_a_rollout_that_takes_several(run, model, judge_server, command):
+    released = threading.Event()
+
+    def interrupt(request):
+        os.kill(os.getpid(), signal.SIGINT)
+        released.wait(10)
+        return passing(request)
+
+    def ask():
+        judge = model(rubrics_per_call=1, concurrency=1)
+        return run.grade(judge, [POLITE, BRIEF]) if command == "grade" else run.rejudge(judge, "second")
+
+    if command == "rejudge":
+        run.grade(says_please, [POLITE, BRIEF])
+    judge_server.answers_in_turn(passing, passing, passing, interrupt, passing)
+    with pytest.raises(KeyboardInterrupt):
+        ask()
+    released.set()
+    assert ask()["verdicts"] == 24 - 3
+
+
+@pytest.mark.parametrize("is_driven", [True, False])
+def test_a_graded_wording_keeps_its_verdicts_when_it_enters_the_pool(ledger, is_driven):
+    run = ledger.run("toy")
+    if is_driven:
+        toy.train(toy.drive(ledger), 1)
+    else:
+        run.record(map(chat, range(4)))
+        run.add_rubric("tidy", "Is tidy.", reason="Wanted.")
+    file = [POLITE, {"id": "tidy", "criterion": "Is neat."}]
+    run.grade(lambda: True, file)
+    run.load_pool(file, reason="They work.")
+    assert run.grade(lambda: True)["verdicts"] == 0
+    assert {("polite", 1), ("tidy", 2)} <= rates(run).keys() <= {("polite", 1), ("tidy", 1), ("tidy", 2)}
+
+
+def test_many_new_wordings_make_few_notes(run):
+    many = [{"id": f"c{number}", "criterion": "Is good."} for number in range(20)]
+    run.grade(says_please, many, limit=0)
+    notes = run.grade(says_please, [one | {"criterion": "Is fine."} for one in many], dry_run=True)["notes"]
+    assert (len(notes), notes[-1]) == (6, "The versions of 15 more differ likewise.")
+
+
+def test_a_model_is_sent_odd_messages_but_not_the_bytes_of_an_image(ledger, model, judge_server):
+    url = "data:image/png;base64," + "iVBO" * 50_000
+    parts = [{"type": "text", "text": "What is this?"}, {"type": "image_url", "image_url": {"url": url}}]
+    run = ledger.run("seeing")
+    messages = [{"role": "user", "content": parts}, {"role": "assistant", "content": None}]
+    run.record(Rollout(id="r", task="t", messages=messages))
+    assert counts(run.grade(model(window_chars=5000), [POLITE])) == [1, 1, 0, 1]
+    shown = judge_server.requests[0].data("transcript")[0]["content"]
+    assert shown == [parts[0], parts[1] | {"image_url": {"url": "data:image/png;base64,[not shown]"}}]
+    assert run.grade(lambda rollout: url in str(rollout.messages), [BRIEF])["verdicts"] == rates(run)["brief", 1][0]
+
+
 def test_errors_are_asked_for_again_after_the_rest_and_recorded_once(run, ledger, model, judge_server):
     judge_server.answer = lambda one: refusal(400, "No.") if "Question 1." in one.prompt else passing(one)
     assert counts(run.grade(model(structured_output="none"), [POLITE], limit=4)) == [4, 3, 1, 4]
@@ -183,6 +256,20 @@ def test_a_signal_keeps_every_answer_that_had_come(run, cli, tmp_path, judge_ser
     assert cli("grade", config, "--set", "judges.llm.concurrency=1").status == 130
     released.set()
     assert counts(cli("grade", config, "--json").json) == [5, 5, 0, 5]
+
+
+def test_a_fast_servers_answers_are_on_disk_before_many_more_are_asked_for(run, model, judge_server, monkeypatch):
+    monkeypatch.setattr(asking, "_COMMIT_EVERY_S", 60)
+    asked_at_commit = [0]
+    append = RunWriter.append
+
+    def noted(writer, events, kind):
+        asked_at_commit.append(len(judge_server.requests))
+        append(writer, events, kind)
+
+    monkeypatch.setattr(RunWriter, "append", noted)
+    run.grade(model(concurrency=2), [POLITE])
+    assert max(later - earlier for earlier, later in pairwise(asked_at_commit)) <= 4
 
 
 def test_a_judge_that_fails_after_a_long_good_stretch_is_stopped(run, model, judge_server, monkeypatch):
