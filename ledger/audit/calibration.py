@@ -71,7 +71,8 @@ def _calibration(rows: Sequence[Row], *, older_labels: bool) -> Calibration:
     estimate = strata.corrected()
     left_out = {name: total(rows, name) for name in _LEFT_OUT}
     notes = list(_notes_on_labels(rows, older_labels=older_labels))
-    if any(left_out.values()):
+    is_of_interest = strata.labels or left_out["distrusted"] or not strata.verdicts
+    if is_of_interest and any(left_out.values()):
         kinds = (f"{counted(number, 'verdict')} {_LEFT_OUT[name]}" for name, number in left_out.items() if number)
         notes.append(f"Left out: {', '.join(kinds)}.")
     return {

@@ -41,9 +41,9 @@ def _entry(decision: RubricDecided | SkillDecided, overridden: bool, changes: Ch
 def _late_verdicts(scope: Scope, id_: str) -> list[str]:
     """A warning for each review whose window got more verdicts afterwards."""
     rows = scope.rows(
-        f"""SELECT d.first_step, d.step, sum(v.passed + v.failed + v.not_applicable + v.errors)::BIGINT AS late
+        f"""SELECT d.first_step, d.step, sum(v.n)::BIGINT AS late
         FROM {live("rubric_decisions", f"{scope.in_steps} AND rubric = $id")} d
-        JOIN {live("verdict_tallies", f"{scope.known} AND rubric = $id AND split = 'train'")} v
+        JOIN {retirements.verdicts_that_change_rates(f"{scope.known} AND rubric = $id AND split = 'train'")} v
             ON v.version = d.version AND v.step BETWEEN d.first_step AND d.step AND v.commit > d.basis
         GROUP BY ALL ORDER BY d.step""",
         id=id_,

@@ -30,7 +30,7 @@ def is_reply(message: Message) -> bool:
 
 def conversations_of(rollout: Rollout, task: Task, *, guidance: bool) -> list[Conversation]:
     """One conversation, or one for each sequence of an agent that had several."""
-    sequences = sequences_of(rollout) or [rollout]
+    sequences = [_with_prompt_length(sequence) for sequence in sequences_of(rollout) or [rollout]]
     if not guidance:
         sequences = [hide_guidance(sequence, task) for sequence in sequences]
     conversations = (_conversation(sequence, task) for sequence in sequences)
@@ -40,10 +40,22 @@ def conversations_of(rollout: Rollout, task: Task, *, guidance: bool) -> list[Co
     return answered
 
 
+def _prompt_length(rollout: Rollout) -> int:
+    """How many messages come before the policy's first."""
+    replies = (place for place, message in enumerate(rollout.messages) if is_reply(message))
+    return max(rollout.prompt_messages or 0, next(replies, len(rollout.messages)))
+
+
+def _with_prompt_length(rollout: Rollout) -> Rollout:
+    """A recorded `plain_prompt` replaces the prompt, so that needs a length."""
+    if rollout.prompt_messages is not None:
+        return rollout
+    return rollout.model_copy(update={"prompt_messages": _prompt_length(rollout)})
+
+
 def _conversation(rollout: Rollout, task: Task) -> Conversation:
     messages = rollout.messages
-    first_reply = next((place for place, message in enumerate(messages) if is_reply(message)), len(messages))
-    length = max(rollout.prompt_messages or 0, first_reply)
+    length = _prompt_length(rollout)
     prompt = messages[:length] or _question(task)
     received = [message for message in messages[length:] if message.get("received") is not False]
     return Conversation(list(map(_message, prompt)), list(map(_message, received)), rollout.tools or [])

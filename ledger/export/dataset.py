@@ -34,6 +34,7 @@ _CAUSES = {
     "not_text": "with a message that has no role, or is not text, such as an image",
     "bad_tool_call": "with a tool call that lacks a name, or whose arguments are not a JSON object",
     "unscored": "with no reward or verdict to rank by",
+    "alone": "with no other of its group or task to pair with",
     "tied": "in a group whose best and worst do not differ",
     "nothing_shared": "in a group whose best and worst share no opening message",
     "between": "neither the best nor the worst of a group",
@@ -102,6 +103,7 @@ class _Rows:
     def __init__(self, rollouts: Iterator[Scored], options: DatasetOptions) -> None:
         self.left_out: Counter[str] = Counter()
         self.good = 0
+        self.with_unknown_guidance = 0
         self._rollouts = rollouts
         self._options = options
 
@@ -118,6 +120,7 @@ class _Rows:
             raise Unusable("no_prompt")
         if scored.score is None and self._options.kind != "sft":
             raise Unusable("unscored")
+        self.with_unknown_guidance += bool(scored.rollout.skills) and not scored.rollout.guidance
         return conversations
 
     def sft(self) -> Iterator[Row]:
@@ -138,7 +141,7 @@ class _Rows:
             for group in self._groups(file):
                 try:
                     if group.best.score == group.worst.score:
-                        raise Unusable("tied")
+                        raise Unusable("alone" if group.size == 1 else "tied")
                     row = _preference(group.best.read(file), group.worst.read(file))
                 except Unusable as cause:
                     self.left_out[str(cause)] += group.size
@@ -198,6 +201,9 @@ def export_dataset(
             raise BadInput(f"The dataset would have no rows, so nothing was written. {why}")
     for line in _described(rows.left_out):
         logger.warning("Left out %s.", line)
+    if rows.with_unknown_guidance and not options.guidance:
+        rollouts = counted(rows.with_unknown_guidance, "rollout")
+        logger.warning("Skills may be left in %s, where `skills` is recorded without the text, `guidance`.", rollouts)
     if kind == "kto" and rows.good in (0, count):
         label = "true" if rows.good else "false"
         logger.warning("Every label is %s at the threshold %g, and KTO needs both.", label, threshold)

@@ -54,11 +54,15 @@ def _tasks(scope: Scope, ids: list[str]) -> dict[str, Task]:
 
 
 def scored_rollouts(scope: Scope, chosen: Selection, *, by_reward: bool) -> Iterator[Scored]:
-    """The rollouts that are not left out, oldest first, read a few megabytes at a time."""
+    """The rollouts that are not left out, oldest first, a few megabytes at a time. A group of one is no group."""
     score = "reward" if by_reward else _SHARE_PASSED
+    groups = f"""SELECT "group", step, split, true AS has_several FROM {live("rollouts", scope.known)}
+        GROUP BY "group", step, split HAVING count(*) > 1"""
     batches = scope.database.batches(
-        f"""SELECT commit, row, id, task, "group", step, split, prompt_messages, {score} AS score
-        FROM {chosen.sql} WHERE left_out IS NULL ORDER BY commit, row""",
+        f"""SELECT commit, row, id, task, if(has_several, "group", NULL) AS "group", step, split, prompt_messages,
+            skills, {score} AS score
+        FROM {chosen.sql} LEFT JOIN ({groups}) USING ("group", step, split)
+        WHERE left_out IS NULL ORDER BY commit, row""",
         {"run": scope.name, "split": scope.split, **chosen.parameters},
     )
     for batch in batches:

@@ -97,6 +97,26 @@ def test_why_corrects_a_retirement_and_audit_warns_if_errors_explain_it(ledger, 
     assert len(of_kind(run, "judge-too-lenient")) == is_lenient
 
 
+@pytest.mark.parametrize(("wrong", "warnings"), [("01234", 1), ("", 0)])
+def test_a_lenient_judge_is_named_on_a_run_that_no_recipe_drives(ledger, wrong, warnings):
+    run = logged(ledger, lambda *_: 0.93, ["tidy"])
+    label(run, lambda row: row["passed"] == 1 and row["id"][-1] not in wrong, steps=(1, 5))
+    assert len(of_kind(run, "judge-too-lenient")) == warnings
+
+
+def test_labels_are_late_verdicts_only_where_they_overrule_the_judge(ledger):
+    toy.train(toy.drive(ledger, judge=lambda: True), 2)
+    run = ledger.run()
+    label(run, lambda _: True, steps=(1, 1))
+    first, second, *_ = run.rollouts(steps=(2, 2))
+    run.record(
+        verdicts=[Verdict(rollout=first["id"], rubric="tidy", judge="human", outcome=False, second_opinion=True)]
+    )
+    assert "late verdict" not in str(run.why("tidy")) + str(run.audit())
+    run.set_verdict(second["id"], "tidy", "fail", reason="It is not.")
+    assert "1 late verdict" in str(run.why("tidy")) and "1 late verdict" in str(run.audit())
+
+
 def test_labels_of_other_steps_are_carried_to_the_window(ledger):
     toy.train(toy.drive(ledger, judge=lambda rollout: rollout.step > 1), 4)
     run = ledger.run()

@@ -104,6 +104,19 @@ def test_guidance_is_kept_only_if_asked(run, export):
     assert export("kto", guidance=True)[0][0]["prompt"] == guided[:2]
 
 
+def test_guidance_leaves_a_users_message_or_a_note_says_that_it_may_not(run, export, caplog):
+    said = [user("Check it twice.\n\nHi"), reply("Yes")]
+    plain = {"plain_prompt": [user("Hi")]}
+    run.record(
+        [rollout(id_, 1, said, guidance="Check it twice.", details=own) for id_, own in [("a", {}), ("b", plain)]]
+    )
+    assert column(export("sft")[0], "messages") == [[user("Hi"), reply("Yes")]] * 2
+    assert "Skills may be left" not in caplog.text
+    run.record([rollout("c", 1, said, skills=["twice"])])
+    export("sft")
+    assert "Skills may be left in 1 rollout" in caplog.text
+
+
 def test_each_sequence_is_a_row(run, export):
     said = [user("Hi"), reply("One", sequence=0), user("Sum up"), reply("Two", sequence=1)]
     layout = {"tokens": 1, "plain_prompt_tokens": 0, "prompt_messages": 1, "tools": []}
@@ -127,6 +140,13 @@ def test_dpo_pairs_the_best_and_worst_that_can_be_used(run, export):
         ([user("Hi")], [reply("Yes"), user("So"), reply("No")], [reply("Yes")]),
     ]
     assert result["left_out"] == {"no_transcript": 1, "between": 2, "tied": 2, "nothing_shared": 2}
+
+
+def test_dpo_pairs_by_task_where_a_group_was_recorded_with_one_rollout(run, export):
+    run.record([rollout(f"a{n}", n, group=f"a{n}") for n in range(2)])
+    run.record([rollout(f"b{n}", n, group=f"b{n % 2}", task="u") for n in range(4)])
+    rows, result = export("dpo", max_reward=1)
+    assert (column(rows, "chosen_rollout", "rejected_rollout"), result["left_out"]) == ([("a1", "a0")], {"alone": 2})
 
 
 def judged(**outcomes):

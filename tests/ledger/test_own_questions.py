@@ -70,6 +70,12 @@ def test_only_a_scan_reads_transcripts(ledger, run, bulk_read):
     assert bulk_read and all(names == ["messages"] for names in bulk_read)
 
 
+@pytest.mark.parametrize("condition", ["run = 'other'", "run IN ('other', 'lost')", "run LIKE 'ot%' AND position > 0"])
+def test_a_query_of_one_run_reads_no_others_transcripts(ledger, run, bulk_read, condition):
+    assert ledger.sql(f"SELECT count(*) FROM messages WHERE {condition}").item() == 3
+    assert bulk_read == [["messages"]]
+
+
 def test_a_condition_sees_only_its_runs_messages(run):
     found = run.rollouts(where="id IN (SELECT rollout FROM messages WHERE content = 'Sorry')")
     assert [row["id"] for row in found] == ["a"]

@@ -19,8 +19,29 @@ MIN_LABELS = 10
 _MIN_CHANCE = 0.8
 
 
+def _labelled_windows(scope: Scope, counts: LabelCounts) -> Iterator[Row]:
+    """Each rubric's labelled steps, as if they had retired it, for a run that has no windows of its own."""
+    for (rubric, version), by_judge in counts.items():
+        rows = [row for own in by_judge.values() for row in own]
+        steps = labelled_steps(in_steps(rows, scope.steps) if scope.steps else rows)
+        if steps:
+            strata = strata_of(in_steps(rows, steps))
+            window = {"rubric": rubric, "version": version, "first_step": steps[0], "step": steps[1], "until": None}
+            window |= {"passed": strata.passed.verdicts, "applicable": strata.verdicts}
+            yield window | {"verb": "would have retired", "evidence": {"retire_at": _threshold(scope)}}
+
+
 def lenient(scope: Scope, retirements: Sequence[Row], counts: LabelCounts) -> Iterator[AuditWarning]:
     """Retirements where the corrected rate is below the threshold, and surely below the judge's."""
+    warnings = list(_explained_by_errors(scope, retirements, counts))
+    yield from warnings
+    if not scope.run["driven"]:
+        warned = {warning["subject"] for warning in warnings}
+        windows = [window for window in _labelled_windows(scope, counts) if window["rubric"] not in warned]
+        yield from _explained_by_errors(scope, windows, counts)
+
+
+def _explained_by_errors(scope: Scope, retirements: Sequence[Row], counts: LabelCounts) -> Iterator[AuditWarning]:
     for retirement, one in corrected_windows(scope, in_force(scope, retirements), counts):
         threshold = retirement["evidence"]["retire_at"]
         if one["rate"] is None or one["high"] is None or one["labels"] < MIN_LABELS:

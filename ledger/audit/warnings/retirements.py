@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from ....schemas.pair import SKILL_SUFFIX
-from ...projections.views import SUMS, live
+from ...projections.views import SUMS, live, person
 from ...reports.figures import counted, percent, span, spans, wilson_interval
 from ...reports.runs import Row
 from ...reports.scope import Scope
@@ -119,16 +119,26 @@ def doubts(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
     yield from _on_distrusted_verdicts(scope, holding)
 
 
+def verdicts_that_change_rates(where: str) -> str:
+    """SQL that counts verdicts as `n`, less people's labels that are second opinions or repeat a judge's outcome."""
+    by_people = live("verdicts", f"{where} AND {person('judge')} AND second_opinion IS NOT true")
+    by_judges = f"{where} AND NOT {person('judge')}"
+    return f"""(SELECT rubric, version, step, commit, passed + failed + not_applicable + errors AS n
+        FROM {live("verdict_tallies", by_judges)}
+        UNION ALL SELECT rubric, version, step, commit, 1
+        FROM {by_people} ANTI JOIN {live("verdicts", by_judges)} USING (rollout, rubric, version, outcome))"""
+
+
 def late_verdicts(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
     """Retirements whose window got more verdicts afterwards."""
     holding = in_force(scope, retirements)
-    where = f"{scope.known} AND split = 'train'"
+    where = f"{scope.known} AND split = 'train' AND list_contains($rubrics, rubric)"
     within = f"JOIN {_WINDOWS} USING (rubric, version) WHERE step BETWEEN first_step AND last_step"
-    query = f"""SELECT rubric, sum(passed + failed + not_applicable + errors)::BIGINT AS late
-        FROM {live("verdict_tallies", where)} {within} AND commit > basis GROUP BY rubric"""
+    query = f"""SELECT rubric, sum(n)::BIGINT AS late
+        FROM {verdicts_that_change_rates(where)} {within} AND commit > basis GROUP BY rubric"""
     late = _over_windows(scope, query, holding)
     holding = [row for row in holding if row["rubric"] in late]
-    source = scope.tallies(f"{where} AND list_contains($rubrics, rubric)")
+    source = scope.tallies(where)
     today = _over_windows(scope, f"SELECT rubric, {SUMS} FROM {source} {within} GROUP BY rubric", holding)
     for row in holding:
         count = late[row["rubric"]]["late"]
