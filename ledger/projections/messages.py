@@ -2,17 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import reduce
 
 import duckdb
 import pyarrow as pa
+from duckdb import ColumnExpression, ConstantExpression, StarExpression
 
 from ...schemas.facts import Rollout
 from ..log.base import Log
 from ..log.reading import with_bulk_fields
 from .views import live
 
-NO_RUN = ""  # No run has this name, so its view is empty.
-_TRANSCRIPTS = pa.schema({"branch": pa.int64(), "step": pa.int64(), "id": pa.string(), "messages": pa.string()})
+_MOST_APART = 12  # Each run with a stream of its own adds to the time that planning a query takes.
+_TRANSCRIPTS = pa.schema(
+    {"run": pa.string(), "branch": pa.int64(), "step": pa.int64(), "id": pa.string(), "messages": pa.string()}
+)
 _EACH_MESSAGE = """run, branch, step, id AS rollout,
     unnest(range(1, json_array_length(messages)::BIGINT + 1)) AS position,
     unnest(messages::JSON -> '$[*]') AS message"""
@@ -23,38 +27,47 @@ _COLUMNS = """run, branch, step, rollout, position, message ->> 'role' AS role,
 
 
 class _Transcripts:
-    """One run's transcripts for DuckDB, which opens a stream for each scan. Binding a query reads only a schema."""
+    """A source for DuckDB, which opens a stream for each scan. Binding a query reads only the stream's schema."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, log: Log, run: str) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, log: Log, runs: Sequence[str]) -> None:
         self._connection = connection
         self._log = log
-        self._run = run
+        self._runs = list(runs)
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return pa.RecordBatchReader.from_batches(_TRANSCRIPTS, self._batches()).__arrow_c_stream__(requested_schema)
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
-        rollouts = live("rollouts", "run = $run")
-        query = f"SELECT commit, row, branch, step, id FROM {rollouts} ORDER BY commit, row"
+        rollouts = live("rollouts", "run IN (SELECT unnest($runs::VARCHAR[]))")
+        query = f"SELECT commit, row, run, branch, step, id FROM {rollouts} ORDER BY commit, row"
         with closing(self._connection.cursor()) as cursor:  # The connection itself is busy with the user's query.
-            places = cursor.sql(query, params={"run": self._run}).to_arrow_table()
+            places = cursor.sql(query, params={"runs": self._runs}).to_arrow_table()
         for table in with_bulk_fields(self._log, Rollout, places, ["messages"]):
             yield from table.select(_TRANSCRIPTS.names).to_batches()
 
 
-def _of_runs(connection: duckdb.DuckDBPyConnection, log: Log, runs: Sequence[str]) -> duckdb.DuckDBPyRelation:
-    """A stream for each run, with `run` as a constant, so that DuckDB never opens one that a condition rules out."""
-    if len(runs) > 1:  # By halves, since DuckDB limits a query's depth.
-        half = len(runs) // 2
-        return _of_runs(connection, log, runs[:half]).union(_of_runs(connection, log, runs[half:]))
-    transcripts = connection.from_arrow(_Transcripts(connection, log, runs[0]))
-    return transcripts.select(duckdb.ConstantExpression(runs[0]).alias("run"), duckdb.StarExpression())
+def runs_to_scan(connection: duckdb.DuckDBPyConnection, asked: str = "") -> list[str]:
+    """Every run with rollouts: first those that the text `asked` has in quotes, then the largest."""
+    rows = connection.sql("SELECT run FROM rollouts GROUP BY run ORDER BY count(*) DESC, run").fetchall()
+    return sorted((run for (run,) in rows), key=lambda run: f"'{run}'" not in asked.replace("''", "'"))
 
 
-def add_messages_view(connection: duckdb.DuckDBPyConnection, log: Log, run: str | None = None) -> None:
-    """Adds the view, of one run or of all. A query that does not scan it reads no transcript."""
-    if run is None:
-        runs = [name for (name,) in connection.sql("SELECT DISTINCT run FROM rollouts ORDER BY run").fetchall()]
-    else:
-        runs = [run]
-    _of_runs(connection, log, runs or [NO_RUN]).project(_EACH_MESSAGE).project(_COLUMNS).create_view("messages")
+def add_messages_view(connection: duckdb.DuckDBPyConnection, log: Log, runs: Sequence[str]) -> None:
+    """Adds the view of these runs. A query that does not scan it reads no transcript.
+
+    DuckDB passes no condition to a stream, but it drops a part of a union that a condition rules out. So each of the
+    first runs is a part, with `run` as a constant, and the others' part says which runs it lacks.
+    """
+    apart = runs[:_MOST_APART]
+    others = runs[_MOST_APART:]
+    parts = []
+    for run in apart:
+        own = connection.from_arrow(_Transcripts(connection, log, [run]))
+        parts.append(own.select(ConstantExpression(run).alias("run"), StarExpression(exclude=["run"])))
+    if others or not apart:
+        rest = connection.from_arrow(_Transcripts(connection, log, others))
+        for run in apart:
+            rest = rest.filter(ColumnExpression("run") != ConstantExpression(run))
+        parts.append(rest)
+    transcripts = reduce(duckdb.DuckDBPyRelation.union, parts)
+    transcripts.project(_EACH_MESSAGE).project(_COLUMNS).create_view("messages")

@@ -11,7 +11,7 @@ from sqlmodel import Session, create_engine
 from ...schemas.errors import BadInput
 from ..log.base import Log
 from ..projections.database import Database
-from ..projections.messages import add_messages_view
+from ..projections.messages import add_messages_view, runs_to_scan
 from .sql import require_select
 
 
@@ -23,7 +23,7 @@ def _refuse_write(*_: Any) -> None:
 def read_only_session(log: Log) -> Iterator[Session]:
     with closing(Database(log)) as database:
         connection = database.sandboxed(lambda own: own)
-        add_messages_view(connection, log)
+        add_messages_view(connection, log, runs_to_scan(connection))
         engine = create_engine("duckdb://", creator=lambda: ConnectionWrapper(connection), poolclass=StaticPool)
 
         @event.listens_for(engine, "before_cursor_execute", named=True)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from ...schemas.errors import BadInput
 from ..log.base import Log
 from ..projections.database import Database, used_parameters
-from ..projections.messages import NO_RUN, add_messages_view
+from ..projections.messages import add_messages_view, runs_to_scan
 from ..rules.pairs import unused_id
 
 
@@ -38,8 +38,10 @@ def run_query(
 
     def ask(connection: duckdb.DuckDBPyConnection) -> pa.Table:
         require_select(connection, query)
-        may_scan_it = "messages" in query.lower()  # Otherwise an empty one will do, which is quicker to make.
-        add_messages_view(connection, log, messages_of if may_scan_it else NO_RUN)
+        runs = [] if messages_of is None else [messages_of]
+        if messages_of is None and "messages" in query.lower():
+            runs = runs_to_scan(connection, f"{query} {parameters}")
+        add_messages_view(connection, log, runs)
         return connection.sql(query, params=used_parameters(query, parameters) or None).to_arrow_table()
 
     # A connection of its own, since one that is locked down stays so.

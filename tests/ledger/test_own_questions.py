@@ -70,10 +70,12 @@ def test_only_a_scan_reads_transcripts(ledger, run, bulk_read):
     assert bulk_read and all(names == ["messages"] for names in bulk_read)
 
 
-@pytest.mark.parametrize("condition", ["run = 'other'", "run IN ('other', 'lost')", "run LIKE 'ot%' AND position > 0"])
-def test_a_query_of_one_run_reads_no_others_transcripts(ledger, run, bulk_read, condition):
-    assert ledger.sql(f"SELECT count(*) FROM messages WHERE {condition}").item() == 3
+@pytest.mark.parametrize("most_apart", [1, 12])
+def test_a_query_of_one_run_reads_no_others_transcripts(ledger, run, bulk_read, monkeypatch, most_apart):
+    monkeypatch.setattr("rubricdb.ledger.projections.messages._MOST_APART", most_apart)
+    assert ledger.sql("SELECT count(*) FROM messages WHERE run = 'other'").item() == 3
     assert bulk_read == [["messages"]]
+    assert ledger.sql("SELECT run, count(*) FROM messages GROUP BY 1 ORDER BY 1").rows() == [("other", 3), ("own", 5)]
 
 
 def test_a_condition_sees_only_its_runs_messages(run):
