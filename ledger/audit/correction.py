@@ -10,7 +10,8 @@ Draws = NDArray[np.float64]
 
 _DRAWS = 4000
 # Not 2.5%: counts are whole numbers, and with that tail the coverage dips below 93% at some rates.
-_TAIL = 0.0175
+_TAIL = 0.02
+_NEARLY_ALL = 0.95
 
 
 class Stratum(NamedTuple):
@@ -40,19 +41,18 @@ def _share(purpose: int, hits: int, total: int) -> Draws:
     return _beta(purpose, hits + 0.5, total - hits + 0.5)
 
 
-def _share_bounds(purpose: int, stratum: Stratum) -> tuple[Draws | float, Draws | float]:
+def _share_bounds(purpose: int, stratum: Stratum, verdicts: int) -> tuple[Draws | float, Draws | float]:
     """Draws of a stratum's true pass rate, for an interval's lower end and for its upper end.
 
-    Jeffreys' posterior is too sure of labels that all agree, so those get Clopper and Pearson's bounds.
+    They are from Jeffreys' posterior. That covers too little where one stratum has nearly all the `verdicts`, so such a
+    one gets Clopper and Pearson's bounds. An end that no label speaks against stays open.
     """
-    if not stratum.labels:
-        return 0.0, 1.0
-    if stratum.passes == stratum.labels:
-        return _beta(purpose, stratum.labels, 1), 1.0
-    if not stratum.passes:
-        return 0.0, _beta(purpose, 1, stratum.labels)
-    draws = _share(purpose, stratum.passes, stratum.labels)
-    return draws, draws
+    passes = stratum.passes
+    fails = stratum.labels - passes
+    shift = 0.5 if stratum.verdicts > _NEARLY_ALL * verdicts else 0.0
+    lower = _beta(purpose, passes + 0.5 - shift, fails + 0.5 + shift) if passes else 0.0
+    upper = _beta(purpose, passes + 0.5 + shift, fails + 0.5 - shift) if fails else 1.0
+    return lower, upper
 
 
 def _estimate(rate: float | None, lower: Draws, upper: Draws) -> Estimate:
@@ -119,8 +119,10 @@ class Strata(NamedTuple):
             return Estimate(None, None, None)
         rate = sum(self._true_passes()) / self.verdicts if self.is_covered else None
         judged = _share(0, self.passed.verdicts, self.verdicts)
-        bounds = zip(_share_bounds(1, self.passed), _share_bounds(2, self.failed), strict=True)
-        lower, upper = (judged * of_passed + (1 - judged) * of_failed for of_passed, of_failed in bounds)
+        passed_low, passed_high = _share_bounds(1, self.passed, self.verdicts)
+        failed_low, failed_high = _share_bounds(2, self.failed, self.verdicts)
+        lower = judged * passed_low + (1 - judged) * failed_low
+        upper = judged * passed_high + (1 - judged) * failed_high
         return _estimate(rate, lower, upper)
 
     def chance_of_sensitivity_below(self, threshold: float) -> float:

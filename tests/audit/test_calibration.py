@@ -42,6 +42,8 @@ def test_the_interval_holds_the_truth():
 def test_the_interval_is_as_narrow_as_the_labels_allow():
     rate, low, high = Strata(Stratum(1600, 100, 90), Stratum(400, 100, 20)).corrected()
     assert (rate, low, high) == pytest.approx((0.76, 0.70, 0.81), abs=0.01)
+    _, low, _ = Strata(Stratum(1600, 10, 10), Stratum(400, 10, 5)).corrected()
+    assert low == pytest.approx(0.72, abs=0.02)  # Labels that all agree do not widen it.
 
 
 def record(run, cases, rubric="a", judge="llm", step=1, version=None):
@@ -146,9 +148,10 @@ def test_a_sheet_is_balanced_and_blind_and_imports_half_filled(ledger, cli, tmp_
     assert cli("import", tmp_path / "rest.xlsx", "--run", "logged", "--json").json["added"] == 0
 
 
-@pytest.mark.parametrize(
-    ("arguments", "message"),
-    [
+def test_bad_input(ledger, cli):
+    for judge in ("llm", "second"):
+        record(ledger.run("logged"), {(T, T): 1}, judge=judge)
+    for arguments, message in [
         ("b", "no rubric 'b'"),
         ("--judge lm", "no judge 'lm'"),
         ("--judge human", "is a person"),
@@ -157,13 +160,9 @@ def test_a_sheet_is_balanced_and_blind_and_imports_half_filled(ledger, cli, tmp_
         ("--sample 5 --to x.txt", "the ending"),
         ("--sample 5 --to x.csv", "--judge: llm, second"),
         ("--sample 5 --to x.csv --judge llm", "has a label already"),
-    ],
-)
-def test_bad_input(ledger, cli, arguments, message):
-    for judge in ("llm", "second"):
-        record(ledger.run("logged"), {(T, T): 1}, judge=judge)
-    result = cli("calibrate", *arguments.split())
-    assert (result.status, message in result.err) == (2, True)
+    ]:
+        result = cli("calibrate", *arguments.split())
+        assert (result.status, message in result.err) == (2, True), arguments
 
 
 @pytest.mark.parametrize("name", ["devai-metagpt", "devai-openhands"])

@@ -14,10 +14,10 @@ def of_kind(run, kind):
     return [warning for warning in run.audit() if warning["kind"] == kind]
 
 
-def logged(ledger, chance, rubrics):
-    """30 steps of 20 rollouts. `chance` gives that of a pass by step and rubric, or None if it is not judged."""
+def logged(ledger, chance, rubrics, steps=30):
+    """Steps of 20 rollouts. `chance` gives that of a pass by step and rubric, or None if it is not judged."""
     run, random = ledger.run("logged"), Random(0)
-    places = [(f"{step}-{number}", step) for step in range(1, 31) for number in range(20)]
+    places = [(f"{step}-{number}", step) for step in range(1, steps + 1) for number in range(20)]
     verdicts = [
         {"rollout": id_, "rubric": rubric, "judge": "llm", "outcome": random.random() < chance(step, rubric)}
         for id_, step in places
@@ -99,8 +99,8 @@ def test_why_corrects_a_retirement_and_audit_warns_if_errors_explain_it(ledger, 
 
 @pytest.mark.parametrize(("wrong", "warnings"), [("01234", 1), ("", 0)])
 def test_a_lenient_judge_is_named_on_a_run_that_no_recipe_drives(ledger, wrong, warnings):
-    run = logged(ledger, lambda *_: 0.93, ["tidy"])
-    label(run, lambda row: row["passed"] == 1 and row["id"][-1] not in wrong, steps=(1, 5))
+    run = logged(ledger, lambda *_: 0.95, ["tidy"], steps=5)
+    label(run, lambda row: row["passed"] == 1 and row["id"][-1] not in wrong)
     assert len(of_kind(run, "judge-too-lenient")) == warnings
 
 
@@ -132,8 +132,8 @@ def test_labels_of_other_steps_are_carried_to_the_window(ledger):
 
 @pytest.mark.parametrize(("sensitivity", "warnings"), [(0.8, 1), (0.96, 0)])
 def test_a_judge_that_fails_good_work_keeps_a_rubric_from_its_threshold(ledger, sensitivity, warnings):
-    run = logged(ledger, lambda *_: sensitivity, ["tidy"])
-    label(run, lambda _: True, steps=(1, 5))
+    run = logged(ledger, lambda *_: sensitivity, ["tidy"], steps=5)
+    label(run, lambda _: True)
     assert len(of_kind(run, "judge-too-strict")) == warnings
     run.revise_rubric("tidy", "Is neat.", reason="Clearer.")
     assert of_kind(run, "judge-too-strict") == []

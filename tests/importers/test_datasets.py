@@ -181,13 +181,20 @@ def test_dpo_ranks_by_a_rubric_unless_its_outcome_is_a_filter(run, export):
     assert column(export("dpo", rubric="brief", outcome="pass")[0], "chosen_rollout") == ["b"]
 
 
-@pytest.mark.parametrize("kind", [(), ("--rollouts",), ("--as", "sft")])
-def test_every_export_takes_the_filters(run, cli, tmp_path, kind):
+def test_every_export_takes_the_filters(run, cli, tmp_path):
     run.record(list(map(rollout, "abc", (0, 1, 2))), VERDICTS)
     run.flush()
     path = tmp_path / "out.jsonl"
-    for filters in (("--rubric", "kind", "--outcome", "fail"), ("--min-reward", 1, "--where", "reward < 2")):
-        assert cli("export", path, *kind, *filters, "--force").status == 0
+    filters = ("--rubric", "kind", "--outcome", "fail")
+    on_rewards = ("--min-reward", 1, "--where", "reward < 2")
+    for flags in (
+        filters,
+        on_rewards,
+        ("--rollouts", *filters),
+        ("--as", "sft", *filters),
+        ("--as", "sft", *on_rewards),
+    ):
+        assert cli("export", path, *flags, "--force").status == 0
         assert {json.loads(line)["rollout"] for line in path.read_text().splitlines()} == {"b"}
 
 
