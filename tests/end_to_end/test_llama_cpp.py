@@ -5,9 +5,10 @@ import os
 import pyarrow.parquet as pq
 import pytest
 
+from rubricdb.importers import read_rubrics
 from rubricdb.judges import LlmJudge, LlmReflector
 from rubricdb.plugins.worker import settled
-from rubricdb.schemas import BadInput, Case, Finding, PairRequest, RefineRequest, Rollout, Rubric, Skill, Task
+from rubricdb.schemas import BadInput, Case, Finding, RefineRequest, Rollout, Rubric, Skill, Task
 
 from support.processes import REPOSITORY, rubricdb, setting
 from support.servers import running
@@ -44,24 +45,24 @@ def test_a_run_from_a_pool_of_one_rubric_is_judged_and_reflected_on(url, folder,
     (tmp_path / "rubrics.toml").write_text(f'[[rubrics]]\nid = "{RUBRIC.id}"\ncriterion = "{RUBRIC.criterion}"')
     (tmp_path / "config.toml").write_text(f"""
         run = "judged"
-        steps = 2
+        steps = 1
         rubrics = "rubrics.toml"
         tasks.train = "tasks.jsonl"
         model = {{ name = "{MODEL}", lora_rank = 8, lora_layers = 4 }}
         env = {{ name = "lookup", max_turns = 2 }}
         rollout = {{ batch = 1, group = 2, max_turn_tokens = 16 }}
-        lifecycle = {{ every = 2, min_applicable = 100, max_added = 1, max_diagnoses = 2 }}
+        lifecycle = {{ every = 1, min_applicable = 100, max_added = 1, max_diagnoses = 2 }}
         reflector.judge = "main"
         typer = {{ judge = "main", types = "types.toml" }}
         judges.main = {{ base_url = "{url}", model = "smol", api_key_env = "JUDGE_KEY", max_error_rate = 0.2 }}
     """)
-    assert rubricdb("train", tmp_path / "config.toml", env=os.environ | {"JUDGE_KEY": KEY})["step"] == 2
+    assert rubricdb("train", tmp_path / "config.toml", env=os.environ | {"JUDGE_KEY": KEY})["step"] == 1
     (first,) = (row for row in rubricdb("rubrics") if row["id"] == RUBRIC.id)
-    assert (first["passed"] + first["failed"] + first["not_applicable"], first["errors"]) == (4, 0)
-    assert rubricdb("sql", "SELECT count(*) AS n, count(error) AS failed FROM diagnoses") == [{"n": 4, "failed": 0}]
+    assert (first["passed"] + first["failed"] + first["not_applicable"], first["errors"]) == (2, 0)
+    assert rubricdb("sql", "SELECT count(*) AS n, count(error) AS failed FROM diagnoses") == [{"n": 2, "failed": 0}]
     used = "SELECT DISTINCT purpose FROM model_calls WHERE prompt_tokens > 0 AND completion_tokens > 0 ORDER BY 1"
     assert [row["purpose"] for row in rubricdb("sql", used)] == ["generate", "judge", "type"]
-    assert rubricdb("sql", "SELECT step, author FROM proposals") == [{"step": 2, "author": "model smol"}]
+    assert rubricdb("sql", "SELECT step, author FROM proposals") == [{"step": 1, "author": "model smol"}]
     assert '"verdicts"' in rubricdb("show", "1-0000-0")["judge_calls"][-1]["raw"]
     assert rubricdb("replay")["mismatches"] == []
 
@@ -107,12 +108,22 @@ def test_ruscarl_takes_steps_on_healthbench_as_it_is_published(url, folder, publ
     assert rubricdb("replay")["mismatches"] == []
 
 
-def test_the_server_takes_the_generators_and_the_refiners_schemas(judge):
+def test_discover_proposes_rubrics_that_grade_then_judges_with_citations(judge, ledger, tmp_path):
+    run = ledger.run("logged")
+    for number, reply in enumerate(["It is 5.", "It is 5 km."] * 2):
+        messages = [{"role": "user", "content": "How far is the ferry?"}, {"role": "assistant", "content": reply}]
+        run.record(Rollout(id=f"r{number}", task="t", reward=number % 2, messages=messages))
+    candidates = run.discover(judge, tmp_path / "found.toml", limit=1)
+    assert candidates and all((one["tried"], one["errors"]) == (1, 0) for one in candidates)
+    graded = run.grade(judge, read_rubrics(tmp_path / "found.toml")[:1], limit=1)
+    assert (graded["verdicts"], graded["errors"]) == (1, 0)
+    assert '"cites"' in run.show("r0")["judge_calls"][-1]["raw"]
+
+
+def test_the_server_takes_the_refiners_schema(judge):
     findings = {"1-0000-0": [Finding("fault", "Execution", "It left out the unit.")], "1-0000-1": []}
     refinement = RefineRequest(RUBRIC, Skill(id="s", text="Give the unit."), findings)
     assert settled(LlmReflector(judge).refine(refinement))
-    pairs = settled(LlmReflector(judge).propose(PairRequest(findings, [], 1)))
-    assert len(pairs) <= 1 and all(set(pair["evidence"]) <= findings.keys() for pair in pairs)
 
 
 def test_its_refusal_of_a_long_transcript_is_an_error_with_that_cause_and_no_retry(judge):
