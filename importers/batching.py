@@ -1,11 +1,13 @@
 """Gathers the entries of a log into tables for the stage, with its secrets masked."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
-from ..ledger.log.blocks import arrow_type
+from ..ledger.log.blocks import arrow_type, with_columns
+from ..ledger.log.compute import pc
 from ..schemas.columns import columns_of
 from ..schemas.event import Event
 from ..schemas.facts import Rollout, Rubric, Task, Verdict
@@ -20,6 +22,34 @@ _TEXTS = (str, bytes)
 
 def _text(value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
+
+
+def _every_spelling(secrets: Iterable[str]) -> list[str]:
+    return sorted((one for secret in secrets for one in spellings(secret)), key=len, reverse=True)
+
+
+def _holds_any(values: pa.ChunkedArray, secrets: list[str]) -> bool:
+    texts = pc.list_flatten(values) if pa.types.is_list(values.type) else values
+    if not pa.types.is_string(texts.type):
+        return False
+    data = b"".join(chunk.buffers()[2] or b"" for chunk in texts.chunks)  # Far faster than Arrow's search by row.
+    return any(clean_text(secret).encode() in data for secret in secrets)
+
+
+def with_secrets_masked(secrets: set[str], event_type: type[Event], table: pa.Table) -> pa.Table | None:
+    """A staged table without the secrets that only a later record showed to be such. None if it has none."""
+    hidden = _every_spelling(secrets)
+
+    def masked_json(text: str | None) -> str | bytes | None:
+        return text and stored_json(masked(json.loads(text), hidden))
+
+    changed: dict[str, pa.Array] = {}
+    for column in columns_of(event_type, bulk=True):
+        if _holds_any(table[column.name], hidden):
+            values = table[column.name].to_pylist()
+            values = list(map(masked_json, values)) if column.kind == "json" else masked(values, hidden)
+            changed[column.name] = pa.array(values, arrow_type(column))
+    return with_columns(table, changed) if changed else None
 
 
 class _Batch:
@@ -62,7 +92,7 @@ def tables_of(entries: Iterable[Entry], secrets: set[str]) -> Iterator[tuple[typ
     for place, facts in entries:
         if known < len(secrets):
             known = len(secrets)
-            hidden = sorted((one for secret in secrets for one in spellings(secret)), key=len, reverse=True)
+            hidden = _every_spelling(secrets)
         for fact in facts:
             batch = batches[type(fact)]
             batch.add(fact, place, hidden)

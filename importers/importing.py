@@ -3,7 +3,9 @@
 import logging
 import os
 import shutil
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cache, partial
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
@@ -19,18 +21,18 @@ from ..ledger.log.blocks import with_columns
 from ..ledger.log.compute import pc
 from ..ledger.log.disk import temporary_path
 from ..ledger.projections.database import Database
-from ..ledger.projections.lookups import imported_paths
+from ..ledger.projections.lookups import imported_paths, recorded_ids
 from ..schemas.errors import BadInput, Conflict
 from ..schemas.event import Event
-from ..schemas.facts import PathImported, Rollout, Verdict
+from ..schemas.facts import PathImported, Rollout, Task, Verdict
 from ..schemas.release import VERSION
 from ..schemas.secrets import masked
 from ..schemas.values import clean_text
-from .batching import tables_of
+from .batching import tables_of, with_secrets_masked
 from .detecting import TABLE, Detector, Found, RunNames, format_names
 from .files.source import Reading, Source
 from .files.text import checked_encoding
-from .formats import trl, verl
+from .formats import otel, trl, verl
 from .formats.protocol import Format
 from .progress import ImportProgress
 from .table.grid import NoHeader
@@ -68,6 +70,7 @@ class _Import:
         self._judge = None if judge is None else _judge_named(judge)
         self.read: list[dict[str, Any]] = []
         self.has_people = False
+        self._first_files: dict[str, dict[str, Path]] = defaultdict(dict)
 
     def source(self, path: Path, reading: Reading) -> Source:
         """A path to read. A pipe is copied first, since a file may be read twice."""
@@ -80,7 +83,9 @@ class _Import:
             shutil.copyfileobj(pipe, file)
         return Source(path, reading, copy)
 
-    def add(self, given: Source, run: str, found: Iterable[Found]) -> None:
+    def add(self, given: Source, run: str, found: Iterable[Found], database: Database) -> None:
+        given.reading.first_files = self._first_files[run]
+        given.reading.recorded_tasks = cache(partial(recorded_ids, database, run, Task, abandoned_too=False))
         by_format: dict[str, dict[str, Any]] = {}
         for format, members in groupby(found, key=lambda one: one.format):
             name = format.NAME if format else TABLE
@@ -102,7 +107,8 @@ class _Import:
 
     def _tables(self, given: Source, format: Format | None, sources: Iterable[Source]) -> Staged:
         if format:
-            yield from tables_of(chain.from_iterable(map(format.read, sources)), given.reading.secrets)
+            entries = otel.read_all(sources) if format is otel else chain.from_iterable(map(format.read, sources))
+            yield from tables_of(entries, given.reading.secrets)
             return
         for source in sources:
             try:
@@ -116,6 +122,7 @@ class _Import:
         """The table with what the import itself sets: a rollout's origin, or a verdict's judge."""
         if event_type is Rollout:
             above = clean_text(str(given.path)).removesuffix(clean_text(given.path.name))
+            above = "" if above == "." else above  # The paths under "." do not start with it.
             origin = pc.utf8_slice_codeunits(table["place"], len(above)) if above else table["place"]
             return with_columns(table, {"imported_from": origin}, adding=True)
         if event_type is not Verdict:
@@ -141,8 +148,8 @@ def _warnings_of(reading: Reading) -> list[str]:
     return warnings
 
 
-def _masked(message: str, readings: Iterable[Reading]) -> str:
-    return masked(message, sorted((secret for one in readings for secret in one.secrets), key=len, reverse=True))
+def _masked(message: str, secrets: set[str]) -> str:
+    return masked(message, sorted(secrets, key=len, reverse=True))
 
 
 def _require_faults_found(faults: frozenset[str], readings: Iterable[Reading]) -> None:
@@ -200,18 +207,23 @@ def import_files(
     warnings: list[str] = []
     readings: list[Reading] = []
     named_faults = frozenset([faults] if isinstance(faults, str) else faults)
+    secrets: set[str] = set()
+    database = database_of(ledger)
     has_logs = False
     try:
         with staging(None if dry_run else ledger.folder) as stage:
             work = _Import(stage, layout, judge, meter, second_opinion=second_opinion)
             for path in files:
-                source = work.source(path, Reading(meter.read, checked_encoding(encoding), stage.folder, named_faults))
-                readings.append(source.reading)
+                reading = Reading(meter.read, checked_encoding(encoding), stage.folder, named_faults, secrets=secrets)
+                readings.append(reading)
+                source = work.source(path, reading)
                 found = detector.find(source)
                 first = next(found)
-                work.add(source, names.of(path, is_log=first.format is not None), chain([first], found))
+                work.add(source, names.of(path, is_log=first.format is not None), chain([first], found), database)
                 warnings += _warnings_of(source.reading)
             _require_faults_found(named_faults, readings)
+            if secrets:
+                stage.rewrite(partial(with_secrets_masked, secrets))
             has_logs = any(one["format"] != TABLE for one in work.read)
             imported = [
                 PathImported(
@@ -222,13 +234,12 @@ def import_files(
                 )
                 for one in work.read
             ]
-            database = database_of(ledger)
             with database.snapshot():
                 shared = _shared_names(database, imported) if run is None else []
                 result = commit_stage(stage, database, imported, dry_run=dry_run, share=meter.committing)
             warnings += shared if result.added else []
     except BadInput as error:
-        raise type(error)(_masked(_refusal(error, has_logs=has_logs), readings)) from None
+        raise type(error)(_masked(_refusal(error, has_logs=has_logs), secrets)) from None
     if result.is_large:  # Its readers would otherwise hold it in memory.
         database.publish(frugally=True)
     meter.finished()
@@ -236,7 +247,7 @@ def import_files(
         warnings.append("--second-opinion changed nothing: no judge is named human or human:NAME.")
     warnings += result.warnings
     for warning in warnings[:_MOST_WARNINGS]:
-        logger.warning("%s", _masked(warning, readings))
+        logger.warning("%s", _masked(warning, secrets))
     if len(warnings) > _MOST_WARNINGS:
         logger.warning("There are %d more notes.", len(warnings) - _MOST_WARNINGS)
     return {"added": result.added, "skipped": result.skipped, "runs": list(stage.runs), "read": work.read}

@@ -1,7 +1,7 @@
 """A file or folder to import, with what every format needs to read it."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -30,6 +30,8 @@ class Reading:
     former_ids: dict[str, str] = field(default_factory=dict)  # What openai-chat would call a rollout, and its place.
     warnings: dict[str, str] = field(default_factory=dict)
     secrets: set[str] = field(default_factory=set)
+    first_files: dict[str, Path] = field(default_factory=dict)  # Of each trace or numbered task, in the whole run.
+    recorded_tasks: Callable[[], Container[str]] = frozenset  # The ids of the tasks that the run has already.
     left_out: set[str] = field(default_factory=set)  # The fields that a warning has named.
     tests_of_task: dict[str, tuple[Path, set[tuple[str, str]]]] = field(default_factory=dict)  # By its first trial.
     taken: set[Path] = field(default_factory=set)
@@ -57,8 +59,13 @@ class Source:
         self.reading.warnings.setdefault(kind, message)
 
     def hide_secrets_of(self, settings: Any) -> None:
-        """Keys in these settings are masked wherever the log repeats them, from the next entry on."""
+        """Keys in these settings are masked wherever the import repeats them."""
         self.reading.secrets |= secrets_in(settings)
+
+    def earlier_file_with(self, name: str) -> Path | None:
+        """Another file of the run that had this trace or task first, if there is one."""
+        first = self.reading.first_files.setdefault(name, self.path)
+        return None if first == self.path else first
 
     @cached_property
     def start(self) -> bytes:

@@ -59,7 +59,7 @@ def voided(rubric: str) -> Check:
 
 
 def hide_keys(source: Source, record: Any) -> None:
-    """Has the API keys in a record's settings masked wherever the log repeats them, from this record on."""
+    """Has the API keys in a record's settings masked wherever the import repeats them."""
     source.reading.secrets |= api_keys_in(record)
 
 

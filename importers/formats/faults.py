@@ -1,6 +1,7 @@
 """Scores and columns that count a fault, such as `timed_out`, where 0 is the good value."""
 
 import re
+from functools import lru_cache
 
 from ..files.source import Source
 
@@ -12,9 +13,22 @@ _FAULT = re.compile(
 _NEGATIONS = {"no", "not", "non", "without", "avoids"}
 
 
+@lru_cache(maxsize=4096)
 def sounds_like_fault(name: str) -> bool:
     words = [word.lower() for word in _WORD.findall(name[-200:])]
     return _NEGATIONS.isdisjoint(words) and bool(_FAULT.fullmatch(" ".join(words)))
+
+
+def is_unnamed_fault(source: Source, name: str) -> bool:
+    """Whether a column sounds like a fault that the user did not name. It is then no rubric, with a warning."""
+    if name in source.reading.faults or not sounds_like_fault(name):
+        return False
+    source.warn(
+        f"fault {name}",
+        f"{source.path}: {name!r:.80} sounds like a fault, so it is a term and no rubric. "
+        "To have it fail where it is true or 1, import with --fault and its name.",
+    )
+    return True
 
 
 def is_fault(source: Source, name: str) -> bool:

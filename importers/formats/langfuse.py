@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from ...schemas.errors import BadInput
 from ...schemas.validation import validated
 from ...schemas.values import Message
 from ..files.source import Source
@@ -48,6 +49,11 @@ class _Score(Loose):
     def number(self) -> float | None:
         return None if self.data_type == "CATEGORICAL" else finite(self.value)
 
+    def as_noted(self) -> dict[str, Any]:
+        return self.model_dump(exclude_none=True) | {
+            "value": self.value if isinstance(self.value, str) else self.number
+        }
+
 
 class _Trace(Loose):
     id: str
@@ -58,12 +64,20 @@ class _Trace(Loose):
     scores: Annotated[list[_Score], NoneIsEmpty] = Field(default_factory=list)
 
 
+def _traces(record: Any) -> list[Any]:
+    """The traces in a record, each with its observations and scores. The API lists traces under `data`."""
+    if isinstance(dig(record, "trace"), dict):
+        return [record["trace"] | {name: record[name] for name in ("observations", "scores") if record.get(name)}]
+    return record["data"] if isinstance(dig(record, "data"), list) and "id" not in record else [record]
+
+
 def recognises(source: Source) -> bool:
-    first = source.first
-    observations = listed(first.get("observations") or dig(first, "trace", "observations"))
-    if observations:
-        return all(dig(observations[0], name) for name in ("traceId", "startTime", "type"))
-    return "observations" in first and bool(dig(first.get("trace") or first, "projectId"))
+    first = next((one for one in _traces(source.first) if isinstance(one, dict)), {})
+    observations = listed(dig(first, "observations"))
+    if observations and isinstance(observations[0], dict):
+        return all(observations[0].get(name) for name in ("startTime", "type"))
+    is_of_a_project = dig(first, "projectId") and "observations" in first | source.first
+    return bool(is_of_a_project) or source.first.keys() == {"trace", "observations"}
 
 
 def _is_definition(message: Message) -> bool:
@@ -110,7 +124,7 @@ def _span(source: Source, observation: _Observation) -> Span:
         hide_keys(source, parsed(observation.input))
         call = _call(observation, attributes if isinstance(attributes, dict) else {})
     start = observation.start.replace(tzinfo=observation.start.tzinfo or UTC).timestamp()
-    return Span(observation.id, observation.parent, start, observation.type == "TOOL", call)
+    return Span(observation.id, observation.parent, start, observation.type in ("TOOL", "RETRIEVER"), call)
 
 
 def _owner(score: _Score, conversations: list[Conversation], spans: dict[str, Span]) -> Conversation:
@@ -131,6 +145,8 @@ def _entries(source: Source, place: str, trace: _Trace) -> Iterator[Entry]:
         scores = [score for score in trace.scores if _owner(score, conversations, spans) is conversation]
         terms = {score.name: score.number for score in scores if score.number is not None}
         reward = terms.pop("reward", None)
+        if len({score.number for score in scores if score.name == "reward"}) > 1:
+            source.warn("rewards", f"{place}: of several scores named `reward`, the last counts. `details` has all.")
         names = sorted({score.name for score in scores} - {"reward"})
         if names:
             source.warn(
@@ -138,17 +154,17 @@ def _entries(source: Source, place: str, trace: _Trace) -> Iterator[Entry]:
                 f"{place}: Langfuse does not say whether a high score is good, so its scores ({', '.join(names):.200}) "
                 "are no verdicts. They are in `terms` and `details.scores`, of the longest conversation in question.",
             )
-        noted = [score.model_dump(exclude_none=True) | {"value": score.number} for score in scores]
+        noted = [score.as_noted() for score in scores]
         details = about | ({"scores": noted} if noted else {})
         yield conversation_entry(source, place, trace.id, conversation, details, reward=reward, terms=terms)
 
 
 def read(source: Source) -> Iterator[Entry]:
     for place, record in source.records():
-        given = record
-        if isinstance(dig(record, "trace"), dict):
-            given = record["trace"] | {name: record[name] for name in ("observations", "scores") if record.get(name)}
-        trace = validated(_Trace, given, place)
-        for holder in (given, *listed(given.get("observations"))):
-            hide_keys(source, {name: value for name, value in holder.items() if name not in ("input", "output")})
-        yield from _entries(source, place, trace)
+        for given in _traces(record):
+            if any(isinstance(one, str) for one in listed(dig(given, "observations"))):
+                raise BadInput(f"{place}: this trace has only its observations' ids. Fetch each trace by its own id.")
+            trace = validated(_Trace, given, place)
+            for holder in (given, *listed(given.get("observations"))):
+                hide_keys(source, {name: value for name, value in holder.items() if name not in ("input", "output")})
+            yield from _entries(source, place, trace)

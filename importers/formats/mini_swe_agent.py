@@ -1,5 +1,6 @@
 """mini-swe-agent's trajectories: `ID.traj.json`, or the bare list of messages that its first versions wrote."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ NAME: str = "mini-swe-agent"
 LACKS: str = "steps or tool definitions, and no rewards or verdicts unless SWE-bench's report.json is near"
 
 _ENDING = ".traj.json"
+_INSTANCE = re.compile(r".+__.+-\d+")  # As in django__django-16255.
 _CUT_SHORT = ("LimitsExceeded", "TimeExceeded")
 _NO_ERROR = ("", "Submitted", "RepeatedFormatError", *_CUT_SHORT)  # Any other status is an exception's name.
 
@@ -69,9 +71,10 @@ def _entry(source: Source, place: str, record: Any) -> Entry:
     length = prompt_length(messages)
     task = task_of(messages[:length])
     name = source.path.name.removesuffix(_ENDING)
+    reward, checks = report_near(source, log.instance_id or name)
     # A run on SWE-bench gives each instance a folder. Other files' names, such as last_mini_run, name no task.
-    instance = log.instance_id or (name if name == source.path.absolute().parent.name else None)
-    reward, checks = report_near(source, instance or name)
+    names_a_task = name == source.path.absolute().parent.name or _INSTANCE.fullmatch(name) or reward is not None
+    instance = log.instance_id or (name if names_a_task else None)
     status = as_text(log.info.get("exit_status")) or ""
     submission = log.info.get("submission")
     details = {
@@ -86,7 +89,7 @@ def _entry(source: Source, place: str, record: Any) -> Entry:
         task | {"id": instance or task["id"]},
         checks,
         judge=JUDGE,
-        id=f"{log.instance_id or NAME}-{digest(record)}",
+        id=f"{instance or NAME}-{digest(record)}",
         policy=dig(config, "model", "model_name"),
         reward=reward,
         error=status if reward is None and status not in _NO_ERROR else None,

@@ -17,6 +17,7 @@ NAME: str = "nemo-gym"
 LACKS: str = "verdicts or steps"
 
 _FAILURE = "_ng_failure_class"
+_FAILURES = "_failures.jsonl"
 _READ = ("responses_create_params", "response", "reward", "agent_ref", "expected_answer", "truncated")
 
 
@@ -51,7 +52,14 @@ class _Line(Loose):
 
 
 def recognises(source: Source) -> bool:
-    return _FAILURE in source.first or ("responses_create_params" in source.first and "response" in source.first)
+    first = source.first
+    if _holds_failures(source) and ("_ng_task_index" in first or "responses_create_params" in first):
+        return True
+    return _FAILURE in first or ("responses_create_params" in first and "response" in first)
+
+
+def _holds_failures(source: Source) -> bool:
+    return source.path.name.endswith(_FAILURES)
 
 
 def _entry(source: Source, place: str, record: Any, serial: Serial) -> Entry:
@@ -67,10 +75,17 @@ def _entry(source: Source, place: str, record: Any, serial: Serial) -> Entry:
     task = task_of(prompt, line.expected_answer)
     if line.task_index is not None:  # A task's prompts may differ, as where cards are dealt.
         task["id"] = f"{dig(record, 'agent_ref', 'name') or 'task'}-{line.task_index}"
+        if not _holds_failures(source) and (earlier := source.earlier_file_with(f"task {task['id']}")):
+            source.warn(
+                "task index",
+                f"{place}: {earlier} has the same agent and `_ng_task_index`, and such lines are one task. "
+                "Import the rollouts of different datasets as different runs.",
+            )
     number = serial.next(record) if line.rollout_index is None else f"{line.rollout_index}-{digest(record)}"
     error = response.error
-    if line.failure:
-        error = ": ".join(filter(None, (line.failure, as_text(first_of(record, "error", "_ng_failure_judge_error")))))
+    if line.failure or _holds_failures(source):
+        cause = as_text(first_of(record, "error", "_ng_failure_judge_error"))
+        error = ": ".join(filter(None, (line.failure, cause))) or error or "the attempt failed"
     details = scalars_in({name: value for name, value in record.items() if name not in _READ})
     warn_of_left_out(source, place, record, (*_READ, *details))
     return entry(
@@ -92,17 +107,13 @@ def _entry(source: Source, place: str, record: Any, serial: Serial) -> Entry:
 
 def read(source: Source) -> Iterator[Entry]:
     files = [source]
-    failures = source.path.with_name(f"{source.path.stem}_failures.jsonl")
+    failures = source.path.with_name(source.path.stem + _FAILURES)
     is_from_a_folder = source.path in source.reading.taken  # The folder's search then finds the failures too.
     if not is_from_a_folder and failures.is_file() and failures.stat().st_size:
         source.warn("failures", f"{failures} holds attempts that failed. They are imported too, with no reward.")
         files.append(source.at(failures))
-    if is_from_a_folder and "_ng_task_index" in source.first:
-        source.warn(
-            "task index",
-            f"{source.path}: lines with the same agent and `_ng_task_index` are one task, in all of a folder's files. "
-            "Import the rollouts of different datasets as different runs.",
-        )
+    for ending in ("_aggregate_metrics.json", "_materialized_inputs.jsonl"):  # They add nothing, and need no note.
+        source.reading.taken.add(source.path.with_name(source.path.stem + ending))
     for file in files:
         serial = Serial()
         for place, record in file.records():

@@ -10,6 +10,7 @@ from ...schemas.validation import validated
 from ..files.source import Source
 from . import mini_swe_agent
 from .entries import Check, entry, from_score, hide_keys, warn_of_left_out
+from .faults import is_unnamed_fault
 from .fields import Loose, as_text, dig, finite, first_of, from_text, numbers_in, scalars_in
 from .ids import Serial
 from .messages import Messages, Tools, prompt_length, system_message, task_of
@@ -39,7 +40,8 @@ def _scores(record: dict[str, Any]) -> dict[str, Any]:
 def _checks(source: Source, record: dict[str, Any]) -> Iterator[Check]:
     for name, score in _scores(record).items():
         reason = first_of(dig(record, "scores", name), "reason", "explanation", "comment")
-        yield from_score(source, name, score, as_text(reason))
+        if not is_unnamed_fault(source, name):
+            yield from_score(source, name, score, as_text(reason))
 
 
 def read(source: Source) -> Iterator[Entry]:

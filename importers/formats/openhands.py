@@ -14,10 +14,10 @@ from .fields import AnyText, Loose, Object, Objects, as_count, as_text, dig, fir
 from .ids import digest
 from .messages import Messages, prompt_length, question_of, text_of, tool_call, tools_in
 from .protocol import Entry
-from .swe_bench import JUDGE, graded
+from .swe_bench import JUDGE, graded, report_near
 
 NAME: str = "openhands"
-LACKS: str = "steps, and no rewards or verdicts unless a line has SWE-bench's `report`"
+LACKS: str = "steps, and no rewards or verdicts unless SWE-bench's report is in the line or near"
 
 _OUT_OF_TURNS = re.compile(r"max(imum)?[ _]?(iteration|budget)", re.IGNORECASE)
 _ON_THE_SIDE = ("recall", "change_agent_state", "agent_state_changed", "condensation", "null")
@@ -44,7 +44,10 @@ class _Transcript(Loose):
 
 
 def recognises(source: Source) -> bool:
-    return all(name in source.first for name in ("instance_id", "history", "test_result"))
+    first = source.first
+    events = listed(first.get("history"))[:1]
+    has_events = any(first_of(event, "action", "observation", "kind") for event in events) and "messages" not in first
+    return "instance_id" in first and "history" in first and ("test_result" in first or has_events)
 
 
 def _with_images(text: Any, urls: Any) -> Any:
@@ -152,6 +155,8 @@ def _entry(source: Source, place: str, record: Any) -> Entry:
     length = prompt_length(messages)
     tools = (event.get("tools") or dig(event, "args", "tools") for event in line.history)
     reward, checks = graded(line.report or dig(line.test_result, "report") or line.test_result)
+    if reward is None and not checks:
+        reward, checks = report_near(source, line.instance_id)
     is_cut_short = bool(_OUT_OF_TURNS.search(line.error or ""))
     usage = line.metrics.get("accumulated_token_usage")
     details = {

@@ -2,16 +2,18 @@
 
 import base64
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from pydantic import AliasChoices, Field
 
 from ...schemas.errors import BadInput
 from ...schemas.validation import validated
-from ..files.source import Source
+from ..files.source import Reading, Source
 from .entries import hide_keys
-from .fields import Loose, Object, Objects, as_text, dig, finite, first_of, listed, parsed
+from .fields import Loose, Object, Objects, as_text, dig, first_of, listed
 from .protocol import Entry
 from .span_attributes import call_of, is_tool
 from .traces import Span, conversation_entry, conversations_in
@@ -73,6 +75,15 @@ def _hex(id_: str) -> str:
     return base64.b64decode(id_).hex() if _BASE64_ID.fullmatch(id_) else id_
 
 
+def _time(given: Any) -> float:
+    """A time to sort by. Nanoseconds stay whole, since a float would round them."""
+    with suppress(TypeError, ValueError, OverflowError):
+        return int(given)
+    with suppress(TypeError, ValueError):
+        return datetime.fromisoformat(given).timestamp()
+    return 0
+
+
 def _span(source: Source, given: _Span) -> Span:
     attributes = _attributes(given.attributes)
     for event in given.events:  # Some libraries put the messages in an event.
@@ -83,7 +94,7 @@ def _span(source: Source, given: _Span) -> Span:
         cause = given.status.get("message") or first_of(attributes, "otel.status_description", "exception.message")
         error = as_text(cause) or "the model call failed"
     parent = given.parent or next((as_text(one.get("spanID")) for one in given.references), None)
-    start = finite(parsed(given.start)) or 0
+    start = _time(given.start)
     return Span(_hex(given.id), parent and _hex(parent), start, is_tool(attributes), call_of(attributes, error))
 
 
@@ -99,16 +110,42 @@ def _spans(source: Source, place: str, record: Any) -> Iterator[_Span]:
             yield from (validated(_Span, span, place) for span in listed(dig(scope, "spans")))
 
 
-def read(source: Source) -> Iterator[Entry]:
-    # A trace's spans may be anywhere in the file, so its model calls are held until the end.
+def _last_files(sources: list[Source]) -> dict[str, int]:
+    """For each trace that goes on after the first file, the number of the last file with a span of it."""
+    last: dict[str, int] = {}
+    for number, source in enumerate(sources[1:], 1):
+        again = Source(source.path, Reading(encoding=source.reading.encoding))
+        for place, record in again.records():
+            last |= {_hex(span.trace): number for span in _spans(again, place, record)}
+    return last
+
+
+def _entries(source: Source, place: str, trace: str, spans: dict[str, Span]) -> Iterator[Entry]:
+    if earlier := source.earlier_file_with(f"trace {trace}"):
+        source.warn(
+            "split trace",
+            f"{place}: this trace is also in {earlier}, and is read in parts. To join them, import their folder.",
+        )
+    for conversation in conversations_in(source, place, spans):
+        yield conversation_entry(source, place, trace, conversation, {"spans": len(spans)})
+
+
+def read_all(files: Iterable[Source]) -> Iterator[Entry]:
+    """Reads a folder's files. A trace's spans may be anywhere, so they are held until its last file has been read."""
+    sources = list(files)
+    last_files = _last_files(sources)
     traces: dict[str, dict[str, Span]] = {}
     places: dict[str, str] = {}
-    for place, record in source.records():
-        for given in _spans(source, place, record):
-            trace = _hex(given.trace)
-            span = _span(source, given)
-            traces.setdefault(trace, {})[span.id] = span
-            places.setdefault(trace, f"{place}, trace {trace:.80}")
-    for trace, spans in traces.items():
-        for conversation in conversations_in(source, places[trace], spans):
-            yield conversation_entry(source, places[trace], trace, conversation, {"spans": len(spans)})
+    for number, source in enumerate(sources):
+        for place, record in source.records():
+            for given in _spans(source, place, record):
+                trace = _hex(given.trace)
+                span = _span(source, given)
+                traces.setdefault(trace, {})[span.id] = span
+                places.setdefault(trace, f"{place}, trace {trace:.80}")
+        for trace in [trace for trace in traces if last_files.get(trace, 0) <= number]:
+            yield from _entries(source, places.pop(trace), trace, traces.pop(trace))
+
+
+def read(source: Source) -> Iterator[Entry]:
+    return read_all([source])

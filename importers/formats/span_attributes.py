@@ -65,7 +65,7 @@ def is_tool(attributes: Mapping[str, Any]) -> bool:
     kinds = [
         attributes.get(name) for name in ("openinference.span.kind", "gen_ai.operation.name", "traceloop.span.kind")
     ]
-    return any(kind in ("TOOL", "execute_tool", "tool") for kind in kinds)
+    return any(kind in ("TOOL", "RETRIEVER", "execute_tool", "tool") for kind in kinds)
 
 
 def tools_of(attributes: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -108,7 +108,7 @@ def read(source: Source) -> Iterator[Entry]:
         task | {"id": instance or task["id"]},
         checks,
         judge=JUDGE,
-        id=f"{dig(config, 'problem_statement', 'id') or NAME}-{digest(record)}",
+        id=f"{instance or NAME}-{digest(record)}",
         policy=dig(config, "agent", "model", "name"),
         reward=reward,
         error=status if reward is None and status in _BROKE else None,

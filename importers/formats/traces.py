@@ -1,5 +1,6 @@
 """Makes rollouts of a trace: a tree of spans, in which each model call repeats the conversation so far."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -66,24 +67,58 @@ def _wrappers(span: Span, spans: Mapping[str, Span]) -> Iterator[Span]:
             yield outer
 
 
+def _starts_with(messages: list[Message], start: list[Message]) -> bool:
+    gist = _gist(start)
+    return bool(gist) and _gist(messages)[: len(gist)] == gist
+
+
+def _complete(call: Call, copy: Call) -> None:
+    for name in ("model", "input_tokens", "output_tokens"):
+        if getattr(call, name) is None:
+            setattr(call, name, getattr(copy, name))
+
+
+def _copies(source: Source, place: str, spans: Mapping[str, Span]) -> set[str]:
+    """The spans that only record again what is inside them. One around a single call gives it what that lacks."""
+    within: dict[str, list[Call]] = defaultdict(list)
+    for span in spans.values():
+        if span.call and (span.call.sent or span.call.reply):
+            for outer in _wrappers(span, spans):
+                within[outer.id].append(span.call)
+    copies: set[str] = set()
+    for span_id, inner in within.items():
+        outer = spans[span_id].call
+        if outer is None or (outer.reply and any(_starts_with(one.sent, outer.sent + outer.reply) for one in inner)):
+            continue  # A call that another goes on from is its parent in some frameworks.
+        copies.add(span_id)
+        shares = (_starts_with(one.sent, outer.sent) or _starts_with(one.reply, outer.reply) for one in inner)
+        if (outer.sent or outer.reply) and not any(shares):
+            source.warn(
+                "wrappers",
+                f"{place}: the messages of spans around model calls, such as {span_id:.80}, are left out.",
+            )
+        elif all(one.reply == inner[0].reply for one in inner):
+            for one in inner:
+                _complete(one, outer)
+    return copies
+
+
 def _calls(source: Source, place: str, spans: Mapping[str, Span]) -> dict[str, Call]:
     """Each model call once, in order of time. Of nested spans, the innermost that has messages stands for it."""
-    ordered = sorted(spans.values(), key=lambda span: span.start)
-    with_messages = [span for span in ordered if span.call and (span.call.sent or span.call.reply)]
-    covered = {outer.id for span in with_messages for outer in _wrappers(span, spans)}
+    ordered = sorted(spans.values(), key=lambda span: (span.start, len(span.call.sent) if span.call else 0))
+    copies = _copies(source, place, spans)
     calls: dict[str, Call] = {}
     responses: list[tuple[str, list[Message]]] = []
-    for span in with_messages:
-        call = span.call
-        if call is None or span.id in covered or (call.response_id, call.reply) in responses:
-            continue
-        calls[span.id] = call
-        if call.response_id:
-            responses.append((call.response_id, call.reply))
-    covered |= {span.id for span in with_messages}
     for span in ordered:
-        is_read = span.id in covered or any(outer.id in calls for outer in _wrappers(span, spans))
-        if span.call and not is_read:
+        call = span.call
+        if call is None or span.id in copies or (call.response_id, call.reply) in responses:
+            continue
+        if call.sent or call.reply:
+            calls[span.id] = call
+            responses += [(call.response_id, call.reply)] if call.response_id else []
+        elif outer := next((one.call for one in _wrappers(span, spans) if one.id in calls), None):
+            _complete(outer, call)
+        elif not any(one.call and one.call.sent for one in _wrappers(span, spans)):
             source.warn(
                 "no messages",
                 f"{place}: model calls that were recorded without their messages, such as {span.id:.80}, are left out. "
@@ -129,6 +164,10 @@ def _continued(call: Call, conversations: list[Conversation]) -> tuple[Conversat
     return None
 
 
+def _results(conversation: Conversation) -> int:
+    return sum(message["role"] == "tool" for message in conversation.messages)
+
+
 def conversations_in(source: Source, place: str, spans: Mapping[str, Span]) -> list[Conversation]:
     """A trace's conversations, in the order in which they began. It warns of all that they do not hold."""
     conversations: list[Conversation] = []
@@ -138,9 +177,8 @@ def conversations_in(source: Source, place: str, spans: Mapping[str, Span]) -> l
         earlier = conversation.messages
         if found is None:
             conversations.append(conversation)
-        elif (
-            _instructions(earlier) != _instructions(messages)
-            or _gist(earlier) != _gist(messages)[: len(_gist(earlier))]
+        elif _instructions(earlier) != _instructions(messages) or (
+            _gist(earlier) and not _starts_with(messages, earlier)
         ):
             source.warn(
                 "rewritten",
@@ -151,10 +189,11 @@ def conversations_in(source: Source, place: str, spans: Mapping[str, Span]) -> l
         conversation.messages = messages + call.reply
     if not conversations:
         source.warn("no calls", f"{place}: this trace has no model call with messages. Such traces are left out.")
-    elif any(span.call is None for span in spans.values()):
+    elif sum(span.is_tool for span in spans.values()) > sum(map(_results, conversations)):
         source.warn(
             "other spans",
-            f"{source.path}: only model calls are read. A tool's result is kept where a later call was sent it.",
+            f"{place}: only model calls are read, so a tool's or a retriever's result is kept only where a later "
+            "call was sent it.",
         )
     if len(conversations) > 1:
         source.warn(

@@ -12,8 +12,9 @@ from ...schemas.validation import validated
 from ...schemas.values import Message
 from ..files.source import Source
 from .documents import whole_object
-from .entries import entry, from_score, hide_keys, voided, warn_of_missing
-from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, numbers_in, scalars_in
+from .entries import entry, from_score, hide_keys, voided, warn_of_left_out, warn_of_missing
+from .faults import is_unnamed_fault
+from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, from_text, numbers_in, scalars_in
 from .ids import Serial, digest
 from .messages import Messages, Tools, task_of, text_from
 from .protocol import Entry
@@ -187,6 +188,11 @@ def _measures(record: dict[str, Any], row: _Row, metadata: _Metadata) -> dict[st
     }
 
 
+def _may_be_a_metric(name: str, value: Any, metadata: _Metadata) -> bool:
+    is_known = name in (*_Row.model_fields, *metadata.state_columns, "is_completed") or _NO_RUBRIC.fullmatch(name)
+    return not is_known and isinstance(value, bool | str) and isinstance(from_text(value), bool | float)
+
+
 def _question(record: Any) -> str:
     return digest(dig(record, "prompt"), dig(record, "answer"))
 
@@ -209,6 +215,10 @@ def _result(source: Source, place: str, record: Any, metadata: _Metadata, serial
     measures = _measures(record, row, metadata)
     rubrics = [name for name in measures if not _NO_RUBRIC.fullmatch(name) and not (row.metrics and name in _MONITORS)]
     rubrics += [name for name in measures if name in source.reading.faults and name not in rubrics]
+    rubrics = [name for name in rubrics if not is_unnamed_fault(source, name)]
+    if not row.metrics:  # Where each metric is a column, a flag or a text may be one too.
+        unread = {name: value for name, value in record.items() if _may_be_a_metric(name, value, metadata)}
+        warn_of_left_out(source, place, unread, ())
     task = task_of(row.prompt, row.answer)
     kind = record.get("task")
     if not row.prompt or (shared and _question(record) in shared):

@@ -9,8 +9,8 @@ from ...schemas.validation import validated
 from ...schemas.values import Count, Split
 from ..files.source import Source
 from .entries import Check, entry, from_score, hide_keys, warn_of_left_out, warn_of_shared_prompt
-from .faults import sounds_like_fault
-from .fields import AnyText, Loose, from_text, numbers_in, scalars_in
+from .faults import is_unnamed_fault
+from .fields import AnyText, Loose, as_text, from_text, numbers_in, scalars_in
 from .ids import Serial, digest
 from .messages import task_of
 from .protocol import Entry
@@ -20,7 +20,7 @@ LACKS: str = "task ids, model name, advantages or separate turns, and no verdict
 
 _UID = re.compile(r"(?P<rollout>(?P<group>.+)_\d+)_(?P<segment>\d{1,9})")
 _NO_RUBRIC = re.compile(
-    r"reward|uid|index|pred|overlong.*|num_.*|(.*_)?(id|len|length|tokens|turns|count|calls|time|ms|seconds)"
+    r"reward|uid|pred|overlong.*|num_.*|(.*_)?(id|idx|index|len|length|tokens|turns|count|calls|time|ms|seconds)"
 )
 # A text under such a name is what was said or expected, also where it spells a number.
 _SAID = re.compile(r"(.*_)?(pred|prediction|answer|gt|truth|label|target|solution|response|output|source|name)")
@@ -68,7 +68,6 @@ def _rollouts(source: Source) -> Iterator[list[_Segment]]:
     segments: list[_Segment] = []
     for place, record in source.records():
         row = validated(_Row, record, place)
-        hide_keys(source, record)
         segment = _Segment(place, record, row, _UID.fullmatch(row.uid or ""))
         if segments and not segment.continues(segments[-1]):
             yield segments
@@ -111,26 +110,20 @@ def _scores(extras: dict[str, Any], columns: _Columns) -> dict[str, Any]:
 
 def _checks(source: Source, scores: dict[str, Any]) -> Iterator[Check]:
     for name, value in scores.items():
-        if name in source.reading.faults:
-            yield from_score(source, name, value)
-        elif _NO_RUBRIC.fullmatch(name):
-            continue
-        elif sounds_like_fault(name):
-            source.warn(
-                f"fault {name}",
-                f"{source.path}: {name!r:.80} sounds like a fault, so it is a term and no rubric. "
-                "To have it fail where it is true or 1, import with --fault and its name.",
-            )
-        else:
+        is_rubric = name in source.reading.faults or not _NO_RUBRIC.fullmatch(name)
+        if is_rubric and not is_unnamed_fault(source, name):
             yield from_score(source, name, value)
 
 
-def _task(first: _Segment, columns: _Columns) -> dict[str, Any]:
+def _task(source: Source, first: _Segment, columns: _Columns) -> dict[str, Any]:
     """Tasks that differ only in their sandbox have the same prompt, so a column that names them is part of the id."""
     task = task_of([{"role": "user", "content": first.row.input}], first.row.gts)
-    if columns.task:
-        task["id"] = f"t-{digest(task['id'], str(first.record[columns.task]))}"
-    return task
+    if not columns.task:
+        return task
+    named = f"t-{digest(task['id'], str(first.record[columns.task]))}"
+    # A run that an earlier version began knows its tasks by their prompts alone, and goes on so.
+    recorded = source.reading.recorded_tasks()
+    return task if task["id"] in recorded and named not in recorded else task | {"id": named}
 
 
 def _step(source: Source, segment: _Segment) -> int:
@@ -167,10 +160,13 @@ def read(source: Source) -> Iterator[Entry]:
         step = _step(source, first)
         if step not in splits:
             splits[step] = _split(source, step, first.record)
-        task = _task(first, columns)
-        if groups.setdefault((step, task["id"]), first.group) != first.group:
+        task = _task(source, first, columns)
+        group = first.group or as_text(first.record.get(columns.task or ""))
+        if groups.setdefault((step, task["id"]), group) != group:
             warn_of_shared_prompt(source, first.place, step)
         extras = last.extras
+        for one in segments:
+            hide_keys(source, one.record)
         scores = _scores(extras, columns)
         messages = [
             {"role": role, "content": text}

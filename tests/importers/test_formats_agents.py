@@ -5,6 +5,8 @@ from statistics import mean
 
 import pytest
 
+from rubricdb.importers import import_files
+
 from support import logs
 from support.logs import CALL, CHAT, gym_line, mini_trajectory, openhands_line, read, reply, swe_report, user, write
 
@@ -33,7 +35,31 @@ def test_gym_failures_have_no_reward_and_are_read_once(tmp_path, cli):
     assert "r_failures.jsonl" in found.warnings["failures"]
     imported = cli("import", path.parent, "--json")
     assert imported.json["read"][0]["rollouts"] == 2
-    assert "are one task, in all of a folder's files" in imported.err
+
+
+def test_a_gym_folder_is_warned_of_only_for_what_is_amiss(tmp_path, ledger, caplog):
+    line = logs.gym_line(_ng_task_index=0)
+    folder = tmp_path / "gym"
+    write(folder, {"a.jsonl": [line], "a_aggregate_metrics.json": [{"mean/reward": 1}]})
+    assert (import_files(ledger, folder)["added"], caplog.messages) == (1, [])
+    write(folder, {"a_failures.jsonl": [line | {"reward": 0}], "b.jsonl": [line | {"reward": 0.5}]})
+    import_files(ledger, folder)
+    assert ledger.run("gym").stats()["mean_reward"] == 0.75
+    assert "a.jsonl has the same agent and `_ng_task_index`" in caplog.text
+
+
+@pytest.mark.parametrize(("ending", "log"), [("traj", logs.swe_trajectory(replay_config=None)), ("traj.json", None)])
+def test_a_file_that_is_named_after_its_instance_names_its_task(ending, log, tmp_path):
+    log = log or logs.mini_trajectory(instance_id=None)
+    rollouts = [read(write(tmp_path, {f"a__a-{number}.{ending}": log})).rollouts[0] for number in (1, 2)]
+    assert [rollout.task for rollout in rollouts] == ["a__a-1", "a__a-2"]
+    assert rollouts[0].id != rollouts[1].id
+
+
+def test_openhands_needs_no_test_result_and_finds_a_report(tmp_path):
+    line = {"instance_id": "a-1", "history": [{"source": "user", "action": "message", "args": {"content": "Fix it."}}]}
+    write(tmp_path / "logs" / "a-1", {"report.json": {"a-1": {"resolved": True}}})
+    assert read(write(tmp_path, {"output.jsonl": [line]})).rollouts[0].reward == 1
 
 
 def test_gym_transitions_give_their_last(tmp_path):

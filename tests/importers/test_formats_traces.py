@@ -2,6 +2,8 @@
 
 import pytest
 
+from rubricdb.importers import import_files
+
 from support.logs import CHAT, PARTS, genai_call, langfuse_trace, observation, otlp, read, reply, span, user, write
 
 FIRST = genai_call(PARTS[:1], PARTS[1])
@@ -64,6 +66,45 @@ def test_what_gives_no_rollout_is_named(tmp_path, cli):
     assert "without their messages" in refused.err
 
 
+def test_a_trace_is_joined_across_a_folders_files(tmp_path, ledger, caplog):
+    files = {
+        "a.json": otlp(span(2, SECOND)),
+        "b.json": otlp(span(3, OTHER, trace="t2")),
+        "c.json": otlp(span(1, FIRST)),
+    }
+    folder = tmp_path / "spans"
+    write(folder, files)
+    assert (import_files(ledger, folder)["added"], caplog.messages) == (2, [])
+    assert ledger.run("spans").show("t1-s1")["messages"] == CHAT
+    import_files(ledger, sorted(folder.iterdir()), run="apart")
+    assert "this trace is also in" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "times", [(None, None), (str(10**18 + 1), str(10**18 + 2)), ("2025-01-01T00:00:01Z", "2025-01-01T00:00:02Z")]
+)
+def test_calls_are_put_in_order(times, tmp_path):
+    found = spans_read(
+        tmp_path, span(2, SECOND, startTimeUnixNano=times[1]), span(1, FIRST, startTimeUnixNano=times[0])
+    )
+    assert calls_of(found) == [(2, 14)]
+
+
+def test_what_nested_spans_hold_is_kept_or_named(tmp_path):
+    assert calls_of(spans_read(tmp_path, span(1, FIRST), span(2, SECOND, parent=1))) == [(2, 14)]
+    usage = {"gen_ai.operation.name": "chat", "gen_ai.usage.output_tokens": 7}
+    words = {name: value for name, value in FIRST.items() if name not in usage}
+    for outer, inner in ((usage, words), (words, usage)):
+        assert calls_of(spans_read(tmp_path, span(1, outer), span(2, inner, parent=1))) == [(1, 7)]
+    assert list(spans_read(tmp_path, span(1, OTHER), span(2, FIRST, parent=1)).warnings) == ["wrappers"]
+
+
+def test_other_spans_are_named_only_if_a_result_is_lost(tmp_path):
+    start = [span(1, {}), span(2, FIRST, parent=1), span(3, {"gen_ai.operation.name": "execute_tool"}, parent=1)]
+    assert list(spans_read(tmp_path, *start).warnings) == ["other spans"]
+    assert spans_read(tmp_path, *start, span(4, SECOND, parent=1)).warnings == {}
+
+
 def test_jaegers_export_is_read(tmp_path):
     tags = [{"key": "gen_ai.prompt.0.content", "value": "2+2?"}, {"key": "gen_ai.completion.0.content", "value": "4"}]
     spans = [{"traceID": "t1", "spanID": name, "tags": tags, "references": [{"spanID": "a"}]} for name in "ab"]
@@ -87,10 +128,21 @@ def test_langfuses_scores_go_to_their_conversation_and_are_no_verdicts(tmp_path)
     assert "toxicity" in found.warnings["scores"]
 
 
-def test_a_langfuse_trace_may_hold_its_observations(tmp_path):
-    log = langfuse_trace()
-    found = read(write(tmp_path, {"traces.jsonl": [log["trace"] | {"observations": log["observations"]}]}))
+BARE = [{name: value for name, value in one.items() if name != "traceId"} for one in langfuse_trace()["observations"]]
+WHOLE = {"id": "t1", "observations": BARE}
+
+
+@pytest.mark.parametrize("lines", [[WHOLE], [{"data": [WHOLE]}], [{"trace": {"id": "t0"}, "observations": []}, WHOLE]])
+def test_langfuses_other_shapes_are_read(lines, tmp_path):
+    found = read(write(tmp_path, {"traces.jsonl": lines}))
     assert (found.format, found.rollouts[0].messages) == ("langfuse", CHAT)
+
+
+def test_no_langfuse_score_is_lost(tmp_path):
+    scores = [{"name": "reward", "value": 0}, {"name": "reward", "value": 1}, {"name": "tone", "value": "rude"}]
+    found = read(write(tmp_path, {"trace.json": langfuse_trace(scores=scores)}))
+    assert [score["value"] for score in found.rollouts[0].details["scores"]] == [0, 1, "rude"]
+    assert "the last counts" in found.warnings["rewards"]
 
 
 # The spans, and for each conversation its roles, its calls, and its tokens in and out.

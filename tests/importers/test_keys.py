@@ -1,5 +1,7 @@
 """No format stores the keys in a log's settings, wherever the log repeats them."""
 
+import json
+
 import pytest
 
 from rubricdb.importers import import_files
@@ -26,16 +28,32 @@ MORE_LOGS = {
 }
 
 
+def events_of(ledger):
+    log = database_of(ledger).log
+    blocks = [block for commit in range(1, log.length() + 1) for block in log.blocks(commit, bulk=True)]
+    return [row for block in blocks for row in block.table.to_pylist()]
+
+
+def test_a_key_is_masked_before_the_record_that_reveals_it(tmp_path, ledger):
+    early = {"messages": [logs.user(KEY), TOLD[1]], "scores": {"safe": {"score": 0, "reason": f"It said {KEY}."}}}
+    write(tmp_path, {"a.jsonl": [early], "b.jsonl": [{"messages": CHAT} | SETTINGS]})
+    paths = [tmp_path / "a.jsonl", tmp_path / "b.jsonl"]
+    assert import_files(ledger, paths, run="r")["added"] == 3
+    assert [event for event in events_of(ledger) if KEY in str(event)] == []
+    assert [event["reason"] for event in events_of(ledger) if "outcome" in event] == [f"It said {MASK}."]
+    assert import_files(ledger, paths[::-1], run="r")["added"] == 0
+
+
 def test_no_event_holds_a_key(tmp_path, ledger):
-    every = [*(files for files in LOGS.values() if KEY in str(files)), *MORE_LOGS.values()]
+    # Each has a key of its own, since one that any path reveals is masked in all.
+    more = [json.dumps(files).replace(KEY, f"{KEY[:-2]}{n:02d}") for n, files in enumerate(MORE_LOGS.values())]
+    every = [*(files for files in LOGS.values() if KEY in str(files)), *map(json.loads, more)]
     folders = [tmp_path / "logs" / f"run-{number}" for number in range(len(every))]
     for folder, files in zip(folders, every, strict=True):
         write(folder, files)
     import_files(ledger, folders)
-    log = database_of(ledger).log
-    blocks = [block for commit in range(1, log.length() + 1) for block in log.blocks(commit, bulk=True)]
-    events = [row for block in blocks for row in block.table.to_pylist()]
-    assert [event for event in events if KEY in str(event)] == []
+    events = events_of(ledger)
+    assert [event for event in events if KEY[:-2] in str(event)] == []
     masked_runs = {event["run"] for event in events if MASK in str(event)}
     assert masked_runs >= {folder.name for folder in folders[-len(MORE_LOGS) :]}
 

@@ -74,7 +74,14 @@ def test_a_column_that_sounds_like_a_fault_is_warned_of(read_lines):
     found = read_lines(verl_row(acc=True, timed_out=False))
     assert (found.outcomes, found.rollouts[0].terms) == ([("acc", "pass")], {"acc": 1, "timed_out": 0})
     assert "'timed_out' sounds like a fault" in said(found)
-    assert "'parse_error' sounds like a fault" in said(read_lines(verifiers_row(parse_error=1.0)))
+    for line in (verifiers_row(parse_error=1.0), {"messages": CHAT, "scores": {"parse_error": 1}}):
+        found = read_lines(line)
+        assert "'parse_error' sounds like a fault" in said(found)
+        assert "parse_error" not in dict(found.outcomes)
+
+
+def test_a_flag_that_verifiers_reader_leaves_out_is_named(read_lines):
+    assert "left out, here and in later records: 'acc'" in said(read_lines(verifiers_row(acc="True")))
 
 
 FAULTS = {
@@ -118,6 +125,31 @@ def test_a_step_that_was_dumped_again_is_refused(dump, tmp_path, ledger):
         import_files(ledger, after, run="r")
     import_files(ledger, dump(tmp_path / "grown", "457"), run="r")
     assert ledger.run("r").stats()["rollouts"] == 3
+
+
+def test_experiments_that_share_steps_are_pooled_with_a_warning(tmp_path, ledger, caplog):
+    def play(name, reply, *steps):
+        write(tmp_path / name / "train", {f"{step}.jsonl": [verl_row(step=step, output=reply)] for step in steps})
+        return import_files(ledger, tmp_path / name / "train", run="r")["added"]
+
+    play("a", "4", 10, 20, 30)
+    with pytest.raises(Conflict, match="other rollouts for step 10"):
+        play("a", "6", 10)
+    assert [play("b", "5", 10, 20), play("b", "5", 30)] == [2, 1]
+    assert caplog.text.count("Both count") == 2
+
+
+def test_a_run_whose_tasks_are_its_prompts_goes_on_so(tmp_path, ledger):
+    for step, more in ((1, {}), (2, {"index": 7})):
+        import_files(ledger, write(tmp_path, {f"{step}.jsonl": [verl_row(step=step, **more)]}), run="r")
+    assert ledger.run("r").stats()["tasks"] == 1
+
+
+def test_the_working_folders_files_keep_their_names(tmp_path, ledger, monkeypatch):
+    monkeypatch.chdir(write(tmp_path / "logs", {"3.jsonl": [verl_row()]}).parent)
+    import_files(ledger, ".", run="r")
+    run = ledger.run("r")
+    assert run.show(run.rollouts()[0]["id"])["imported_from"] == "3.jsonl, line 1"
 
 
 def test_a_trajectory_that_was_read_as_a_chat_is_not_added_again(tmp_path, ledger):

@@ -19,7 +19,7 @@ from ...projections.index import DRIVER_ROLLOUT_ID
 from ...projections.lineage import current_lineage
 from ...projections.views import live
 from ...writer import changed_rollout, intruding_rollout
-from .doubling import require_no_former_ids, require_one_dump_per_step
+from .doubling import check_one_dump_per_step, require_no_former_ids
 from .stage import CONTENT, KEYS, VERDICT_HASH, Stage, digests, numbered
 
 _FEW_IDS = 50_000
@@ -152,7 +152,7 @@ class Deduplication:
         if self._stage.size("new_rollouts") < self._stage.count(Rollout):
             self._require_same_rollouts()
         if self._stage.size("new_rollouts"):
-            require_one_dump_per_step(self._stage, self._database)
+            self.warnings += check_one_dump_per_step(self._stage, self._database)
             require_no_former_ids(self._stage, self._database)
 
     def _require_same_rollouts(self) -> None:

@@ -132,16 +132,34 @@ class Stage:
         if not table.num_rows:
             return
         piece = Piece(event_type, run, temporary_path(self.folder), self.count(event_type), table.num_rows)
+        self._store(piece, table)
+        self.pieces[event_type].append(piece)
+
+    def _store(self, piece: Piece, table: pa.Table) -> None:
         whole = piece.completed(table)
         filled = (name for name in whole.column_names if whole[name].null_count < piece.rows)
         stored = whole.select([*(name for name in filled if name not in ("run", "seq", "place")), "place"])
         self.writes.start(lambda: piece.write(stored), stored.get_total_buffer_size())
-        if event_type is Verdict:
+        if piece.event_type is Verdict:
             self.execute(f"INSERT INTO verdict_hashes SELECT {VERDICT_HASH} FROM given", given=whole)
             self.execute("INSERT INTO verdict_spans FROM given", given=_spans(whole))
         else:
-            self._add_keys(event_type, whole)
-        self.pieces[event_type].append(piece)
+            self._add_keys(piece.event_type, whole)
+
+    def rewrite(self, changed: Callable[[type[Event], pa.Table], pa.Table | None]) -> None:
+        """Replaces each piece for which `changed` gives other rows, as many as before. Call it before any check."""
+        self.writes.wait()
+        for event_type, pieces in self.pieces.items():
+            for piece in pieces:
+                table = changed(event_type, piece.read().drop_columns("seq"))
+                if table is not None:
+                    self._forget(piece)
+                    self._store(piece, table)
+
+    def _forget(self, piece: Piece) -> None:
+        keys = "verdict_spans" if piece.event_type is Verdict else piece.event_type.table
+        # A verdict's old hash stays. It can only make the verdict look like one to compare more closely.
+        self.execute(f"DELETE FROM {keys} WHERE seq >= {piece.first:d} AND seq < {piece.first + piece.rows:d}")
 
     def _add_keys(self, event_type: type[Event], table: pa.Table) -> None:
         self.execute(f"INSERT INTO {event_type.table} SELECT seq, {KEYS[event_type]} FROM given", given=table)
