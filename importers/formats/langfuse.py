@@ -94,7 +94,7 @@ def _call(observation: _Observation, attributes: dict[str, Any]) -> Call:
     sent = sent or request_in(observation.input)
     definitions = [message["content"] for message in sent if _is_definition(message)]
     sent = [message for message in sent if not _is_definition(message)]
-    usage = observation.usage | observation.usage_details
+    usage = {name: parsed(count) for name, count in (observation.usage | observation.usage_details).items()}
     return Call(
         with_instructions(sent, attributes.get("gen_ai.system_instructions") or dig(response, "instructions")),
         reply or reply_in(observation.output),

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from ...schemas.validation import validated
 from ..files.source import Source
 from .entries import entry, hide_keys, warn_of_left_out
-from .fields import AnyText, Loose, Object, as_count, as_text, dig, first_of, scalars_in
+from .fields import AnyText, Loose, Object, as_count, as_text, dig, first_of, parsed, scalars_in
 from .ids import Serial, digest
 from .messages import Messages, Tools, prompt_length, system_message, task_of, text_from
 from .protocol import Entry
@@ -100,7 +100,7 @@ def _entry(source: Source, place: str, record: Any, serial: Serial) -> Entry:
         messages=prompt + response.output[opening:],
         prompt_messages=len(prompt),
         tools=request.tools,
-        generated_tokens=as_count(response.usage.get("output_tokens")),
+        generated_tokens=as_count(parsed(response.usage.get("output_tokens"))),
         details=details | scalars_in({"input_tokens": response.usage.get("input_tokens")}),
     )
 

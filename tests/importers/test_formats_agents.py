@@ -62,6 +62,11 @@ def test_openhands_needs_no_test_result_and_finds_a_report(tmp_path):
     assert read(write(tmp_path, {"output.jsonl": [line]})).rollouts[0].reward == 1
 
 
+def test_gym_counts_may_be_text(tmp_path):
+    line = gym_line(response={"usage": {"output_tokens": "7"}})
+    assert read(write(tmp_path, {"r.jsonl": [line]})).rollouts[0].generated_tokens == 7
+
+
 def test_gym_transitions_give_their_last(tmp_path):
     steps = [[CHAT[0], *logs.ITEMS[:end]] for end in (2, 3)]
     line = gym_line(responses_create_params={"input": []}, response={"output": steps, "contains_transitions": True})

@@ -113,7 +113,7 @@ def test_jaegers_export_is_read(tmp_path):
 
 
 def test_langfuses_scores_go_to_their_conversation_and_are_no_verdicts(tmp_path):
-    usage = {"output": 5, "output_reasoning_tokens": 2}
+    usage = {"output": "5", "output_reasoning_tokens": 2}
     critic = observation(1, "Rate it.", "Good.", usageDetails=usage)
     calls = [critic, observation(2, CHAT[:1], CHAT[1]), observation(3, CHAT[:3], CHAT[3])]
     scores = [
