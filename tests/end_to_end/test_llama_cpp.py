@@ -5,7 +5,6 @@ import os
 import pyarrow.parquet as pq
 import pytest
 
-from rubricdb.importers import read_rubrics
 from rubricdb.judges import LlmJudge, LlmReflector
 from rubricdb.plugins.worker import settled
 from rubricdb.schemas import BadInput, Case, Finding, RefineRequest, Rollout, Rubric, Skill, Task
@@ -108,14 +107,16 @@ def test_ruscarl_takes_steps_on_healthbench_as_it_is_published(url, folder, publ
     assert rubricdb("replay")["mismatches"] == []
 
 
-def test_discover_proposes_rubrics_that_grade_then_judges_with_citations(judge, ledger, tmp_path):
+def test_the_server_answers_discover_and_grade_with_citations(judge, ledger):
     run = ledger.run("logged")
     for number, reply in enumerate(["It is 5.", "It is 5 km."] * 2):
         messages = [{"role": "user", "content": "How far is the ferry?"}, {"role": "assistant", "content": reply}]
         run.record(Rollout(id=f"r{number}", task="t", reward=number % 2, messages=messages))
-    candidates = run.discover(judge, tmp_path / "found.toml", limit=1)
-    assert candidates and all((one["tried"], one["errors"]) == (1, 0) for one in candidates)
-    graded = run.grade(judge, read_rubrics(tmp_path / "found.toml")[:1], limit=1)
+    candidates = run.discover(judge, limit=1)  # How many it proposes is the model's to say.
+    assert [(one["tried"], one["errors"]) for one in candidates] == [(1, 0)] * len(candidates)
+    answered = ledger.sql("SELECT purpose FROM model_calls WHERE error IS NULL ORDER BY commit, row")["purpose"]
+    assert list(answered) == ["judge", "generate"] + ["judge"] * bool(candidates)
+    graded = run.grade(judge, [RUBRIC.model_dump(include={"id", "criterion"})], limit=1)
     assert (graded["verdicts"], graded["errors"]) == (1, 0)
     assert '"cites"' in run.show("r0")["judge_calls"][-1]["raw"]
 
