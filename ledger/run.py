@@ -21,8 +21,9 @@ from .audit.warnings import audit
 from .audit.warnings.retirements import on_distrusted_evidence
 from .audit.why import why
 from .edits import judges as judge_edits
-from .edits import labels, loading
+from .edits import loading
 from .edits import rubrics as rubric_edits
+from .edits import runs as run_edits
 from .edits import skills as skill_edits
 from .edits.transaction import EditTransaction
 from .export import pool as pool_export
@@ -330,17 +331,17 @@ class Run:
     def archive(self, *, reason: str | None = None, by: str | None = None) -> RunRow:
         """Hides the run from lists. Nothing is deleted, and it still works when it is named."""
         self.flush()
-        return labels.set_archived(self._database, self.name, "archive", reason, by)
+        return run_edits.set_archived(self._database, self.name, "archive", reason, by)
 
     def restore(self, *, reason: str | None = None, by: str | None = None) -> RunRow:
         """Brings an archived run back into lists."""
         self.flush()
-        return labels.set_archived(self._database, self.name, "restore", reason, by)
+        return run_edits.set_archived(self._database, self.name, "restore", reason, by)
 
     def tag(self, *tags: str, remove: bool = False, reason: str | None = None, by: str | None = None) -> RunRow:
         """Adds tags, by which `Ledger.runs` finds the run, or removes them."""
         self.flush()
-        return labels.set_tags(self._database, self.name, tags, "untag" if remove else "tag", reason, by)
+        return run_edits.set_tags(self._database, self.name, tags, "untag" if remove else "tag", reason, by)
 
     def add_rubric(self, id: str, criterion: str, *, reason: str, by: str | None = None, **fields: Any) -> Edited:
         """Adds a rubric. `fields` are those of a rubric file, such as `capability`, `weight`, `task` and `skill`."""

@@ -11,7 +11,19 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from .errors import BadInput
 from .facts import Rubric
 from .validation import validated
-from .values import GENERAL, LONGEST_NAME, Frozen, JsonObject, Name, Text, clean_text, is_dict, is_mapping, to_json
+from .values import (
+    GENERAL,
+    LONGEST_NAME,
+    Frozen,
+    JsonObject,
+    Name,
+    Text,
+    clean_text,
+    is_dict,
+    is_mapping,
+    parsed,
+    to_json,
+)
 
 ARGUMENT_KEYS = ("arguments", "args", "parameters", "params", "input", "kwargs")
 WORDING = ("criterion", "condition", "rule", "capability", "weight", "title", "call")
@@ -19,13 +31,6 @@ SKILL_SUFFIX = "/skill"
 _LONGEST_ID = LONGEST_NAME - len(SKILL_SUFFIX)
 _HEAVIEST = 1_000_000
 _OTHER_NAMES = {"description": "criterion", "points": "weight"}
-
-
-def _parsed(call: Any) -> Any:
-    try:
-        return json.loads(call) if isinstance(call, str) else call
-    except (ValueError, RecursionError):
-        return call
 
 
 class Pair(Frozen):
@@ -41,7 +46,7 @@ class Pair(Frozen):
     rule: Text = ""
     capability: Name = GENERAL
     weight: Annotated[float, Field(ge=-_HEAVIEST, le=_HEAVIEST)] = 1.0
-    call: Annotated[JsonObject | None, BeforeValidator(_parsed)] = None
+    call: Annotated[JsonObject | None, BeforeValidator(parsed)] = None
     task: Name | None = None
     tags: list[Name] = Field(default_factory=list)
     skill: Annotated[Text, AfterValidator(lambda text: text if text.strip() else "")] = ""

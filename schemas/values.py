@@ -73,6 +73,14 @@ def _plain(value: Any) -> Any:
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
 
 
+def parsed(value: Any) -> Any:
+    """What a JSON text holds. Any other text or value stays as it is."""
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
 def to_json(value: Any) -> str:
     return clean_text(_ENCODER.encode(value))
 

@@ -16,6 +16,7 @@ from .options import (
     LedgerFlags,
     RubricFilterFlag,
     RunFlags,
+    SplitFlag,
     StepsFlag,
     column_map,
     step_range,
@@ -129,7 +130,7 @@ def export(
     rubric: RubricFilterFlag = None,
     at_step: AtStepFlag = None,
     steps: StepsFlag = None,
-    split: Annotated[str | None, Option("--split", metavar="SPLIT", help="Only train, eval or probe.")] = None,
+    split: SplitFlag = None,
     force: Annotated[bool, Option("--force", help="Replace a file that holds something else.")] = False,
 ) -> None:
     """Write the verdicts that count as a table that import reads; or the rollouts; or a dataset for TRL."""

@@ -31,6 +31,7 @@ JsonFlag = Annotated[bool, Option("--json", help="Print one JSON value, and noth
 ByFlag = Annotated[str | None, Option(metavar="NAME", help=_BY_HELP)]
 AtStepFlag = Annotated[int | None, Option("--at-step", metavar="N", help="What was known when step N ended.")]
 StepsFlag = Annotated[str | None, Option("--steps", metavar="A-B", help="Only the steps from A to B.")]
+SplitFlag = Annotated[str | None, Option("--split", metavar="SPLIT", help="Only train, eval or probe.")]
 SetFlag = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting, such as lifecycle.retire_at=0.95.")
 ]
@@ -159,9 +160,9 @@ def add_commands(app: Typer, *commands: Callable[..., None]) -> None:
 
 def _with_flags_spread(command: Callable[..., None]) -> Callable[..., None]:
     own = inspect.signature(command).parameters
-    kinds: dict[str, Any] = {
-        name: one.annotation for name, one in reversed(list(own.items())) if is_dataclass(one.annotation)
-    }
+    names = [name for name, one in own.items() if is_dataclass(one.annotation)]
+    # A command's `flags` come first in its signature, and last in its help.
+    kinds: dict[str, Any] = {name: own[name].annotation for name in reversed(names)}
     fields = {name: inspect.signature(kind).parameters for name, kind in kinds.items()}
 
     def spread(**values: Any) -> None:

@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from .. import render
-from .options import EncodingFlag, FilterFlags, RubricFilterFlag, StepsFlag, step_range
+from .options import EncodingFlag, FilterFlags, RubricFilterFlag, SplitFlag, StepsFlag, step_range
 from .training import ConfigArgument, ConfigFlags
 
 if TYPE_CHECKING:
     from ...ledger import Ledger
     from ...ledger.run import Within
     from ..render.progress import Meter
-
-SplitFlag = Annotated[str | None, Option("--split", metavar="SPLIT", help="Only train, eval or probe.")]
 
 
 @dataclass

@@ -66,14 +66,6 @@ def listed(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
-def parsed(value: Any) -> Any:
-    """What a JSON text holds. Any other text or value stays as it is."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value
-
-
 def numbers_in(values: Mapping[str, Any]) -> dict[str, float]:
     return {name: number for name, value in values.items() if (number := finite(value)) is not None}
 

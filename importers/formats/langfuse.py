@@ -8,10 +8,10 @@ from pydantic import Field
 
 from ...schemas.errors import BadInput
 from ...schemas.validation import validated
-from ...schemas.values import Message
+from ...schemas.values import Message, parsed
 from ..files.source import Source
 from .entries import hide_keys
-from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, dig, finite, first_of, listed, parsed, scalars_in
+from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, dig, finite, first_of, listed, scalars_in
 from .messages import reply_in, request_in, tools_in
 from .protocol import Entry
 from .span_attributes import messages_of, tools_of, with_instructions

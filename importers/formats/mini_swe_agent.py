@@ -12,7 +12,7 @@ from ..files.source import Source
 from .entries import entry, hide_keys
 from .fields import Loose, Object, Objects, as_count, as_text, dig, first_of, listed, scalars_in
 from .ids import Serial, digest
-from .messages import Messages, prompt_length, task_of
+from .messages import checked_messages, prompt_length, task_of
 from .protocol import Entry
 from .swe_bench import JUDGE, report_near
 
@@ -29,10 +29,6 @@ class _Trajectory(Loose):
     messages: Objects
     instance_id: str | None = None
     info: Object = Field(default_factory=dict)
-
-
-class _Transcript(Loose):
-    messages: Messages
 
 
 def _is_bare(first: dict[str, Any]) -> bool:
@@ -67,7 +63,7 @@ def _entry(source: Source, place: str, record: Any) -> Entry:
     source.hide_secrets_of([dig(config, "model", "model_kwargs"), dig(config, "environment", "env")])
     # The message from `exit` is the agent's own note, of which `info` has the status and the submission.
     items = [item for one in log.messages if one.get("role") != "exit" for item in _items(one)]
-    messages = validated(_Transcript, {"messages": items}, place).messages
+    messages = checked_messages(items, place)
     length = prompt_length(messages)
     task = task_of(messages[:length])
     name = source.path.name.removesuffix(_ENDING)

@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field
 
 from ...schemas.validation import validated
+from ...schemas.values import parsed
 from ..files.source import Source
 from .entries import entry, hide_keys, warn_of_left_out
-from .fields import AnyText, Loose, Object, as_count, as_text, dig, first_of, parsed, scalars_in
+from .fields import AnyText, Loose, Object, as_count, as_text, dig, first_of, scalars_in
 from .ids import Serial, digest
 from .messages import Messages, Tools, prompt_length, system_message, task_of, text_from
 from .protocol import Entry

@@ -12,7 +12,7 @@ from ..files.source import Source
 from .entries import entry, hide_keys, warn_of_left_out
 from .fields import AnyText, Loose, Object, Objects, as_count, as_text, dig, first_of, listed, scalars_in
 from .ids import digest
-from .messages import Messages, prompt_length, question_of, text_of, tool_call, tools_in
+from .messages import checked_messages, prompt_length, question_of, text_of, tool_call, tools_in
 from .protocol import Entry
 from .swe_bench import JUDGE, graded, report_near
 
@@ -37,10 +37,6 @@ class _Line(Loose):
     metrics: Object = Field(default_factory=dict)
     metadata: Object = Field(default_factory=dict)
     error: AnyText = None
-
-
-class _Transcript(Loose):
-    messages: Messages
 
 
 def recognises(source: Source) -> bool:
@@ -151,7 +147,7 @@ def _entry(source: Source, place: str, record: Any) -> Entry:
     length = prompt_length(items)
     if line.instruction and not any(item["role"] == "user" for item in items[:length]):
         items.insert(length, {"role": "user", "content": line.instruction})
-    messages = validated(_Transcript, {"messages": items}, place).messages
+    messages = checked_messages(items, place)
     length = prompt_length(messages)
     tools = (event.get("tools") or dig(event, "args", "tools") for event in line.history)
     reward, checks = graded(line.report or dig(line.test_result, "report") or line.test_result)

@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ...schemas.values import Message
-from .fields import as_count, as_text, dig, first_of, parsed
+from ...schemas.values import Message, parsed
+from .fields import as_count, as_text, dig, first_of
 from .messages import reply_in, request_in, system_message, tools_in
 from .traces import Call
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ...schemas.validation import validated
-from ...schemas.values import Message
+from ...schemas.values import Message, parsed
 from ..files.source import Source
 from .documents import whole_object
 from .entries import entry, hide_keys
-from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, listed, parsed, scalars_in
+from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, listed, scalars_in
 from .ids import digest
 from .messages import Messages, prompt_length, task_of, tool_call
 from .protocol import Entry

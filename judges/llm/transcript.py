@@ -1,7 +1,9 @@
 """What a model is shown of a rollout and of a task."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from ...schemas.calls import Summary
 from ...schemas.facts import Rollout, Task, is_policys_reply
 from ...schemas.sequences import MESSAGE_LABELS
 from ...schemas.task_row import last_question
@@ -10,6 +12,7 @@ from ...schemas.values import Message, to_json
 from .visibility import hide_thinking
 
 LONGEST_TASK = 100_000
+_LONGEST_TASK_SUMMARY = 240
 _SHOWN = ("role", "name", *MESSAGE_LABELS, *THINKING_KEYS, "content", "tool_calls", "tool_call_id")
 _SHORTEST_CUT_MESSAGE = 200
 
@@ -78,3 +81,8 @@ def task_text(task: Task, longest: int) -> str:
     messages = task.messages or []
     is_a_conversation = bool(messages) and task.prompt in ("", last_question(messages))
     return shortened("\n".join(map(as_text, messages)) if is_a_conversation else task.prompt, longest)
+
+
+def task_summary(task: Task, skills: Sequence[str]) -> Summary:
+    """What a reflector is told of a diagnosed rollout: the start and end of its task, and the skills that it saw."""
+    return Summary(task_text(task, _LONGEST_TASK_SUMMARY), task.types, skills)

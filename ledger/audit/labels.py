@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from ...schemas.values import NO_JUDGE
 from ..projections.views import live, person
+from ..reports.pool import distrusted_steps
 from ..reports.runs import Row
 from ..reports.scope import Scope
 from .correction import Strata, Stratum
-from .provenance import distrust_today
 
 _COUNTS = {
     "passed": "trusted AND outcome = 'pass'",
@@ -27,13 +27,9 @@ LABEL_COUNTS = ", ".join(f"count(*) FILTER ({condition}) AS {name}" for name, co
 
 def _trusted(scope: Scope) -> str:
     """An SQL condition that holds unless a verdict's judge is distrusted on its step."""
-    is_distrusted = distrust_today(scope)
-    if is_distrusted is None:
-        return "true"
     steps: dict[str, list[int]] = {}
-    for row in scope.rows(f"SELECT DISTINCT judge, step FROM {live('verdict_tallies', scope.known)}"):
-        if is_distrusted(row["judge"], row["step"]):
-            steps.setdefault(row["judge"].replace("'", "''"), []).append(row["step"])
+    for judge, step in distrusted_steps(scope):
+        steps.setdefault(judge.replace("'", "''"), []).append(step)
     cases = [f"(judge = '{judge}' AND list_contains({own}, step))" for judge, own in steps.items()]
     return f"NOT ({' OR '.join(cases) or 'false'})"
 

@@ -96,8 +96,8 @@ def changed_fields(wording: Rubric, fields: Mapping[str, Any]) -> dict[str, Any]
     return {name: fields[name] for name in WORDING if name in fields and fields[name] != getattr(wording, name)}
 
 
-def reworded(old: Rubric, fields: Mapping[str, Any], version: int) -> Rubric:
-    """A rubric's wording with these fields changed, as that version."""
+def reworded(old: Rubric, fields: Mapping[str, Any]) -> Rubric:
+    """A rubric's wording with these fields changed. The caller gives it its version."""
     if unknown := sorted(fields.keys() - set(WORDING)):
         raise BadInput(f"A rubric's {unknown[0]!r} cannot be revised. These can: {', '.join(WORDING)}.")
     changes = changed_fields(old, fields)
@@ -106,12 +106,12 @@ def reworded(old: Rubric, fields: Mapping[str, Any], version: int) -> Rubric:
     if "criterion" in changes and not str(changes["criterion"]).strip():
         raise BadInput("A rubric's criterion cannot be blank.")
     validated(Pair, {"criterion": "Any."} | changes, "The rubric")
-    return validated(Rubric, old.model_dump(exclude={"time"}) | changes | {"version": version}, "The rubric")
+    return validated(Rubric, old.model_dump(exclude={"time"}) | changes, "The rubric")
 
 
 def revise(edit: EditTransaction, id_: str, fields: Mapping[str, Any], tags: list[str] | None = None) -> list[Event]:
     old = active(edit, id_).wording
-    wording = reworded(old, fields, old.version)
+    wording = reworded(old, fields)
     version = _version_for(edit, wording, after=old.version)
     wording = wording.model_copy(update={"version": version, "actor": edit.actor, "tags": tags or old.tags})
     return _adopting(edit, [wording, RubricDecided(actor=edit.actor, rubric=id_, version=version, action="revise")])

@@ -16,6 +16,7 @@ from ..reports.figures import counted
 from ..reports.results import Exported
 from ..reports.rollouts import content_parts, tool_calls
 from ..reports.scope import Scope
+from .files import writer_for
 from .table import WRITERS
 
 logger = logging.getLogger("rubricdb")
@@ -56,10 +57,7 @@ def _workbook(reader: pa.RecordBatchReader, file: IO[bytes]) -> int:
 
 def write_sample(scope: Scope, path: Path, size: int, rubric: str | None, judge: str | None) -> Exported:
     """Writes the sheet. It never replaces a file, which may hold someone's labels."""
-    writers = WRITERS | {".xlsx": _workbook}
-    write = writers.get(path.suffix.lower())
-    if write is None:
-        raise BadInput(f"{path}: the ending chooses the format. Use {', '.join(writers)}.")
+    write = writer_for(path, WRITERS | {".xlsx": _workbook})
     if path.exists():
         raise BadInput(f"{path} exists, and may hold labels. Name another file, or delete it.")
     require_no_file_above(path)

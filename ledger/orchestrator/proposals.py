@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from ...judges.authoring import read_skill, read_written_task, skill_brief
 from ...judges.expected_calls import calls_made
-from ...judges.llm.transcript import task_text
+from ...judges.llm.transcript import task_summary
 from ...judges.panel import placed_call
 from ...plugins.worker import all_settled
 from ...schemas.calls import (
@@ -20,7 +20,6 @@ from ...schemas.calls import (
     PairRequest,
     RefineRequest,
     RolloutRequest,
-    Summary,
 )
 from ...schemas.errors import USER_CODE_ERRORS, CallFailed, describe
 from ...schemas.facts import ModelCall, Proposal, Rollout
@@ -33,7 +32,6 @@ from .lease import Lease
 from .model_calls import ModelCalls
 from .plan import Plan
 
-_LONGEST_TASK_SUMMARY = 240
 _BY_THE_POLICY = {"task": "the Generator", "skill": "the policy"}
 _FROM_DIAGNOSES = ("add", "refine")
 _METHODS = {"add": "propose"}
@@ -133,16 +131,12 @@ class Proposer:
         attempts = {id_: made[id_] for made in window for id_ in findings if id_ in made}
         if wanted.subject is None:
             pool = (wanted.details or {}).get("pool", [rubric.wording for rubric in state.pool.shared_rubrics()])
-            summaries = {id_: self._summary(one.task, one.skills) for id_, one in attempts.items()}
+            summaries = {id_: task_summary(state.tasks[one.task], one.skills) for id_, one in attempts.items()}
             return PairRequest(findings, pool, wanted.limit, summaries, notes)
         rubric = state.pool.rubrics[wanted.subject]
         reasons = self._lease.reasons(wanted.subject, wanted.rollouts) if wanted.rollouts else {}
         outcomes = {id_: Failure(one.reward, reasons.get(id_)) for id_, one in attempts.items()}
         return RefineRequest(rubric.wording, state.pool.skills[rubric.skill or ""].wording, findings, outcomes, notes)
-
-    def _summary(self, task_id: str, skills: Sequence[str]) -> Summary:
-        task = self._state.tasks[task_id]
-        return Summary(task_text(task, _LONGEST_TASK_SUMMARY), task.types, skills)
 
     def _proposal(self, wanted: WantedProposal, notes: Notes, answer: Any) -> Proposal:
         fields: dict[str, Any] = {"purpose": wanted.purpose, "subject": wanted.subject}

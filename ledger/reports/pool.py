@@ -10,6 +10,7 @@ from ...schemas.pair import SKILL_SUFFIX
 from ..log.blocks import from_row
 from ..projections.pool import POOL_EVENTS, PoolFold
 from ..projections.views import live, person
+from ..rules.counting import distrusted_judges
 from ..rules.pairs import skill_id
 from .scope import Scope
 
@@ -55,6 +56,15 @@ def rubric_wordings(scope: Scope) -> dict[tuple[str, int], Rubric]:
 
 def trust_decisions(scope: Scope) -> list[TrustDecided]:
     return [decision for _, decision in positioned_events(scope, [TrustDecided])]
+
+
+def distrusted_steps(scope: Scope) -> list[tuple[str, int]]:
+    """Each judge and step that has verdicts, where the judge is distrusted on that step."""
+    trust = trust_decisions(scope)
+    if not trust:
+        return []
+    rows = scope.rows(f"SELECT DISTINCT judge, step FROM {live('verdict_tallies', scope.known)}")
+    return [(row["judge"], row["step"]) for row in rows if row["judge"] in distrusted_judges(trust, row["step"])]
 
 
 def edited_subjects(scope: Scope) -> list[str]:

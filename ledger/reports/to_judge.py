@@ -6,20 +6,11 @@ from ...schemas.facts import Rubric
 from ...schemas.values import BUILT_IN_JUDGE, VERIFIER_JUDGE
 from ..projections.database import Rows
 from ..projections.views import live, person
-from ..rules.counting import distrusted_judges
 from .filters import RolloutFilter, select_rollouts
-from .pool import trust_decisions
+from .pool import distrusted_steps
 from .scope import Scope
 
 _AN_ATTEMPT = "role IN ('policy', 'initial')"  # The others write tasks and skills.
-
-
-def _distrusted(scope: Scope) -> dict[str, list[str | int]]:
-    """Two lists, which pair each distrusted judge with each step on which it is."""
-    trust = trust_decisions(scope)
-    steps = scope.rows(f"SELECT DISTINCT step FROM {live('verdict_tallies', scope.in_split)}") if trust else []
-    pairs = [(judge, row["step"]) for row in steps for judge in distrusted_judges(trust, row["step"])]
-    return {"distrusted": [judge for judge, _ in pairs], "on_steps": [step for _, step in pairs]}
 
 
 def rollouts_to_grade(scope: Scope, wanted: RolloutFilter, rubrics: Sequence[Rubric], judges: Sequence[str]) -> Rows:
@@ -28,6 +19,7 @@ def rollouts_to_grade(scope: Scope, wanted: RolloutFilter, rubrics: Sequence[Rub
     It has one if any of `judges` gave it, or a trusted other. A person's is a label, to hold a judge's against.
     """
     matching, parameters = select_rollouts(scope, wanted)
+    distrusted = distrusted_steps(scope)
     is_own = "list_contains($judges, judge)"
     return scope.rows(
         f"""WITH chosen AS (SELECT unnest($ids::VARCHAR[]) AS rubric, unnest($versions::BIGINT[]) AS version,
@@ -53,7 +45,8 @@ def rollouts_to_grade(scope: Scope, wanted: RolloutFilter, rubrics: Sequence[Rub
         versions=[rubric.version for rubric in rubrics],
         tasks=[rubric.task for rubric in rubrics],
         judges=[*judges, BUILT_IN_JUDGE],
-        **_distrusted(scope),
+        distrusted=[judge for judge, _ in distrusted],
+        on_steps=[step for _, step in distrusted],
         **parameters,
     )
 

@@ -24,8 +24,8 @@ from ..writer import RunWriter, checked_name
 from .budget import Budget
 
 _COMMIT_EVERY_S = 1.0
-_ROLLOUTS_FOR_A_CLASS = 64  # At once, for a judge that is a class of the user's.
-_ROLLOUTS_OF_AN_OUTAGE = 200
+_JOBS_FOR_A_CLASS = 64  # At once, for a judge that is a class of the user's.
+_JOBS_OF_AN_OUTAGE = 200
 
 T = TypeVar("T")
 Take = Callable[[Sequence[Case], list[Judged]], Iterable[Judged]]
@@ -45,6 +45,7 @@ def calls_alone(answers: Iterable[Judged]) -> list[Judged]:
 class Asking:
     """Asks judges about many rollouts, with as many under way as their `concurrency` allows.
 
+    A job is the cases that start and end together: those of one rollout, or of one request about it.
     `kind` goes into the keys of its commits. After any error or Ctrl-C, the answers that had come are committed.
     With `checks_servers`, a model that fails its first requests is checked, and one that is unusable is an error.
     """
@@ -72,11 +73,11 @@ class Asking:
         self._models = list(models.values())
         self.secrets = [one for model in self._models for one in named_secrets(model.settings.model_dump(), os.environ)]
         self._panel = Panel({**({BUILT_IN_JUDGE: built_in} if built_in else {}), **judges}, self.secrets)
-        self._rollouts_together = 1 if judge_case_by_case(judges.values()) else _ROLLOUTS_FOR_A_CLASS
+        self._jobs_together = 1 if judge_case_by_case(judges.values()) else _JOBS_FOR_A_CLASS
         self._most_under_way = max((model.settings.concurrency for model in self._models), default=1)
         self.budget = budget or Budget(judges)
         self.needs_transcripts = len(self._models) == len(judges)
-        self._recent: deque[list[str | None]] = deque(maxlen=_ROLLOUTS_OF_AN_OUTAGE // self._rollouts_together)
+        self._recent: deque[list[str | None]] = deque(maxlen=_JOBS_OF_AN_OUTAGE // self._jobs_together)
         self._unchecked = dict(models) if checks_servers else {}
         self._unwritten: list[Judged] = []
         self._unwritten_calls = 0
@@ -104,6 +105,9 @@ class Asking:
         waiting = next(batches, None)
         under_way = 0
 
+        def deliver(cases: Sequence[Case], answers: list[Judged]) -> None:
+            arrived.put((cases, answers))
+
         def take_arrived(wait_s: float) -> None:
             nonlocal under_way
             for one in _drained(arrived, wait_s):
@@ -116,8 +120,7 @@ class Asking:
         try:
             while True:
                 while waiting and under_way < self._most_under_way and self._may_start(waiting):
-                    deliver = partial(lambda cases, answers: arrived.put((cases, answers)), waiting)
-                    queue.submit(self._panel.begin(waiting), deliver)
+                    queue.submit(self._panel.begin(waiting), partial(deliver, waiting))
                     under_way += 1
                     waiting = next(batches, None)
                 if not under_way:
@@ -136,7 +139,7 @@ class Asking:
         return waiting is None
 
     def _batches(self, jobs: Iterator[Sequence[Case]]) -> Iterator[list[Case]]:
-        while batch := [case for cases in islice(jobs, self._rollouts_together) for case in cases]:
+        while batch := [case for cases in islice(jobs, self._jobs_together) for case in cases]:
             yield batch
 
     def _may_start(self, cases: Sequence[Case]) -> bool:

@@ -8,7 +8,7 @@ from random import Random
 
 from ...judges.llm.judge import LlmJudge
 from ...judges.llm.reflector import LlmReflector
-from ...judges.llm.transcript import task_text
+from ...judges.llm.transcript import task_summary
 from ...judges.panel import Judged, placed_call
 from ...plugins.worker import settled
 from ...schemas.calls import Case, Finding, Judge, PairRequest, Reflector, Summary
@@ -30,13 +30,13 @@ from .asking import Asking, calls_alone, final_verdicts
 from .candidates import Trial, ranked
 from .cases import CaseReader, judging_style
 from .results import Candidate
+from .tally import notes_on_errors
 from .wordings import Wordings
 
 logger = logging.getLogger("rubricdb")
 
 _DIAGNOSES_TO_A_REQUEST = 16
 _PAIRS_TO_A_REQUEST = 5
-_LONGEST_TASK_SUMMARY = 240
 
 
 def _contrasted(rows: Sequence[Row]) -> Iterator[tuple[Row, Row]]:
@@ -183,8 +183,7 @@ class Discovery:
         return [validated(ProposedPair, masked(item, secrets), "A proposed rubric") for item in items]
 
     def _summary(self, rollout: Rollout) -> Summary:
-        task = self._reader.task(rollout.task)
-        return Summary(task_text(task, _LONGEST_TASK_SUMMARY), task.types, rollout.skills)
+        return task_summary(self._reader.task(rollout.task), rollout.skills)
 
     def _try(self, trials: Sequence[Trial]) -> None:
         by_id = {trial.pair.full_id: trial for trial in trials}
@@ -196,14 +195,15 @@ class Discovery:
         def take(cases: Sequence[Case], answers: list[Judged]) -> list[Judged]:
             for verdict in final_verdicts(answers):
                 by_id[verdict.rubric].outcomes[verdict.rollout] = verdict.outcome
-                causes.update([verdict.cause] if verdict.outcome == "error" else [])
+                if verdict.outcome == "error":
+                    causes[verdict.cause] += 1
             self._count(cases)
             return calls_alone(answers)
 
         cases = (self._reader.case(rollout, rubrics) for rollout, _ in self._reader.rollouts(self._to_try))
         self._asking.run(([replace(case, style=style)] for case in cases), take)
-        for cause, count in causes.most_common(3):
-            logger.warning("In the trial, %s verdicts are errors: %s", f"{count:,}", cause)
+        for note in notes_on_errors(causes):
+            logger.warning("In the trial, %s", note)
 
 
 def _report_failures(causes: Counter[str | None], asked: int, what: str) -> None:

@@ -19,6 +19,7 @@ from ..writer import RunWriter
 from .asking import Asking, calls_alone, final_verdicts
 from .cases import CaseReader, judging_style
 from .results import ChangedVerdict, Tried, WordingFigures
+from .tally import notes_on_errors
 from .wordings import Wordings
 
 
@@ -35,7 +36,7 @@ class Rewording:
     ) -> None:
         self._name = name
         self._current = Wordings(scope).current(id_)
-        self._candidate = reworded(self._current, fields, self._current.version + 1)
+        self._candidate = reworded(self._current, fields).model_copy(update={"version": self._current.version + 1})
         self._reader = CaseReader(scope, judging_style(scope, style, cite=True))
         self._asking = Asking(RunWriter(scope.database, scope.name), "try", {name: judge}, checks_servers=True)
         self._rows = labelled_rollouts(scope, self._current, name, verdict_fingerprint(judge, self._reader.style))
@@ -114,7 +115,7 @@ class Rewording:
 
     def _notes(self) -> list[str]:
         causes = Counter(answer.reason for answer in self._answers.values() if answer.outcome == "error")
-        notes = [f"{count:,} verdicts are errors: {cause}" for cause, count in causes.most_common(3)]
+        notes = notes_on_errors(causes)
         unread = len(self._rows) - len(self._labels)
         if unread:
             notes.append(f"{counted(unread, 'labelled rollout')} had no transcript for a model to judge.")

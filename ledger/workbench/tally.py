@@ -23,6 +23,11 @@ def notes_on_distrust(scope: Scope, judges: Iterable[str], rows: Iterable[Row]) 
     return [f"{name} is distrusted on some of these steps, so its verdicts there count for nothing." for name in names]
 
 
+def notes_on_errors(causes: Counter[str | None]) -> list[str]:
+    """A note for each of the commonest causes of verdicts that are errors."""
+    return [f"{count:,} verdicts are errors: {cause}" for cause, count in causes.most_common(3)]
+
+
 class Tally:
     """The counts of `grade` or `rejudge`. `rows` are rollouts, whose `rubrics` have the `causes` of past errors."""
 
@@ -32,7 +37,7 @@ class Tally:
         }
         self._total = total
         self._progress = progress
-        self._causes: Counter[str] = Counter()
+        self._causes: Counter[str | None] = Counter()
         self._unanswered = {row["id"]: len(row["rubrics"]) for row in rows}
         self._asked: set[str] = set()
         self.finished = 0  # Rollouts with an answer on each of their rubrics.
@@ -72,7 +77,7 @@ class Tally:
         return verdict.judge != NO_JUDGE and not is_repeated
 
     def notes(self) -> list[str]:
-        notes = [f"{count:,} verdicts are errors: {cause}" for cause, count in self._causes.most_common(3)]
+        notes = notes_on_errors(self._causes)
         if self.without_transcript:
             notes.append(f"{self.without_transcript:,} rollouts have no transcript for a model to judge.")
         if self.declined:

@@ -273,7 +273,7 @@ def test_a_fast_servers_answers_are_on_disk_before_many_more_are_asked_for(run, 
 
 
 def test_a_judge_that_fails_after_a_long_good_stretch_is_stopped(run, model, judge_server, monkeypatch):
-    monkeypatch.setattr(asking, "_ROLLOUTS_OF_AN_OUTAGE", 4)
+    monkeypatch.setattr(asking, "_JOBS_OF_AN_OUTAGE", 4)
     judge_server.answer = lambda one: passing(one) if len(judge_server.requests) <= 6 else refusal(503)
     with pytest.raises(RunStopped, match="HTTP 503"):
         run.grade(model(concurrency=1), [POLITE])

@@ -4,8 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
 
+from ....schemas.validation import validated
 from ....schemas.values import Message
-from ..fields import NoneIsEmpty, as_text
+from ..fields import Loose, NoneIsEmpty, as_text
 from .converting import converted, is_foreign
 from .tools import tool_calls, tool_definitions
 
@@ -40,3 +41,12 @@ def text_from(role: str) -> BeforeValidator:
 
 Messages = Annotated[list[Message], NoneIsEmpty, AfterValidator(normalised)]
 Tools = Annotated[list[dict[str, Any]], BeforeValidator(tool_definitions)]
+
+
+class _Transcript(Loose):
+    messages: Messages
+
+
+def checked_messages(items: list[Any], place: str) -> list[Message]:
+    """A transcript that a reader has put together, normalised. Raises BadInput, which names `place`."""
+    return validated(_Transcript, {"messages": items}, place).messages

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ....schemas.values import Message
-from ..fields import as_text, dig, first_of, listed, parsed
+from ....schemas.values import Message, parsed
+from ..fields import as_text, dig, first_of, listed
 from .chat import normalised
 from .converting import converted, is_foreign
 from .tools import tool_definitions

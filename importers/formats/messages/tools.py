@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from ..fields import as_text, first_of, listed, parsed
+from ....schemas.values import parsed
+from ..fields import as_text, first_of, listed
 
 _SCHEMAS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
 
