@@ -4,12 +4,14 @@ Streamlit reads its labels, captions and messages as Markdown, which can fetch a
 """
 
 import difflib
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+from uuid import uuid4
 
 import streamlit as st
 from markupsafe import Markup
@@ -36,12 +38,25 @@ def _asset(name: str) -> str:
 
 def prepare() -> None:
     st.html(f"<style>{_asset('style.css')}</style>")
-    st.html(f'<span class="rdb-unseen"></span><script>{_asset("links.js")}</script>', unsafe_allow_javascript=True)
+    _script(_asset("links.js"))
+    with st.container(key="going"):
+        if url.DESTINATION in st.session_state:
+            go(st.session_state[url.DESTINATION])
+
+
+def _script(code: str) -> None:
+    st.html(f'<span class="rdb-unseen"></span><script>{code}</script>', unsafe_allow_javascript=True)
+
+
+def go(address: str, *, in_place: bool = False) -> None:
+    """Has the browser follow a link. Addresses are percent-encoded, so none can end the script."""
+    _script(f"window.rubricdbGo({json.dumps(address)}, {json.dumps(in_place)}); // {uuid4()}")
 
 
 def finish() -> None:
     """Marks the view as whole, for whoever drives a browser."""
-    write(Markup('<span class="rdb-unseen" data-shown="{}"></span>').format(url.nearby()))
+    shown = st.session_state.pop(url.DESTINATION, None) or url.nearby()
+    write(Markup('<span class="rdb-unseen" data-shown="{}"></span>').format(shown))
 
 
 def write(markup: Markup) -> None:
@@ -80,8 +95,12 @@ def to_skill(id_: str) -> Markup:
     return link(id_, url.address("skills", skill=id_))
 
 
+def tone(word: str) -> str:
+    return _TONES.get(word, "plain")
+
+
 def badge(word: str) -> Markup:
-    return Markup('<span class="rdb-badge rdb-{}">{}</span>').format(_TONES.get(word, "plain"), word.replace("_", " "))
+    return Markup('<span class="rdb-badge rdb-{}">{}</span>').format(tone(word), word.replace("_", " "))
 
 
 def figure(value: Any) -> Any:
@@ -123,8 +142,19 @@ def links(*items: Markup) -> None:
     write(box("row", *items))
 
 
+class Noted(NamedTuple):
+    """A tile's figure, with a line below it that says what it is of."""
+
+    value: Any
+    note: Any
+
+
 def tiles(figures: Mapping[str, Any]) -> None:
-    write(box("tiles", *(box("card", box("faint", name), box("figure", figure(v))) for name, v in figures.items())))
+    cards = []
+    for name, given in figures.items():
+        value, note = given if isinstance(given, Noted) else (given, "")
+        cards.append(box("card", box("faint", name), box("figure", figure(value)), box("faint small", note)))
+    write(box("tiles", *cards))
 
 
 def table(rows: Sequence[R], columns: Mapping[str, str | Callable[[R], Any]]) -> None:

@@ -21,9 +21,11 @@ OPTIONS = {
     "server.fileWatcherType": "none",
     "server.enableCORS": "true",
     "server.baseUrlPath": "",
+    "global.disableWidgetStateDuplicationWarning": "true",  # The address sets each widget, whatever its default.
     "runner.magicEnabled": "false",
     "runner.postScriptGC": "false",
     "client.toolbarMode": "viewer",
+    "client.disableDataExport": "true",  # A table's CSV would hold one page, with models' text open to spreadsheets.
     "client.showErrorDetails": "type",
     "client.showErrorLinks": "false",
     "theme.light.primaryColor": "#0072B2",

@@ -22,6 +22,7 @@ class View:
     at_step: int | None
     may_edit: bool
     split: str | None = None
+    follows: bool = False  # Whether the page is drawn again as the run goes on.
 
     @property
     def run_row(self) -> RunRow:

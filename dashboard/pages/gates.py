@@ -7,8 +7,8 @@ import streamlit as st
 
 from ...ledger.audit.why import why
 from ...ledger.reports.history import GateRow, gates
-from .. import charts, explaining, html, url
-from ..html import Columns
+from .. import charts, explaining, html, tables, url
+from ..tables import Column
 from ..view import View
 
 _RESULTS = {"kept": charts.SKY, "kept and distilled": charts.DEEP_BLUE, "dropped": charts.ORANGE}
@@ -73,12 +73,14 @@ def show(view: View) -> None:
     html.title("Groups", "The newest first.")
     with st.columns(3)[0]:
         result = url.choice("Result", "result", list(totals), "Any", ["skip"])
-    columns: Columns[GateRow] = {
-        "Group": lambda row: html.link(row["group"], url.address("gates", group=row["group"])),
-        "Task": "task",
-        "Result": lambda row: html.badge(row["result"]),
-        "Cause": "cause",
-    }
+    columns: list[Column[GateRow]] = [
+        Column("Group", "group", width=100),
+        Column("Step", "step", "count"),
+        Column("Task", "task"),
+        Column("Result", "result", "badge", 150),
+        Column("Cause", "cause", width=240),
+    ]
     if any(row["weight"] or row["gap"] for row in rows):
-        columns |= {"Gap": "gap", "Weight": "weight"}
-    html.paged_table([row for row in reversed(rows) if result in (None, row["result"])], columns)
+        columns += [Column("Gap", "gap", "number", 80), Column("Weight", "weight", "number", 80)]
+    matching = [row for row in reversed(rows) if result in (None, row["result"])]
+    tables.show(matching, columns, opens=lambda row: url.address("gates", group=row["group"]))

@@ -1,6 +1,6 @@
 """The dashboard as people meet it: started by its command, and driven in a real browser."""
 
-from urllib.parse import parse_qs, urlencode, urlsplit
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -11,48 +11,11 @@ from rubricdb.ledger.rules.recipes import recipe_names
 from rubricdb.schemas import Episode, Task
 
 from support import toy
-from support.browser import chromium, dashboard, go, settled
+from support.browser import assert_sound, dashboard, go, open_page, opened, query_of, settled
 from support.processes import setting
 from support.servers import Response, serving
 
 pytestmark = [pytest.mark.slow, pytest.mark.one_core]
-expect.set_options(timeout=30_000)
-SHOWS_SOMETHING = "[data-testid=stMain] :is(table, .marks, .rdb-note, .rdb-message)"
-
-
-@pytest.fixture
-def page(chromium_path):
-    with chromium(chromium_path) as browser:
-        page = browser.new_page(viewport={"width": 1400, "height": 1000})
-        page.faults = []
-        page.on("pageerror", lambda error: page.faults.append(str(error)))
-        yield page
-        assert page.faults == []
-
-
-def opened(page, address, **query):
-    page.goto(f"{address}/?{urlencode(query)}")
-    return settled(page)
-
-
-def query_of(page):
-    return {name: value for name, (value,) in parse_qs(urlsplit(page.url).query).items()}
-
-
-def assert_sound(page):
-    assert (
-        page.locator(
-            "[data-testid=stException], [data-testid=stAlert], .rdb-problem:has-text('Run ')"
-        ).all_inner_texts()
-        == []
-    )
-    assert page.locator(SHOWS_SOMETHING).count(), page.url
-
-
-def open_page(page, name):
-    page.get_by_test_id("stSidebar").get_by_text(name.capitalize(), exact=True).click()
-    expect(page.get_by_role("heading", name=name.capitalize())).to_be_visible()
-    return settled(page)
 
 
 def test_from_the_overview_to_a_retired_rubric_to_a_transcript_to_an_override(simulated, page, cli):

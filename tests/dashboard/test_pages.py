@@ -1,36 +1,17 @@
 """The pages' script without a browser, and the figures behind them."""
 
-import re
 import socket
 import sys
 
-import pytest
-from streamlit.testing.v1 import AppTest
-
-from rubricdb.dashboard import access, serving
 from rubricdb.dashboard.frame import PAGES
-from rubricdb.ledger.ledger import database_of
 from rubricdb.ledger.log.blob import Blob
-from rubricdb.ledger.reports.curves import curves
 from rubricdb.ledger.reports.lifetimes import periods, pool_changes, pool_sizes
-from rubricdb.ledger.reports.scope import make_scope
-from rubricdb.ledger.reports.searching import Search, next_to_label, search_rollouts
+from rubricdb.ledger.reports.searching import Search, search_rollouts
 from rubricdb.ledger.reports.skills import skill_results
 from rubricdb.schemas import Episode
 
 from support import toy
-from support.processes import commit_files
-
-
-def shown(**query):
-    app = AppTest.from_file(str(serving.SCRIPT), default_timeout=60)
-    app.query_params.update(query)
-    assert not app.run().exception
-    return app
-
-
-def scope_of(ledger, **within):
-    return make_scope(database_of(ledger), "toy", **within)
+from support.pages import scope_of, shown
 
 
 def test_no_transcript_is_read_until_it_is_opened(simulated, monkeypatch):
@@ -44,35 +25,6 @@ def test_no_transcript_is_read_until_it_is_opened(simulated, monkeypatch):
     assert not any(with_bulk)
     shown(page="rollouts", rollout="3-0001-1")
     assert any(with_bulk)
-
-
-@pytest.mark.parametrize(
-    ("host", "allowed", "reached_as", "expected"),
-    [
-        ("127.0.0.1", False, "127.0.0.1:8501", True),
-        ("127.0.0.1", False, "localhost:9000", True),
-        ("::1", False, "[::1]:8501", True),
-        ("127.0.0.1", False, "rebound.example:8501", False),
-        ("0.0.0.0", False, "localhost:8501", False),
-        ("trainer-7", False, "trainer-7:8501", False),
-        ("0.0.0.0", True, "trainer-7", True),
-    ],
-)
-def test_who_may_edit(host, allowed, reached_as, expected):
-    assert access.may_edit(access.editing_on(host, allowed=allowed), reached_as) == expected
-
-
-@pytest.mark.parametrize(
-    ("editing", "query", "writes"), [("local", {}, 1), ("off", {}, 0), ("local", {"step": "7"}, 0)]
-)
-def test_a_label_is_written_only_where_editing_is_on(simulated, monkeypatch, editing, query, writes):
-    monkeypatch.setenv(access.EDITING_VARIABLE, editing)
-    before, app = len(commit_files(simulated)), shown(page="review", **query)
-    button = next(button for button in app.button if button.label == "Fail")
-    assert button.disabled == (not writes)
-    button.proto.disabled = False
-    button.click().run()
-    assert len(commit_files(simulated)) == before + writes
 
 
 def test_an_archived_run_is_listed_only_where_the_address_names_it(ledger):
@@ -91,37 +43,6 @@ def test_what_keeps_the_dashboard_from_starting_is_said(cli, tmp_path, monkeypat
     monkeypatch.setitem(sys.modules, "streamlit", None)
     missing = cli("dashboard")
     assert (missing.status, 'pip install ".[dashboard]"' in missing.err) == (2, True)
-
-
-def test_curves_tell_abandoned_steps_and_groups_with_no_signal(ledger):
-    def policy(requests):
-        return [Episode(reward="-0000-" in one.id and one.id[-1] == "0", generated_tokens=3) for one in requests]
-
-    def judge(rollout):
-        return "error" if rollout.id == "1-0001-0" else False
-
-    toy.train(toy.drive(ledger, policy=policy, judge=judge), 3, checkpoint_at=[1])
-    toy.train(toy.drive(ledger, policy=policy, judge=judge), 2)
-    rows = curves(scope_of(ledger))
-    assert [(row["branch"], row["step"], row["abandoned"]) for row in rows] == [
-        (0, 1, False),
-        (0, 2, True),
-        (0, 3, True),
-        (1, 2, False),
-    ]
-    names = ("reward", "no_signal", "judge_errors", "generated_tokens", "loss")
-    assert [rows[0][name] for name in names] == [1 / 8, 1 / 2, 1 / 8, 24, 0]
-
-
-def test_the_overview_shows_the_reward_that_was_trained_on(ledger):
-    def policy(requests):
-        return [Episode(messages=[{"role": "assistant", "content": "Hello."}], reward=1) for _ in requests]
-
-    toy.train(toy.drive(ledger, recipe="ruscarl", policy=policy), 2)
-    app = shown()
-    tiles = next(one.proto.body for one in app.get("html") if "Rubrics in the pool" in one.proto.body)
-    assert re.findall(r">([^<]+)<", tiles)[2:6] == ["Reward", "1", "Trained on", "1.5"]
-    assert "trained on" in app.get("vega_lite_chart")[0].proto.spec
 
 
 def test_a_rubrics_life_and_its_skills_results(ledger):
@@ -171,35 +92,6 @@ def test_pages_count_the_rollouts_that_they_leave_out(ledger, monkeypatch):
 
     assert "The first 16 of 20." in text(rollout="r1")
     assert "Older transcripts that were not searched: 5." in text(find="x", transcripts="1")
-
-
-def test_labelling_comes_to_every_verdict_once(ledger):
-    toy.train(toy.drive(ledger), 1)
-    skipped, labelled = next_to_label(scope_of(ledger), None, None, 0), []
-    while target := next_to_label(scope_of(ledger), "tidy", None, 1):
-        labelled.append(ledger.run().set_verdict(**target, outcome="pass", reason="Fine.")["rollout"])
-    assert sorted([*labelled, skipped["rollout"]]) == sorted(row["id"] for row in ledger.run().rollouts())
-
-
-def press(app, label):
-    assert not next(button for button in app.button if button.label == label).click().run().exception
-
-
-def test_a_label_lands_on_the_rollout_that_is_shown_while_the_run_goes_on(ledger, monkeypatch):
-    monkeypatch.setenv(access.EDITING_VARIABLE, "local")
-    driver = toy.drive(ledger)
-    toy.train(driver, 1)
-    app = shown(page="review")
-    press(app, "Skip")
-    first = next_to_label(scope_of(ledger), None, None, 1)
-    toy.train(driver, 8)
-    assert next_to_label(scope_of(ledger), None, None, 1) != first
-    next(box for box in app.text_input if box.label == "Reason").input("About the first.").run()
-    press(app, "Fail")
-    press(app, "Pass")
-    one, other = ledger.run().history("verdict")
-    assert (one["subject"], one["detail"]) == (first["rollout"], "tidy is fail: About the first.")
-    assert other["subject"] != first["rollout"] and "About the first" not in other["detail"]
 
 
 def test_a_rubric_that_only_held_out_rollouts_met_and_a_distrusted_one_are_told_truly(ledger):
