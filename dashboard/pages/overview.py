@@ -12,10 +12,10 @@ from ...ledger.reports.lifetimes import PoolChange, pool_changes, pool_sizes
 from .. import charts, html, url
 from ..html import Columns
 from ..view import View
+from .warnings import audit_of
 
 _ABANDONED = "abandoned branch"
 _DECISIONS_SHOWN = 8
-_AUDIT_WAIT_S = 0.3
 _COLOURS = ((charts.BLUE, charts.ORANGE, charts.SKY), (charts.PINK, charts.GREEN, charts.RED))  # For each run.
 Series = tuple[str, str, Sequence[Mapping[str, Any]]]  # A label, the field that holds its values, and its rows.
 
@@ -125,9 +125,8 @@ def _subject(warning: AuditWarning) -> str:
     return html.to_rubric(warning["subject"]) if is_a_rubric else warning["subject"]
 
 
-@st.fragment(run_every=2)
 def _warnings(view: View) -> None:
-    audit = view.source.audit(view.name, view.at_step, _AUDIT_WAIT_S)
+    audit = audit_of(view)
     html.title(
         "Warnings", f"As of step {audit.step:,}." if audit and audit.step != view.step and not audit.error else ""
     )
