@@ -9,7 +9,7 @@ import streamlit as st
 
 from ..ledger.reports.runs import list_runs
 from ..schemas.errors import LedgerUnreachable, RubricdbError
-from . import html, live, sidebar, url
+from . import editing, html, identity, live, sidebar, url
 from .access import LEDGER_VARIABLE
 from .pages import gates, history, overview, review, rollouts, rubrics, sampling, skills, what_if
 from .source import Source, source_of
@@ -113,5 +113,7 @@ def show() -> None:
     html.prepare()
     live.begin()
     _navigate()
+    editing.finish()
+    identity.remember()
     live.watch()
     html.finish()

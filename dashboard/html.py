@@ -11,6 +11,7 @@ from functools import cache
 from importlib.resources import files
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
+from urllib.parse import quote
 from uuid import uuid4
 
 import streamlit as st
@@ -51,6 +52,12 @@ def _script(code: str) -> None:
 def go(address: str, *, in_place: bool = False) -> None:
     """Has the browser follow a link. Addresses are percent-encoded, so none can end the script."""
     _script(f"window.rubricdbGo({json.dumps(address)}, {json.dumps(in_place)}); // {uuid4()}")
+
+
+def set_cookie(name: str, value: str) -> None:
+    """Has the browser keep a value for a year. It is percent-encoded here, so it cannot end the script."""
+    encoded = quote(value, safe="")
+    _script(f'document.cookie = "{name}={encoded}; path=/; max-age=31536000; samesite=lax";')
 
 
 def finish() -> None:

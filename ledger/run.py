@@ -349,11 +349,21 @@ class Run:
         return self._decide(lambda edit: rubric_edits.add(edit, pair), [pair.full_id], reason, by)
 
     def revise_rubric(
-        self, id: str, criterion: str | None = None, *, reason: str, by: str | None = None, **fields: Any
+        self,
+        id: str,
+        criterion: str | None = None,
+        *,
+        reason: str,
+        by: str | None = None,
+        if_version: int | None = None,
+        **fields: Any,
     ) -> Edited:
-        """Starts a new version, whose verdicts are never mixed with the old one's."""
+        """Starts a new version, whose verdicts are never mixed with the old one's.
+
+        `if_version` is the version that you read. If someone has revised it since, this raises `Conflict`.
+        """
         given = {name: value for name, value in (fields | {"criterion": criterion}).items() if value is not None}
-        return self._decide(lambda edit: rubric_edits.revise(edit, id, given), [id], reason, by)
+        return self._decide(lambda edit: rubric_edits.revise(edit, id, given, None, if_version), [id], reason, by)
 
     def retire_rubric(self, id: str, *, reason: str, by: str | None = None) -> Edited:
         return self._decide(lambda edit: rubric_edits.retire(edit, id), [id], reason, by)
@@ -371,8 +381,11 @@ class Run:
         """Adds a skill. With a rubric's id, it is that rubric's skill."""
         return self._decide(lambda edit: skill_edits.add(edit, id, text, active=active), [id], reason, by)
 
-    def revise_skill(self, id: str, text: str, *, reason: str, by: str | None = None) -> Edited:
-        return self._decide(lambda edit: skill_edits.revise(edit, id, text), [id], reason, by)
+    def revise_skill(
+        self, id: str, text: str, *, reason: str, by: str | None = None, if_version: int | None = None
+    ) -> Edited:
+        """Starts a new version. `if_version` is as in `revise_rubric`."""
+        return self._decide(lambda edit: skill_edits.revise(edit, id, text, if_version), [id], reason, by)
 
     def activate_skill(self, id: str, *, reason: str, by: str | None = None) -> Edited:
         return self._decide(lambda edit: skill_edits.set_shown(edit, id, shown=True), [id], reason, by)

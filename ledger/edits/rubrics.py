@@ -14,7 +14,7 @@ from ..projections.pool import ADOPTED, version_reading_as
 from ..reports.names import RUBRICS_NAMED_IN, require_known
 from ..rules.pairs import add_pair, first_showing, plain, turn_pair
 from ..rules.values import PoolRubric
-from .transaction import EditTransaction
+from .transaction import EditTransaction, require_unrevised
 
 
 def newest_version(edit: EditTransaction, id_: str) -> int:
@@ -109,8 +109,15 @@ def reworded(old: Rubric, fields: Mapping[str, Any]) -> Rubric:
     return validated(Rubric, old.model_dump(exclude={"time"}) | changes, "The rubric")
 
 
-def revise(edit: EditTransaction, id_: str, fields: Mapping[str, Any], tags: list[str] | None = None) -> list[Event]:
+def revise(
+    edit: EditTransaction,
+    id_: str,
+    fields: Mapping[str, Any],
+    tags: list[str] | None = None,
+    if_version: int | None = None,
+) -> list[Event]:
     old = active(edit, id_).wording
+    require_unrevised(id_, old.version, if_version)
     wording = reworded(old, fields)
     version = _version_for(edit, wording, after=old.version)
     wording = wording.model_copy(update={"version": version, "actor": edit.actor, "tags": tags or old.tags})

@@ -13,7 +13,7 @@ from ..reports.names import require_known
 from ..rules.pairs import add_skill, reword_skill, skill_id
 from ..rules.values import PoolSkill
 from . import rubrics
-from .transaction import EditTransaction
+from .transaction import EditTransaction, require_unrevised
 
 
 def _checked_text(text: str | None) -> str:
@@ -70,8 +70,9 @@ def add(edit: EditTransaction, id_: str, text: str | None, *, active: bool) -> l
     return add_skill(skill, known.wording.version + 1 if known else 1, edit.actor, None, has_library=has_library)
 
 
-def revise(edit: EditTransaction, id_: str, text: str | None) -> list[Event]:
+def revise(edit: EditTransaction, id_: str, text: str | None, if_version: int | None = None) -> list[Event]:
     skill = _kept(edit, id_)
+    require_unrevised(skill.wording.id, skill.wording.version, if_version)
     text = _checked_text(text)
     if text == skill.wording.text:
         raise BadInput(f"The skill {skill.wording.id!r} already has these words.")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache, cached_property
 
 from ...schemas.decisions import BatchSelected, BranchStarted, Decision, RubricDecided, SkillDecided, TrustDecided
-from ...schemas.errors import BadInput
+from ...schemas.errors import BadInput, Conflict
 from ...schemas.event import Event
 from ...schemas.values import clean_text
 from ..log.blocks import to_events
@@ -42,6 +42,12 @@ def checked_reason(reason: str | None) -> str:
     if len(reason) > _LONGEST_REASON:
         raise BadInput(f"The reason has {len(reason):,} characters, and the limit is {_LONGEST_REASON:,}.")
     return clean_text(reason.strip())
+
+
+def require_unrevised(id_: str, version: int, if_version: int | None) -> None:
+    """Refuses an edit that was written against another version than the one in force."""
+    if if_version is not None and version != if_version:
+        raise Conflict(f"{id_!r} is at version {version}, and this was written against version {if_version!r}.")
 
 
 class EditTransaction:
