@@ -66,9 +66,14 @@ def _show_run(location: str, source: Source, page: str) -> None:
         view = sidebar.pick_view(source, runs, follows_by_default=PAGES[page].follows)
     if view.follows:
         _follow(location, source)
+    unused = st.empty()
     # One container for each view, or Streamlit would leave the last page's elements up while this one is made.
     with st.container(key=f"page-{page}"):
         PAGES[page].show(view)
+    values = [f"{name}={value}" for name, value in st.session_state.pop(url.UNUSED, {}).items()]
+    if values:
+        with unused:
+            html.notice(f"This view has no use for these values in its address: {', '.join(values)}.")
 
 
 def _show_page(page: str) -> None:

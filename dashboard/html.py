@@ -27,8 +27,8 @@ _LONGEST_CELL = 600
 _LONGEST_LINK = 48
 _MOST_WORDS_COMPARED = 4000
 _NUMBER = re.compile(r"[-+\u2013\d.,e% ]+|[\d.]+ to [\d.]+|.*% of [\d,]+")
-_GOOD = ("pass", "active", "kept")
-_BAD = ("fail", "error", "retire", "dropped")
+_GOOD = ("pass", "active", "kept", "success")
+_BAD = ("fail", "error", "retire", "dropped", "failure", "broken")
 _TONES: dict[str, str] = {**dict.fromkeys(_GOOD, "good"), **dict.fromkeys(_BAD, "bad")}
 
 
@@ -67,7 +67,8 @@ def finish() -> None:
 
 
 def write(markup: Markup) -> None:
-    st.html(str(Markup('<div class="rdb">{}</div>').format(markup)))
+    text = str(Markup('<div class="rdb">{}</div>').format(markup))
+    st.html(text.encode(errors="replace").decode())  # JSON in a transcript can decode to half a surrogate pair.
 
 
 def joined(parts: Iterable[Any]) -> Markup:
@@ -77,6 +78,12 @@ def joined(parts: Iterable[Any]) -> Markup:
 def box(classes: str, *parts: Any) -> Markup:
     """A div with these classes of style.css. A part that is not `Markup` is escaped."""
     return Markup('<div class="{}">{}</div>').format(" ".join(f"rdb-{name}" for name in classes.split()), joined(parts))
+
+
+def fold(heading: Any, preview: str, body: Markup, *, is_open: bool = False) -> Markup:
+    """A part that folds to one line: its heading, and the start of what it holds."""
+    details = Markup('<details {}><summary>{} <span class="rdb-preview">{}</span></summary>{}</details>')
+    return details.format("open" if is_open else "", heading, preview, body)
 
 
 def shortened(text: str, limit: int = _LONGEST_TEXT, source: str = "the commands' --json") -> str:
@@ -120,7 +127,7 @@ def figure(value: Any) -> Any:
     return f"{value:,}" if type(value) is int else shortened(str(value), _LONGEST_CELL)
 
 
-def title(text: Any, note: str = "") -> None:
+def title(text: Any, note: Any = "") -> None:
     write(box("title", text) + (box("faint", note) if note else ""))
 
 

@@ -5,6 +5,18 @@ if (!window.rubricdbGo) {
     window.dispatchEvent(new PopStateEvent("popstate"));
     document.querySelector("[data-testid='stMain']")?.scrollTo(0, 0);
   };
+  // A citation unfolds its message, brings it into view and marks it.
+  document.addEventListener("click", (event) => {
+    const citation = event.target.closest?.("a.rdb-cite");
+    if (!citation) return;
+    event.preventDefault();
+    const message = document.getElementById(citation.getAttribute("href").slice(1));
+    if (!message) return citation.classList.add("rdb-nowhere");
+    document.querySelector(".rdb-cited")?.classList.remove("rdb-cited");
+    message.classList.add("rdb-cited");
+    message.querySelectorAll("details").forEach((part) => (part.open = true));
+    message.scrollIntoView();
+  });
   document.addEventListener("click", (event) => {
     const link = event.target.closest?.(".rdb a[href^='/']");
     if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;

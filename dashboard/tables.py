@@ -49,7 +49,7 @@ def _cell(kind: Kind, value: Any) -> Any:
     if value is None:
         return None
     if kind == "badge":
-        return [value.replace("_", " ")] if value else []
+        return [word.replace("_", " ") for word in ([value] if isinstance(value, str) else value) if word]
     if kind == "text":
         return html.shortened(str(value), _LONGEST_CELL)
     return float(f"{value:.4g}") if kind == "number" else value
@@ -122,8 +122,8 @@ def paged(
     order: str | None = None,
     size: int = ROWS,
     lines: int = 1,
-) -> None:
-    """A table of `total` rows, of which `fetch` gives one page.
+) -> Sequence[R]:
+    """A table of `total` rows, of which `fetch` gives one page. Returns that page.
 
     `name` is where the address keeps its place, and differs between the tables of a page. `opens` gives the address
     to which a row leads. `order` is the key of the column that it starts sorted by, after a "-" for descending.
@@ -152,6 +152,7 @@ def paged(
         on_select=partial(_clicked, key, name, page, columns, addresses),
     )
     _pager(total, page, name, any(addresses))
+    return rows
 
 
 def show(rows: Sequence[R], columns: Sequence[Column[R]], name: str = "skip", **options: Any) -> None:

@@ -6,7 +6,6 @@ from ..ledger.reports.lifetimes import IN_POOL, SKILL_ACTIVE, PoolChange, period
 from . import charts
 from .charts import Point, Spec
 
-MOST_RUBRICS = 50
 _ROW_HEIGHT = 19
 _SHAPES = {
     "keep": "circle",

@@ -1,7 +1,7 @@
 """The page's address, which holds the whole view, so that it can be sent to someone else; and widgets bound to it."""
 
-import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -10,9 +10,11 @@ import streamlit as st
 N = TypeVar("N", int, float)
 HOME = "overview"
 EVERYWHERE = ("run", "step", "live")  # What a link to another page keeps.
+_LARGEST = 2**53 - 1  # That a browser can hold.
 # Keys of the session's state.
 PAGE = "url-page"
 DESTINATION = "url-destination"
+UNUSED = "url-unused"  # The names whose values make no sense, of which the frame tells.
 
 
 def get(name: str) -> str | None:
@@ -23,12 +25,25 @@ def get_all(name: str) -> list[str]:
     return [value for value in st.query_params.get_all(name) if value]
 
 
+def _leave_unused(name: str) -> None:
+    st.session_state.setdefault(UNUSED, {})[name] = get(name)
+
+
+def _parsed(name: str, kind: type[N]) -> N | None:
+    text = get(name)
+    if text is None:
+        return None
+    with suppress(ValueError):
+        value = kind(text)
+        if abs(value) <= _LARGEST:
+            return value
+    _leave_unused(name)
+    return None
+
+
 def number(name: str, default: N, low: N, high: N) -> N:
-    try:
-        value = type(default)(get(name) or default)
-    except ValueError:
-        return default
-    return default if isinstance(value, float) and math.isnan(value) else min(max(value, low), high)
+    value = _parsed(name, type(default))
+    return default if value is None else min(max(value, low), high)
 
 
 def current() -> dict[str, list[str]]:
@@ -83,7 +98,25 @@ def bound(
 def choice(label: str, name: str, options: Sequence[str], nothing: str, resets: Sequence[str] = ()) -> str | None:
     """A select box, which shows its options as plain text where radio buttons would read them as Markdown."""
     value = get(name) if get(name) in options else None
+    if get(name) and value is None:
+        _leave_unused(name)
     return st.selectbox(label, options, index=None, placeholder=nothing, **bound(name, value, None, resets))
+
+
+def any_name(label: str, name: str, some: Sequence[str], resets: Sequence[str] = ()) -> str | None:
+    """A select box that offers `some` names, where there may be too many to list, and takes any that is typed."""
+    value = get(name)
+    options = some if value is None or value in some else [value, *some]
+    arguments = bound(name, value, None, resets)
+    return st.selectbox(label, options, index=None, placeholder="Any", accept_new_options=True, **arguments)
+
+
+def limit(label: str, name: str, kind: type[N], resets: Sequence[str] = ()) -> N | None:
+    """A number that may be left empty, as one end of a range is."""
+    value = _parsed(name, kind)
+    step, digits = (1, "%d") if kind is int else (0.1, "%g")
+    st.number_input(label, value=None, step=step, format=digits, placeholder="Any", **bound(name, value, None, resets))
+    return value
 
 
 def choices(label: str, name: str, options: Sequence[str], nothing: str, most: int | None = None) -> list[str]:

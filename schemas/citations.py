@@ -11,6 +11,11 @@ def cited_in(reason: str | None) -> list[int]:
     return sorted({int(number) for number in _CITATION.findall(reason or "")})
 
 
+def split_at_citations(reason: str) -> list[str | int]:
+    """A reason's text and, as numbers between its pieces, the positions that it cites."""
+    return [int(piece) if n % 2 else piece for n, piece in enumerate(_CITATION.split(reason))]
+
+
 def citing(reason: str | None, positions: Iterable[int]) -> str | None:
     """The reason, followed by those of these citations that it lacks."""
     added = sorted(set(positions) - set(cited_in(reason)))

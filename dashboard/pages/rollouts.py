@@ -1,136 +1,103 @@
-"""The page that searches rollouts, and shows one with its verdicts and its group."""
+"""The page that searches rollouts, and opens one."""
 
+from dataclasses import replace
 from typing import get_args
 
 import streamlit as st
-from markupsafe import Markup
 
-from ...ledger.audit.why import why
-from ...ledger.reports.names import rubric_ids, versions_of
-from ...ledger.reports.rollouts import RolloutDetails, VerdictRow
-from ...ledger.reports.rollouts import show as read_rollout
-from ...ledger.reports.searching import (
-    MOST_TRANSCRIPTS_SEARCHED,
-    GroupMember,
-    Search,
-    count_matches,
-    group_of,
-    search_rollouts,
-)
-from ...schemas.values import Outcome, Split
-from .. import explaining, html, url
-from ..html import Columns
-from ..transcript import chat, rollout_table
+from ...ledger.reports.names import commonest, known_judges, versions_of
+from ...ledger.reports.searching import MOST_TRANSCRIPTS_SEARCHED, Search, count_matches, holding_text
+from ...schemas.values import LARGEST_COUNT, Outcome, Split
+from .. import html, reading, rollout_list, tables, url
 from ..view import View
 
-_LONGEST_ANSWER = 1500
+_RESETS = ["skip"]
+_ONLY_BY_LINK = ("skill", "skill_version", "id")
 
 
-def _version(view: View, rubric: str) -> int | None:
-    """Offers a choice where a rubric has several versions. None means the newest."""
-    versions = [str(number) for number in view.ask(versions_of, rubric)]
-    if len(versions) < 2:
-        return None
-    chosen = url.choice("Version", "version", versions, f"{versions[-1]}, the newest", ["skip"])
+def _version(view: View, rubric: str | None) -> int | None:
+    """None means the newest."""
+    versions = [str(number) for number in view.ask(versions_of, rubric)] if rubric else []
+    chosen = url.choice("Rubric version", "version", versions, "The newest", _RESETS)
     return int(chosen) if chosen else None
 
 
-def _find(view: View) -> None:
-    cells = st.columns([2, 2, 1, 1])
+def _filters(view: View) -> tuple[View, Search]:
+    cells = st.columns([3, 3, 2, 2])
     with cells[0]:
-        text = url.text("Search", "find", "Ids, prompts, errors and judges' reasons", ["skip"])
+        text = url.text("Search", "find", "Ids, prompts, errors, reasons", _RESETS)
     with cells[1]:
-        rubric = url.choice("Rubric", "rubric", view.ask(rubric_ids), "Any", ["skip", "version"])
-        version = _version(view, rubric) if rubric else None
+        rubric = url.any_name("Rubric", "rubric", view.ask(commonest, "rubric"), [*_RESETS, "version"])
     with cells[2]:
-        outcome = url.choice("Outcome", "outcome", get_args(Outcome), "Any", ["skip"])
+        outcome = url.choice("Outcome", "outcome", get_args(Outcome), "Any", _RESETS)
     with cells[3]:
-        split = url.choice("Split", "split", get_args(Split), "Main", ["skip"])
-    label = f"Search the transcripts instead, of the newest {MOST_TRANSCRIPTS_SEARCHED:,} that match the filters"
-    search = Search(rubric, outcome, url.get("skill"), text, url.switch(label, "transcripts", resets=["skip"]), version)
-    if search.skill:
-        html.links(
-            html.box("faint", "Only those that saw ", html.to_skill(search.skill)),
-            html.link("Show all", url.nearby(skill=None)),
-        )
-    rows = view.ask(search_rollouts, search, html.ROWS + 1, html.skipped(), split=split)
-    if rows:
-        rollout_table(rows[: html.ROWS])
-    else:
-        html.notice("No rollout matches." if any(search) or split else "This run has no rollouts yet.")
-    is_in_transcripts = search.text and search.in_transcripts
-    matches = view.ask(count_matches, search, split=split)
-    html.pager(len(rows) > html.ROWS, None if is_in_transcripts else matches)
-    if is_in_transcripts and matches > MOST_TRANSCRIPTS_SEARCHED:
-        html.faint(
-            f"Older transcripts that were not searched: {matches - MOST_TRANSCRIPTS_SEARCHED:,}. Narrow the filters or "
-            "move the step back, or search the file that rubricdb export --rollouts writes."
-        )
-
-
-def _verdicts(view: View, rollout: RolloutDetails) -> None:
-    html.title("Verdicts")
-    if not rollout["verdicts"]:
-        return html.notice("It was not judged on any rubric.")
-    order = {"fail": 0, "error": 1, "pass": 2, "not_applicable": 3}
-    rows = sorted(rollout["verdicts"], key=lambda row: (not row["counts"], order[row["outcome"]]))
-    columns: Columns[VerdictRow] = {
-        "Rubric": lambda row: html.to_rubric(row["rubric"]),
-        "Outcome": lambda row: html.badge(row["outcome"]),
-        "Judge": lambda row: row["judge"] if row["counts"] else f"{row['judge']} (does not count)",
-    }
-    if any(row["version"] > 1 for row in rows):
-        columns["Version"] = "version"
-    if any(row["criterion"] for row in rows):
-        columns["Criterion"] = "criterion"
-    if any(row["reason"] or row["cause"] for row in rows):
-        columns["Reason"] = lambda row: row["reason"] or row["cause"] or ""
-    if any(row["score"] is not None for row in rows):
-        columns["Score"] = "score"
-    if view.may_edit:
-        target = {"rollout": rollout["id"], "step": None}
-        columns[""] = lambda row: html.link("Override", url.address("review", rubric=row["rubric"], **target))
-    html.paged_table(rows, columns, "verdicts")
-    if findings := rollout["diagnosis"]:
-        html.title("Beyond the rubrics", "What the judge noted for the reflector.")
-        html.table(findings, {"Kind": lambda row: html.badge(row["kind"]), "Capability": "tag", "Finding": "text"})
-
-
-def _card(row: GroupMember, chosen: str) -> Markup:
-    advantage = "no advantage" if row["advantage"] is None else f"{row['advantage']:+.2f}"
-    results = f"reward {html.figure(row['reward'])}, {row['passed']} passed, {row['failed']} failed"
-    return html.box(
-        "card chosen" if row["id"] == chosen else "card",
-        html.to_rollout(row["id"]),
-        html.box("figure" if row["advantage"] is not None else "faint", advantage),
-        html.box("faint", f"{results}, guided" if row["arm"] == "guided" else results),
-        html.box("text", html.shortened(row["answer"], _LONGEST_ANSWER, "rubricdb show")),
+        task = url.any_name("Task", "task", view.ask(commonest, "task"), _RESETS)
+    cells = st.columns([4, 4, 4, 3, 3, 3, 3])
+    with cells[0]:
+        version = _version(view, rubric)
+    with cells[1]:
+        judge = url.choice("Judge", "judge", view.ask(known_judges), "Any", _RESETS)
+    with cells[2]:
+        split = url.choice("Split", "split", get_args(Split), "Main", _RESETS)
+    with cells[3]:
+        min_reward = url.limit("Reward from", "min_reward", float, _RESETS)
+    with cells[4]:
+        max_reward = url.limit("Reward to", "max_reward", float, _RESETS)
+    with cells[5]:
+        first_step = url.limit("Step from", "first_step", int, _RESETS)
+    with cells[6]:
+        last_step = url.limit("Step to", "last_step", int, _RESETS)
+    skill = url.get("skill")
+    skill_version = url.number("skill_version", 0, 0, LARGEST_COUNT) if skill else 0
+    search = Search(
+        rubric=rubric,
+        outcome=outcome,
+        skill=skill,
+        text=text,
+        in_transcripts=url.switch("Search in the transcripts", "transcripts", resets=_RESETS),
+        version=version,
+        judge=judge,
+        task=task,
+        min_reward=min_reward,
+        max_reward=max_reward,
+        first_step=first_step,
+        last_step=last_step,
+        skill_version=skill_version or None,
+        ids=tuple(url.get_all("id")) or None,
     )
+    return replace(view, split=split), search
 
 
-def _one(view: View, id_: str) -> None:
-    html.links(html.link("← All rollouts", url.address("rollouts")))
-    rollout = view.ask(read_rollout, id_)
-    notes = [f"Task {rollout['task']}", f"step {rollout['step']}", rollout["split"]]
-    if rollout["truncated"]:
-        notes.append("cut off")
-    html.title(id_, ", ".join(notes + [f"shown {skill}" for skill in rollout["skills"]]))
-    if rollout["error"]:
-        html.problem(f"It was broken off: {rollout['error']}")
-    chat(rollout)
-    _verdicts(view, rollout)
-    html.title("Its group", "Each one's advantage, and its last reply.")
-    group = view.ask(group_of, rollout["step"], rollout["task"], rollout["split"], rollout["group"])
-    html.write(html.box("cards", *(_card(row, id_) for row in group)))
-    if group and len(group) < group[0]["group_size"]:
-        html.faint(f"The first {len(group)} of {group[0]['group_size']:,}. rubricdb rollouts --task lists all.")
-    html.title("Its advantage")
-    explaining.explanation(view.ask(why, id_, "rollout"))
+def _narrowed_by_a_link(search: Search) -> None:
+    notes = []
+    if search.skill:
+        version = f", at version {search.skill_version}" if search.skill_version else ""
+        notes.append(html.box("faint", "Only those that saw ", html.to_skill(search.skill), version))
+    if search.ids:
+        notes.append(html.box("faint", f"Only the {len(search.ids):,} that the link named"))
+    if notes:
+        html.links(*notes, html.link("Show all", url.nearby(**dict.fromkeys([*_ONLY_BY_LINK, *_RESETS]))))
+
+
+def _find(view: View) -> None:
+    view, search = _filters(view)
+    _narrowed_by_a_link(search)
+    if search.text and search.in_transcripts:
+        unread = view.ask(count_matches, search) - MOST_TRANSCRIPTS_SEARCHED
+        search = view.ask(holding_text, search)
+        if unread > 0:
+            html.notice(
+                f"The newest {MOST_TRANSCRIPTS_SEARCHED:,} transcripts were searched, and {unread:,} older ones not. "
+                "Narrow the filters, or query the view messages with rubricdb sql."
+            )
+    is_filtered = search != Search() or view.split
+    if_none = "No rollout matches." if is_filtered else "This run has no rollouts yet."
+    rollout_list.show(view, search, "skip", tables.ROWS, if_none, keeps_filters=True)
 
 
 def show(view: View) -> None:
     id_ = url.get("rollout")
     if id_:
-        _one(view, id_)
+        reading.show(view, id_)
     else:
         _find(view)

@@ -1,150 +1,104 @@
-"""The page of the pool's rubrics, and of one rubric's pass rate, decisions and failures."""
+"""The page of a run's rubrics, and of one rubric's pass rate, versions, failures and decisions."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import get_args
 
 import streamlit as st
 
-from ...ledger import Explanation
 from ...ledger.audit.why import why
-from ...ledger.reports.figures import consecutive, interval_text, rate_of, wilson_interval
 from ...ledger.reports.lifetimes import pool_changes
-from ...ledger.reports.names import rubric_ids
-from ...ledger.reports.rubrics import RubricRow, pass_rates, rubrics
-from ...ledger.reports.searching import Search, count_matches, search_rollouts
-from ...ledger.reports.skills import shown_steps
-from ...ledger.rules.pairs import skill_id
-from ...schemas.values import Split
-from .. import charts, explaining, html, timeline, url
-from ..html import Columns
-from ..transcript import rollout_table
+from ...ledger.reports.names import commonest
+from ...ledger.reports.rubric_list import ListedRubric, RubricSearch, count_rubrics, list_rubrics, rubric_by_version
+from ...ledger.reports.searching import Search
+from ...schemas.values import LARGEST_COUNT, Split
+from .. import editing, explaining, html, pass_rate_chart, rollout_list, tables, timeline, url
+from ..tables import Column
 from ..view import View
 
-_FAILURES_SHOWN = 6
-_RATE = "pass rate"
-_INTERVAL = "95% interval"
-_SHOWN = "skill shown"
+_RESETS = ["skip"]
+_RESULTS: list[Column[ListedRubric]] = [
+    Column("Failed", "failed", "count", 80),
+    Column("Passed", "passed", "count", 80),
+    Column("Pass rate", "pass_rate", "share", 135),
+]
+
+
+def _criterion(width: int) -> Column[ListedRubric]:
+    return Column("Criterion", lambda row: row["criterion"] or row["id"], width=width)
+
+
+def _lives(view: View, rows: Sequence[ListedRubric]) -> None:
+    """A task's own rubric has no life to tell of: it is judged whenever its task is played."""
+    shared = [row["id"] for row in rows if row["task"] is None]
+    if not shared or view.step < 2:
+        return
+    changes = view.ask(pool_changes)
+    joined = dict.fromkeys(change["rubric"] for change in changes if change["rubric"] in shared)
+    if joined:
+        html.title("Lives", "Of the rubrics above, in the order in which they joined the pool.")
+        timeline.timeline(changes, list(joined), view.step)
 
 
 def _pool(view: View) -> None:
-    if not view.ask(rubric_ids):
-        return html.notice("This run has no rubric in its pool, and no verdict, so far. rubricdb rubric add adds one.")
-    cells = st.columns([2, 1, 1])
+    cells = st.columns([4, 2, 2, 2, 2], vertical_alignment="bottom")
     with cells[0]:
-        wanted = url.text("Find", "find", "Part of an id or a criterion", ["skip", "lives"]).casefold()
+        text = url.text("Find", "find", "Part of a criterion or an id", _RESETS)
     with cells[1]:
-        status = url.choice("Status", "status", ["active", "retired"], "Any", ["skip", "lives"])
+        status = url.choice("Status", "status", ["active", "retired"], "Any", _RESETS)
     with cells[2]:
-        split = url.choice("Pass rates of", "split", get_args(Split), "The main split", ["skip", "lives"])
-    newest = [row for row in view.ask(rubrics, split=split) if not row["superseded"]]
-    rows = [
-        row
-        for row in newest
-        if status in (None, row["status"]) and wanted in f"{row['id']} {row['criterion'] or ''}".casefold()
+        task = url.any_name("Own to the task", "task", view.ask(commonest, "task"), _RESETS)
+    with cells[3]:
+        view = replace(view, split=url.choice("Split", "split", get_args(Split), "Main", _RESETS))
+    with cells[4]:
+        editing.add_rubric_button(view)
+    search = RubricSearch(text, status, task)
+    total = view.ask(count_rubrics, search)
+    if not total:
+        return html.notice("No rubric matches." if any(search) else "This run has no rubric, and no verdict, so far.")
+    html.faint("Each rubric at its newest version, over all steps so far.")
+    columns = [_criterion(360), *_RESULTS, Column("Status", "status", "badge", 85), Column("Id", "id", width=180)]
+    fetch = partial(view.ask, list_rubrics, search)
+    shown = tables.paged(fetch, total, columns, opens=lambda row: url.nearby(rubric=row["id"]), order="-failed")
+    _lives(view, shown)
+
+
+def _versions(view: View, id_: str, shown: int) -> None:
+    rows = view.ask(rubric_by_version, id_)
+    if len(rows) < 2:
+        return
+    html.title("Results by version", "Verdicts on two wordings are never pooled.")
+    columns: list[Column[ListedRubric]] = [
+        Column("Version", "version", "count", 75),
+        Column("Shown", lambda row: "shown here" if row["version"] == shown else None, "badge", 110),
+        _criterion(420),
+        *_RESULTS,
     ]
-    if not rows:
-        return html.notice("No rubric matches.")
-    points = view.ask(pool_changes)
-    order = {id_: number for number, id_ in enumerate(dict.fromkeys(point["rubric"] for point in points))}
-    rows.sort(key=lambda row: (row["task"] is not None, order.get(row["id"], len(order))))
-    lived = [row["id"] for row in rows if row["id"] in order]
-    skip = html.skipped("lives")
-    if view.step < 2:
-        lived = []
-        html.faint("With only one step so far, there is no timeline to draw.")
-    ids = lived[skip : skip + timeline.MOST_RUBRICS]
-    if ids:
-        html.title("Lives")
-        timeline.timeline(points, ids, view.step)
-    html.pager(skip + timeline.MOST_RUBRICS < len(lived), len(lived), "lives", timeline.MOST_RUBRICS)
-    html.title("Pass rates", "Over all steps so far, for each rubric's newest version.")
-    columns: Columns[RubricRow] = {
-        "Rubric": lambda row: html.to_rubric(row["id"]),
-        "Status": lambda row: html.badge(row["status"]),
-        "Passed": lambda row: rate_of(row["passed"], row["passed"] + row["failed"]),
-        "95% interval": lambda row: interval_text(row["interval"]),
-        "Criterion": "criterion",
-    }
-    html.paged_table(rows, columns)
-
-
-def _thresholds(explained: Explanation, last_step: int) -> list[charts.Point]:
-    """The thresholds' lines. Each holds for the windows that were reviewed under it, and the latest until now."""
-    reviews = [one for one in explained.decisions if one.first_step and "retire_at" in one.evidence]
-    ends = [one.step for one in reviews[:-1]] + [last_step]
-    return [
-        {"start": (one.first_step or 1) - 1, "end": end, "rate": one.evidence[f"{name}_at"], "name": name}
-        for one, end in zip(reviews, ends, strict=False)
-        for name in ("retire", "activate")
-        if f"{name}_at" in one.evidence
-    ]
-
-
-def _pass_rate_chart(view: View, explained: Explanation) -> None:
-    rates = []
-    for row in view.ask(pass_rates, explained.id).to_pylist():
-        interval = wilson_interval(row["passed"], row["passed"] + row["failed"])
-        if interval:
-            about = {name: row[name] for name in ("step", "version", "passed", "failed")}
-            rates.append(about | {"rate": row["pass_rate"], "low": interval[0], "high": interval[1]})
-    if not rates:
-        return html.notice("No verdict on it has been a pass or a fail so far.")
-    shown = consecutive(view.ask(shown_steps, skill_id(explained.id)))
-    periods = [{"start": first - 1, "end": last, "series": _SHOWN} for first, last in shown]
-    thresholds = _thresholds(explained, view.step)
-    named = {_RATE: charts.INK, _INTERVAL: charts.SKY} | ({_SHOWN: charts.ORANGE} if periods else {})
-    labels = [row | {"label": f"{row['name']} at {100 * row['rate']:g}%"} for row in thresholds[-2:]]
-    colour = charts.colours("series", named)
-    y = charts.amount("rate", "Pass rate", share=True, whole_range=True)
-    x = charts.step_axis(view.step)
-    from_start = {"x": charts.step_axis(view.step, "start"), "x2": {"field": "end"}}
-    marks = [
-        {"step": min(one.step, view.step), "action": one.action, "told": one.summary()}
-        | {"rate": (one.passed or 0) / one.applicable if one.applicable else 0}
-        for one in explained.decisions
-        if not one.overridden
-    ]
-    is_few = len(rates) < 3
-    band = {"type": "rule", "strokeWidth": 6, "opacity": 0.5} if is_few else {"type": "area", "opacity": 0.3}
-    by_version = {"x": x, "color": colour, "detail": {"field": "version"}}
-    intervals = [row | {"series": _INTERVAL} for row in rates]
-    line = [row | {"series": _RATE} for row in rates]
-    text = {"type": "text", "align": "left", "dx": 4, "dy": -7, "color": charts.INK}
-    tooltip = charts.tips("step", "version", "passed", "failed")
-    charts.draw(
-        charts.layer(periods, {"type": "rect", "opacity": 0.18}, **from_start, color=colour),
-        charts.layer(intervals, band, y=y | {"field": "low"}, y2={"field": "high"}, **by_version),
-        charts.layer(thresholds, {"type": "rule", "strokeDash": [6, 4], "color": charts.GREY}, **from_start, y=y),
-        charts.layer(labels, text, x={"value": 0}, y=y, text={"field": "label"}),
-        charts.layer(line, {"type": "line", "strokeWidth": 1.5, "point": is_few}, y=y, tooltip=tooltip, **by_version),
-        timeline.decision_marks(marks, charts.RED, x=x, y=y, tooltip=charts.tips("step", "action", "told")),
-        height=300,
-    )
+    tables.show(rows, columns, "versions", opens=lambda row: url.nearby(version=row["version"]), size=10, lines=2)
 
 
 def _one(view: View, id_: str) -> None:
-    html.links(html.link("← All rubrics", url.address("rubrics")))
-    explained = view.ask(why, id_, "rubric")
-    html.title(html.joined([id_, " ", html.badge(explained.status)]), explained.text or "")
+    back, buttons = st.columns([1, 3], vertical_alignment="center")
+    with back:
+        html.links(html.link("← Rubrics", url.nearby(rubric=None, version=None)))
+    version = url.number("version", 0, 0, LARGEST_COUNT) or None
+    explained = view.ask(why, id_, "rubric", version)
+    with buttons, st.container(horizontal=True, horizontal_alignment="right", vertical_alignment="center"):
+        html.links(html.link("Label its verdicts", url.address("review", rubric=id_, step=None)))
+        editing.rubric_buttons(view, id_)
+    about = html.joined([html.badge(explained.status), " ", id_, f", version {explained.version}"])
+    html.title(html.box("text", html.shortened(explained.text or id_)), about)
     explaining.explanation(explained)
+    _versions(view, id_, explained.version)
     html.title("Pass rate by step", "A review is marked at its window's rate, and any other decision at the bottom.")
-    _pass_rate_chart(view, explained)
-    on_version = f", on version {explained.version}" if explained.version > 1 else ""
-    html.title("Failing rollouts", f"The newest first{on_version}.")
-    failing = view.ask(search_rollouts, Search(id_, "fail"), _FAILURES_SHOWN)
-    if failing:
-        rollout_table(failing)
-        fails = view.ask(count_matches, Search(id_, "fail"))
-        html.links(
-            html.faint_count(len(failing), fails),
-            html.link("All that fail it", url.address("rollouts", rubric=id_, outcome="fail", split=view.split)),
-        )
-    else:
-        html.notice("No verdict that counts has failed it.")
-    if explained.decisions:
-        html.title("Decisions")
-        explaining.decisions(explained)
+    pass_rate_chart.draw(view, explained)
+    failing = Search(id_, "fail", version=explained.version)
+    filtered = html.link("Filter them", rollout_list.address(failing, view.split))
+    html.title("Failing rollouts", html.joined([f"On version {explained.version}. ", filtered]))
+    rollout_list.show(view, failing, if_none="No verdict that counts has failed it.")
+    explaining.decisions(explained)
     explaining.revisions(explained)
-    html.links(html.link("Label, retire or revise it", url.address("review", rubric=id_, step=None)))
 
 
 def show(view: View) -> None:

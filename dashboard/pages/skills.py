@@ -1,19 +1,22 @@
 """The page of a run's skills, and of one skill's results and revisions."""
 
+from itertools import cycle
+
+import streamlit as st
+
 from ...ledger import Explanation
 from ...ledger.audit.why import why
-from ...ledger.reports.figures import rate_of
-from ...ledger.reports.searching import Search, count_matches, search_rollouts
+from ...ledger.reports.names import versions_of
+from ...ledger.reports.searching import Search
 from ...ledger.reports.skills import SkillResults, SkillRow, skill_results, skills
 from ...schemas.skill_card import card_of
-from .. import charts, explaining, html, url
-from ..html import Columns
-from ..transcript import rollout_table
+from .. import charts, editing, explaining, html, rollout_list, tables, url
+from ..tables import Column
 from ..view import View
 
-_SHOWN = {True: "with it", False: "without it"}
-_STATUS_ORDER = ("active", "hidden", "deleted")
-_ROLLOUTS_SHOWN = 8
+_STATUSES = ("active", "hidden", "deleted")
+_WITHOUT = "without it"
+_VERSION_COLOURS = (charts.ORANGE, charts.GREEN, charts.PINK, charts.RED)
 
 
 def _words(skill: SkillRow) -> str:
@@ -22,53 +25,93 @@ def _words(skill: SkillRow) -> str:
     return skill["text"] if card is None else " ".join(filter(None, (card.key_insight, *card.method, card.check)))
 
 
-def _all(rows: list[SkillRow]) -> None:
-    columns: Columns[SkillRow] = {
-        "Skill": lambda row: html.to_skill(row["id"]),
-        "Status": lambda row: html.badge(row["status"]),
-    }
-    if any(row["tier"] for row in rows):
-        columns |= {"Tier": "tier", "Utility": "utility", "Uses": "uses"}
-    rows = sorted(rows, key=lambda row: (_STATUS_ORDER.index(row["status"]), -(row["utility"] or 0), -row["seen_by"]))
-    html.tiles({status.capitalize(): sum(row["status"] == status for row in rows) for status in _STATUS_ORDER})
-    html.paged_table(rows, {**columns, "Version": "version", "Seen by": "seen_by", "Text": _words})
+def _all(view: View, rows: list[SkillRow]) -> None:
+    cells = st.columns([4, 2, 4, 2], vertical_alignment="bottom")
+    with cells[0]:
+        text = url.text("Find", "find", "Part of a skill or an id", ["skip"]).casefold()
+    with cells[1]:
+        status = url.choice("Status", "status", _STATUSES, "Any", ["skip"])
+    with cells[3]:
+        editing.add_skill_button(view)
+    if not rows:
+        return html.notice(
+            "This run has no skills so far. ARISE pairs one with each rubric, and a library writes its own."
+        )
+    matching = [
+        row for row in rows if status in (None, row["status"]) and text in f"{row['id']} {row['text']}".casefold()
+    ]
+    if not matching:
+        return html.notice("No skill matches.")
+    matching.sort(key=lambda row: (_STATUSES.index(row["status"]), -(row["utility"] or 0), -row["seen_by"]))
+    is_a_library = any(row["tier"] for row in rows)
+    columns: list[Column[SkillRow]] = [
+        Column("Skill", _words, width=320 if is_a_library else 470),
+        Column("Status", "status", "badge", 85),
+        Column("Seen by", "seen_by", "count"),
+        Column("Version", "version", "count", 70),
+    ]
+    if is_a_library:
+        columns += [Column("Tier", "tier", width=80), Column("Utility", "utility", "number", 70)]
+        columns += [Column("Uses", "uses", "count", 60)]
+    columns.append(Column("Id", "id", width=140 if is_a_library else 200))
+    tables.show(matching, columns, opens=lambda row: url.nearby(skill=row["id"]), size=15, lines=2)
+
+
+def _shown(row: SkillResults) -> str:
+    return _WITHOUT if row["version"] is None else f"version {row['version']}"
+
+
+def _pass_rate(row: SkillResults) -> float | None:
+    applicable = row["passed"] + row["failed"]
+    return row["passed"] / applicable if applicable else None
+
+
+def _rubric_version(view: View, rubric: str) -> int | None:
+    """Offers a choice where the skill's rubric has several versions. None means the newest."""
+    versions = [str(number) for number in view.ask(versions_of, rubric)]
+    if len(versions) < 2:
+        return None
+    with st.columns(3)[0]:
+        chosen = url.choice("Verdicts on its rubric's version", "version", versions, f"{versions[-1]}, the newest")
+    return int(chosen) if chosen else None
 
 
 def _results(view: View, skill: SkillRow) -> None:
     html.title(
-        "With it and without it",
-        "Since it was added. The two differ in their steps and tasks, so this is no experiment.",
+        "Results by version", "Since it was added. The rows differ in steps and tasks, so this is no experiment."
     )
-    if not skill["seen_by"]:
-        return html.notice("No rollout has been shown it.")
-    rows = view.ask(skill_results, skill["id"], skill["rubric"])
-    columns: Columns[SkillResults] = {"": lambda row: _SHOWN[row["shown"]], "Rollouts": "rollouts"}
-    columns["Mean reward"] = "reward"
-    y = charts.amount("value", "Mean reward")
-    if skill["rubric"]:
-        columns["Passed its rubric"] = lambda row: rate_of(row["passed"], row["passed"] + row["failed"])
-        y = charts.amount("value", "Pass rate", share=True, whole_range=True)
-    totals = {row["shown"]: row for row in rows if row["step"] is None}
-    nobody: SkillResults = {"step": None, "shown": False, "rollouts": 0, "reward": None, "passed": 0, "failed": 0}
-    html.table([totals[True], totals.get(False, nobody)], columns)
-    points = []
-    for row in (row for row in rows if row["step"] is not None):
-        applicable = row["passed"] + row["failed"]
-        rate = row["passed"] / applicable if applicable else None
-        value = rate if skill["rubric"] else row["reward"]
-        if value is not None:
-            points.append({"step": row["step"], "value": value, "series": _SHOWN[row["shown"]]})
+    rubric = skill["rubric"]
+    rows = view.ask(skill_results, skill["id"], rubric, _rubric_version(view, rubric) if rubric else None)
+    totals = {row["version"]: row for row in rows if row["step"] is None}
+    unseen: SkillResults = {"step": None, "version": None, "rollouts": 0, "reward": None, "passed": 0, "failed": 0}
+    versions = [revision["version"] for revision in reversed(skill["revisions"])]
+    listed = [totals.get(version) or unseen | {"version": version} for version in (*versions, None)]
+    columns: list[Column[SkillResults]] = [
+        Column("Shown", _shown),
+        Column("Rollouts", "rollouts", "count"),
+        Column("Mean reward", "reward", "number", 110),
+    ]
+    if rubric:
+        columns += [Column("Failed its rubric", "failed", "count", 130), Column("Passed", "passed", "count")]
+        columns += [Column("Pass rate", _pass_rate, "share")]
+
+    def opens(row: SkillResults) -> str | None:
+        return rollout_list.address(Search(skill=skill["id"], skill_version=row["version"])) if row["version"] else None
+
+    tables.show(listed, columns, "versions", opens=opens, size=10)
+    by_step = [row for row in rows if row["step"] is not None]
+    values = [_pass_rate(row) if rubric else row["reward"] for row in by_step]
+    points = [
+        {"step": row["step"], "value": value, "series": _shown(row)}
+        for row, value in zip(by_step, values, strict=True)
+        if value is not None
+    ]
     if points:
-        named = {_SHOWN[True]: charts.ORANGE, _SHOWN[False]: charts.BLUE}
+        y = charts.amount(
+            "value", "Pass rate" if rubric else "Mean reward", share=bool(rubric), whole_range=bool(rubric)
+        )
+        named = dict(zip(map(_shown, listed), cycle(_VERSION_COLOURS))) | {_WITHOUT: charts.BLUE}
         charts.dots(points, y, named, view.step)
-    html.title("Who saw it", "The newest first.")
-    search = Search(skill=skill["id"])
-    newest = view.ask(search_rollouts, search, _ROLLOUTS_SHOWN)
-    rollout_table(newest)
-    html.links(
-        html.faint_count(len(newest), view.ask(count_matches, search)),
-        html.link("All that saw it", url.address("rollouts", skill=skill["id"])),
-    )
 
 
 def _tiers(view: View, explained: Explanation) -> None:
@@ -84,32 +127,34 @@ def _tiers(view: View, explained: Explanation) -> None:
 
 
 def _one(view: View, id_: str, rows: list[SkillRow]) -> None:
-    html.links(html.link("← All skills", url.address("skills")))
+    back, buttons = st.columns([1, 3], vertical_alignment="center")
+    with back:
+        html.links(html.link("← Skills", url.nearby(skill=None, version=None)))
     explained = view.ask(why, id_, "skill")
     skill = next(row for row in rows if row["id"] == id_)
-    html.title(html.joined([id_, " ", html.badge(skill["status"])]))
-    html.prose(_words(skill))
+    with buttons, st.container(horizontal=True, horizontal_alignment="right"):
+        editing.skill_buttons(view, id_)
+    about = [html.badge(skill["status"]), f" version {skill['version']}"]
     if skill["rubric"]:
-        html.links(html.box("faint", "It belongs to the rubric ", html.to_rubric(skill["rubric"])))
-    _results(view, skill)
+        about += [", of the rubric ", html.to_rubric(skill["rubric"])]
+    html.title(id_, html.joined(about))
+    html.prose(_words(skill))
+    if skill["seen_by"]:
+        _results(view, skill)
+        html.title("Who saw it", f"Version {skill['version']}.")
+        saw_it = Search(skill=id_, skill_version=skill["version"])
+        rollout_list.show(view, saw_it, if_none="No rollout has been shown this version yet.")
+    else:
+        html.faint("No rollout has been shown it.")
     _tiers(view, explained)
-    explaining.revisions(explained)
-    versions = {"Version": "version", "From step": "step", "By": "actor", "Seen by": "seen_by"}
-    html.paged_table(
-        skill["revisions"][::-1], {**versions, "First shown": "first_shown", "Last shown": "last_shown"}, "versions"
-    )
-    html.title("Decisions")
     explaining.decisions(explained)
+    explaining.revisions(explained)
 
 
 def show(view: View) -> None:
     rows = view.ask(skills)
-    if not rows:
-        return html.notice(
-            "This run has no skills so far. ARISE pairs one with each rubric, and a skill library writes its own."
-        )
     id_ = url.get("skill")
     if id_:
         _one(view, id_, rows)
     else:
-        _all(rows)
+        _all(view, rows)

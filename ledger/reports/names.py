@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 from ...schemas.errors import BadInput, suggest
 from ..projections.views import live
@@ -44,6 +45,15 @@ def require_known(scope: Scope, kind: str, name: str, *sources: tuple[str, str])
 def rubric_ids(scope: Scope) -> list[str]:
     names = _names(scope, [("verdict_tallies", "rubric"), ("rubric_decisions", "rubric")])
     return [row["name"] for row in scope.rows(f"FROM {names} ORDER BY name")]
+
+
+def commonest(scope: Scope, kind: Literal["rubric", "task"], most: int = 500) -> list[str]:
+    """The rubrics that were judged most, or the tasks that were played most, in order of their names."""
+    table, count = ("rollouts", "count(*)") if kind == "task" else ("verdict_tallies", "sum(passed + failed)")
+    top = (
+        f"SELECT {kind} AS name FROM {live(table, scope.known)} GROUP BY ALL ORDER BY {count} DESC, name LIMIT {most:d}"
+    )
+    return [row["name"] for row in scope.rows(f"FROM ({top}) ORDER BY name")]
 
 
 def rubric_versions(scope: Scope, where: str = "true") -> str:

@@ -50,6 +50,14 @@ def pool_of(scope: Scope) -> PoolFold:
     return folded_pool(positioned_events(scope, POOL_EVENTS))
 
 
+def skills_pool(scope: Scope) -> PoolFold:
+    """The pool less its rubrics, of which a run can have very many. People's decisions on them bear on their skills."""
+    kinds = [Skill, SkillDecided, RubricDecided]
+    return folded_pool(
+        positioned_events(scope, kinds, lambda kind: person("actor") if kind is RubricDecided else "true")
+    )
+
+
 def rubric_wordings(scope: Scope) -> dict[tuple[str, int], Rubric]:
     return {(one.id, one.version): one for _, one in positioned_events(scope, [Rubric])}
 

@@ -1,20 +1,33 @@
 """Rollouts for a person to browse or label, a page at a time."""
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
+from itertools import groupby
 from typing import Any, NamedTuple, TypedDict
 
 from ...schemas.facts import Rollout
 from ..log.reading import read_events, stream_events, whereabouts
 from ..projections.views import live, person
 from .names import version_meant
+from .paging import Page
 from .runs import Row
 from .scope import PASSES_AND_FAILS, Scope
 
 MOST_TRANSCRIPTS_SEARCHED = 2000
 _ROWS_PER_READ = 20_000
 _LARGEST_GROUP = 16
-_LONGEST_PROMPT = 100
+_LONGEST_PROMPT = 200
+_NEWEST = "step DESC, commit DESC, row"
+_SORTABLE = ("result", "id", "step", "task", "prompt", "reward", "failed", "pass_rate")
+_BY_COLUMNS = {
+    "task": "task = $task",
+    "min_reward": "reward >= $min_reward",
+    "max_reward": "reward <= $max_reward",
+    "first_step": "step >= $first_step",
+    "last_step": "step <= $last_step",
+    "ids": "id IN (SELECT unnest($ids::VARCHAR[]))",
+    "skill": "list_contains(skills, $skill)",
+    "skill_version": "skill_versions[list_position(skills, $skill)] = $skill_version",
+}
 _STEPS_AT_ONCE = 40
 
 
@@ -27,6 +40,14 @@ class Search(NamedTuple):
     text: str = ""
     in_transcripts: bool = False
     version: int | None = None  # Of the rubric. The default is the newest.
+    judge: str | None = None
+    task: str | None = None
+    min_reward: float | None = None
+    max_reward: float | None = None
+    first_step: int | None = None
+    last_step: int | None = None
+    skill_version: int | None = None
+    ids: tuple[str, ...] | None = None
 
 
 class _Judged(TypedDict):
@@ -57,20 +78,26 @@ class LabelTarget(TypedDict):
 
 
 def _conditions(scope: Scope, search: Search) -> Iterator[str]:
-    wanted = "outcome = $outcome" if search.outcome else "true"
+    yield from (condition for name, condition in _BY_COLUMNS.items() if getattr(search, name) is not None)
     if search.rubric:
         version = version_meant(scope, search.rubric, search.version)
-        verdicts = scope.verdicts(f"{scope.in_split} AND rubric = $rubric AND version = {version:d}")
-        yield f"id IN (SELECT rollout FROM {verdicts} WHERE {wanted})"
-    elif search.outcome:
-        yield f"id IN (SELECT rollout FROM {scope.newest_verdicts(scope.in_split)} WHERE {wanted})"
-    if search.skill:
-        yield "list_contains(skills, $skill)"
+        verdicts = scope.verdicts(f"{_judged_in(scope, search)} AND rubric = $rubric AND version = {version:d}")
+    else:
+        verdicts = scope.newest_verdicts(_judged_in(scope, search))
+    if search.rubric or search.outcome or search.judge:
+        yield f"id IN (SELECT rollout FROM {verdicts} WHERE {'outcome = $outcome' if search.outcome else 'true'})"
     if search.text and not search.in_transcripts:
         holds = "contains(lower({}), lower($text))".format
         prompts = f"task IN (SELECT id FROM tasks WHERE run = $run AND {holds('prompt')})"
         reasons = f"id IN (SELECT rollout FROM verdicts WHERE {scope.in_split} AND {holds('reason')})"
         yield f"({' OR '.join([holds('id'), holds('task'), holds('error'), prompts, reasons])})"
+
+
+def _judged_in(scope: Scope, search: Search) -> str:
+    """SQL for the verdicts that a search looks at. With a `judge`, it is as if that were the only one."""
+    names = ("judge", "first_step", "last_step")
+    conditions = {"judge": "judge = $judge", **_BY_COLUMNS}
+    return " AND ".join([scope.in_split, *(conditions[name] for name in names if getattr(search, name) is not None)])
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -95,42 +122,75 @@ def _with_text(scope: Scope, rows: Sequence[Row], text: str) -> Iterator[Row]:
         yield from (row for id_, row in own.items() if id_ in holding)
 
 
-def _with_counts(scope: Scope, rows: list[Row]) -> list[Any]:
+def _counts(scope: Scope, where: str) -> str:
+    return f"(SELECT rollout AS id, {PASSES_AND_FAILS} FROM {scope.newest_verdicts(where)} GROUP BY rollout)"
+
+
+def _with_counts(scope: Scope, rows: list[Row], judge: str | None = None) -> list[Any]:
     if not rows:
         return rows
-    steps = f"step BETWEEN {min(row['step'] for row in rows):d} AND {max(row['step'] for row in rows):d}"
-    source = scope.newest_verdicts(f"{scope.known} AND {steps} AND rollout IN (SELECT unnest($ids))")
-    ids = [row["id"] for row in rows]
-    counts = scope.rows(f"SELECT rollout, {PASSES_AND_FAILS} FROM {source} GROUP BY rollout", ids=ids)
-    by_id = {row.pop("rollout"): row for row in counts}
+    steps = ", ".join(str(step) for step in {row["step"] for row in rows})
+    where = f"{scope.known} AND step IN ({steps}) AND rollout IN (SELECT unnest($ids))"
+    source = _counts(scope, f"{where} AND judge = $judge" if judge else where)
+    counts = scope.rows(f"FROM {source}", ids=[row["id"] for row in rows], judge=judge)
+    by_id = {row.pop("id"): row for row in counts}
     return [row | by_id.get(row["id"], {"passed": 0, "failed": 0}) for row in rows]
 
 
+def _prompts(where: str) -> str:
+    start = f"prompt[:{_LONGEST_PROMPT}] || if(length(prompt) > {_LONGEST_PROMPT}, '…', '')"
+    return f"(SELECT id AS task, arg_max({start}, commit) AS prompt FROM {live('tasks', where)} GROUP BY id)"
+
+
 def _matching(scope: Scope, search: Search) -> str:
-    return f"{live('rollouts', scope.in_split)} WHERE {' AND '.join(_conditions(scope, search)) or 'true'}"
+    return f"(FROM {live('rollouts', scope.in_split)} WHERE {' AND '.join(_conditions(scope, search)) or 'true'})"
+
+
+def result_of(error: str | None, reward: float | None, passed: int, failed: int) -> str | None:
+    """How a rollout did, in a word: by its reward, where 1 is a success, or else by its verdicts."""
+    if error:
+        return "broken"
+    if reward is None and not passed + failed:
+        return None
+    score = passed / (passed + failed) if reward is None else reward
+    if score >= 1:
+        return "success"
+    return "partial" if score > 0 else "failure"
+
+
+def holding_text(scope: Scope, search: Search) -> Search:
+    """A search in transcripts, as one for the ids that it finds among the newest rollouts that meet the filters."""
+    rows = scope.rows(
+        f"SELECT id, commit, row FROM {_matching(scope, search)} ORDER BY {_NEWEST} LIMIT {MOST_TRANSCRIPTS_SEARCHED}",
+        **search._asdict(),
+    )
+    ids = tuple(row["id"] for row in _with_text(scope, rows, search.text))
+    return search._replace(text="", in_transcripts=False, ids=ids)
 
 
 def count_matches(scope: Scope, search: Search) -> int:
-    """How many rollouts meet the filters. Text that is to be found in transcripts is not looked for."""
+    """How many rollouts meet the filters. Text that is to be found in transcripts is left to `holding_text`."""
     return scope.rows(f"SELECT count(*) AS n FROM {_matching(scope, search)}", **search._asdict())[0]["n"]
 
 
-def search_rollouts(scope: Scope, search: Search, limit: int, skip: int = 0) -> list[SearchHit]:
-    """One page of the rollouts that match, newest first."""
-    reads_transcripts = bool(search.text and search.in_transcripts)
+def search_rollouts(scope: Scope, search: Search, page: Page) -> list[SearchHit]:
+    """One page of the rollouts that meet the filters, by default the newest first."""
+    source = _matching(scope, search)
+    if page.sort == "prompt":
+        source += f" LEFT JOIN {_prompts(scope.known)} USING (task)"
+    elif page.sort in ("failed", "pass_rate", "result"):  # Only these read all the run's verdicts.
+        counts = _counts(scope, _judged_in(scope, search))
+        source = f"""(SELECT *, passed / nullif(passed + failed, 0) AS pass_rate,
+            if(error IS NULL, coalesce(reward, pass_rate), '-infinity') AS result
+            FROM {source} LEFT JOIN {counts} USING (id))"""
     rows = scope.rows(
-        f"""SELECT id, step, task, arm, reward, error, truncated, commit, row FROM {_matching(scope, search)}
-        ORDER BY step DESC, commit DESC, row
-        LIMIT {MOST_TRANSCRIPTS_SEARCHED if reads_transcripts else limit + skip:d}""",
+        f"""SELECT id, step, task, arm, reward, error, truncated FROM {source}
+        {page.order_by(_SORTABLE, _NEWEST)} {page.limit}""",
         **search._asdict(),
     )
-    found = _with_text(scope, rows, search.text) if reads_transcripts else rows
-    page = list(islice(found, skip, skip + limit))
-    tasks = live("tasks", f"{scope.known} AND id IN (SELECT unnest($ids::VARCHAR[]))")
-    start = f"prompt[:{_LONGEST_PROMPT}] || if(length(prompt) > {_LONGEST_PROMPT}, '…', '')"
-    query = f"SELECT id, arg_max({start}, commit) AS prompt FROM {tasks} GROUP BY id"
-    prompts = {row["id"]: row["prompt"] for row in scope.rows(query, ids=[row["task"] for row in page])}
-    return [row | {"prompt": prompts.get(row["task"])} for row in _with_counts(scope, page)]
+    named = _prompts(f"{scope.known} AND id IN (SELECT unnest($ids::VARCHAR[]))")
+    prompts = {row["task"]: row["prompt"] for row in scope.rows(f"FROM {named}", ids=[row["task"] for row in rows])}
+    return [row | {"prompt": prompts.get(row["task"])} for row in _with_counts(scope, rows, search.judge)]
 
 
 def group_of(scope: Scope, step: int, task: str, split: str, group: str | None) -> list[GroupMember]:

@@ -4,7 +4,7 @@ from typing import TypedDict, cast
 
 from ..projections.views import live
 from .names import version_meant
-from .pool import pool_of
+from .pool import skills_pool
 from .scope import PASSES_AND_FAILS, Scope
 
 
@@ -32,10 +32,10 @@ class SkillRow(TypedDict):
 
 
 class SkillResults(TypedDict):
-    """How the rollouts did that were, or were not, `shown` a skill."""
+    """How the rollouts did that were shown one version of a skill."""
 
     step: int | None  # None for all steps together.
-    shown: bool
+    version: int | None  # None for the rollouts that were not shown it.
     rollouts: int
     reward: float | None
     passed: int
@@ -44,7 +44,7 @@ class SkillResults(TypedDict):
 
 def skills(scope: Scope) -> list[SkillRow]:
     """Every skill that was ever added, by id."""
-    pool = pool_of(scope)
+    pool = skills_pool(scope)
     rows = scope.rows(f"""
         SELECT skill, version, count(*) AS seen_by, min(step) AS first_shown, max(step) AS last_shown
         FROM (SELECT step, unnest(skills) AS skill, unnest(skill_versions) AS version
@@ -80,17 +80,22 @@ def shown_steps(scope: Scope, skill: str) -> list[int]:
     return [row["step"] for row in scope.rows(f"SELECT DISTINCT step FROM {source}", skill=skill)]
 
 
-def skill_results(scope: Scope, skill: str, rubric: str | None) -> list[SkillResults]:
-    """Rewards, and verdicts on the newest version of its rubric, since a skill was added: by step, then in all."""
+def skill_results(
+    scope: Scope, skill: str, rubric: str | None, rubric_version: int | None = None
+) -> list[SkillResults]:
+    """Rewards and verdicts since a skill was added, for each of its versions: by step, then in all.
+
+    The verdicts are on one version of its rubric, by default the newest.
+    """
     since = f"step > (SELECT min(step) FROM {live('skills', f'{scope.known} AND id = $skill')})"
     verdicts = scope.verdicts(f"{scope.in_split} AND rubric = $rubric AND version = $version")
     return scope.rows(
-        f"""SELECT step, coalesce(list_contains(skills, $skill), false) AS shown, count(*) AS rollouts,
+        f"""SELECT step, skill_versions[list_position(skills, $skill)] AS version, count(*) AS rollouts,
             avg(reward) AS reward, {PASSES_AND_FAILS}
         FROM {live("rollouts", f"{scope.in_split} AND {since}")}
         LEFT JOIN (SELECT rollout AS id, outcome FROM {verdicts}) USING (id)
-        GROUP BY shown, ROLLUP (step) ORDER BY step NULLS LAST, shown""",
+        GROUP BY version, ROLLUP (step) ORDER BY step NULLS LAST, version DESC NULLS LAST""",
         skill=skill,
         rubric=rubric or "",
-        version=version_meant(scope, rubric, None) if rubric else 0,
+        version=version_meant(scope, rubric, rubric_version) if rubric else 0,
     )

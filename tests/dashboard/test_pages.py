@@ -6,7 +6,8 @@ import sys
 from rubricdb.dashboard.frame import PAGES
 from rubricdb.ledger.log.blob import Blob
 from rubricdb.ledger.reports.lifetimes import periods, pool_changes, pool_sizes
-from rubricdb.ledger.reports.searching import Search, search_rollouts
+from rubricdb.ledger.reports.paging import Page
+from rubricdb.ledger.reports.searching import Search, holding_text, search_rollouts
 from rubricdb.ledger.reports.skills import skill_results
 from rubricdb.schemas import Episode
 
@@ -57,7 +58,7 @@ def test_a_rubrics_life_and_its_skills_results(ledger):
     assert shown_in == [(2, 4), (5, 7)]
     assert [tuple(row.values()) for row in pool_sizes(points, 8)][:3] == [(0, 1, 0), (2, 1, 1), (4, 1, 0)]
     assert pool_sizes(points, 8)[-1] == {"step": 8, "rubrics": 0, "skills": 0}
-    *_, without, with_it = skill_results(scope_of(ledger), "tidy/skill", "tidy")
+    *_, with_it, without = skill_results(scope_of(ledger), "tidy/skill", "tidy")
     assert (with_it["passed"] == with_it["failed"] == with_it["rollouts"] / 2, without["passed"]) == (True, 0)
 
 
@@ -75,7 +76,10 @@ def test_searching(ledger):
     )
 
     def ids(*search, limit=9, skip=0, **more):
-        return [row["id"] for row in search_rollouts(scope_of(ledger), Search(*search, **more), limit, skip)]
+        search = Search(*search, **more)
+        if search.in_transcripts:
+            search = holding_text(scope_of(ledger), search)
+        return [row["id"] for row in search_rollouts(scope_of(ledger), search, Page(limit, skip))]
 
     assert ids("tidy", "fail", limit=2, skip=3) == ["2-0001-3", "1-0000-1"]
     assert (ids(text="SAW 100% of 0001-2"), ids(text="%%"), ids(text="café")) == (["2-0001-2", "1-0001-2"], [], [])
@@ -91,7 +95,7 @@ def test_pages_count_the_rollouts_that_they_leave_out(ledger, monkeypatch):
         return " ".join(element.proto.body for element in shown(page="rollouts", **query).get("html"))
 
     assert "The first 16 of 20." in text(rollout="r1")
-    assert "Older transcripts that were not searched: 5." in text(find="x", transcripts="1")
+    assert "and 5 older ones not." in text(find="x", transcripts="1")
 
 
 def test_a_rubric_that_only_held_out_rollouts_met_and_a_distrusted_one_are_told_truly(ledger):

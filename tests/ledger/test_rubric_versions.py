@@ -3,6 +3,7 @@
 import pytest
 
 from rubricdb.ledger.ledger import database_of
+from rubricdb.ledger.reports.paging import Page
 from rubricdb.ledger.reports.scope import make_scope
 from rubricdb.ledger.reports.searching import Search, search_rollouts
 from rubricdb.ledger.reports.skills import skill_results
@@ -89,7 +90,7 @@ def test_the_dashboards_reports_mean_one_version_too(run, ledger):
     scope = make_scope(database_of(ledger), "r")
 
     def failing(**search):
-        return sorted(row["id"] for row in search_rollouts(scope, Search(outcome="fail", **search), 9))
+        return sorted(row["id"] for row in search_rollouts(scope, Search(outcome="fail", **search), Page(9)))
 
     assert (failing(), failing(rubric="cites"), failing(rubric="cites", version=1)) == (["r2"], [], ["r1", "r2", "r3"])
     results = skill_results(scope, "cites/skill", "cites")
