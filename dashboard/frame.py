@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from ..ledger.reports.runs import list_runs
 from ..schemas.errors import LedgerUnreachable, RubricdbError
@@ -48,7 +49,14 @@ def _is_reachable(location: str) -> bool:
     return True
 
 
-def _show_run(location: str, source: Source, page: str) -> None:
+def _moment_in_words(view: View) -> str:
+    last = view.run_row["step"]
+    if view.at_step is None:
+        return f"{view.name} · step {last:,}, the newest"
+    return f"{view.name} · as it was at step {view.at_step:,} of {last:,}"
+
+
+def _show_run(location: str, source: Source, page: str, heading: DeltaGenerator) -> None:
     asked = url.get("run")
     every_run = list_runs(source.database)
     runs = {row["run"]: row for row in every_run if not row["archived"] or row["run"] == asked}
@@ -64,6 +72,8 @@ def _show_run(location: str, source: Source, page: str) -> None:
         html.problem(f"This ledger has no run {asked!r}, so the newest is shown.")
     with st.sidebar:
         view = sidebar.pick_view(source, runs, follows_by_default=PAGES[page].follows)
+    with heading:
+        st.html(html.box("faint", _moment_in_words(view)), width="content")
     if view.follows:
         _follow(location, source)
     unused = st.empty()
@@ -78,11 +88,12 @@ def _show_run(location: str, source: Source, page: str) -> None:
 
 def _show_page(page: str) -> None:
     location = os.environ[LEDGER_VARIABLE]
-    st.header(page.capitalize(), anchor=False)
+    heading = st.container(horizontal=True, vertical_alignment="center", key="heading")
+    heading.header(page.capitalize(), anchor=False, width="content")
     try:
         source = source_of(location)
         with source.moment():
-            _show_run(location, source, page)
+            _show_run(location, source, page, heading)
     except (RubricdbError, OSError) as error:
         html.problem(str(error))
         if isinstance(error, LedgerUnreachable):

@@ -7,6 +7,7 @@ import streamlit as st
 from markupsafe import Markup
 
 from ..ledger.audit.why import why
+from ..ledger.reports.figures import counted
 from ..ledger.reports.paging import Page
 from ..ledger.reports.rollouts import RolloutDetails, VerdictRow
 from ..ledger.reports.rollouts import show as read_rollout
@@ -30,21 +31,22 @@ class Compared(NamedTuple):
     outcomes: list[str | None]
 
 
-def _counted(rollout: RolloutDetails) -> dict[str, VerdictRow]:
+def _that_count(rollout: RolloutDetails) -> dict[str, VerdictRow]:
     """By rubric, the verdict that counts on the newest version that was judged."""
     return {row["rubric"]: row for row in rollout["verdicts"] if row["counts"]}
 
 
 def _summary(rollout: RolloutDetails) -> None:
     """Who played what, its reward, and the rubrics that it failed."""
-    counted = _counted(rollout).values()
-    failed = [row for row in counted if row["outcome"] == "fail"]
-    passed = sum(row["outcome"] == "pass" for row in counted)
+    verdicts = _that_count(rollout).values()
+    failed = [row for row in verdicts if row["outcome"] == "fail"]
+    passed = sum(row["outcome"] == "pass" for row in verdicts)
     result = result_of(rollout["error"], rollout["reward"], passed, len(failed))
     task = html.link(rollout["task"], url.address("rollouts", task=rollout["task"], split=rollout["split"]))
     notes = [html.joined(["Task ", task]), f"step {rollout['step']:,}", rollout["split"], rollout["policy"]]
-    notes += ["cut off" if rollout["truncated"] else None]
-    notes += [html.joined(["shown ", html.to_skill(skill)]) for skill in rollout["skills"]]
+    notes += [counted(len(rollout["messages"]), "message"), "cut off" if rollout["truncated"] else None]
+    if rollout["skills"]:
+        notes.append("shown " + Markup(", ").join(map(html.to_skill, rollout["skills"])))
     html.title(
         html.joined([rollout["id"], " ", html.badge(result) if result else ""]), Markup(" · ").join(filter(None, notes))
     )
@@ -52,7 +54,6 @@ def _summary(rollout: RolloutDetails) -> None:
         "Reward": rollout["reward"],
         "Rubrics passed": f"{passed:,} of {passed + len(failed):,}" if passed or failed else None,
         "Advantage": rollout["advantage"],
-        "Messages": len(rollout["messages"]),
     }
     html.tiles({name: value for name, value in figures.items() if value is not None or name == "Reward"})
     if rollout["error"]:
@@ -134,10 +135,10 @@ def _pick_another(view: View, rollout: RolloutDetails) -> str | None:
 
 
 def _differences(pair: Sequence[RolloutDetails]) -> None:
-    counted = [_counted(rollout) for rollout in pair]
+    left, right = map(_that_count, pair)
     rows = []
-    for rubric, verdict in (counted[1] | counted[0]).items():
-        outcomes = [own[rubric]["outcome"] if rubric in own else None for own in counted]
+    for rubric, verdict in (right | left).items():
+        outcomes = [own[rubric]["outcome"] if rubric in own else None for own in (left, right)]
         rows.append(Compared(rubric, verdict["criterion"] or rubric, outcomes))
     differing = [row for row in rows if row.outcomes[0] != row.outcomes[1]]
     if rows:

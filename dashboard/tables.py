@@ -20,10 +20,11 @@ R = TypeVar("R")
 Kind = Literal["text", "count", "number", "share", "badge"]
 ROWS = 25
 _LONGEST_CELL = 2000
-_ROW_HEIGHTS = {1: 35, 2: 66, 3: 84, 4: 104}  # By lines of text. Streamlit wraps it only in rows above 64 pixels.
+_ROW_HEIGHTS = {1: 35, 2: 65, 3: 84, 4: 104}  # By lines of text. Streamlit wraps it only in rows above 64 pixels.
+_CHARACTER_WIDTH = 6.6
 _TYPES = {"text": pa.string(), "count": pa.int64(), "badge": pa.list_(pa.string())}
 _WIDTHS = {"text": 160, "count": 80, "number": 90, "share": 130, "badge": 110}
-_BADGE_COLOURS = {"good": "blue", "bad": "orange", "plain": "gray"}
+_BADGE_COLOURS = {"good": "#B5DCF4", "bad": "#F9C89B", "plain": "#DDDDDD"}
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,11 @@ def _settings(column: Column[Any], label: str, cells: list[Any]) -> Any:
     return config.NumberColumn(label, width=width, format="localized" if column.kind == "count" else "plain")
 
 
+def _lines_needed(column: Column[Any], cells: list[Any]) -> int:
+    wrapping = [cell for cell in cells if cell and " " in cell] if column.kind == "text" else []
+    return math.ceil(max(map(len, wrapping), default=1) * _CHARACTER_WIDTH / (column.width or _WIDTHS["text"]))
+
+
 def _sort_name(name: str) -> str:
     return "sort" if name == "skip" else f"{name}-sort"
 
@@ -102,7 +108,7 @@ def _pager(total: int, page: Page, name: str, opens_rows: bool) -> None:
     pages = math.ceil(total / page.size)
     words = [f"Rows {page.skip + 1:,} to {min(page.skip + page.size, total):,} of {total:,}."] if pages > 1 else []
     if opens_rows:
-        words.append("Click a row to open it.")
+        words.append("Click a row to open it, or a heading to sort.")
     if not words:
         return
     with st.container(horizontal=True, vertical_alignment="center", horizontal_alignment="distribute"):
@@ -127,13 +133,16 @@ def paged(
 
     `name` is where the address keeps its place, and differs between the tables of a page. `opens` gives the address
     to which a row leads. `order` is the key of the column that it starts sorted by, after a "-" for descending.
+    Text wraps to at most `lines` lines.
     """
     page = _page(total, columns, name, size, order)
     rows = fetch(page)
     arrays = {}
     settings = {}
+    needed = 1
     for column in columns:
         cells = [_cell(column.kind, column.of(row)) for row in rows]
+        needed = max(needed, _lines_needed(column, cells))
         arrow = (" ↓" if page.descending else " ↑") if column.key == page.sort else ""
         arrays[column.key] = pa.array(cells, _TYPES.get(column.kind, pa.float64()))
         settings[column.key] = _settings(column, column.label + arrow, cells)
@@ -145,7 +154,7 @@ def paged(
         column_config=settings,
         hide_index=True,
         height="content",
-        row_height=_ROW_HEIGHTS[lines],
+        row_height=_ROW_HEIGHTS[min(lines, needed)],
         placeholder="",
         key=key,
         selection_mode=["single-column", "single-cell"] if opens else "single-column",

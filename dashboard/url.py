@@ -35,7 +35,7 @@ def _parsed(name: str, kind: type[N]) -> N | None:
         return None
     with suppress(ValueError):
         value = kind(text)
-        if abs(value) <= _LARGEST:
+        if abs(value) <= _LARGEST:  # Nor is it NaN.
             return value
     _leave_unused(name)
     return None

@@ -58,9 +58,11 @@ def _pool(view: View) -> None:
     if not total:
         return html.notice("No rubric matches." if any(search) else "This run has no rubric, and no verdict, so far.")
     html.faint("Each rubric at its newest version, over all steps so far.")
-    columns = [_criterion(360), *_RESULTS, Column("Status", "status", "badge", 85), Column("Id", "id", width=180)]
+    columns = [_criterion(400), *_RESULTS, Column("Status", "status", "badge", 85), Column("Id", "id", width=150)]
     fetch = partial(view.ask, list_rubrics, search)
-    shown = tables.paged(fetch, total, columns, opens=lambda row: url.nearby(rubric=row["id"]), order="-failed")
+    shown = tables.paged(
+        fetch, total, columns, opens=lambda row: url.nearby(rubric=row["id"]), order="-failed", lines=2
+    )
     _lives(view, shown)
 
 
@@ -84,10 +86,10 @@ def _one(view: View, id_: str) -> None:
         html.links(html.link("← Rubrics", url.nearby(rubric=None, version=None)))
     version = url.number("version", 0, 0, LARGEST_COUNT) or None
     explained = view.ask(why, id_, "rubric", version)
-    with buttons, st.container(horizontal=True, horizontal_alignment="right", vertical_alignment="center"):
-        html.links(html.link("Label its verdicts", url.address("review", rubric=id_, step=None)))
+    with buttons, st.container(horizontal=True, horizontal_alignment="right"):
         editing.rubric_buttons(view, id_)
-    about = html.joined([html.badge(explained.status), " ", id_, f", version {explained.version}"])
+    label = html.link("Label its verdicts", url.address("review", rubric=id_, step=None))
+    about = html.joined([html.badge(explained.status), f" {id_} · version {explained.version} · ", label])
     html.title(html.box("text", html.shortened(explained.text or id_)), about)
     explaining.explanation(explained)
     _versions(view, id_, explained.version)
