@@ -71,9 +71,7 @@ def test_tables_sort_and_filter_over_the_whole_run_and_an_address_holds_the_view
         expect(page.get_by_text(f"Rows 26 to 50 of {len(matching)}.")).to_be_visible()
         assert {result.split(",")[0] for result in table.column("Result")} == {"failure"}
         filtered, shown = query_of(page), table.rows()
-        assert table.element.evaluate(
-            "e => [...e.querySelectorAll('.dvn-scroller')].map(s => s.scrollWidth <= s.clientWidth)"
-        ) == [True]
+        assert table.element.locator(".dvn-scroller").evaluate("box => box.scrollWidth <= box.clientWidth")
         for back in (page.go_back, page.get_by_role("link", name="← Rollouts").click):
             assert query_of(table.open(1))["rollout"] == shown[1]["Rollout"]
             assert (query_of(changing(page, back)), table.rows()) == (filtered, shown)

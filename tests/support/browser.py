@@ -106,7 +106,7 @@ def assert_sound(page):
     assert page.locator("[data-testid=stMain] :is(canvas, .marks, .rdb-note, .rdb-message)").count(), page.url
 
 
-def opened(page, address, path="", **query):
+def opened(page, address, path="", /, **query):
     page.goto(f"{address}/{path}?{urlencode(query, doseq=True)}")
     return settled(page)
 
@@ -120,7 +120,10 @@ def open_page(page, name):
 
 def choose(page, label, option):
     """Picks an option of a select box."""
-    page.get_by_role("combobox", name=label).click()
+    box = page.get_by_role("combobox", name=label, exact=True)
+    box.scroll_into_view_if_needed()
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")  # A scroll shuts it.
+    box.click()
     page.get_by_role("option", name=option, exact=True).click()
 
 
@@ -146,6 +149,8 @@ class Table:
         """As dicts of text, by heading."""
         self.element.scroll_into_view_if_needed()
         self.element.locator("tbody tr").first.wait_for(state="attached")
+        # The copy follows the canvas by 200 ms. A timer of the page's own cannot overtake that one.
+        self.page.evaluate("new Promise(done => requestIdleCallback(() => setTimeout(requestIdleCallback, 220, done)))")
         lines = self.element.evaluate(
             "table => [...table.querySelectorAll('tr')].map(row => [...row.children].map(cell => cell.textContent))"
         )
