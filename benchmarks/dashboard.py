@@ -1,4 +1,4 @@
-"""Times the dashboard in Chromium, at ten times the ARISE paper's steps and at the paper's."""
+"""Times the dashboard in Chromium, at ten times the ARISE paper's steps, at the paper's, and with 60,000 rubrics."""
 
 import argparse
 import json
@@ -13,14 +13,20 @@ import time
 from pathlib import Path
 from urllib.parse import urlencode
 
+import dashboard_workload
+
+from rubricdb.dashboard.frame import PAGES
+
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support.browser import chromium, dashboard, go, settled
+from support.browser import assert_sound, chromium, dashboard, go, settled
 from support.processes import COMMAND
 
 PAPER_STEPS = 150
-PAGES = ("rubrics", "skills", "sampling", "gates", "rollouts", "review", "what-if", "history")
 MEMORY = "peak memory, MB"
+# In seconds. Any other view has one.
+TARGETS = {"the first chart": 3, "the whole overview": None, "the overview's warnings": None, MEMORY: None}
+Views = dict[str, tuple[str, dict[str, str]]]  # For each name, a path and a query.
 
 
 def ask(ledger: Path, *arguments: str) -> list | dict:
@@ -34,59 +40,87 @@ def simulated(folder: Path, times: int) -> Path:
     return ledger
 
 
-def views(ledger: Path) -> dict[str, dict[str, str]]:
+def simulated_views(ledger: Path) -> Views:
     rubric = max(ask(ledger, "rubrics"), key=lambda row: row["passed"] + row["failed"])["id"]
     skill = max(ask(ledger, "skills"), key=lambda row: row["seen_by"])["id"]
-    return {page: {"page": page} for page in PAGES} | {
-        "the most judged rubric": {"page": "rubrics", "rubric": rubric},
-        "the most shown skill": {"page": "skills", "skill": skill},
-        "a transcript": {"page": "rollouts", "rollout": f"{PAPER_STEPS}-0003-1"},
-        "overview, at an earlier step": {"step": str(PAPER_STEPS - 1)},
+    return views(rubric, f"{PAPER_STEPS}-0003-1", f"{PAPER_STEPS}-0003-2") | {
+        "the most shown skill": ("skills", {"skill": skill})
     }
 
 
-def visit(ledger: Path, wanted: dict[str, dict[str, str]]) -> dict[str, float]:
+def wide_views() -> Views:
+    task = f"t{dashboard_workload.TASKS - 1}"
+    return views(f"{task}/0", f"{task}-1", f"{task}-2")
+
+
+def views(rubric: str, rollout: str, another: str) -> Views:
+    return {page: (page, {}) for page in PAGES if page != "overview"} | {
+        "rubrics, by pass rate": ("rubrics", {"sort": "pass_rate"}),
+        "rollouts, by failures": ("rollouts", {"sort": "-failed"}),
+        "a rubric": ("rubrics", {"rubric": rubric}),
+        "a transcript": ("rollouts", {"rollout": rollout}),
+        "two side by side": ("rollouts", {"rollout": another, "beside": rollout}),
+        f"the overview at step {PAPER_STEPS - 1}": ("", {"step": str(PAPER_STEPS - 1)}),
+    }
+
+
+def visit(ledger: Path, wanted: Views) -> dict[str, float]:
     """A new server and a new browser, so that nothing is cached but the files."""
+    (run,) = (row["run"] for row in ask(ledger, "runs"))
     with chromium(shutil.which("chromium")) as browser, dashboard(ledger) as (address, process):
         page = browser.new_page(viewport={"width": 1400, "height": 1000})
         page.set_default_timeout(120_000)
         start = time.perf_counter()
-        page.goto(f"{address}/?run=simulated")
+        page.goto(f"{address}/?run={run}")
         page.wait_for_selector("[data-testid=stVegaLiteChart] :is(svg, canvas).marks")
         costs = {"the first chart": time.perf_counter() - start}
         settled(page)
         costs["the whole overview"] = time.perf_counter() - start
         page.get_by_text("The audit is running").wait_for(state="detached")
         costs["the overview's warnings"] = time.perf_counter() - start
-        for name, query in wanted.items():
+        for name, (path, query) in wanted.items():
             start = time.perf_counter()
-            go(page, "?" + urlencode(query | {"run": "simulated"}))
+            go(page, f"/{path}?{urlencode(query | {'run': run})}")
             costs[name] = time.perf_counter() - start
-            if page.locator("[data-testid=stException]").count():
-                raise SystemExit(f"{name} failed")
+            assert_sound(page)
         peak = next(line for line in Path(f"/proc/{process.pid}/status").read_text().splitlines() if "VmHWM" in line)
         return costs | {MEMORY: int(peak.split()[1]) / 1024}
 
 
+def spread(name: str, rounds: list[dict[str, float]]) -> str:
+    if name not in rounds[0]:
+        return ""
+    values = [costs[name] for costs in rounds]
+    digits = 0 if name == MEMORY else 2
+    return f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
+
+
 def main(repeats: int, folder: Path) -> None:
-    large, small = (simulated(folder, times) for times in (10, 1))
-    wanted = {ledger: views(ledger) for ledger in (large, small)}
-    rounds = [[visit(ledger, wanted[ledger]) for ledger in (large, small)] for _ in range(repeats)]
+    long, paper = (simulated(folder, times) for times in (10, 1))
+    wide = folder / dashboard_workload.RUN
+    if not wide.exists():
+        dashboard_workload.record(wide)
+    wanted = {long: simulated_views(long), paper: simulated_views(paper), wide: wide_views()}
+    rounds = {ledger: [] for ledger in wanted}
+    for ledger in list(wanted) * repeats:
+        rounds[ledger].append(visit(ledger, wanted[ledger]))
     print(f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}; medians of {repeats}.")
-    for ledger in (large, small):
+    for ledger in wanted:
         size = ask(ledger, "stats")
         print(f"{ledger.name}: {size['rollouts']:,} rollouts, {size['verdicts']:,} verdicts.")
-    print("\n| View | Seconds (range) | To the paper's size |\n|---|---|---|")
-    for name in rounds[0][0]:
-        values, digits = [ten[name] for ten, _ in rounds], 0 if name == MEMORY else 2
-        spread = f"{statistics.median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
-        print(f"| {name} | {spread} | {statistics.median(ten[name] / one[name] for ten, one in rounds):.1f}x |")
+    print("\n| View | Long, s (range) | To the paper's size | Wide, s (range) | Target |\n|---|---|---|---|---|")
+    for name in rounds[long][0]:
+        ratio = statistics.median(ten[name] / one[name] for ten, one in zip(rounds[long], rounds[paper], strict=True))
+        target = TARGETS.get(name, 1)
+        slowest = max(statistics.median(costs.get(name, 0) for costs in rounds[ledger]) for ledger in (long, wide))
+        met = "" if target is None else f"{target}, {'met' if slowest <= target else '**missed**'}"
+        print(f"| {name} | {spread(name, rounds[long])} | {ratio:.1f}x | {spread(name, rounds[wide])} | {met} |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--keep", type=Path, help="A folder in which the two ledgers are kept for the next time.")
+    parser.add_argument("--keep", type=Path, help="A folder in which the ledgers are kept for the next time.")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         main(arguments.repeats, arguments.keep or Path(scratch))

@@ -5,7 +5,7 @@ from typing import get_args
 
 import streamlit as st
 
-from ...ledger.reports.names import commonest, known_judges, versions_of
+from ...ledger.reports.names import commonest, known_judges, require_known, versions_of
 from ...ledger.reports.searching import MOST_TRANSCRIPTS_SEARCHED, Search, count_matches, holding_text
 from ...schemas.values import LARGEST_COUNT, Outcome, Split
 from .. import html, reading, rollout_list, tables, url
@@ -81,6 +81,8 @@ def _narrowed_by_a_link(search: Search) -> None:
 
 def _find(view: View) -> None:
     view, search = _filters(view)
+    if search.task:
+        view.ask(require_known, "task", search.task, ("rollouts", "task"), ("tasks", "id"))
     _narrowed_by_a_link(search)
     if search.text and search.in_transcripts:
         unread = view.ask(count_matches, search) - MOST_TRANSCRIPTS_SEARCHED
