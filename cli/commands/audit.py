@@ -31,7 +31,7 @@ def what_if(
     set_: SetFlag = None,
     allow_import: AllowImportFlag = None,
 ) -> None:
-    """What the lifecycle would decide with other settings, or on today's verdicts. Writes nothing."""
+    """What the lifecycle or gate would decide with other settings, or on today's verdicts. Writes nothing."""
     allow_imports(allow_import)
     changes = {name: value for layer in setting_layers(set_) for name, value in layer.items()}
     with flags.report() as run:

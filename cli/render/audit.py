@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from ...ledger.audit.commands import command, with_flags
 from ...ledger.audit.results import (
     LEFT_OUT,
+    NOTHING_TO_REPLAY,
     AuditWarning,
     Distrust,
+    GateWhatIf,
     Impact,
     Mismatch,
     Replay,
@@ -33,7 +35,21 @@ def _say_reviews(rows: Sequence[R], columns: Columns[R]) -> None:
     say_table(rows, {**fields("step", "rubric"), **columns}, limit=50)
 
 
+def _gate_what_if(result: GateWhatIf) -> None:
+    groups = sum(row["groups"] for row in result["steps"])
+    recorded = sum(row["recorded"] for row in result["steps"])
+    distilled = sum(row["distilled"] for row in result["steps"])
+    say(f"The gate {result['settings']['name']} would distil {distilled:,} of {groups:,} groups. It did {recorded:,}.")
+    if result["diverges_at_step"] is None:
+        return say("No weight differs from the run's.")
+    say(f"The weights first differ at step {result['diverges_at_step']}. What follows that step is an estimate.")
+    columns = {**fields("step", "group", "task", "gap"), "was": "recorded", "would be": "weight"}
+    say_table(result["differences"], columns, limit=50)
+
+
 def what_if(result: WhatIf) -> None:
+    if "gate" in result:
+        _gate_what_if(result["gate"])
     decisions = result["decisions"]
     diverges = result["diverges_at_step"]
     actions = [row for row in decisions if row["action"] not in NO_CHANGE]
@@ -84,6 +100,8 @@ def _mismatch_line(mismatch: Mismatch) -> str:
 
 def replay(result: Replay) -> None:
     mismatches = result["mismatches"]
+    if not result["decisions"] and not mismatches:
+        return say(NOTHING_TO_REPLAY)
     for mismatch in mismatches[:_MISMATCHES_IN_TEXT]:
         say(_mismatch_line(mismatch))
     if len(mismatches) > _MISMATCHES_IN_TEXT:

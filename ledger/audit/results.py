@@ -4,6 +4,7 @@ from typing import Any, NotRequired, TypedDict
 
 from ..reports.checkpoints import CheckpointRow
 
+NOTHING_TO_REPLAY = "There is nothing to check: no rule of a recipe has made a decision here."
 LEFT_OUT = "left-out"  # The kind of a row that says what a check did not look at. It is no finding.
 
 
@@ -92,6 +93,34 @@ class WhatIfRow(Review):
     estimate: bool
 
 
+class GateDifference(TypedDict):
+    """A group that would have distilled with another weight."""
+
+    step: int
+    group: str
+    task: str
+    gap: float | None
+    recorded: float
+    weight: float
+    estimate: bool
+
+
+class GateStep(TypedDict):
+    """How many of a step's groups distilled, and how many would have."""
+
+    step: int
+    groups: int
+    recorded: int
+    distilled: int
+
+
+class GateWhatIf(TypedDict):
+    settings: dict[str, Any]
+    steps: list[GateStep]
+    diverges_at_step: int | None
+    differences: list[GateDifference]
+
+
 class WhatIf(TypedDict):
     run: str
     lifecycle: dict[str, Any]
@@ -101,6 +130,7 @@ class WhatIf(TypedDict):
     recorded_decisions: int
     left_out: int  # Reviews that are not in `decisions`. None of them had a verdict to go by.
     notes: list[str]
+    gate: NotRequired[GateWhatIf]  # Where a setting of the gate was changed.
 
 
 class AffectedReview(Review):

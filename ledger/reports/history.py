@@ -1,10 +1,12 @@
 """A run's decisions, in the order in which they were made."""
 
-from typing import NamedTuple, TypedDict
+from collections.abc import Collection
+from typing import Any, NamedTuple, TypedDict
 
 from ...schemas.errors import BadInput
 from ...schemas.values import SET_BY_HAND
 from ..projections.views import live
+from .paging import Page
 from .pool import overridden_decisions
 from .scope import Scope
 
@@ -21,15 +23,21 @@ class HistoryRow(TypedDict):
     overridden: bool
 
 
-class GateRow(TypedDict):
-    step: int
-    group: str
-    task: str
-    weight: float
-    cause: str
-    result: str
-    gap: float | None  # This and the threshold are None where the gate compares no rewards.
-    threshold: float | None
+class NumberedRow(HistoryRow):
+    number: int  # From 1, among the decisions of the kinds that were asked for.
+
+
+class ActionCount(TypedDict):
+    action: str
+    decisions: int
+
+
+class HistoryFilter(NamedTuple):
+    """With no `kind`, every kind but those of every step. `text` is looked for in subjects, actors and details."""
+
+    kind: str | None = None
+    action: str | None = None
+    text: str = ""
 
 
 class _Source(NamedTuple):
@@ -109,32 +117,54 @@ KINDS = tuple(_SOURCES)
 EVERY_STEP = ("batch", "guidance", "gate", "advantages")
 
 
-def history(scope: Scope, kind: str | None = None) -> list[HistoryRow]:
-    """The decisions of one kind, or of all, oldest first."""
-    if kind is not None and kind not in _SOURCES:
-        raise BadInput(f"There is no kind of decision {kind!r}. Choose from {', '.join(_SOURCES)}.")
+def _decisions(scope: Scope, kinds: Collection[str]) -> str:
+    """SQL for the decisions of these kinds, each with its `commit` and `row`."""
+    for kind in kinds:
+        if kind not in _SOURCES:
+            raise BadInput(f"There is no kind of decision {kind!r}. Choose from {', '.join(_SOURCES)}.")
     selects = (
         f"""SELECT step, {source.action} AS action, {source.subject} AS subject, {source.actor} AS actor,
             '{name}' AS kind, {source.detail} AS detail, {source.counts}, commit, row
         FROM {live(source.table, scope.in_steps)} WHERE {source.where}"""
         for name, source in _SOURCES.items()
-        if kind in (None, name)
+        if name in kinds
     )
-    rows = scope.rows(f"SELECT * EXCLUDE (row) FROM ({' UNION ALL '.join(selects)}) ORDER BY commit, row")
-    overridden = overridden_decisions(scope) if kind in (None, "rubric", "skill") else set()
+    return f"({' UNION ALL '.join(selects)})"
+
+
+def _with_overrides(scope: Scope, rows: list[Any]) -> list[Any]:
+    """Gives each row `overridden` in place of its `commit`."""
+    pooled = ("rubric", "skill")
+    overridden = overridden_decisions(scope) if any(row["kind"] in pooled for row in rows) else set()
     for row in rows:
         place = row.pop("commit"), row["subject"]
-        row["overridden"] = row["kind"] in ("rubric", "skill") and place in overridden
+        row["overridden"] = row["kind"] in pooled and place in overridden
     return rows
 
 
-def gates(scope: Scope) -> list[GateRow]:
-    """What the gate decided on each group, oldest first."""
-    return scope.rows(f"""
-        SELECT step, "group", task, weight,
-            cause || if(weight = 0 AND try_cast(evidence->>'opening' AS DOUBLE) > 0
-                AND try_cast(evidence->>'warmup' AS DOUBLE) = 0, ', but distilling has yet to warm up', '') AS cause,
-            CASE WHEN action = 'drop' THEN 'dropped' WHEN weight > 0 THEN 'kept and distilled'
-                ELSE 'kept' END AS result,
-            try_cast(evidence->>'gap' AS DOUBLE) AS gap, try_cast(evidence->>'threshold' AS DOUBLE) AS threshold
-        FROM {live("gates", scope.in_steps)} ORDER BY commit, row""")
+def history(scope: Scope, kind: str | None = None) -> list[HistoryRow]:
+    """The decisions of one kind, or of all, oldest first."""
+    source = _decisions(scope, KINDS if kind is None else [kind])
+    return _with_overrides(scope, scope.rows(f"SELECT * EXCLUDE (row) FROM {source} ORDER BY commit, row"))
+
+
+def _matching(scope: Scope, wanted: HistoryFilter) -> str:
+    """SQL for the decisions that pass a filter, which takes `$action` and `$text`."""
+    kinds = [wanted.kind] if wanted.kind else [kind for kind in KINDS if kind not in EVERY_STEP]
+    numbered = f"SELECT *, row_number() OVER (ORDER BY commit, row) AS number FROM {_decisions(scope, kinds)}"
+    of_action = "action = $action" if wanted.action else "true"
+    with_text = "contains(lower(concat_ws(' ', subject, actor, detail)), lower($text))" if wanted.text else "true"
+    return f"(FROM ({numbered}) WHERE {of_action} AND {with_text})"
+
+
+def action_counts(scope: Scope, wanted: HistoryFilter) -> list[ActionCount]:
+    """How many of the decisions that pass a filter have each action."""
+    query = f"SELECT action, count(*) AS decisions FROM {_matching(scope, wanted)} GROUP BY ALL ORDER BY ALL"
+    return scope.rows(query, action=wanted.action, text=wanted.text)
+
+
+def history_page(scope: Scope, wanted: HistoryFilter, page: Page) -> list[NumberedRow]:
+    """A page of the decisions that pass a filter, by default oldest first."""
+    order = page.order_by(("number", "step", "action", "subject", "actor", "detail"), "number")
+    query = f"SELECT * EXCLUDE (row) FROM {_matching(scope, wanted)} {order} {page.limit}"
+    return _with_overrides(scope, scope.rows(query, action=wanted.action, text=wanted.text))

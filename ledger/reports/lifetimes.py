@@ -62,7 +62,8 @@ def with_other_reviews(changes: Iterable[PoolChange], reviews: Iterable[PoolChan
     """The pool's changes, had the rules made these `reviews` in place of theirs."""
     kept = [row for row in changes if row["action"] == "add" or not is_rule(row["actor"])]
     made = [row for row in reviews if row["action"] not in NO_CHANGE]
-    return sorted(made + kept, key=lambda row: row["step"])
+    # A task's own rubric can be added and retired in one step.
+    return sorted(made + kept, key=lambda row: (row["step"], row["action"] != "add"))
 
 
 def periods(changes: Iterable[PoolChange], last_step: int) -> list[Period]:

@@ -1,7 +1,8 @@
 """What the sampler favours, and how it filled its batches."""
 
 import math
-from typing import TypedDict
+from collections import defaultdict
+from typing import Any, NamedTuple, TypedDict
 
 from ..projections import views
 from .scope import Scope
@@ -21,8 +22,10 @@ class PriorityRow(Priority):
     estimated: bool  # No sampler drove the run, so this is what ARISE's would hold.
 
 
-class StepPriority(Priority):
-    step: int
+class PriorityHistory(NamedTuple):
+    now: list[PriorityRow]
+    steps: list[int]
+    by_cell: dict[tuple[str, str], dict[int, float]]  # By task type and capability, and then by step.
 
 
 class PathShare(TypedDict):
@@ -45,20 +48,38 @@ def _priorities(scope: Scope, steps: str) -> str:
     return f"(FROM sampling_priorities WHERE run = $run AND {steps})"
 
 
-def priorities(scope: Scope) -> list[PriorityRow]:
-    """What the sampler takes into the batch after the scope's last step, most favoured first."""
-    last = f"step = (SELECT max(step) FROM {views.live('rollouts', 'run = $run')} WHERE step <= {scope.last_step})"
-    rows = scope.rows(f"SELECT * EXCLUDE (run, step) FROM {_priorities(scope, last)}")
+def _last_step(scope: Scope) -> int:
+    """The scope's last step that has a rollout."""
+    query = f"SELECT max(step) AS step FROM {views.live('rollouts', 'run = $run')} WHERE step <= {scope.last_step:d}"
+    return scope.rows(query)[0]["step"] or 0
+
+
+def _ranked(rows: list[Any]) -> list[PriorityRow]:
     for row in rows:  # Parallel sums differ in their last digits from one call to the next.
         row |= {name: round(value, 12) for name, value in row.items() if isinstance(value, float)}
     return sorted(rows, key=lambda row: (-row["priority"], row["task_type"], row["capability"]))
 
 
-def priorities_over_time(scope: Scope) -> list[StepPriority]:
-    """The priorities at evenly spaced steps that end with the last, no more than a chart could tell apart."""
-    stride = max(1, math.ceil(scope.last_step / _MOST_STEPS))
-    spaced = f"step <= {scope.last_step:d} AND ({scope.last_step:d} - step) % {stride:d} = 0"
-    return scope.rows(f"SELECT step, task_type, capability, priority FROM {_priorities(scope, spaced)} ORDER BY ALL")
+def priorities(scope: Scope) -> list[PriorityRow]:
+    """What the sampler takes into the batch after the scope's last step, most favoured first."""
+    return _ranked(scope.rows(f"SELECT * EXCLUDE (run, step) FROM {_priorities(scope, f'step = {_last_step(scope)}')}"))
+
+
+def priorities_over_time(scope: Scope) -> PriorityHistory:
+    """`priorities`, and what they were at as many steps as a chart can tell apart. An import's are estimated once."""
+    last = _last_step(scope)
+    played = f"SELECT DISTINCT step FROM {views.live('rollouts', scope.in_split)} ORDER BY step DESC"
+    steps = [row["step"] for row in scope.rows(played) if row["step"] <= last]
+    spaced = sorted({last, *steps[:: math.ceil(len(steps) / _MOST_STEPS) or 1]})
+    source = _priorities(scope, f"step IN ({', '.join(map(str, spaced))})")
+    by_cell: dict[tuple[str, str], dict[int, float]] = defaultdict(dict)
+    newest = []
+    for row in scope.rows(f"SELECT * EXCLUDE (run) FROM {source} ORDER BY step"):
+        step = row.pop("step")
+        by_cell[row["task_type"], row["capability"]][step] = row["priority"]
+        if step == last:
+            newest.append(row)
+    return PriorityHistory(_ranked(newest), spaced, dict(by_cell))
 
 
 def picks(scope: Scope) -> list[PathShare]:

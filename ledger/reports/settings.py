@@ -20,6 +20,12 @@ def recorded_settings(database: Database, run: str, at_commit: int | None = None
     return Settings.model_validate_json(newest[0]["settings"]) if newest and newest[0]["settings"] else None
 
 
+def settings_of(scope: Scope) -> Settings | None:
+    """The settings in force at the time that a scope asks about."""
+    commit = scope.rows(f"SELECT max(commit) AS last FROM ({_recorded(scope.known)})")[0]["last"]
+    return recorded_settings(scope.database, scope.name, commit)
+
+
 def settings_by_step(scope: Scope) -> dict[int, Settings]:
     """The settings that each step's batch was selected under."""
     rows = scope.rows(f"FROM ({_recorded(scope.known)}) WHERE settings IS NOT NULL ORDER BY commit")

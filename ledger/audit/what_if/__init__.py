@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
 from ....schemas.decisions import RubricDecided
+from ....schemas.dotted import flatten
 from ....schemas.errors import BadInput
 from ....schemas.parts import AriseLifecycle, LifecyclePart
 from ...reports.lifetimes import NO_CHANGE
@@ -12,6 +13,7 @@ from ..provenance import reviews
 from ..results import WhatIf, WhatIfRow
 from .by_counts import decide_from_counts
 from .by_state import decide_from_state
+from .distilling import gate_what_if
 from .scenario import Scenario
 from .undriven import MOST_IDLE_REVIEWS, UndrivenRerun
 
@@ -79,13 +81,7 @@ def _left_out_notes(left_out: int) -> list[str]:
     return [note] if left_out else []
 
 
-def chosen_lifecycle(scope: Scope) -> LifecyclePart:
-    """The settings that a what-if with no changes would run."""
-    return Scenario(scope, {}, None).lifecycle
-
-
-def what_if(scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> WhatIf:
-    """Runs the run's lifecycle, or a recipe's, with these changes to its settings. It writes nothing."""
+def _lifecycle_what_if(scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> WhatIf:
     if scope.run["driven"] and scope.split != "train":
         raise BadInput(f"A lifecycle reviews training rollouts, so what-if cannot take the split {scope.split!r} here.")
     scenario = Scenario(scope, changes, recipe)
@@ -107,3 +103,13 @@ def what_if(scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> Wha
         "left_out": left_out,
         "notes": _notes(scope, scenario, decisions) + _left_out_notes(left_out),
     }
+
+
+def what_if(scope: Scope, changes: Mapping[str, Any], recipe: str | None) -> WhatIf:
+    """Runs the run's lifecycle, or a recipe's, with these changes to its settings or the gate's. It writes nothing."""
+    of_gate = {name: value for name, value in changes.items() if name.partition(".")[0] == "gate"}
+    result = _lifecycle_what_if(scope, {name: changes[name] for name in changes if name not in of_gate}, recipe)
+    if of_gate:
+        named = {"name" if name == "gate" else name.removeprefix("gate."): v for name, v in flatten(of_gate).items()}
+        result["gate"] = gate_what_if(scope, named)
+    return result

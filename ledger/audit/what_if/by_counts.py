@@ -11,6 +11,7 @@ from ....schemas.parts import AriseLifecycle
 from ....schemas.values import is_rule
 from ...projections.pool import POOL_EVENTS, PoolFold
 from ...projections.views import OUTCOME_COUNTS, SUMS, live
+from ...reports.lifetimes import NO_CHANGE
 from ...reports.pool import positioned_events
 from ...reports.runs import Row
 from ...reports.scope import Scope
@@ -55,6 +56,8 @@ def step_ends(scope: Scope) -> list[StepEnd]:
 def pool_events(scope: Scope, among: str | None) -> list[tuple[int, Event]]:
     """The changes to the pool that a what-if keeps, on the rubrics that the SQL `among` selects or on all."""
     wanted = {Rubric: f"id IN ({among})", RubricDecided: f"rubric IN ({among})"} if among else {}
+    # Most reviews change nothing, and are not worth making events of.
+    wanted[RubricDecided] = f"{wanted.get(RubricDecided, 'true')} AND action NOT IN {NO_CHANGE}"
     events = positioned_events(scope, POOL_EVENTS, lambda kind: wanted.get(kind, "true"))
     return [(commit, event) for commit, event in events if not is_review(event)]
 

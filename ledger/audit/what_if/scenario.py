@@ -17,8 +17,8 @@ def _require_of_the_lifecycle(changes: Mapping[str, Any]) -> None:
             known = [f"lifecycle.{field}" for field in AriseLifecycle.model_fields]
             hint = f" Did you mean 'lifecycle.{name}'?" if f"lifecycle.{name}" in known else suggest(name, known)
             raise BadInput(
-                f"what-if changes the lifecycle's settings alone, and {name!r} is not one: it would have needed "
-                f"other rollouts.{hint}"
+                f"what-if changes the lifecycle's settings alone, or a distilling gate's, and {name!r} is not one: it "
+                f"would have needed other rollouts.{hint}"
             )
 
 

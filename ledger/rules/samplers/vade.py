@@ -1,6 +1,6 @@
 """VADE's sampler: Thompson sampling of each task's success rate, taking the tasks with most to learn."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -22,6 +22,24 @@ def decayed(held: Mapping[str, Counts], gained: Mapping[str, Counts], settings: 
         new = gained.get(task, _NONE)
         counts[task] = kept * old[0] + new[0], kept * old[1] + new[1]
     return counts
+
+
+def after_steps(
+    held: Mapping[str, Counts], gains: Sequence[Mapping[str, Counts]], settings: VadeSampler
+) -> dict[str, Counts]:
+    """`decayed` for each step's gains in turn, in time that follows the tasks played and not all the tasks."""
+    counts = dict(held)
+    as_of = dict.fromkeys(held, 0)
+
+    def idled(task: str, step: int) -> Counts:
+        kept = settings.idle_decay ** (step - as_of[task])
+        return kept * counts[task][0], kept * counts[task][1]
+
+    for step, gained in enumerate(gains):
+        before = {task: idled(task, step) for task in gained if task in counts}
+        counts |= decayed(before, gained, settings)
+        as_of |= dict.fromkeys(gained, step + 1)
+    return {task: idled(task, len(gains)) for task in counts}
 
 
 class Vade(Sampler[VadeSampler]):
