@@ -35,15 +35,18 @@ class Auditor:
         self._audits: OrderedDict[tuple[str, int | None], Audit] = OrderedDict()
         self._busy = threading.Lock()
 
+    def finished(self, run: str, at_step: int | None) -> Audit | None:
+        return self._audits.get((run, at_step))
+
     def latest(self, run: str, at_step: int | None, head: int, wait_s: float = 0) -> Audit | None:
         """The latest finished audit. If that has not seen the commit `head`, another is started once it is due."""
-        known = self._audits.get((run, at_step))
+        known = self.finished(run, at_step)
         is_due = known is None or (known.head < head and time.monotonic() >= known.stale_from)
         if is_due and self._busy.acquire(blocking=False):
             thread = threading.Thread(target=self._audit, args=(run, at_step, head), daemon=True)
             thread.start()
             thread.join(wait_s)
-        return self._audits.get((run, at_step))
+        return self.finished(run, at_step)
 
     def _audit(self, run: str, at_step: int | None, head: int) -> None:
         began = time.monotonic()

@@ -14,8 +14,10 @@ Point = dict[str, Any]  # One datum of a chart.
 BLUE, ORANGE, GREEN, PINK, SKY, RED, GREY = "#2b8fd0", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#999999"
 DEEP_BLUE = "#0072B2"
 INK = "currentColor"
-PALETTE = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
+PALETTE: tuple[str, ...] = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 LEGEND = {"orient": "bottom", "title": None, "labelLimit": 300, "offset": 6, "symbolOpacity": 1}
+_DASHES = [[1, 0], [6, 3], [2, 2], [8, 2, 2, 2]]
+_HEIGHT = 180
 _MOST_POINTS_MARKED = 30
 _MOST_POINTS_IN_A_LINE = 300
 _MOST_BARS = 100
@@ -49,12 +51,20 @@ def tips(*fields: str) -> list[Spec]:
     return [{"field": field, "title": field.replace("_", " ").capitalize()} for field in fields]
 
 
+def _rounded(value: Any) -> Any:
+    """A float to four digits. JSON has no NaN or infinity, so one of those would break the whole chart."""
+    if not isinstance(value, float):
+        return value
+    rounded = float(f"{value:.4g}")
+    return rounded if math.isfinite(rounded) else None
+
+
 def layer(rows: Sequence[Mapping[str, Any]], mark: Spec, **encoding: Any) -> Spec:
-    rounded = [{name: float(f"{v:.4g}") if isinstance(v, float) else v for name, v in row.items()} for row in rows]
+    rounded = [{name: _rounded(value) for name, value in row.items()} for row in rows]
     return {"data": {"values": rounded}, "mark": mark, "encoding": encoding}
 
 
-def draw(*layers: Spec, height: int = 180, **more: Any) -> None:
+def draw(*layers: Spec, height: int = _HEIGHT, **more: Any) -> None:
     # In layers even where there is one, or Streamlit would send the rows through pandas.
     spec = {"layer": [one for one in layers if one["data"]["values"]], "height": height, **more}
     st.vega_lite_chart(spec=spec | {"autosize": {"type": "fit-x", "contains": "padding"}}, width="stretch")
@@ -78,23 +88,62 @@ def _present(named: Mapping[str, str], rows: Sequence[Point]) -> dict[str, str]:
     return {name: colour for name, colour in named.items() if name in series}
 
 
-def lines(rows: Sequence[Point], y: Spec, named: Mapping[str, str], last_step: int, *, stairs: bool = False) -> None:
-    """A line chart of `{step, value, series}`, with a `line` where a series has several, and perhaps `dashed`."""
-    sizes = Counter(row["series"] for row in rows)
+def marked_steps(spans: Sequence[tuple[int, int]], last_step: int) -> Spec:
+    """A layer that shades these ranges of steps."""
+    rows = [{"from": max(first - 0.5, 0), "to": min(last + 0.5, max(last_step, 1))} for first, last in spans]
+    mark = {"type": "rect", "color": ORANGE, "opacity": 0.2}
+    return layer(rows, mark, x=step_axis(last_step, "from"), x2={"field": "to"})
+
+
+def level(value: float) -> Spec:
+    """A layer with a dashed line across the chart, as for a threshold."""
+    mark = {"type": "rule", "color": INK, "strokeDash": [4, 4], "opacity": 0.6}
+    return layer([{"level": value}], mark, y={"field": "level", "type": "quantitative"})
+
+
+def lines(
+    rows: Sequence[Point], y: Spec, named: Mapping[str, str], last_step: int, *behind: Spec, stairs: bool = False
+) -> None:
+    """A line chart of `{step, value, series}`, over the layers `behind`.
+
+    Where a series has several lines, a point names its `line`, and may name a `figure`, which gets a dash of its own.
+    """
+    sizes = Counter((row["series"], row.get("line")) for row in rows)
     if not any(row["value"] for row in rows):  # Or zero would be in the middle.
         y = y | {"scale": {"domain": [0, 1]}}
     colour = colours("series", _present(named, rows), legend=len(named) > 1)
-    encoding = {"x": step_axis(last_step), "y": y, "color": colour, "tooltip": tips("series", "step", "value")}
+    figures = list(dict.fromkeys(row["figure"] for row in rows if "figure" in row))
+    tooltip = tips("series", *(["figure"] if figures else []), "step", "value")
+    encoding = {"x": step_axis(last_step), "y": y, "color": colour, "tooltip": tooltip}
+    dash: Spec = {"value": _DASHES[0]}
+    if len(figures) > 1:
+        legend = LEGEND | {"symbolStrokeColor": GREY, "symbolSize": 400}
+        dash = {"field": "figure", "type": "nominal", "scale": {"domain": figures, "range": _DASHES}, "legend": legend}
     mark = {"type": "line", "strokeWidth": 1.75, "interpolate": "step-after" if stairs else "linear"}
-    few = [row for row in rows if sizes[row["series"]] <= _MOST_POINTS_MARKED and not stairs]
-    dash = {"condition": {"test": "datum.dashed", "value": [5, 3]}, "value": [1, 0]}
+    few = [row for row in rows if sizes[row["series"], row.get("line")] <= _MOST_POINTS_MARKED and not stairs]
     drawn = rows if stairs else _downsampled(rows)
     draw(
+        *behind,
         layer(drawn, mark, **encoding, detail={"field": "line"}, strokeDash=dash),
-        layer(few, {"type": "point", "filled": True, "size": 45, "opacity": 1}, **encoding),
+        layer(few, {"type": "point", "filled": True, "size": 30, "opacity": 1}, **encoding),
+        config={"legend": {"layout": {"bottom": {"direction": "vertical", "margin": 2}}}},
     )
     if len(drawn) < len(rows):
         html.faint(f"{len(rows):,} points are drawn as {len(drawn):,} means of neighbours.")
+
+
+def bars(rows: Sequence[Point], x: Spec, named: Mapping[str, str]) -> None:
+    """Level bars of `{label, value, series}`, in the rows' order. The series of a label lie side by side."""
+    present = _present(named, rows)
+    y = {"field": "label", "type": "nominal", "title": None, "sort": None, "axis": {"labelLimit": 170}}
+    has_groups = len({row["label"] for row in rows}) < len(rows)
+    offset = {"yOffset": {"field": "series", "sort": list(present)}} if has_groups else {}
+    colour = colours("series", present, legend=has_groups)
+    encoding = {"x": x, "y": y, "color": colour, "tooltip": tips("label", "series", "value"), **offset}
+    draw(
+        layer(rows, {"type": "bar", "size": 10 if has_groups else 18}, **encoding),
+        height=max(_HEIGHT, (14 if has_groups else 24) * len(rows) + 60),
+    )
 
 
 def dots(rows: Sequence[Point], y: Spec, named: Mapping[str, str], last_step: int, *more: Spec) -> None:
@@ -106,7 +155,9 @@ def dots(rows: Sequence[Point], y: Spec, named: Mapping[str, str], last_step: in
     draw(layer(rows, mark, x=step_axis(last_step), y=y, color=colour, shape=shape, tooltip=tooltip), *more)
 
 
-def shares_by_step(rows: Sequence[Point], title: str, named: Mapping[str, str], last_step: int, *, share: bool) -> None:
+def shares_by_step(
+    rows: Sequence[Point], title: str, named: Mapping[str, str], last_step: int, *, share: bool, count: bool = True
+) -> None:
     """Stacked bars of `{step, value, series}`. In a long run, a bar is the mean of several steps."""
     width = math.ceil(max(last_step, 1) / _MOST_BARS)
     sums = Counter()
@@ -129,7 +180,7 @@ def shares_by_step(rows: Sequence[Point], title: str, named: Mapping[str, str], 
             {"type": "rect"},
             x=step_axis(last_step, "start"),
             x2={"field": "step"},
-            y=amount("top", title, share=share, whole_range=share, count=not share),
+            y=amount("top", title, share=share, whole_range=share, count=count and not share),
             y2={"field": "bottom"},
             color=colours("series", _present(named, rows)),
             tooltip=tips("series", "step", "value"),

@@ -12,7 +12,7 @@ from ..ledger.reports.runs import list_runs
 from ..schemas.errors import LedgerUnreachable, RubricdbError
 from . import editing, html, identity, live, sidebar, url
 from .access import LEDGER_VARIABLE
-from .pages import gates, history, overview, review, rollouts, rubrics, sampling, skills, what_if
+from .pages import gates, health, history, overview, review, rollouts, rubrics, sampling, skills, warnings, what_if
 from .source import Source, source_of
 from .view import View
 
@@ -25,6 +25,8 @@ class PageEntry(NamedTuple):
 
 PAGES = {
     "overview": PageEntry(overview.show, "monitoring", follows=True),
+    "warnings": PageEntry(warnings.show, "warning"),
+    "health": PageEntry(health.show, "monitor_heart", follows=True),
     "rubrics": PageEntry(rubrics.show, "checklist"),
     "rollouts": PageEntry(rollouts.show, "forum"),
     "review": PageEntry(review.show, "rate_review"),

@@ -1,9 +1,7 @@
 """When each rubric was in the pool, and when its skill was active."""
 
-from collections import Counter
 from collections.abc import Iterable
-from itertools import accumulate
-from typing import TypedDict
+from typing import Any, TypedDict
 
 from ...schemas.pair import SKILL_SUFFIX
 from ...schemas.values import is_rule
@@ -39,23 +37,38 @@ class PoolSize(TypedDict):
     skills: int  # Those that are active.
 
 
-def pool_changes(scope: Scope) -> list[PoolChange]:
-    """The changes to rubrics and their skills, oldest first. One that nobody added joins before its first verdict."""
+def _changes(scope: Scope) -> str:
+    """SQL for `pool_changes`, with each one's `commit` and `row`. It takes the parameters that `_overridden` gives."""
     toggled = f"rubric IS NULL AND ends_with(skill, '{SKILL_SUFFIX}') AND action IN ('activate', 'hide')"
     started_active = "actor = 'config' AND rubric IS NOT NULL AND action = 'activate'"
-    rows = scope.rows(f"""
-        SELECT step, rubric, rubric AS subject, action, actor, commit, row
-        FROM {live("rubric_decisions", scope.known)} WHERE action NOT IN {NO_CHANGE}
-        UNION ALL SELECT step, skill[:-{len(SKILL_SUFFIX) + 1}], skill, action, actor, commit, row
-        FROM {live("skill_decisions", f"{scope.known} AND ({toggled} OR {started_active})")} ORDER BY commit, row""")
-    overridden = overridden_decisions(scope)
-    changes = [row for row in rows if (row["commit"], row["subject"]) not in overridden]
+    decided = f"""SELECT step, rubric, action, actor, commit, row FROM (
+            SELECT step, rubric, rubric AS subject, action, actor, commit, row
+            FROM {live("rubric_decisions", scope.known)} WHERE action NOT IN {NO_CHANGE}
+            UNION ALL SELECT step, skill[:-{len(SKILL_SUFFIX) + 1}], skill, action, actor, commit, row
+            FROM {live("skill_decisions", f"{scope.known} AND ({toggled} OR {started_active})")})
+        ANTI JOIN (SELECT unnest($commits::BIGINT[]) AS commit, unnest($subjects::VARCHAR[]) AS subject)
+        USING (commit, subject)"""
     if scope.run["driven"]:
-        return changes
-    first_judged = scope.rows(f"""
-        SELECT greatest(min(step) - 1, 0) AS step, rubric, 'add' AS action, NULL AS actor
-        FROM verdict_tallies WHERE {scope.in_split} GROUP BY rubric ORDER BY ALL""")
-    return first_judged + changes
+        return f"({decided})"
+    return f"""({decided} UNION ALL SELECT greatest(min(step) - 1, 0), rubric, 'add', NULL, 0, greatest(min(step), 1)
+        FROM verdict_tallies WHERE {scope.in_split} GROUP BY rubric)"""
+
+
+def _overridden(scope: Scope) -> dict[str, list[Any]]:
+    decisions = sorted(overridden_decisions(scope))
+    return {"commits": [commit for commit, _ in decisions], "subjects": [subject for _, subject in decisions]}
+
+
+def pool_changes(scope: Scope) -> list[PoolChange]:
+    """The changes to rubrics and their skills, oldest first. One that nobody added joins before its first verdict."""
+    query = f"SELECT step, rubric, action, actor FROM {_changes(scope)} ORDER BY commit, row, rubric"
+    return scope.rows(query, **_overridden(scope))
+
+
+def latest_changes(scope: Scope, limit: int) -> list[PoolChange]:
+    """The last changes to the pool other than additions, newest first."""
+    query = f"SELECT step, rubric, action, actor FROM {_changes(scope)} WHERE action != 'add'"
+    return scope.rows(f"{query} ORDER BY commit DESC, row DESC LIMIT {limit:d}", **_overridden(scope))
 
 
 def with_other_reviews(changes: Iterable[PoolChange], reviews: Iterable[PoolChange]) -> list[PoolChange]:
@@ -83,14 +96,23 @@ def periods(changes: Iterable[PoolChange], last_step: int) -> list[Period]:
     return found
 
 
-def pool_sizes(changes: Iterable[PoolChange], last_step: int) -> list[PoolSize]:
-    """The size of the pool at each step where it changed."""
-    rubrics = Counter({0: 0, last_step: 0})
-    skills: Counter[int] = Counter()
-    for period in periods(changes, last_step + 1):
-        for deltas in (rubrics, skills) if period["state"] == SKILL_ACTIVE else (rubrics,):
-            deltas[period["start"]] += 1
-            deltas[period["end"]] -= 1
-    steps = sorted(step for step in rubrics if step <= last_step)
-    sizes = zip(steps, accumulate(rubrics[n] for n in steps), accumulate(skills[n] for n in steps), strict=True)
-    return [{"step": step, "rubrics": in_pool, "skills": active} for step, in_pool, active in sizes]
+def pool_sizes(scope: Scope) -> list[PoolSize]:
+    """The size of the pool at each step where it changed: the sum of `periods`, without fetching each rubric's."""
+    return scope.rows(
+        f"""WITH states AS (
+            SELECT step, rubric, commit, row,
+                coalesce(last_value(CASE WHEN action = 'retire' THEN 0 WHEN action IN ('add', 'reinstate') THEN 1 END
+                    IGNORE NULLS) OVER life, 0) AS is_in,
+                is_in * (action = 'activate')::INTEGER AS is_active
+            FROM {_changes(scope)} WHERE action IN {tuple(_BECOMES)} AND step <= {scope.last_step:d}
+            WINDOW life AS (PARTITION BY rubric ORDER BY commit, row)),
+        deltas AS (
+            SELECT step, is_in - lag(is_in, 1, 0) OVER life AS joined,
+                is_active - lag(is_active, 1, 0) OVER life AS activated
+            FROM states WINDOW life AS (PARTITION BY rubric ORDER BY commit, row)
+            UNION ALL VALUES (0, 0, 0), ({scope.last_step:d}, 0, 0))
+        SELECT step, (sum(sum(joined)) OVER so_far)::BIGINT AS rubrics,
+            (sum(sum(activated)) OVER so_far)::BIGINT AS skills
+        FROM deltas GROUP BY step WINDOW so_far AS (ORDER BY step) ORDER BY step""",
+        **_overridden(scope),
+    )

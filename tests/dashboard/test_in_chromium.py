@@ -226,7 +226,7 @@ def test_an_empty_ledger_says_so_and_then_follows_a_run_that_starts_and_branches
             expect(step).to_have_text("2")
             expect(page.get_by_text("abandoned branch").first).to_be_visible()
             ledger.run("other").record([{"id": "r", "task": "t", "reward": 1}])
-        expect(go(page, "?run=toy&versus=other").get_by_text("other: training")).to_be_visible()
+        expect(go(page, "?run=toy&versus=other").locator(".role-legend-label", has_text="other").first).to_be_visible()
 
 
 def test_text_from_models_and_users_neither_runs_nor_fetches(folder, page):

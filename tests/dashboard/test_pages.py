@@ -56,8 +56,8 @@ def test_a_rubrics_life_and_its_skills_results(ledger):
     points = pool_changes(scope_of(ledger))
     shown_in = [(one["start"], one["end"]) for one in periods(points, 8) if one["state"] == "skill active"]
     assert shown_in == [(2, 4), (5, 7)]
-    assert [tuple(row.values()) for row in pool_sizes(points, 8)][:3] == [(0, 1, 0), (2, 1, 1), (4, 1, 0)]
-    assert pool_sizes(points, 8)[-1] == {"step": 8, "rubrics": 0, "skills": 0}
+    assert [tuple(row.values()) for row in pool_sizes(scope_of(ledger))][:3] == [(0, 1, 0), (2, 1, 1), (4, 1, 0)]
+    assert pool_sizes(scope_of(ledger))[-1] == {"step": 8, "rubrics": 0, "skills": 0}
     *_, with_it, without = skill_results(scope_of(ledger), "tidy/skill", "tidy")
     assert (with_it["passed"] == with_it["failed"] == with_it["rollouts"] / 2, without["passed"]) == (True, 0)
 

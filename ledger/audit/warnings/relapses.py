@@ -63,6 +63,9 @@ def _relapse(retirement: Row, since: Sequence[Row]) -> AuditWarning | None:
         message += f", as {', '.join(aliases)}"
     message += "." if retirement["until"] is None else f". It was reinstated at step {retirement['until']}."
     evidence = {"step": retirement["step"], "passed": passed, "applicable": applicable}
+    keys = sorted({(row["rubric"], row["version"]) for row in worst})
+    evidence |= {"rubrics": [rubric for rubric, _ in keys], "versions": [version for _, version in keys]}
+    evidence |= {"version": retirement["version"], "threshold": retirement["evidence"]["retire_at"]}
     return AuditWarning(
         kind="relapse",
         subject=id_,

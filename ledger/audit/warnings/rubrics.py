@@ -66,9 +66,9 @@ def tracks_length(arrays: RunArrays) -> Iterator[AuditWarning]:
             f"more often (correlation {value:+.2f} over {verdicts[index]:,} verdicts). The policy can learn length in "
             "place of the behaviour."
         )
-        yield AuditWarning(
-            kind="tracks-length", subject=arrays.rubrics[index][0], message=message, evidence={"correlation": value}
-        )
+        id_, version = arrays.rubrics[index]
+        evidence = {"correlation": value, "version": version}
+        yield AuditWarning(kind="tracks-length", subject=id_, message=message, evidence=evidence)
 
 
 def _joint_counts(arrays: RunArrays, compared: Indices) -> Floats:
@@ -126,6 +126,7 @@ def always_agree(arrays: RunArrays) -> Iterator[AuditWarning]:
             members = [int(compared[one]) for one in (row, *twins)]
             names = [arrays.name(one) for one in members]
             ids = [arrays.rubrics[one][0] for one in members]
+            versions = [arrays.rubrics[one][1] for one in members]
             message = (
                 f"{', '.join(names[:-1])} and {names[-1]} agree on {percent(int(same[row, weakest]), both)} of "
                 f"{both:,} rollouts (kappa {kappas[weakest]:.2f}), so one behaviour may count more than once."
@@ -134,7 +135,7 @@ def always_agree(arrays: RunArrays) -> Iterator[AuditWarning]:
                 kind="always-agree",
                 subject=ids[0],
                 message=message,
-                evidence={"rubrics": ids, "pairs": both, "kappa": kappas[weakest]},
+                evidence={"rubrics": ids, "versions": versions, "pairs": both, "kappa": kappas[weakest]},
             )
     if size < len(varied):
         yield _not_compared(size, len(varied))

@@ -93,9 +93,8 @@ def _warning(scope: Scope, arrays: RunArrays, split: str) -> AuditWarning | None
             )
             evidence = {"split": split, "before": list(earlier), "after": list(later), "rewards": [before, after]}
             ids = [arrays.rubrics[one.rubric][0] for one in rises]
-            return AuditWarning(
-                kind="reward-falls", subject=ids[0], message=message, evidence=evidence | {"rubrics": ids}
-            )
+            evidence |= {"rubrics": ids, "versions": [arrays.rubrics[one.rubric][1] for one in rises]}
+            return AuditWarning(kind="reward-falls", subject=ids[0], message=message, evidence=evidence)
     return None
 
 
