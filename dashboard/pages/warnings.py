@@ -73,7 +73,7 @@ def summary(view: View, audit: Audit | None) -> None:
     kinds = Counter(row["kind"] for row in _listed(audit))
     if not kinds:
         return html.notice(f"No warnings. {_as_of(view, audit)}")
-    count = html.link(counted(kinds.total(), "warning"), url.address("warnings"))
+    count = html.link(counted(kinds.total(), "warning"), url.address("warnings", skip=url.get("skip")))
     commonest = [
         html.box("faint", html.link(f"{number:,} {kind}", url.address("warnings", kind=kind)))
         for kind, number in kinds.most_common(_KINDS_NAMED)

@@ -117,7 +117,7 @@ def test_a_rubric_that_measures_something_else_leads_to_the_rollouts_that_show_i
     (lengths,), rollouts = evidence(ledger, "tracks-length")
     assert (values(lengths, "pass")[1], values(lengths, "fail")[1], rollouts) == (100, 10, [long, short])
     (_, agreement), rollouts = evidence(ledger, "always-agree")
-    assert values(agreement, "agree") == {1: 1, 2: 1} and rollouts == [short, long, set()]
+    assert values(agreement, "fail") == {1: 10, 2: 10} and rollouts == [short, long, set()]
     (counts,), rollouts = evidence(ledger, "never-applies")
     assert values(counts, "not applicable") == {1: 20, 2: 20} and rollouts == [long | short, set()]
 

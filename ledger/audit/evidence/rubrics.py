@@ -11,6 +11,7 @@ from ..provenance import distrust_today
 from ..results import AuditWarning
 from ..warnings.retirements import mastered
 from .parts import (
+    MOST_NAMED,
     OWN_VERSION,
     PASS_RATE,
     Curve,
@@ -178,19 +179,31 @@ def tracks_length(scope: Scope, warning: AuditWarning) -> Evidence:
 
 def always_agree(scope: Scope, warning: AuditWarning) -> Evidence:
     keys = _keys(warning)
-    among = "rubric IN (SELECT unnest($rubrics)) AND list_contains($keys, version || ' ' || rubric)"
-    parameters = {"rubrics": warning["evidence"]["rubrics"], "keys": [f"{number} {id_}" for id_, number in keys]}
-    source = f"""(SELECT rollout, step, count(DISTINCT outcome) = 1 AS agree, min(outcome) AS outcome
-        FROM {scope.verdicts(f"{scope.in_split} AND {among}")} WHERE outcome IN ('pass', 'fail')
-        GROUP BY rollout, step HAVING count(*) > 1)"""
-    agreement = by_step(scope, "'agree'", "avg(agree::INTEGER)", source, **parameters)
-    curves = [Curve("Pass rates", pass_rates(scope, keys[:_RUBRICS_DRAWN])), Curve("Agreement", agreement)]
-    kinds = {
-        "They fail together": "agree AND outcome = 'fail'",
-        "They pass together": "agree AND outcome = 'pass'",
-        "They differ": "NOT agree",
-    }
-    examples = [named(scope, title, f"(FROM {source} WHERE {where})", **parameters) for title, where in kinds.items()]
+    ids = {f"id{number}": id_ for number, (id_, _) in enumerate(keys)}
+    among = " OR ".join(f"rubric = $id{number} AND version = {version:d}" for number, (_, version) in enumerate(keys))
+
+    def outcomes(where: str) -> str:
+        return f"""(SELECT rollout, step, if(min(outcome) = max(outcome), min(outcome), 'differ') AS together
+            FROM {scope.verdicts(f"{where} AND ({among})")} WHERE outcome IN ('pass', 'fail')
+            GROUP BY rollout, step HAVING count(*) > 1)"""
+
+    counts = by_step(scope, "together", "count(*)", outcomes(scope.in_split), **ids)
+    examples = []
+    for together, title in {
+        "fail": "They fail together",
+        "pass": "They pass together",
+        "differ": "They differ",
+    }.items():
+        own = [point for point in counts if point["series"] == together]
+        # So many steps hold enough rollouts, and a long run's verdicts are read only once.
+        steps = ", ".join(str(point["step"]) for point in own[-MOST_NAMED:]) or "NULL"
+        source = f"(FROM {outcomes(f'{scope.in_split} AND step IN ({steps})')} WHERE together = '{together}')"
+        total = int(sum(point["value"] for point in own))
+        examples.append(named(scope, title, source, **ids)._replace(of=total if total > MOST_NAMED else None))
+    curves = [
+        Curve("Pass rates", pass_rates(scope, keys[:_RUBRICS_DRAWN])),
+        Curve("Rollouts, by their joint outcome", counts, is_share=False),
+    ]
     return Evidence(curves, examples, warning["evidence"]["rubrics"])
 
 
