@@ -421,11 +421,23 @@ class Run:
             return pool_export.export_skills(scope, path, retired=retired, force=force)
 
     def set_verdict(
-        self, rollout: str, rubric: str, outcome: str | bool, *, reason: str, by: str | None = None
+        self,
+        rollout: str,
+        rubric: str,
+        outcome: str | bool,
+        *,
+        reason: str,
+        by: str | None = None,
+        second_opinion: bool = False,
     ) -> VerdictSet:
-        """Records a person's verdict, which counts before any judge's."""
+        """Records a person's verdict, which counts before any judge's, or as a `second_opinion` after them."""
         with self._scope({}) as scope:
-            return judge_edits.set_verdict(scope, rollout, rubric, outcome, reason, by)
+            return judge_edits.set_verdict(scope, rollout, rubric, outcome, reason, by, second_opinion)
+
+    def withdraw_verdict(self, rollout: str, rubric: str, *, reason: str, by: str | None = None) -> VerdictSet:
+        """Takes back a person's own verdict. It stays in the log, and from now on counts nowhere."""
+        with self._scope({}) as scope:
+            return judge_edits.withdraw_verdict(scope, rollout, rubric, reason, by)
 
     def distrust_judge(
         self,

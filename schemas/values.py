@@ -153,6 +153,7 @@ DRIVER_ACTOR = "driver"
 TRL_ACTOR = "TRL"  # Of the advantages that TRL computed, which no rule of ours can recompute.
 NO_JUDGE = "none"  # Of the error that is recorded when every judge passes a rubric on.
 SET_BY_HAND = "set by a person"  # The cause of a verdict that is a decision, and so part of the history.
+WITHDRAWN = "withdrawn by a person"  # The cause of the verdict by which a person takes back their earlier ones.
 
 
 def is_person(name: str | None) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from ...schemas.errors import BadInput
 from ...schemas.values import is_person
-from ..projections.views import live
+from ..projections.views import standing_verdicts
 from ..reports.figures import cohens_kappa, counted
 from ..reports.names import known_judges, rubric_versions, unknown_judge
 from ..reports.runs import Row
@@ -29,6 +29,11 @@ def _names(scope: Scope, known: Sequence[str], name: str, other: str) -> list[st
     return names
 
 
+def revised_rubrics(scope: Scope) -> str:
+    """SQL for each `rubric` that has been revised, and its `newest` version."""
+    return f"(SELECT rubric, max(version) AS newest FROM {rubric_versions(scope, 'version > 1')} GROUP BY rubric)"
+
+
 def _tallies(scope: Scope, first: str, second: str, columns: Sequence[str]) -> list[Row]:
     """Counts the pairs of each judge's latest verdict, by `columns`, outcomes and `outdated` version."""
     if first == second:
@@ -37,10 +42,9 @@ def _tallies(scope: Scope, first: str, second: str, columns: Sequence[str]) -> l
 
     def latest(side: str) -> str:
         return f"""(SELECT rollout, rubric, version, step, outcome, reason
-        FROM {live("verdicts", f"{scope.in_split} AND list_contains(${side}, judge) AND outcome != 'error'")}
+        FROM {standing_verdicts(f"{scope.in_split} AND list_contains(${side}, judge) AND outcome != 'error'")}
         QUALIFY 1 = row_number() OVER (PARTITION BY rollout, rubric, version ORDER BY commit DESC, row DESC))"""
 
-    revised = f"(SELECT rubric, max(version) AS newest FROM {rubric_versions(scope, 'version > 1')} GROUP BY rubric)"
     keys = ", ".join([*columns, "outdated"])
     return scope.rows(
         f"""SELECT {"".join(f"{name}, " for name in columns)} version < coalesce(newest, 1) AS outdated,
@@ -48,7 +52,7 @@ def _tallies(scope: Scope, first: str, second: str, columns: Sequence[str]) -> l
             list(struct_pack(step, rollout, rubric, version, first := a.outcome, second := b.outcome,
                 first_reason := a.reason, second_reason := b.reason)) FILTER (a.outcome != b.outcome) AS differing
         FROM {latest("first")} a JOIN {latest("second")} b USING (step, rollout, rubric, version)
-        LEFT JOIN {revised} USING (rubric)
+        LEFT JOIN {revised_rubrics(scope)} USING (rubric)
         WHERE a.outcome != 'not_applicable' AND b.outcome != 'not_applicable' GROUP BY {keys}, a.outcome, b.outcome""",
         first=_names(scope, known, first, second),
         second=_names(scope, known, second, first),

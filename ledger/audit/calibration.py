@@ -11,7 +11,7 @@ from ..reports.figures import counted, span
 from ..reports.names import RUBRICS_NAMED_IN, known_judges, require_known, unknown_judge
 from ..reports.runs import Row
 from ..reports.scope import Scope
-from .labels import LABEL_COUNTS, in_steps, labelled_steps, labelled_verdicts, strata_of, total
+from .labels import SUMMED_LABEL_COUNTS, in_steps, label_tallies, labelled_steps, strata_of, total
 from .results import Calibration
 
 _LEFT_OUT = {
@@ -36,7 +36,12 @@ def narrowed(scope: Scope, rubric: str | None, judge: str | None) -> tuple[str, 
 def _pooled_rubrics(scope: Scope) -> str:
     """SQL for the rubrics that are each judged on one task only, if the run has several such and several tasks."""
     rollouts = f"(SELECT id AS rollout, task FROM {live('rollouts', scope.known)})"
-    return f"""SELECT rubric FROM {live("verdicts", scope.known)} JOIN {rollouts} USING (rollout)
+    # One that was judged on more rollouts in a step than any task has there is of several tasks, and need not be read.
+    most = f"SELECT max(n) FROM (SELECT count(*) AS n FROM {live('rollouts', scope.known)} GROUP BY step, task)"
+    few = f"""SELECT rubric FROM {live("verdict_tallies", scope.known)}
+        GROUP BY rubric HAVING max(if(repeats, 0, passed + failed)) <= ({most})"""
+    verdicts = live("verdicts", f"{scope.known} AND rubric IN ({few})")
+    return f"""SELECT rubric FROM {verdicts} JOIN {rollouts} USING (rollout)
         WHERE (SELECT min(task) != max(task) FROM {rollouts})
         GROUP BY rubric HAVING min(task) = max(task) QUALIFY count(*) OVER () > 1"""
 
@@ -98,10 +103,11 @@ def _calibration(rows: Sequence[Row], *, older_labels: bool) -> Calibration:
 def calibrate(scope: Scope, rubric: str | None, judge: str | None, *, older_labels: bool) -> list[Calibration]:
     """A row for each version and judge of a rubric. With no `rubric`, those of one task share a row for each judge."""
     of_rubric, of_judge = narrowed(scope, rubric, judge)
-    source = labelled_verdicts(scope, f"{scope.in_split} AND {of_rubric}", older_labels=older_labels)
+    source = label_tallies(scope, f"{scope.in_split} AND {of_rubric}", older_labels=older_labels)
     is_pooled = f"rubric IN ({_pooled_rubrics(scope)})" if rubric is None else "false"
     rows = scope.rows(
-        f"""SELECT if(pooled, NULL, rubric) AS rubric, if(pooled, NULL, version) AS version, judge, step, {LABEL_COUNTS}
+        f"""SELECT if(pooled, NULL, rubric) AS rubric, if(pooled, NULL, version) AS version, judge, step,
+            {SUMMED_LABEL_COUNTS}
         FROM (SELECT *, {is_pooled} AS pooled FROM {source} WHERE {of_judge})
         GROUP BY 1, 2, 3, 4 ORDER BY 1 NULLS FIRST, 2, 3""",
         rubric=rubric,

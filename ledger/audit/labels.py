@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ...schemas.values import NO_JUDGE
-from ..projections.views import live, person
+from ..projections.views import live, person, standing_verdicts
 from ..reports.pool import distrusted_steps
 from ..reports.runs import Row
 from ..reports.scope import Scope
@@ -23,15 +23,31 @@ _COUNTS = {
     "not_applicable": "trusted AND outcome = 'not_applicable'",
 }
 LABEL_COUNTS = ", ".join(f"count(*) FILTER ({condition}) AS {name}" for name, condition in _COUNTS.items())
+# The same, over a judge's tallies where no rollout has a second verdict, and so none has a label.
+_TALLIED = {
+    "passed": "if(trusted, passed, 0)",
+    "failed": "if(trusted, failed, 0)",
+    "distrusted": "if(trusted, 0, passed + failed + not_applicable + errors)",
+    "errors": "if(trusted, errors, 0)",
+    "not_applicable": "if(trusted, not_applicable, 0)",
+}
+SUMMED_LABEL_COUNTS = ", ".join(f"sum({name})::BIGINT AS {name}" for name in _COUNTS)
 
 
-def _trusted(scope: Scope) -> str:
+def trusted(scope: Scope) -> str:
     """An SQL condition that holds unless a verdict's judge is distrusted on its step."""
     steps: dict[str, list[int]] = {}
     for judge, step in distrusted_steps(scope):
         steps.setdefault(judge.replace("'", "''"), []).append(step)
     cases = [f"(judge = '{judge}' AND list_contains({own}, step))" for judge, own in steps.items()]
     return f"NOT ({' OR '.join(cases) or 'false'})"
+
+
+def peoples_labels(where: str) -> str:
+    """SQL for each person's latest verdict on each rollout and rubric version, unless they withdrew it."""
+    by_people = f"{where} AND {person('judge')} AND outcome != 'error'"
+    return f"""(FROM {standing_verdicts(by_people)}
+        QUALIFY 1 = row_number() OVER (PARTITION BY rollout, rubric, version, judge ORDER BY commit DESC, row DESC))"""
 
 
 def labelled_verdicts(scope: Scope, where: str, *, older_labels: bool = False) -> str:
@@ -43,7 +59,7 @@ def labelled_verdicts(scope: Scope, where: str, *, older_labels: bool = False) -
     older = "coalesce(own.label, older.label)" if older_labels else "own.label"
     return f"""(
     WITH latest AS (
-        SELECT rollout, rubric, version, judge, step, outcome, commit, row, {_trusted(scope)} AS trusted
+        SELECT rollout, rubric, version, judge, step, outcome, commit, row, {trusted(scope)} AS trusted
         FROM {live("verdicts", f"{where} AND judge != '{NO_JUDGE}'")}
         QUALIFY 1 = row_number() OVER (
             PARTITION BY rollout, rubric, version, judge ORDER BY outcome = 'error', commit DESC, row DESC)
@@ -63,6 +79,18 @@ def labelled_verdicts(scope: Scope, where: str, *, older_labels: bool = False) -
     SELECT judged.*, {older} AS label, own.disputed, own.label ISNULL AND older.label NOTNULL AS has_older_label
     FROM judged LEFT JOIN labels own USING (rollout, rubric, version)
     LEFT JOIN older USING (rollout, rubric, version))"""
+
+
+def label_tallies(scope: Scope, where: str, *, older_labels: bool) -> str:
+    """SQL for `LABEL_COUNTS` by rubric, version, judge and step. It reads only verdicts that may have a second."""
+    keys = "rubric, version, judge, step"
+    cells = f"SELECT (step, rubric) FROM verdict_tallies WHERE {where} AND (repeats OR {person('judge')})"
+    is_read = f"(step, rubric) IN ({cells})"
+    verdicts = labelled_verdicts(scope, f"{where} AND {is_read}", older_labels=older_labels)
+    tallies = live("verdict_tallies", f"{where} AND NOT {is_read} AND judge != '{NO_JUDGE}'")
+    return f"""(SELECT {keys}, {LABEL_COUNTS} FROM {verdicts} GROUP BY ALL
+        UNION ALL SELECT {keys}, {", ".join(_TALLIED.get(name, "0") for name in _COUNTS)}
+        FROM (SELECT *, {trusted(scope)} AS trusted FROM {tallies}))"""
 
 
 def total(rows: Sequence[Row], name: str) -> int:

@@ -2,11 +2,11 @@
 
 from ...schemas.errors import BadInput
 from ...schemas.values import LARGEST_COUNT
-from ..projections.views import live, person
+from ..projections.views import live
 from ..reports.runs import Row
 from ..reports.scope import Scope
 from .calibration import narrowed
-from .labels import labelled_verdicts
+from .labels import labelled_verdicts, peoples_labels
 
 
 def unlabelled_sample(scope: Scope, size: int, rubric: str | None, judge: str | None) -> list[Row]:
@@ -27,7 +27,7 @@ def unlabelled_sample(scope: Scope, size: int, rubric: str | None, judge: str | 
         f"""WITH newest AS (FROM {judged} QUALIFY version = max(version) OVER (PARTITION BY rubric)),
         drawn AS (
             SELECT rollout, rubric, version
-            FROM newest ANTI JOIN {live("verdicts", f"{where} AND {person('judge')}")} USING (rollout, rubric, version)
+            FROM newest ANTI JOIN {peoples_labels(where)} USING (rollout, rubric, version)
             ORDER BY row_number() OVER (PARTITION BY outcome ORDER BY md5(rollout || '/' || rubric)), outcome
             LIMIT {size:d}
         ),

@@ -7,8 +7,8 @@ from ...schemas.decisions import TrustDecided
 from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.facts import Verdict
-from ...schemas.values import LARGEST_COUNT, SET_BY_HAND, Outcome
-from ..reports.lookups import counting_verdict, rollout_place, version_to_judge
+from ...schemas.values import LARGEST_COUNT, SET_BY_HAND, WITHDRAWN, Outcome
+from ..reports.lookups import counting_verdict, own_verdict, rollout_place, version_to_judge
 from ..reports.names import RUBRICS_NAMED_IN, known_judges, require_known, unknown_judge
 from ..reports.results import VerdictSet
 from ..reports.scope import Scope
@@ -43,32 +43,57 @@ def set_trust(edit: EditTransaction, judge: str, steps: Steps, action: Literal["
     return [TrustDecided(actor=edit.actor, judge=judge, action=action, first_step=first, last_step=last)]
 
 
-def set_verdict(
-    scope: Scope, id_: str, rubric: str, outcome: str | bool, reason: str | None, by: str | None
-) -> VerdictSet:
-    """Records a person's verdict, on the version of the rubric that the rollout was judged on, else the newest."""
-    reason = checked_reason(reason)
-    actor = person_named(by)
-    if isinstance(outcome, bool):
-        outcome = "pass" if outcome else "fail"
-    if outcome not in _OUTCOMES:
-        raise BadInput(f"A person's verdict is one of {', '.join(_OUTCOMES)}, and not {outcome!r:.60}.")
+def _blank_verdict(scope: Scope, id_: str, rubric: str, reason: str, actor: str) -> tuple[Verdict, int]:
+    """A person's verdict, to be given its outcome, and its version: that which was judged, else the newest."""
     require_known(scope, "rollout", id_, ("rollouts", "id"))
     require_known(scope, "rubric", rubric, *RUBRICS_NAMED_IN)
     task, branch, step, split = rollout_place(scope, id_)
     version, rubrics_task = version_to_judge(scope, id_, step, rubric)
     if rubrics_task not in (None, task):
         raise BadInput(f"{rubric!r} is for the task {rubrics_task!r}, and {id_!r} is of {task!r}.")
-    own = {"judge": actor, "outcome": outcome}
-    before = counting_verdict(scope, id_, step, rubric, version)
-    if before == own:
-        raise BadInput(f"{actor} has already given {id_!r} {outcome!r} on {rubric!r}.")
-    about = {"rollout": id_, "rubric": rubric, "version": version, "outcome": outcome, "reason": reason}
-    verdict = Verdict(run=scope.name, branch=branch, step=step, split=split, judge=actor, cause=SET_BY_HAND, **about)
+    place = {"run": scope.name, "branch": branch, "step": step, "split": split}
+    about = {"rollout": id_, "rubric": rubric, "version": version, "reason": reason}
+    return Verdict(judge=actor, outcome="not_applicable", **place, **about), version
+
+
+def _record(scope: Scope, verdict: Verdict, version: int) -> VerdictSet:
+    actor = verdict.judge
+    step = verdict.step
+    subject = verdict.rollout, step, verdict.rubric, version
+    before = counting_verdict(scope, *subject)
+    own = {"judge": actor, "outcome": verdict.outcome}
+    if before == own and not verdict.second_opinion:
+        raise BadInput(f"{actor} has already given {verdict.rollout!r} {verdict.outcome!r} on {verdict.rubric!r}.")
     RunWriter(scope.database, scope.name).append([verdict], "edit")
+    after = counting_verdict(scope, *subject)
     notes = []
-    if counting_verdict(scope, id_, step, rubric, version) != own:
+    if after != own and not verdict.second_opinion:
         notes.append(f"It does not count, since {actor} is distrusted on step {step}.")
-    if scope.run["driven"] and split == "train" and step <= scope.run["step"]:
+    may_change_rates = after != before or not verdict.second_opinion
+    if may_change_rates and scope.run["driven"] and verdict.split == "train" and step <= scope.run["step"]:
         notes.append(f"Step {step} is finished, so this changes pass rates but not its update.")
+    about = verdict.model_dump(include={"rollout", "rubric", "version", "outcome", "reason"})
     return VerdictSet(run=scope.name, step=step, actor=actor, **about, before=before, notes=notes)
+
+
+def set_verdict(
+    scope: Scope, id_: str, rubric: str, outcome: str | bool, reason: str | None, by: str | None, second_opinion: bool
+) -> VerdictSet:
+    """Records a person's verdict. A `second_opinion` counts only where no judge's does."""
+    reason = checked_reason(reason)
+    actor = person_named(by)
+    if isinstance(outcome, bool):
+        outcome = "pass" if outcome else "fail"
+    if outcome not in _OUTCOMES:
+        raise BadInput(f"A person's verdict is one of {', '.join(_OUTCOMES)}, and not {outcome!r:.60}.")
+    blank, version = _blank_verdict(scope, id_, rubric, reason, actor)
+    given = {"outcome": outcome, "cause": SET_BY_HAND, "second_opinion": True if second_opinion else None}
+    return _record(scope, blank.model_copy(update=given), version)
+
+
+def withdraw_verdict(scope: Scope, id_: str, rubric: str, reason: str | None, by: str | None) -> VerdictSet:
+    """Takes back a person's verdicts on a rollout and rubric, by a second opinion of `not_applicable`."""
+    blank, version = _blank_verdict(scope, id_, rubric, checked_reason(reason), person_named(by))
+    if own_verdict(scope, id_, blank.step, rubric, version, blank.judge) is None:
+        raise BadInput(f"{blank.judge} has no verdict on {id_!r} and {rubric!r} to withdraw.")
+    return _record(scope, blank.model_copy(update={"cause": WITHDRAWN, "second_opinion": True}), version)

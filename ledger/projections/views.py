@@ -4,7 +4,7 @@ import re
 
 from ...schemas.columns import EVENT_TYPES, columns_of
 from ...schemas.parts import AdaptiveSampler
-from ...schemas.values import GENERAL, UNTYPED
+from ...schemas.values import GENERAL, UNTYPED, WITHDRAWN
 
 _WITH_ACTOR = {kind.table for kind in EVENT_TYPES if any(c.name == "actor" for c in columns_of(kind, bulk=False))}
 
@@ -45,6 +45,19 @@ def without_branches(sql: str) -> str:
     return _BRANCH_FILTER.sub("", sql)
 
 
+def _unwithdrawn(where: str) -> str:
+    """The live verdicts, less those that their author followed with a second opinion of `not_applicable`."""
+    withdrawals = f"FROM verdicts WHERE {where} AND second_opinion AND outcome = 'not_applicable' AND {person('judge')}"
+    same = " AND ".join(f"v.{key} = w.{key}" for key in ("run", "branch", "rollout", "rubric", "version", "judge"))
+    return f"""(SELECT v.* FROM {live("verdicts", where)} v
+        ANTI JOIN ({withdrawals}) w ON {same} AND (v.commit, v.row) < (w.commit, w.row))"""
+
+
+def standing_verdicts(where: str) -> str:
+    """The live verdicts, as if those that people withdrew had never been given."""
+    return f"(FROM {_unwithdrawn(where)} WHERE cause IS DISTINCT FROM '{WITHDRAWN}')"
+
+
 def _contested(known: str) -> str:
     return f"SELECT run, step, rubric FROM verdict_tallies WHERE {known} AND repeats"
 
@@ -73,7 +86,7 @@ def _choosing(where: str, known: str) -> str:
     ),
     contested AS ({_contested(known)}),
     chosen AS (
-        SELECT v.* FROM {live("verdicts", where)} v
+        SELECT v.* FROM {_unwithdrawn(where)} v
         SEMI JOIN contested USING (run, step, rubric)
         ANTI JOIN distrusted USING (run, judge, step)
         LEFT JOIN judge_order USING (run)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple, TypedDict
 
 from ...schemas.errors import BadInput
-from ...schemas.values import SET_BY_HAND
+from ...schemas.values import SET_BY_HAND, WITHDRAWN
 from ..projections.views import live
 from .paging import Page
 from .pool import overridden_decisions
@@ -72,11 +72,11 @@ _SOURCES = {
     "skill": _Source("skill_decisions", "action", "skill", "coalesce(reason, cause)", where="rubric IS NULL"),
     "verdict": _Source(
         "verdicts",
-        "'override'",
+        f"CASE WHEN cause = '{WITHDRAWN}' THEN 'withdraw' WHEN second_opinion THEN 'label' ELSE 'override' END",
         "rollout",
-        "rubric || ' is ' || outcome || ': ' || reason",
+        f"rubric || if(cause = '{WITHDRAWN}', '', ' is ' || outcome) || ': ' || reason",
         "judge",
-        f"cause = '{SET_BY_HAND}'",
+        f"cause IN ('{SET_BY_HAND}', '{WITHDRAWN}')",
     ),
     "judge": _Source("trust_decisions", "action", "judge", f"{_TRUSTED_STEPS} || ': ' || coalesce(reason, '')"),
     "branch": _Source("branches", "'branch'", "'branch ' || branch"),

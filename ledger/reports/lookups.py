@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ...schemas.values import Split
-from ..projections.views import live
+from ..projections.views import live, standing_verdicts
 from .scope import Scope
 
 
@@ -66,7 +66,7 @@ def version_to_judge(scope: Scope, rollout: str, step: int, rubric: str) -> tupl
     selects = (
         f"SELECT 1 AS rank, version, NULL AS task FROM {live('verdicts', judged)}",
         f"SELECT 2, version, task FROM {live('rubrics', f'{scope.known} AND id = $rubric')}",
-        f"SELECT 2, version, NULL FROM {live('verdicts', f'{scope.known} AND rubric = $rubric')}",
+        f"SELECT 2, version, NULL FROM {live('verdict_tallies', f'{scope.known} AND rubric = $rubric')}",
     )
     query = f"FROM ({' UNION '.join(selects)}) ORDER BY rank, version DESC, task NULLS LAST LIMIT 1"
     (found,) = scope.rows(query, id=rollout, rubric=rubric)
@@ -78,3 +78,11 @@ def counting_verdict(scope: Scope, rollout: str, step: int, rubric: str, version
     own = f"{scope.known} AND step = {step:d} AND rollout = $id AND rubric = $rubric AND version = {version:d}"
     rows = scope.rows(f"SELECT judge, outcome FROM {scope.verdicts(own)}", id=rollout, rubric=rubric)
     return rows[0] if rows else None
+
+
+def own_verdict(scope: Scope, rollout: str, step: int, rubric: str, version: int, judge: str) -> str | None:
+    """The outcome of a judge's latest verdict, unless they withdrew it."""
+    own = f"{scope.known} AND step = {step:d} AND rollout = $id AND rubric = $rubric AND version = {version:d}"
+    source = standing_verdicts(f"{own} AND judge = $judge")
+    query = f"SELECT arg_max(outcome, (commit, row)) AS outcome FROM {source}"
+    return scope.rows(query, id=rollout, rubric=rubric, judge=judge)[0]["outcome"]

@@ -1,7 +1,8 @@
 """One rubric or skill as it stands, read without folding the whole pool."""
 
+from ...schemas.facts import Rubric
 from ..rules.values import PoolRubric, PoolSkill
-from .names import versions_of
+from .names import version_meant, versions_of
 from .pool import events_about, folded_pool
 from .scope import Scope
 
@@ -15,3 +16,9 @@ def rubric_standing(scope: Scope, id_: str) -> PoolRubric | None:
 
 def skill_standing(scope: Scope, id_: str) -> PoolSkill | None:
     return folded_pool(events_about(scope, id_)).skills.get(id_)
+
+
+def wording_of(scope: Scope, id_: str, version: int | None) -> Rubric:
+    """A version of a rubric, by default the newest. It is blank where no wording was recorded."""
+    version = version_meant(scope, id_, version)
+    return folded_pool(events_about(scope, id_)).wordings.get((id_, version)) or Rubric(id=id_, version=version)

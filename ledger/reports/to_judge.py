@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from ...schemas.facts import Rubric
 from ...schemas.values import BUILT_IN_JUDGE, VERIFIER_JUDGE
 from ..projections.database import Rows
-from ..projections.views import live, person
+from ..projections.views import live, person, standing_verdicts
 from .filters import RolloutFilter, select_rollouts
 from .pool import distrusted_steps
 from .scope import Scope
@@ -66,7 +66,7 @@ def labelled_rollouts(scope: Scope, rubric: Rubric, judge: str, fingerprint: str
 
     Its `outcome` and `reason` are the judge's on this version, if it has given any under this fingerprint.
     """
-    verdicts = live("verdicts", f"{scope.in_split} AND rubric = $rubric AND outcome != 'error'")
+    verdicts = standing_verdicts(f"{scope.in_split} AND rubric = $rubric AND outcome != 'error'")
     return scope.rows(
         f"""WITH labels AS (SELECT rollout AS id, arg_max(outcome, (version, commit, row)) AS label
             FROM {verdicts} WHERE {person("judge")} GROUP BY rollout),

@@ -26,6 +26,11 @@ def distrusted_judges(decisions: Sequence[TrustDecided], step: int) -> set[str]:
     return {judge for judge, action in latest.items() if action == "distrust"}
 
 
+def _is_withdrawal(opinion: Opinion) -> bool:
+    """Whether a person takes back their earlier verdicts by it."""
+    return bool(opinion.second_opinion) and opinion.outcome == "not_applicable" and is_person(opinion.judge)
+
+
 def counting_opinion(opinions: Sequence[Opinion], order: Sequence[str], distrusted: set[str]) -> Opinion | None:
     """The verdict that counts, of `opinions` that are oldest first. `projections/views.py` has the same rule in SQL."""
 
@@ -36,5 +41,11 @@ def counting_opinion(opinions: Sequence[Opinion], order: Sequence[str], distrust
             return *standing, -1, ""
         return *standing, order.index(judge) if judge in order else len(order), judge
 
-    trusted = [opinion for opinion in reversed(opinions) if opinion.judge not in distrusted]
-    return min(trusted, key=precedence, default=None)
+    left_out = set(distrusted)
+    standing: list[Opinion] = []
+    for opinion in reversed(opinions):
+        if opinion.judge not in left_out:
+            standing.append(opinion)
+        if _is_withdrawal(opinion):
+            left_out.add(opinion.judge)
+    return min(standing, key=precedence, default=None)

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from ....schemas.pair import SKILL_SUFFIX
-from ...projections.views import SUMS, live, person
+from ...projections.views import SUMS, live, person, standing_verdicts
 from ...reports.figures import counted, percent, span, spans, wilson_interval
 from ...reports.runs import Row
 from ...reports.scope import Scope
@@ -121,7 +121,8 @@ def doubts(scope: Scope, retirements: Sequence[Row]) -> Iterator[AuditWarning]:
 
 def verdicts_that_change_rates(where: str) -> str:
     """SQL that counts verdicts as `n`, less people's labels that are second opinions or repeat a judge's outcome."""
-    by_people = live("verdicts", f"{where} AND {person('judge')} AND second_opinion IS NOT true")
+    labels = standing_verdicts(f"{where} AND {person('judge')}")
+    by_people = f"(FROM {labels} WHERE second_opinion IS NOT true)"
     by_judges = f"{where} AND NOT {person('judge')}"
     return f"""(SELECT rubric, version, step, commit, passed + failed + not_applicable + errors AS n
         FROM {live("verdict_tallies", by_judges)}
