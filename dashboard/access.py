@@ -8,6 +8,8 @@ Editing = Literal["off", "local", "anywhere"]
 # The command passes these to Streamlit's script through the environment.
 LEDGER_VARIABLE = "RUBRICDB_LEDGER"
 EDITING_VARIABLE = "RUBRICDB_DASHBOARD_EDITING"
+OVERLAP_VARIABLE = "RUBRICDB_DASHBOARD_OVERLAP"
+DEFAULT_OVERLAP = 0.2
 
 
 def _is_local(host: str) -> bool:

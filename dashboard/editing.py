@@ -165,7 +165,7 @@ def _dialog(view: View, form: _Form) -> None:
         edit = form.fields(form)
         with st.container(horizontal=True):
             reason = st.text_input("Why", placeholder="Required", key=f"{form.key}-reason")
-            identity.name_field(f"{form.key}-name")
+            identity.name_field("edit-name")
         outcome = st.container()
         with st.container(horizontal=True):
             is_saved = st.form_submit_button("Save over theirs" if form.theirs else "Save", type="primary")

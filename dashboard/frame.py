@@ -10,7 +10,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from ..ledger.reports.runs import list_runs
 from ..schemas.errors import LedgerUnreachable, RubricdbError
-from . import editing, html, identity, live, sidebar, url
+from . import editing, html, identity, live, login, sidebar, url
 from .access import LEDGER_VARIABLE
 from .pages import gates, health, history, overview, review, rollouts, rubrics, sampling, skills, warnings, what_if
 from .source import Source, source_of
@@ -92,6 +92,8 @@ def _show_page(page: str) -> None:
     location = os.environ[LEDGER_VARIABLE]
     heading = st.container(horizontal=True, vertical_alignment="center", key="heading")
     heading.header(page.capitalize(), anchor=False, width="content")
+    if not login.admit():
+        return
     try:
         source = source_of(location)
         with source.moment():
@@ -131,6 +133,7 @@ def show() -> None:
     html.prepare()
     live.begin()
     _navigate()
+    login.show_user()
     editing.finish()
     identity.remember()
     live.watch()

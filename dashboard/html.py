@@ -54,10 +54,10 @@ def go(address: str, *, in_place: bool = False) -> None:
     _script(f"window.rubricdbGo({json.dumps(address)}, {json.dumps(in_place)}); // {uuid4()}")
 
 
-def set_cookie(name: str, value: str) -> None:
-    """Has the browser keep a value for a year. It is percent-encoded here, so it cannot end the script."""
+def set_cookie(name: str, value: str, seconds: int) -> None:
+    """Has the browser keep a value. It is percent-encoded here, so it cannot end the script."""
     encoded = quote(value, safe="")
-    _script(f'document.cookie = "{name}={encoded}; path=/; max-age=31536000; samesite=lax";')
+    _script(f'document.cookie = "{name}={encoded}; path=/; max-age={seconds:d}; samesite=lax";')
 
 
 def finish() -> None:

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..schemas.errors import BadInput, RubricdbError, missing_extra
-from .access import EDITING_VARIABLE, LEDGER_VARIABLE, Editing
+from .access import EDITING_VARIABLE, LEDGER_VARIABLE, OVERLAP_VARIABLE, Editing
 
 SCRIPT = Path(__file__).with_name("script") / "rubricdb_dashboard.py"
 # As flags, which win over a user's own Streamlit config.
@@ -60,11 +60,11 @@ def _warm_up(location: str) -> None:
         source_of(location).ledger.runs()
 
 
-def serve(location: str, host: str, port: int, editing: Editing) -> None:
+def serve(location: str, host: str, port: int, editing: Editing, overlap: float) -> None:
     """Serves the dashboard until it is stopped."""
     from streamlit.web import cli
 
-    os.environ |= {LEDGER_VARIABLE: location, EDITING_VARIABLE: editing}
+    os.environ |= {LEDGER_VARIABLE: location, EDITING_VARIABLE: editing, OVERLAP_VARIABLE: str(overlap)}
     os.environ.setdefault("RUBRICDB_KAFKA_PATIENCE_S", "3")  # A page says that the broker is away, and tries again.
     threading.Thread(target=_warm_up, args=(location,), daemon=True).start()
     options = OPTIONS | {"server.address": host, "server.port": port}

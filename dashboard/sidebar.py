@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import streamlit as st
 
 from ..ledger.reports.runs import RunRow
-from . import html, url
+from . import html, login, url
 from .access import EDITING_VARIABLE, may_edit
 from .source import Source
 from .view import View
@@ -42,4 +42,4 @@ def pick_view(source: Source, runs: dict[str, RunRow], *, follows_by_default: bo
     at_step = _pick_step(runs[name]["step"])
     follows = at_step is None and url.switch("Follow the run", "live", follows_by_default)
     is_editable = may_edit(os.environ.get(EDITING_VARIABLE), st.context.headers.get("Host") or "localhost")
-    return View(source, runs, name, at_step, is_editable, follows=follows)
+    return View(source, runs, name, at_step, is_editable or login.user() is not None, follows=follows)

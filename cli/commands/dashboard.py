@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
+from ...dashboard.access import DEFAULT_OVERLAP
+from ...schemas.errors import BadInput
 from ..render.output import note
 from .options import AllowImportFlag, LedgerFlag, allow_imports
 
@@ -12,10 +14,13 @@ def dashboard(
     ledger: LedgerFlag = None,
     run: Annotated[str | None, Option(metavar="NAME", help="The run that the printed address opens.")] = None,
     port: Annotated[int | None, Option(metavar="P", min=0, max=65535, help="Default: 8501, or the next free.")] = None,
-    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen. There is no login.")] = "127.0.0.1",
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where to listen.")] = "127.0.0.1",
     allow_editing: Annotated[
-        bool, Option("--allow-editing", help="Let anyone who can reach it edit, also beyond this machine.")
+        bool, Option("--allow-editing", help="Let anyone who can reach it edit, with no login.")
     ] = False,
+    overlap: Annotated[
+        float, Option(metavar="SHARE", help="The share of a reviewer's verdicts that a colleague has labelled too.")
+    ] = DEFAULT_OVERLAP,
     allow_import: AllowImportFlag = None,
 ) -> None:
     """Serve the dashboard, until it is stopped with Ctrl-C."""
@@ -25,6 +30,8 @@ def dashboard(
     from ...dashboard import access, serving
     from ...ledger.log.locations import open_log
 
+    if not 0 <= overlap <= 1:
+        raise BadInput(f"--overlap is a share from 0 to 1, and not {overlap:g}.")
     serving.require_streamlit()
     allow_imports(allow_import)
     editing = access.editing_on(host, allowed=allow_editing)
@@ -33,7 +40,7 @@ def dashboard(
             note(f"Note: There is no ledger at {log.location} yet. The dashboard shows it once a run starts there.")
     port = serving.free_port(host, port)
     if editing == "off":
-        note("Note: Editing is off, since others can reach this address. --allow-editing turns it on.")
+        note("Note: Others can reach this address, so editing needs a login or --allow-editing.")
     query = f"?{urlencode({'run': run})}" if run else ""
     note(f"The dashboard is at http://{f'[{host}]' if ':' in host else host}:{port}/{query}")
-    serving.serve(log.location, host, port, editing)
+    serving.serve(log.location, host, port, editing, overlap)
