@@ -1,4 +1,4 @@
-"""Rollouts for a person to browse or label, a page at a time."""
+"""Rollouts for a person to browse, a page at a time."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from ...schemas.facts import Rollout
 from ..log.reading import read_events, stream_events, whereabouts
-from ..projections.views import live, person
+from ..projections.views import live
 from .names import version_meant
 from .paging import Page
 from .runs import Row
@@ -28,7 +28,6 @@ _BY_COLUMNS = {
     "skill": "list_contains(skills, $skill)",
     "skill_version": "skill_versions[list_position(skills, $skill)] = $skill_version",
 }
-_STEPS_AT_ONCE = 40
 
 
 class Search(NamedTuple):
@@ -70,11 +69,6 @@ class GroupMember(_Judged):
     advantage: float | None
     answer: str
     group_size: int
-
-
-class LabelTarget(TypedDict):
-    rollout: str
-    rubric: str
 
 
 def _conditions(scope: Scope, search: Search) -> Iterator[str]:
@@ -211,23 +205,3 @@ def group_of(scope: Scope, step: int, task: str, split: str, group: str | None) 
     read = read_events(scope.database.log, Rollout, whereabouts(rows), "id", [row["id"] for row in rows])
     answers = {one.id: one.answer for one in read if one.run == scope.name}
     return [row | {"answer": answers[row["id"]]} for row in _with_counts(scope, rows)]
-
-
-def next_to_label(scope: Scope, rubric: str | None, outcome: str | None, skip: int) -> LabelTarget | None:
-    """The next verdict that no person has labelled, in a fixed shuffled order, so that the sample is fair."""
-    own = f"{scope.in_split} AND {'true' if rubric is None else 'rubric = $rubric'}"
-    wanted = "outcome IN ('pass', 'fail')" if outcome is None else "outcome = $outcome"
-    shuffled = f"SELECT DISTINCT step FROM {live('verdict_tallies', own)} ORDER BY md5(step::VARCHAR)"
-    steps = [row["step"] for row in scope.rows(shuffled, rubric=rubric)]
-    for first in range(0, len(steps), _STEPS_AT_ONCE):
-        within = f"{own} AND step IN ({', '.join(map(str, steps[first : first + _STEPS_AT_ONCE]))})"
-        rows = scope.rows(
-            f"""SELECT rollout, rubric FROM {scope.newest_verdicts(within)}
-            WHERE {wanted} AND NOT {person("judge")} ORDER BY hash(rollout, rubric) LIMIT {skip + 1:d}""",
-            rubric=rubric,
-            outcome=outcome,
-        )
-        if len(rows) > skip:
-            return rows[skip]
-        skip -= len(rows)
-    return None
