@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import streamlit as st
@@ -18,6 +18,8 @@ PALETTE: tuple[str, ...] = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 LEGEND = {"orient": "bottom", "title": None, "labelLimit": 300, "offset": 6, "symbolOpacity": 1}
 _DASHES = [[1, 0], [6, 3], [2, 2], [8, 2, 2, 2]]
 _HEIGHT = 180
+_CHARACTERS_IN_A_LEGEND = 60
+_CHARACTERS_BETWEEN_LABELS = 4
 _MOST_POINTS_MARKED = 30
 _MOST_POINTS_IN_A_LINE = 300
 _MOST_BARS = 100
@@ -42,9 +44,17 @@ def amount(field: str, title: str, *, share: bool = False, whole_range: bool = F
     return {"field": field, "type": "quantitative", "title": title, "axis": axis, "scale": scale}
 
 
+def _legend(labels: Collection[str]) -> Spec:
+    """A legend that wraps, since Vega would cut off a row that is wider than its chart."""
+    widths = [len(label) + _CHARACTERS_BETWEEN_LABELS for label in labels]
+    if sum(widths) <= _CHARACTERS_IN_A_LEGEND:
+        return LEGEND
+    return LEGEND | {"columns": max(_CHARACTERS_IN_A_LEGEND // max(widths), 1)}
+
+
 def colours(field: str, named: Mapping[str, str], *, legend: bool = True) -> Spec:
     scale = {"domain": list(named), "range": list(named.values())}
-    return {"field": field, "type": "nominal", "scale": scale, "legend": LEGEND if legend else None}
+    return {"field": field, "type": "nominal", "scale": scale, "legend": _legend(named) if legend else None}
 
 
 def tips(*fields: str) -> list[Spec]:
@@ -91,7 +101,8 @@ def _present(named: Mapping[str, str], rows: Sequence[Point]) -> dict[str, str]:
 def marked_steps(spans: Sequence[tuple[int, int]], last_step: int) -> Spec:
     """A layer that shades these ranges of steps."""
     rows = [{"from": max(first - 0.5, 0), "to": min(last + 0.5, max(last_step, 1))} for first, last in spans]
-    mark = {"type": "rect", "color": ORANGE, "opacity": 0.2}
+    # The stroke keeps one step of a long run in sight.
+    mark = {"type": "rect", "color": ORANGE, "fillOpacity": 0.2, "stroke": ORANGE, "strokeOpacity": 0.5}
     return layer(rows, mark, x=step_axis(last_step, "from"), x2={"field": "to"})
 
 

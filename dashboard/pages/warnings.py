@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle
 
 import streamlit as st
 
@@ -19,7 +20,8 @@ from ..view import View
 _AUDIT_WAIT_S = 0.3
 _ARRIVED = "audit-arrived"  # A key of the session's state.
 _KINDS_NAMED = 4
-_RUBRICS_LINKED = 6
+_RUBRICS_LINKED = 20
+_OUTCOME_COLOURS = {"pass": charts.BLUE, "fail": charts.ORANGE, "differ": charts.PINK}
 _LONGEST_NOTE = 120
 
 
@@ -75,7 +77,7 @@ def summary(view: View, audit: Audit | None) -> None:
         return html.notice(f"No warnings. {_as_of(view, audit)}")
     count = html.link(counted(kinds.total(), "warning"), url.address("warnings", skip=url.get("skip")))
     commonest = [
-        html.box("faint", html.link(f"{number:,} {kind}", url.address("warnings", kind=kind)))
+        html.link(f"{number:,} {kind}", url.address("warnings", kind=kind))
         for kind, number in kinds.most_common(_KINDS_NAMED)
     ]
     more = counted(len(kinds) - _KINDS_NAMED, "more kind") if len(kinds) > _KINDS_NAMED else ""
@@ -103,7 +105,9 @@ def _table(rows: Sequence[_Listed]) -> None:
 def _curve(view: View, curve: Curve) -> None:
     steps = {point["step"] for point in curve.points}
     names = dict.fromkeys(point["series"] for point in curve.points)
-    named = dict(zip(names, charts.PALETTE * len(names), strict=False))
+    named = dict(zip(names, cycle(charts.PALETTE)))
+    if names.keys() <= _OUTCOME_COLOURS.keys():
+        named = {name: _OUTCOME_COLOURS[name] for name in names}
     y = charts.amount("value", "", share=curve.is_share, whole_range=curve.is_share)
     if len(steps) == 1 and view.step <= 1:
         html.title(curve.title)
@@ -138,7 +142,9 @@ def _evidence(view: View, warning: AuditWarning) -> None:
     html.prose(warning["message"])
     evidence = view.ask(evidence_of, warning)
     if evidence.rubrics:
-        html.links(html.box("faint", "Open the rubric"), *map(html.to_rubric, evidence.rubrics[:_RUBRICS_LINKED]))
+        linked = [html.to_rubric(rubric) for rubric in evidence.rubrics[:_RUBRICS_LINKED]]
+        more = len(evidence.rubrics) - len(linked)
+        html.links(html.box("faint", "Open the rubric"), *linked, html.box("faint", f"{more:,} more" if more else ""))
     curves = [curve for curve in evidence.curves if curve.points]
     cells = comparing.cells()
     for curve in curves:

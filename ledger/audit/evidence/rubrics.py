@@ -153,7 +153,7 @@ def reward_falls(scope: Scope, warning: AuditWarning) -> Evidence:
         Examples(f"Passed {rubric} with a low reward in {span(first, last)}", pleasing, split),
         Examples(f"All with a low reward in {span(first, last)}", low, split),
     ]
-    return Evidence(curves, examples, [rubric for rubric, _ in keys])
+    return Evidence(curves, examples, found["rubrics"])
 
 
 def tracks_length(scope: Scope, warning: AuditWarning) -> Evidence:
