@@ -36,7 +36,7 @@ class _Form:
     fields: Callable[["_Form"], Edit]
     read: Any = None  # The wording that the page showed, where it revises one.
     theirs: Rubric | Skill | None = None  # A colleague's later wording, once it has been shown.
-    notes: list[str] | None = None
+    notes: list[str] | None = None  # Of the edit, once it is saved.
     key: str = ""
 
     @property
@@ -146,13 +146,13 @@ def _save(view: View, form: _Form, edit: Edit, reason: str) -> None:
         if theirs is None:
             return html.problem(_COMMAND_LINE_ADVICE.sub("", str(error)))
         form.theirs = theirs
-    if form.notes == []:
-        _close(form)
     st.rerun(scope="fragment")
 
 
 def _dialog(view: View, form: _Form) -> None:
     live.hold()
+    if form.notes == []:  # It is saved, and there is nothing more to say.
+        _close(form)
     if form.notes:
         html.notice(" ".join([form.done, *form.notes]))
         if st.button("Close", type="primary", shortcut="Esc"):
@@ -190,11 +190,16 @@ def _buttons(view: View, forms: dict[str, _Form]) -> None:
         )
 
 
+def is_opening() -> bool:
+    """Whether a dialog will lie over the page that is being drawn."""
+    return _OPENING in st.session_state
+
+
 def finish() -> None:
     """Opens the dialog that was asked for, or says what the last one did."""
     if _DONE in st.session_state:
         st.toast(st.session_state.pop(_DONE), icon=":material/check:")
-    if _OPENING in st.session_state:
+    if is_opening():
         view, form = st.session_state.pop(_OPENING)
         # A click beside it must not throw away what was typed.
         st.dialog(form.title, width="medium", dismissible=False)(_dialog)(view, form)

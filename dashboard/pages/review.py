@@ -9,15 +9,8 @@ from ..view import View
 from . import review_agreement, review_labelling
 
 _TABS = ("label", "agreement")
-_MOST_OPTIONS = 2000
+_MOST_OPTIONS = 1000
 _RESETS = ("skip", "rollout")
-
-
-def _pick_rubric(ids: list[str]) -> str | None:
-    if len(ids) > _MOST_OPTIONS:
-        return url.text("Rubric", "rubric", "Any, or type its id", _RESETS) or None
-    url.choice("Rubric", "rubric", ids, "Any", _RESETS)
-    return url.get("rubric")
 
 
 def _pick_judge(judges: list[str]) -> str | None:
@@ -38,7 +31,7 @@ def show(view: View) -> None:
         st.segmented_control(
             "View", _TABS, format_func=str.capitalize, required=True, label_visibility="collapsed", **chosen
         )
-        rubric = _pick_rubric(ids)
+        rubric = url.any_name("Rubric", "rubric", ids[:_MOST_OPTIONS], _RESETS)
         view = view.where_judged(rubric)
         judge = _pick_judge(view.ask(judges_to_review, rubric))
         outcome = None

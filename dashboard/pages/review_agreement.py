@@ -1,6 +1,6 @@
 """Review's second view: how people agree with the judge and with each other, and the judge's calibration."""
 
-from ...ledger.audit.calibration import calibrate
+from ...ledger.audit.calibration import FEW_LABELS, calibrate
 from ...ledger.audit.results import Calibration
 from ...ledger.audit.reviewers import Concord, Label, Reviewer, team_review
 from ...ledger.reports.figures import counted, interval_text, percent
@@ -36,7 +36,7 @@ def _reviewers(rows: list[Reviewer]) -> None:
         Column("Reviewer", _name, width=220),
         Column("Labels", "labels", "count"),
         Column("With the judge", lambda row: _share(row["with_judge"]), "share", 170),
-        Column("Kappa", lambda row: row["with_judge"].kappa, "number"),
+        Column("Kappa", lambda row: row["with_judge"].kappa and round(row["with_judge"].kappa, 2), "number"),
         Column("With colleagues", lambda row: _share(row["with_people"]), "share", 170),
         Column("Shared", lambda row: row["with_people"].pairs, "count"),
     ]
@@ -47,7 +47,8 @@ def _calibration(rows: list[Calibration]) -> None:
     html.title(
         "The judge's calibration",
         "Sensitivity is the share of true passes that it passes, and specificity of true fails that it fails. "
-        "The corrected pass rate needs labels on both its passes and its fails.",
+        "The corrected pass rate needs labels on both its passes and its fails, "
+        f"and with fewer than {FEW_LABELS} labels it is rough.",
     )
 
     def rubric(row: Calibration) -> str:
@@ -88,19 +89,23 @@ def _against_judge(rows: list[Label]) -> None:
         Column("Reviewer", _name, width=110),
         Column("Their label", "outcome", "badge", 90),
         Column("Judge", "judged", "badge", 80),
-        Column("The judge's reason", "judges_reason", width=260),
     ]
+    if any(row["judges_reason"] for row in rows):
+        columns.append(Column("The judge's reason", "judges_reason", width=260))
     tables.show(rows, columns, "differing", size=_ROWS, lines=2, opens=_to_rollout)
 
 
 def _disputes(pairs: list[tuple[Label, Label]]) -> None:
+    def said(label: Label) -> str:
+        return ": ".join(filter(None, (_name(label), label["reason"])))
+
     html.title("Where people differ")
     rows = [(first, second) if first["outcome"] == "pass" else (second, first) for first, second in pairs]
     columns: list[Column[tuple[Label, Label]]] = [
         Column("Rollout", lambda pair: pair[0]["rollout"], width=110),
         Column("Rubric", lambda pair: pair[0]["criterion"] or pair[0]["rubric"], width=240),
-        Column("Passed by", lambda pair: f"{_name(pair[0])}: {pair[0]['reason'] or ''}", width=230),
-        Column("Failed by", lambda pair: f"{_name(pair[1])}: {pair[1]['reason'] or ''}", width=230),
+        Column("Passed by", lambda pair: said(pair[0]), width=230),
+        Column("Failed by", lambda pair: said(pair[1]), width=230),
         Column("Judge", lambda pair: pair[0]["judged"], "badge", 80),
     ]
     tables.show(rows, columns, "disputes", size=_ROWS, lines=2, opens=lambda pair: _to_rollout(pair[0]))

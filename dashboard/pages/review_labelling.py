@@ -109,6 +109,7 @@ def _press(view: View, session: ReviewSession, turn: int, label: str, action: Ac
 
 def _button(view: View, session: ReviewSession, label: str, key: str | None, action: Action, is_on: bool) -> None:
     arguments = view, session, session.turn, label, action
+    key = None if editing.is_opening() else key  # Or it would work from within the dialog.
     st.button(label, f"{label}-{session.turn}", on_click=_press, args=arguments, shortcut=key, disabled=not is_on)
 
 

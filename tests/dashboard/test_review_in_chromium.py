@@ -107,6 +107,10 @@ def test_two_reviewers_at_once(run, folder, visitor):
         bo.get_by_role("link", name="M9").click()
         expect(bo.locator("#chat-9")).to_be_in_viewport()
         expect(bo.get_by_role("button", name="Pass")).to_be_in_viewport()
+        open_dialog(bo, "Retire").get_by_role("button", name="Cancel").press("f")
+        bo.get_by_label("Why").fill("Not needed.")
+        save(bo, "The rubric is retired.")
+        assert len(labels_in(run)) == 8
 
 
 def open_dialog(page, button, **fields):
