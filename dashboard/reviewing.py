@@ -54,7 +54,7 @@ class Move(NamedTuple):
 
 @dataclass
 class ReviewSession:
-    """One visitor's way through a run's verdicts. It is changed only under the database's lock."""
+    """One visitor's way through a run's verdicts. It is changed only within a moment of the log."""
 
     place: object  # The ledger, run and branch.
     asked: object = None  # The filters and the step for which the decks were drawn.

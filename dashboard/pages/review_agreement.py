@@ -83,14 +83,15 @@ def _calibration(rows: list[Calibration]) -> None:
 
 def _against_judge(rows: list[Label]) -> None:
     html.title("Where people and the judge differ")
+    has_reasons = any(row["judges_reason"] for row in rows)
     columns: list[Column[Label]] = [
         Column("Rollout", "rollout", width=110),
-        Column("Rubric", lambda row: row["criterion"] or row["rubric"], width=240),
+        Column("Rubric", lambda row: row["criterion"] or row["rubric"], width=240 if has_reasons else 500),
         Column("Reviewer", _name, width=110),
         Column("Their label", "outcome", "badge", 90),
         Column("Judge", "judged", "badge", 80),
     ]
-    if any(row["judges_reason"] for row in rows):
+    if has_reasons:
         columns.append(Column("The judge's reason", "judges_reason", width=260))
     tables.show(rows, columns, "differing", size=_ROWS, lines=2, opens=_to_rollout)
 

@@ -90,7 +90,7 @@ def _press(view: View, session: ReviewSession, turn: int, label: str, action: Ac
     """Does what a button of this turn asks. The second half of a double press comes late, or too soon to be meant."""
     now = time.monotonic()
     try:
-        with view.source.database.exclusive():
+        with view.source.moment():
             last_label, last_time = session.last_press
             session.last_press = label, now
             if turn != session.turn:
