@@ -22,6 +22,7 @@ class Source:
     def __init__(self, location: str) -> None:
         self.ledger = Ledger.open(location)
         self.database = database_of(self.ledger)
+        self._turn = threading.RLock()  # Of one visitor's page.
         self._is_in_a_moment = False
         self._reports: OrderedDict[Any, Any] = OrderedDict()
         self.auditor = Auditor(location)
@@ -37,7 +38,7 @@ class Source:
     def is_replaced(self) -> bool:
         """Whether the log that was read is gone, as when it has been deleted and another made in its place."""
         log = self.database.log
-        with self.database.exclusive():
+        with self._turn:
             if self.head and log.store.stated_seal(self.head) != log.chain.link(self.head).seal:
                 return True
             try:
@@ -49,7 +50,7 @@ class Source:
     @contextmanager
     def moment(self) -> Iterator[None]:
         """Reads on to the log's head, and keeps all reports in the block there. Other visitors wait meanwhile."""
-        with self.database.exclusive():
+        with self._turn:
             if self._is_in_a_moment:
                 yield
                 return

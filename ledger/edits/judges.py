@@ -92,7 +92,7 @@ def set_verdict(
 
 
 def withdraw_verdict(scope: Scope, id_: str, rubric: str, reason: str | None, by: str | None) -> VerdictSet:
-    """Takes back a person's verdicts on a rollout and rubric, by a second opinion of `not_applicable`."""
+    """Takes back a person's verdicts on a rollout and rubric, by one whose cause is `WITHDRAWN`."""
     blank, version = _blank_verdict(scope, id_, rubric, checked_reason(reason), person_named(by))
     if own_verdict(scope, id_, blank.step, rubric, version, blank.judge) is None:
         raise BadInput(f"{blank.judge} has no verdict on {id_!r} and {rubric!r} to withdraw.")

@@ -14,7 +14,7 @@ from ...schemas.columns import EVENT_TYPES
 from ...schemas.event import Event
 from ...schemas.settings import Settings
 from ...schemas.validation import validated
-from ...schemas.values import VERIFIER_JUDGE, Outcome, Split, is_person, is_rule
+from ...schemas.values import VERIFIER_JUDGE, WITHDRAWN, Outcome, Split, is_person, is_rule
 from ..log.blocks import Block, to_events
 from ..rules.counting import Opinion, counting_opinion, distrusted_judges
 from ..rules.numbers import exact
@@ -27,7 +27,7 @@ from .pool import PoolFold
 _EVENTS_PER_QUERY = 100_000
 T = TypeVar("T")
 _ROLLOUT_FIELDS = ("split", "id", "task", "reward", "error", "generated_tokens", "skills", "arm", "terms")
-_VERDICT_FIELDS = ("split", "rollout", "rubric", "version", "judge", "outcome", "score", "second_opinion")
+_VERDICT_FIELDS = ("split", "rollout", "rubric", "version", "judge", "outcome", "score", "second_opinion", "cause")
 _DIAGNOSIS_FIELDS = ("rollout", "faults", "strategies", "judge", "error")
 _PLACE = ("run", "branch", "step")
 
@@ -186,13 +186,14 @@ class RunState:
 
     def _take_verdicts(self, block: Block) -> None:
         shared: dict[Any, Any] = {}  # A window repeats a few keys and opinions many thousand times.
-        for step, (split, rollout, rubric, version, judge, outcome, score, second) in self._open_rows(block):
+        for step, (split, rollout, rubric, version, judge, outcome, score, second, cause) in self._open_rows(block):
             if self._is_read(step, split) and judge != VERIFIER_JUDGE:  # Its tests are in the reward already.
                 row = self._growing(step, split).opinions.setdefault(rollout, {})
                 key = shared.setdefault((rubric, version), (rubric, version))
-                opinion = shared.get((judge, outcome, score, second))
+                fields = judge, outcome, score, second, cause == WITHDRAWN
+                opinion = shared.get(fields)
                 if opinion is None:
-                    opinion = shared[judge, outcome, score, second] = (Opinion(judge, outcome, score, second),)
+                    opinion = shared[fields] = (Opinion(*fields),)
                     self.judges_seen.add(judge)
                 row[key] = row[key] + opinion if key in row else opinion
 

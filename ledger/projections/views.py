@@ -46,8 +46,8 @@ def without_branches(sql: str) -> str:
 
 
 def _unwithdrawn(where: str) -> str:
-    """The live verdicts, less those that their author followed with a second opinion of `not_applicable`."""
-    withdrawals = f"FROM verdicts WHERE {where} AND second_opinion AND outcome = 'not_applicable' AND {person('judge')}"
+    """The live verdicts, less those that their author has withdrawn since. The withdrawals themselves stay."""
+    withdrawals = f"FROM verdicts WHERE {where} AND cause = '{WITHDRAWN}'"
     same = " AND ".join(f"v.{key} = w.{key}" for key in ("run", "branch", "rollout", "rubric", "version", "judge"))
     return f"""(SELECT v.* FROM {live("verdicts", where)} v
         ANTI JOIN ({withdrawals}) w ON {same} AND (v.commit, v.row) < (w.commit, w.row))"""

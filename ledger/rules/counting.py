@@ -14,6 +14,7 @@ class Opinion(NamedTuple):
     outcome: Outcome
     score: float | None = None
     second_opinion: bool | None = None
+    withdraws: bool = False  # Whether its author takes back their earlier verdicts by it.
 
 
 def distrusted_judges(decisions: Sequence[TrustDecided], step: int) -> set[str]:
@@ -24,11 +25,6 @@ def distrusted_judges(decisions: Sequence[TrustDecided], step: int) -> set[str]:
         if (decision.first_step or 0) <= step and (decision.last_step is None or step <= decision.last_step)
     }
     return {judge for judge, action in latest.items() if action == "distrust"}
-
-
-def _is_withdrawal(opinion: Opinion) -> bool:
-    """Whether a person takes back their earlier verdicts by it."""
-    return bool(opinion.second_opinion) and opinion.outcome == "not_applicable" and is_person(opinion.judge)
 
 
 def counting_opinion(opinions: Sequence[Opinion], order: Sequence[str], distrusted: set[str]) -> Opinion | None:
@@ -46,6 +42,6 @@ def counting_opinion(opinions: Sequence[Opinion], order: Sequence[str], distrust
     for opinion in reversed(opinions):
         if opinion.judge not in left_out:
             standing.append(opinion)
-        if _is_withdrawal(opinion):
+        if opinion.withdraws:
             left_out.add(opinion.judge)
     return min(standing, key=precedence, default=None)

@@ -8,6 +8,7 @@ from rubricdb.ledger.rules.counting import Opinion, counting_opinion, distrusted
 from rubricdb.schemas import Rollout, Verdict
 from rubricdb.schemas.decisions import TrustDecided
 from rubricdb.schemas.facts import RunStarted
+from rubricdb.schemas.values import WITHDRAWN
 
 from support import toy
 
@@ -45,7 +46,10 @@ def test_sql_and_python_agree_on_random_verdicts_and_distrust(folder, ledger):
         for judge in random.choices(judges, k=random.randint(1, 4))
     ]
     doubts = (v.model_copy(update={"second_opinion": "human" in v.judge and random.random() < 0.5}) for v in verdicts)
-    random.shuffle(verdicts := list(doubts))
+    verdicts = [
+        v.model_copy(update={"cause": WITHDRAWN}) if v.second_opinion and int(v.rollout) % 2 else v for v in doubts
+    ]
+    random.shuffle(verdicts)
     ranges = [("aaa", "distrust", None, None), ("aaa", "trust", 2, 3), (ORDER[0], "distrust", 3, 5)]
     trust = [
         TrustDecided(run="x", actor="human", judge=j, action=a, first_step=f, last_step=to) for j, a, f, to in ranges
@@ -56,7 +60,11 @@ def test_sql_and_python_agree_on_random_verdicts_and_distrust(folder, ledger):
     toy.append(folder, *verdicts[900:], *trust)
     expected = {
         r.id: counting_outcome(
-            [Opinion(v.judge, v.outcome, None, v.second_opinion) for v in verdicts if v.rollout == r.id],
+            [
+                Opinion(v.judge, v.outcome, None, v.second_opinion, v.cause == WITHDRAWN)
+                for v in verdicts
+                if v.rollout == r.id
+            ],
             ORDER,
             distrusted_judges(trust, r.step),
         )
