@@ -6,11 +6,10 @@ Streamlit reads its labels, captions and messages as Markdown, which can fetch a
 import difflib
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from functools import cache
 from importlib.resources import files
-from operator import itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.parse import quote
 from uuid import uuid4
 
@@ -19,14 +18,10 @@ from markupsafe import Markup
 
 from . import url
 
-R = TypeVar("R")
-Columns = dict[str, str | Callable[[R], Any]]  # For each heading, a field's name or a function of the row.
-ROWS = 25
 _LONGEST_TEXT = 20_000
 _LONGEST_CELL = 600
 _LONGEST_LINK = 48
 _MOST_WORDS_COMPARED = 4000
-_NUMBER = re.compile(r"[-+\u2013\d.,e% ]+|[\d.]+ to [\d.]+|.*% of [\d,]+")
 _GOOD = ("pass", "active", "kept", "success")
 _BAD = ("fail", "error", "retire", "dropped", "failure", "broken")
 _TONES: dict[str, str] = {**dict.fromkeys(_GOOD, "good"), **dict.fromkeys(_BAD, "bad")}
@@ -135,11 +130,6 @@ def faint(text: Any) -> None:
     write(box("faint", text))
 
 
-def faint_count(shown: int, total: int) -> Markup:
-    """Says how many rows are shown, beside the link that leads to all."""
-    return box("faint", f"{shown:,} of {total:,}")
-
-
 def notice(text: str) -> None:
     write(box("note", text))
 
@@ -169,40 +159,6 @@ def tiles(figures: Mapping[str, Any]) -> None:
         value, note = given if isinstance(given, Noted) else (given, "")
         cards.append(box("card", box("faint", name), box("figure", figure(value)), box("faint small", note)))
     write(box("tiles", *cards))
-
-
-def table(rows: Sequence[R], columns: Mapping[str, str | Callable[[R], Any]]) -> None:
-    getters: list[Any] = [get if callable(get) else itemgetter(get) for get in columns.values()]
-    cells = [[figure(get(row)) for get in getters] for row in rows]
-    classes = ["rdb-number" if all(_NUMBER.fullmatch(line[n]) for line in cells) else "" for n in range(len(columns))]
-
-    def line(tag: str, values: Iterable[Any]) -> Markup:
-        cell = Markup(f'<{tag} class="{{}}">{{}}</{tag}>')
-        return Markup("<tr>{}</tr>").format(joined(cell.format(*pair) for pair in zip(classes, values, strict=True)))
-
-    body = joined(line("td", values) for values in cells)
-    write(box("scroll", Markup("<table><thead>{}</thead><tbody>{}</tbody></table>").format(line("th", columns), body)))
-
-
-def skipped(name: str = "skip") -> int:
-    return url.number(name, 0, 0, 10**7)
-
-
-def pager(has_more: bool, total: int | None = None, name: str = "skip", size: int = ROWS) -> None:
-    skip = skipped(name)
-    steps = []
-    if skip:
-        steps.append(link("← Previous", url.nearby(**{name: max(skip - size, 0) or None})))
-    if has_more:
-        steps.append(link("Next →", url.nearby(**{name: skip + size})))
-    if steps:
-        links(box("faint", f"From row {skip + 1:,}" + (f" of {total:,}" if total else "")), *steps)
-
-
-def paged_table(rows: Sequence[R], columns: Mapping[str, str | Callable[[R], Any]], name: str = "skip") -> None:
-    skip = skipped(name)
-    table(rows[skip : skip + ROWS], columns)
-    pager(skip + ROWS < len(rows), len(rows), name)
 
 
 def changes(old: Any, new: Any) -> Markup:
