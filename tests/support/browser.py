@@ -121,7 +121,7 @@ def open_page(page, name):
 def choose(page, label, option):
     """Picks an option of a select box."""
     box = page.get_by_role("combobox", name=label, exact=True)
-    box.scroll_into_view_if_needed()
+    box.evaluate("box => box.scrollIntoView({block: 'center'})")  # At an edge, getting the focus would scroll it.
     page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")  # A scroll shuts it.
     box.click()
     page.get_by_role("option", name=option, exact=True).click()
