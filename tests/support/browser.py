@@ -164,11 +164,16 @@ class Table:
         count = len(self.rows())
         height = (self.element.bounding_box()["height"] - _HEADING_HEIGHT) / count
         place = {"x": 20, "y": _HEADING_HEIGHT + height * (row + 0.5)}
-        return changing(self.page, lambda: self.element.click(position=place, delay=30))
+        return self._click(place)
 
     def sort(self, heading):
         column = list(self.rows()[0]).index(heading)
         place = {"x": self._left_edges()[column] + 20, "y": _HEADING_HEIGHT / 2}
+        return self._click(place)
+
+    def _click(self, place):
+        self.element.hover(position=place)
+        self.page.wait_for_timeout(200)  # The grid can miss a click that comes in the same instant as the pointer.
         return changing(self.page, lambda: self.element.click(position=place, delay=30))
 
     def _left_edges(self):
