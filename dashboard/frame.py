@@ -113,16 +113,14 @@ def _navigate() -> None:
         st.session_state[url.PAGE] = asked if asked in PAGES else name
         _show_page(st.session_state[url.PAGE])
 
-    pages = [
-        st.Page(partial(run, name), title=name.capitalize(), icon=f":material/{entry.icon}:", url_path=name)
-        for name, entry in PAGES.items()
-    ]
+    # A page's own icon would become the tab's, which the browser fetches from Google.
+    pages = [st.Page(partial(run, name), title=name.capitalize(), url_path=name) for name in PAGES]
     # Its own links would drop the run and the step from the address.
     chosen = st.navigation(pages, position="hidden")
     with st.sidebar.container(gap="xsmall", key="navigation"):
         html.write(html.box("brand", "rubricdb"))
-        for page in pages:
-            st.page_link(page, query_params=url.shared(), width="stretch")
+        for page, entry in zip(pages, PAGES.values(), strict=True):
+            st.page_link(page, icon=f":material/{entry.icon}:", query_params=url.shared(), width="stretch")
     chosen.run()
     if asked:
         html.go(url.nearby(), in_place=True)

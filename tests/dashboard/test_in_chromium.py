@@ -218,7 +218,7 @@ def test_an_empty_ledger_says_so_and_then_follows_a_run_that_starts_and_branches
         for name in reversed(PAGES):
             expect(open_page(page, name).get_by_text("has no runs yet")).to_be_visible()
         assert not folder.exists()
-        step = page.locator(".rdb-card", has_text="Step").locator(".rdb-figure")
+        step = page.locator(".rdb-figure").first
         with Ledger.open(folder) as ledger:
             toy.train(toy.drive(ledger), 4, checkpoint_at=[1])
             expect(step).to_have_text("4")

@@ -83,7 +83,7 @@ def test_two_workers_play_for_a_trainer_and_one_is_killed(topic, tmp_path, tiny_
         assert trained.status == 0, trained.err
         report = json.loads(survivor.communicate(timeout=60)[0])
         assert (server.doomed.wait(), survivor.returncode) == (-signal.SIGKILL, 0)
-        expect(page.locator(".rdb-card", has_text="Step").locator(".rdb-figure")).to_have_text("3", timeout=60_000)
+        expect(page.locator(".rdb-figure").first).to_have_text("3", timeout=60_000)
 
     everything = STEPS * BATCH * GROUP
     assert (report["finished"], report["rollouts"]) == (True, everything - GROUP)
