@@ -67,11 +67,11 @@ def _favourite_tasks(view: View, sampler: VadeSampler) -> None:
         return html.notice("No task has this in its id or at the start of its prompt.")
     columns: list[Column[FavouriteTask]] = [
         Column("Task", "task", width=130),
-        Column("Prompt", "prompt", width=360),
         Column("Successes", "successes", "number", 100),
         Column("Failures", "failures", "number"),
         Column("Mean p", "success_rate", "share"),
         Column("Priority", "priority", "number"),
+        Column("Prompt", "prompt", width=360),
     ]
     tables.show(rows, columns, opens=_to_rollouts, order="-priority", size=_ROWS)
 
@@ -151,11 +151,11 @@ def _played(view: View, task_type: str | None) -> None:
         return html.notice("No such task has a rollout." if text or task_type else "No task has a rollout yet.")
     columns: list[Column[PlayedTask]] = [
         Column("Task", "task", width=200),
-        Column("Prompt", "prompt", width=320),
         *([Column[PlayedTask]("Picks", "groups", "count", 70)] if is_driven else []),
         Column("Rollouts", "rollouts", "count", 90),
         Column("Mean reward", "mean_reward", "number", 115),
         Column("Last step", "last_step", "count", 90),
+        Column("Prompt", "prompt", width=320),
     ]
     tables.paged(
         lambda page: view.ask(played_tasks, task_type, text, page),

@@ -40,6 +40,7 @@ _LABELS = {
 }
 _SLIDER_ENDS = {"every": 100, "min_applicable": 200, "keep": 20}  # Their models allow far more than is of use.
 _IN_A_ROW = 4
+_LONGEST_ID_IN_A_LINE = 36
 
 
 def _input(setting: Setting, label: str, name: str, last_step: int) -> Any:
@@ -128,7 +129,8 @@ def _reviews(rows: list[WhatIfRow]) -> None:
         Column("Verdicts", "applicable", "count", 85),
         Column("Why", _why, width=225),
     ]
-    tables.show(matching, columns, opens=lambda row: url.address("rubrics", rubric=row["rubric"]))
+    lines = 2 if any(len(row["rubric"]) > _LONGEST_ID_IN_A_LINE for row in rows) else 1
+    tables.show(matching, columns, opens=lambda row: url.address("rubrics", rubric=row["rubric"]), lines=lines)
 
 
 def _compared(view: View, both: Lives) -> None:
@@ -192,7 +194,7 @@ def _gate(view: View, name: str, settings: Sequence[Setting]) -> None:
     result = view.ask(gate_what_if, _changes(view, settings))
     step = result["diverges_at_step"]
     html.notice(f"{_first_difference(step)}." if step else "No group's weight differs from the run's.")
-    series = {"recorded": "recorded", "distilled": "would be"}
+    series = {"recorded": "recorded", "distilled": "would be"} if step else {"recorded": "recorded"}
     groups = sum(row["groups"] for row in result["steps"])
     tiles: dict[str, Any] = {"Groups": groups}
     for label, field in (("Distilled", "recorded"), ("Would distil", "distilled")):
@@ -200,7 +202,7 @@ def _gate(view: View, name: str, settings: Sequence[Setting]) -> None:
         tiles[label] = html.Noted(count, percent(count, groups))
     html.tiles(tiles | {"With another weight": len(result["differences"])})
     points = [
-        {"step": row["step"], "value": row[field] / row["groups"], "series": label, "dashed": field == "distilled"}
+        {"step": row["step"], "value": row[field] / row["groups"], "series": label}
         for field, label in series.items()
         for row in result["steps"]
     ]

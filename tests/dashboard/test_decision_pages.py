@@ -16,10 +16,10 @@ from rubricdb.ledger.reports.history import HistoryFilter, history_page
 from rubricdb.ledger.reports.lifetimes import periods
 from rubricdb.ledger.reports.paging import Page
 from rubricdb.ledger.reports.settings import settings_of
-from rubricdb.ledger.rules import Gate, Pick, Sampler, Selection
+from rubricdb.ledger.rules import Gate, Lifecycle, Pick, Sampler, Selection
 from rubricdb.ledger.rules.samplers.vade import Vade
 from rubricdb.schemas import BadInput
-from rubricdb.schemas.decisions import GateDecided
+from rubricdb.schemas.decisions import GateDecided, RubricDecided
 
 from support import toy
 from support.pages import rows_of, scope_of, shown, text_of
@@ -38,6 +38,12 @@ class Fussy(Gate):
     def decide(self, view, step):
         cause = f"whim {step.number}" if step.number > 1 else None
         return [GateDecided(actor=self.actor, group=step.groups[0].id, task=step.tasks[0], action="drop", cause=cause)]
+
+
+class RetiresAt(Lifecycle):
+    def decide(self, view, step):
+        retirement = RubricDecided(actor=self.actor, rubric="tidy", version=1, action="retire")
+        return [retirement] if step.number == self.settings.at_step else []
 
 
 def words(app):
@@ -178,3 +184,14 @@ def test_a_check_holds_up_no_other_visitor_and_lists_its_mismatches(ledger, monk
     assert [tuple(row.values()) for row in rows_of(app, "mismatches")] == [
         (2, "gate decided", "2-0000", "{'a': 1}", "nothing")
     ]
+
+
+def test_what_if_offers_reinstating_where_it_can_happen_and_a_users_own_numbers(ledger):
+    toy.train(toy.drive(ledger, {"lifecycle.watch_retired": 0.5}), 1)
+    app = shown(page="what-if", reinstate_below=0.95)
+    assert "reinstate_below (0.95) must be at most" in words(app)
+    own = {"lifecycle": f"{__name__}:RetiresAt", "lifecycle.at_step": 9, "lifecycle.motto": "No numbers here."}
+    toy.train(toy.drive(ledger, own, recipe="grpo"), 2)
+    app = shown(page="what-if", **{"own-at_step": 2})
+    assert [(one.label, one.value) for one in app.main.number_input] == [("at step", 2)]
+    assert [(row["step"], row["action"]) for row in rows_of(app)] == [(2, ["retire"])]

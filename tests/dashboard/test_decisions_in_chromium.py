@@ -14,7 +14,7 @@ def tile(page, name):
 
 
 def test_favourites_causes_and_a_recipes_own_settings(cli, ledger, folder, page):
-    for recipe, steps in (("vade", 1), ("dapo", 4), ("arise-rl", 6)):
+    for recipe, steps in (("vade", 1), ("dapo", 4), ("arise-rl", 3)):
         cli("simulate", "--recipe", recipe, "--run", recipe, "--steps", steps, "--batch", 8, "--tasks", 30)
     played = ledger.sql(
         """SELECT task, count(*) FILTER (reward > 0) AS successes, count(*) FILTER (reward <= 0) AS failures
