@@ -57,6 +57,7 @@ def views(rubric: str, rollout: str, another: str) -> Views:
     return {page: (page, {}) for page in PAGES if page != "overview"} | {
         "rubrics, by pass rate": ("rubrics", {"sort": "pass_rate"}),
         "rollouts, by failures": ("rollouts", {"sort": "-failed"}),
+        "review's agreement": ("review", {"tab": "agreement"}),
         "a rubric": ("rubrics", {"rubric": rubric}),
         "a transcript": ("rollouts", {"rollout": rollout}),
         "two side by side": ("rollouts", {"rollout": another, "beside": rollout}),

@@ -58,7 +58,7 @@ def _pool(view: View) -> None:
     if not total:
         return html.notice("No rubric matches." if any(search) else "This run has no rubric, and no verdict, so far.")
     html.faint("Each rubric at its newest version, over all steps so far.")
-    columns = [_criterion(400), *_RESULTS, Column("Status", "status", "badge", 85), Column("Id", "id", width=150)]
+    columns = [_criterion(400), *_RESULTS, Column("Status", "status", width=75), Column("Id", "id", width=150)]
     fetch = partial(view.ask, list_rubrics, search)
     shown = tables.paged(
         fetch, total, columns, opens=lambda row: url.nearby(rubric=row["id"]), order="-failed", lines=2

@@ -46,7 +46,7 @@ def _all(view: View, rows: list[SkillRow]) -> None:
     is_a_library = any(row["tier"] for row in rows)
     columns: list[Column[SkillRow]] = [
         Column("Skill", _words, width=320 if is_a_library else 470),
-        Column("Status", "status", "badge", 85),
+        Column("Status", "status", width=75),
         Column("Seen by", "seen_by", "count"),
         Column("Version", "version", "count", 70),
     ]
