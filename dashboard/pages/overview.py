@@ -19,12 +19,11 @@ from ...ledger.reports.curves import (
     reward_counts,
 )
 from ...ledger.reports.figures import counted, percent, span, spans
-from ...ledger.reports.lifetimes import PoolChange, latest_changes, pool_sizes
+from ...ledger.reports.lifetimes import latest_changes, pool_sizes
 from ...ledger.reports.stats import stats
-from .. import charts, comparing, html, tables, url
+from .. import charts, comparing, html, url
 from ..comparing import Line
 from ..html import Noted
-from ..tables import Column
 from ..view import View
 from . import warnings
 
@@ -221,13 +220,14 @@ def _changes(view: View) -> None:
     if not changes:
         return
     html.title("Latest changes to the pool")
-    columns: list[Column[PoolChange]] = [
-        Column("Step", "step", "count"),
-        Column("Decision", "action", "badge"),
-        Column("Rubric", "rubric", width=400),
-        Column("By", "actor", width=220),
-    ]
-    tables.show(changes, columns, "changes", opens=lambda row: url.address("rubrics", rubric=row["rubric"]))
+    # Not a table, for which the server would load pandas and the browser its grid before the first chart.
+    lines = []
+    for row in changes:
+        when = html.box("faint", f"step {row['step']:,}, by {row['actor']}")
+        lines.append(
+            html.box("row", html.box("line", html.badge(row["action"]), " ", html.to_rubric(row["rubric"])), when)
+        )
+    html.write(html.box("lines", *lines))
     html.links(html.link("All decisions", url.address("history")))
 
 
