@@ -36,6 +36,10 @@ SLOW_NETWORK = """
 """
 
 
+BY_RECIPE = ("overview", "skills", "sampling", "gates", "what-if")  # The other pages look alike for all recipes.
+WITH_DETAILS = ("rubrics", "skills", "gates", "rollouts")
+
+
 def moment(page):
     return page.locator(".st-key-heading .rdb-faint")
 
@@ -195,7 +199,7 @@ def test_a_refresh_that_crosses_a_choice_leaves_the_address_true(ledger, folder,
 
 
 @pytest.mark.parametrize("half", [0, 1])
-def test_every_page_opens_for_every_recipe_and_an_import(cli, folder, page, tmp_path, half):
+def test_the_pages_open_for_every_recipe_and_an_import(cli, folder, page, tmp_path, half):
     runs = recipe_names()[half::2]
     for recipe in runs:
         sizes = ("--steps", 6 if recipe == "arise-rl" else 4, "--batch", 2, "--group", 4, "--tasks", 6)
@@ -206,10 +210,11 @@ def test_every_page_opens_for_every_recipe_and_an_import(cli, folder, page, tmp_
     assert cli("import", tmp_path / "table.csv").status == 0
     with dashboard(folder) as (address, _):
         opened(page, address)
-        for run, name in ((run, name) for run in (*runs, "table") for name in PAGES):
-            assert_sound(go(page, f"/{name.removeprefix('overview')}?run={run}"))
-            if name in ("rubrics", "skills", "gates", "rollouts") and Table(page).element.count():
-                assert_sound(Table(page).open())
+        for run in (*runs, "table"):
+            for name in PAGES if run in ("arise-rl", "table") else BY_RECIPE:
+                assert_sound(go(page, f"/{name.removeprefix('overview')}?run={run}"))
+                if name in WITH_DETAILS and Table(page).element.count():
+                    assert_sound(Table(page).open())
 
 
 def test_an_empty_ledger_says_so_and_then_follows_a_run_that_starts_and_branches(folder, page):

@@ -27,6 +27,7 @@ def marks(page, title, kind="symbol"):
     """What the chart under this title has drawn: each mark's description, and its colour."""
     titled = f"//*[@class='rdb-title'][text()=\"{title}\"]/following::*[@data-testid='stVegaLiteChart'][1]"
     drawn = page.locator(titled).locator(f".mark-{kind}.role-mark > [aria-label]")
+    drawn.first.wait_for(state="attached")
     found = drawn.evaluate_all("marks => marks.map(one => [one.getAttribute('aria-label'), one.getAttribute('fill')])")
     described = ((label.replace("\u2212", "-").split("; "), fill) for label, fill in found)
     return [dict(part.split(": ", 1) for part in parts) | {"fill": fill} for parts, fill in described]

@@ -78,7 +78,7 @@ def settled(page):
                 mark && sorted(mark.dataset.shown) === sorted(location.href)
                 && document.querySelector("[data-test-script-state=notRunning]")
                 && !document.querySelector("[data-stale=true], [data-testid=stSkeleton]")
-                && charts.every((chart) => chart.querySelector("svg, canvas"))
+                && charts.every((chart) => chart.querySelector("svg.marks .role-frame, canvas.marks"))
                 && tables.every((table) => table.querySelector("canvas") || !table.checkVisibility()));
         }""",
         polling=25,
