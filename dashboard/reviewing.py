@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import streamlit as st
 
-from ..ledger.audit.review_queue import Target, Wanted, count_labels, labelled_once, labels_on, unlabelled
+from ..ledger.audit.review_queue import Given, Target, Wanted, count_labels, labelled_once, labels_on, unlabelled
 from .access import DEFAULT_OVERLAP, OVERLAP_VARIABLE
 from .view import View
 
@@ -48,8 +48,8 @@ class Move(NamedTuple):
     is_chosen: bool  # Whether the address named it, and not the queue.
     outcome: str | None = None
     actor: str = ""
-    replaced: str | None = None  # The same person's earlier outcome.
-    is_second_opinion: bool = False
+    replaced: Given | None = None  # The same person's earlier label.
+    had_counted: bool = False  # Whether that label was the verdict that counted.
 
 
 @dataclass

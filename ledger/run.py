@@ -273,7 +273,10 @@ class Run:
     def what_if(
         self, settings: Mapping[str, Any] | None = None, *, recipe: str | None = None, **within: Unpack[Within]
     ) -> WhatIf:
-        """What a lifecycle would decide on today's verdicts. `settings` are such as `{"lifecycle.retire_at": 0.95}`."""
+        """What a lifecycle, on today's verdicts, or a distilling gate would decide with other `settings`.
+
+        They are such as `{"lifecycle.retire_at": 0.95}` or `{"gate.warmup_steps": 0}`.
+        """
         from .audit.what_if import what_if
 
         with self._scope(within) as scope:
@@ -429,15 +432,21 @@ class Run:
         reason: str,
         by: str | None = None,
         second_opinion: bool = False,
+        version: int | None = None,
     ) -> VerdictSet:
-        """Records a person's verdict, which counts before any judge's, or as a `second_opinion` after them."""
-        with self._scope({}) as scope:
-            return judge_edits.set_verdict(scope, rollout, rubric, outcome, reason, by, second_opinion)
+        """Records a person's verdict, which counts before any judge's, or as a `second_opinion` after them.
 
-    def withdraw_verdict(self, rollout: str, rubric: str, *, reason: str, by: str | None = None) -> VerdictSet:
-        """Takes back a person's own verdict. It stays in the log, and from now on counts nowhere."""
+        It is on the rubric's `version`: by default the newest that the rollout was judged on, else the newest.
+        """
         with self._scope({}) as scope:
-            return judge_edits.withdraw_verdict(scope, rollout, rubric, reason, by)
+            return judge_edits.set_verdict(scope, rollout, rubric, outcome, reason, by, second_opinion, version)
+
+    def withdraw_verdict(
+        self, rollout: str, rubric: str, *, reason: str, by: str | None = None, version: int | None = None
+    ) -> VerdictSet:
+        """Takes back a person's own verdict. It stays in the log. `version` is as in `set_verdict`."""
+        with self._scope({}) as scope:
+            return judge_edits.withdraw_verdict(scope, rollout, rubric, reason, by, version)
 
     def distrust_judge(
         self,

@@ -8,8 +8,9 @@ from typing import Any
 import streamlit as st
 
 from ...ledger import Run
-from ...ledger.audit.review_queue import Target, Wanted, count_labels, labels_on
+from ...ledger.audit.review_queue import Target, Wanted, count_labels, labels_on, target_of
 from ...ledger.reports.figures import counted
+from ...ledger.reports.names import version_meant
 from ...ledger.reports.rollouts import VerdictRow
 from ...ledger.reports.rollouts import show as read_rollout
 from ...ledger.reports.standing import wording_of
@@ -39,13 +40,14 @@ def _label(move: Move, view: View, session: ReviewSession) -> Result:
     # Only an override, which was asked for and shows the others' labels, takes the place of a colleague's.
     is_second = not move.is_chosen and bool(labels.keys() - {actor})
     given = partial(Run.set_verdict, **move.target._asdict(), outcome=move.outcome, second_opinion=is_second)
-    notes = editing.signed(view, given, reason)["notes"]
-    session.moves.append(move._replace(actor=actor, replaced=labels.get(actor), is_second_opinion=is_second))
+    result = editing.signed(view, given, reason)
+    had_counted = actor in labels and result["before"] is not None and result["before"]["judge"] == actor
+    session.moves.append(move._replace(actor=actor, replaced=labels.get(actor), had_counted=had_counted))
     session.target = None
     message = f"{move.target.rollout} now has your {_words(move.outcome or '')} on {move.target.rubric}."
     if is_second:
         message += " A colleague labelled it too, so yours is a second opinion."
-    return " ".join([message, *notes]), {"rollout": None}
+    return " ".join([message, *result["notes"]]), {"rollout": None}
 
 
 def _skip(move: Move, view: View, session: ReviewSession) -> Result:
@@ -60,12 +62,13 @@ def _take_back(view: View, move: Move) -> str:
     if move.actor != identity.actor():
         raise BadInput(f"That label is {move.actor}'s, and only they can undo it.")
     subject = move.target._asdict()
-    if move.replaced:
-        earlier = partial(Run.set_verdict, **subject, outcome=move.replaced, second_opinion=move.is_second_opinion)
-        editing.signed(view, earlier, _UNDO_REASON)
-        return f"Your label is {_words(move.replaced)} again."
-    editing.signed(view, partial(Run.withdraw_verdict, **subject), _UNDO_REASON)
-    return "Your label is withdrawn, and counts nowhere."
+    if not move.had_counted:  # So that the verdict which counted before counts again.
+        editing.signed(view, partial(Run.withdraw_verdict, **subject), _UNDO_REASON)
+    if move.replaced is None:
+        return "Your label is withdrawn."
+    earlier = partial(Run.set_verdict, **subject, outcome=move.replaced.outcome, second_opinion=not move.had_counted)
+    editing.signed(view, earlier, move.replaced.reason or _UNDO_REASON)
+    return f"Your label is {_words(move.replaced.outcome)} again."
 
 
 def _undo(view: View, session: ReviewSession) -> Result:
@@ -73,7 +76,7 @@ def _undo(view: View, session: ReviewSession) -> Result:
     message = _take_back(view, move) if move.outcome else "Back to the one that you skipped."
     session.moves.pop()
     if move.is_chosen:
-        return message, move.target._asdict()
+        return message, {"rollout": move.target.rollout, "rubric": move.target.rubric}
     session.skipped = [target for target in session.skipped if target != move.target]
     session.target = move.target
     session.decks = {}
@@ -147,7 +150,7 @@ def _question(view: View, session: ReviewSession, move: Move, actor: str) -> Non
     target = move.target
     rollout = view.ask(read_rollout, target.rollout)
     given = [row for row in rollout["verdicts"] if row["rubric"] == target.rubric]
-    wording = view.ask(wording_of, target.rubric, given[-1]["version"] if given else None)
+    wording = view.ask(wording_of, target.rubric, target.version)
     left, right = st.container(key="review-panes").columns([11, 9], gap="medium")
     # A key for each verdict, so that the next transcript starts at its top.
     with left.container(key=f"review-chat-{hash(target)}"):
@@ -162,6 +165,9 @@ def _question(view: View, session: ReviewSession, move: Move, actor: str) -> Non
         html.write(
             html.box("question", html.box("title text", html.shortened(wording.criterion or wording.id)), *guidance)
         )
+        newest = view.ask(version_meant, target.rubric, None)
+        if target.version < newest:
+            html.faint(f"The judge read this wording, version {target.version}. The rubric is at version {newest}.")
         _answers(view, session, move)
         _status(view, session, actor)
         if move.is_chosen:
@@ -175,7 +181,7 @@ def show(view: View, wanted: Wanted) -> None:
     actor = f"human:{identity.name()}"
     chosen = url.get("rollout") if wanted.rubric else None
     skip = url.number("skip", 0, 0, _MOST_SKIPPED)
-    target = Target(chosen, wanted.rubric or "") if chosen else session.next_target(view, wanted, actor, skip)
+    target = view.ask(target_of, chosen, wanted.rubric) if chosen else session.next_target(view, wanted, actor, skip)
     if target != session.shown:
         session.shown = target
         session.turn += 1

@@ -105,10 +105,22 @@ def calibrate(scope: Scope, rubric: str | None, judge: str | None, *, older_labe
     of_rubric, of_judge = narrowed(scope, rubric, judge)
     source = label_tallies(scope, f"{scope.in_split} AND {of_rubric}", older_labels=older_labels)
     is_pooled = f"rubric IN ({_pooled_rubrics(scope)})" if rubric is None else "false"
+    # Of the steps, only the first and last with a label matter. So those between stand as the last, and the rest as -1.
     rows = scope.rows(
-        f"""SELECT if(pooled, NULL, rubric) AS rubric, if(pooled, NULL, version) AS version, judge, step,
+        f"""WITH tallies AS MATERIALIZED {source},
+        counts AS MATERIALIZED (
+            SELECT * REPLACE (if(pooled, NULL, rubric) AS rubric, if(pooled, NULL, version) AS version)
+            FROM (SELECT *, {is_pooled} AS pooled FROM tallies WHERE {of_judge})
+        ),
+        labelled AS (
+            SELECT (rubric, version, judge) AS key, min(step) AS first_step, max(step) AS last_step
+            FROM counts WHERE passed_labels + failed_labels > 0 GROUP BY key
+        )
+        SELECT rubric, version, judge,
+            CASE WHEN step = first_step THEN step WHEN step BETWEEN first_step AND last_step THEN last_step ELSE -1 END
+                AS step,
             {SUMMED_LABEL_COUNTS}
-        FROM (SELECT *, {is_pooled} AS pooled FROM {source} WHERE {of_judge})
+        FROM counts LEFT JOIN labelled ON key IS NOT DISTINCT FROM (rubric, version, judge)
         GROUP BY 1, 2, 3, 4 ORDER BY 1 NULLS FIRST, 2, 3""",
         rubric=rubric,
         judge=judge,

@@ -45,7 +45,8 @@ def trusted(scope: Scope) -> str:
 
 def peoples_labels(where: str) -> str:
     """SQL for each person's latest verdict on each rollout and rubric version, unless they withdrew it."""
-    by_people = f"{where} AND {person('judge')} AND outcome != 'error'"
+    in_range = "judge >= 'human' AND judge < 'human;'"  # By this DuckDB skips the blocks that hold no label.
+    by_people = f"{where} AND {in_range} AND {person('judge')} AND outcome != 'error'"
     return f"""(FROM {standing_verdicts(by_people)}
         QUALIFY 1 = row_number() OVER (PARTITION BY rollout, rubric, version, judge ORDER BY commit DESC, row DESC))"""
 
@@ -57,11 +58,16 @@ def labelled_verdicts(scope: Scope, where: str, *, older_labels: bool = False) -
     With `older_labels`, a verdict with no label on its own version takes that on the nearest older one.
     """
     older = "coalesce(own.label, older.label)" if older_labels else "own.label"
+    subject = "hash(rollout, rubric, version, judge)"  # Few are repeated, and only those need to be sorted.
     return f"""(
-    WITH latest AS (
+    WITH given AS MATERIALIZED (
         SELECT rollout, rubric, version, judge, step, outcome, commit, row, {trusted(scope)} AS trusted
         FROM {live("verdicts", f"{where} AND judge != '{NO_JUDGE}'")}
-        QUALIFY 1 = row_number() OVER (
+    ),
+    repeated AS (SELECT {subject} FROM given GROUP BY ALL HAVING count(*) > 1),
+    latest AS (
+        FROM given WHERE {subject} NOT IN (FROM repeated)
+        UNION ALL FROM given WHERE {subject} IN (FROM repeated) QUALIFY 1 = row_number() OVER (
             PARTITION BY rollout, rubric, version, judge ORDER BY outcome = 'error', commit DESC, row DESC)
     ),
     labels AS (

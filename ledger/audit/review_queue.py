@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from ...schemas.values import NO_JUDGE
 from ..projections.views import SUMS, live, person
+from ..reports.lookups import rollout_place, version_to_judge
+from ..reports.names import RUBRICS_NAMED_IN, require_known
 from ..reports.scope import Scope
 from .labels import peoples_labels, trusted
 
@@ -22,10 +24,18 @@ class Wanted(NamedTuple):
 
 
 class Target(NamedTuple):
-    """A rollout and a rubric to label."""
+    """A rollout and a version of a rubric to label."""
 
     rollout: str
     rubric: str
+    version: int
+
+
+class Given(NamedTuple):
+    """What a person said of a target."""
+
+    outcome: str
+    reason: str | None
 
 
 def _of_rubric(rubric: str | None) -> str:
@@ -71,7 +81,7 @@ class _Shuffle:
         rows = self._scope.rows(
             f"""WITH narrowed AS MATERIALIZED (FROM {early} {narrowing}),
             drawn AS (FROM narrowed SEMI JOIN {self._tallies} USING (rubric, version) WHERE {place} <= {reach:d})
-            SELECT rollout, rubric FROM drawn v ANTI JOIN {later} w ON {same} AND (w.commit, w.row) > (v.commit, v.row)
+            SELECT {_SUBJECT} FROM drawn v ANTI JOIN {later} w ON {same} AND (w.commit, w.row) > (v.commit, v.row)
             ORDER BY {place} LIMIT {size:d}""",
             **self._given,
             **parameters,
@@ -101,16 +111,19 @@ def labelled_once(scope: Scope, wanted: Wanted, size: int, reviewer: str) -> lis
     return shuffle.first(size, f"SEMI JOIN {once} USING (step, {_SUBJECT})", shuffle.end, reviewer=reviewer)
 
 
-def labels_on(scope: Scope, target: Target) -> dict[str, str]:
-    """Each person's outcome, on the newest version that the rollout was judged on."""
-    own = f"{scope.known} AND rollout = $rollout AND rubric = $rubric"
-    steps = scope.rows(f"SELECT step FROM {live('rollouts', f'{scope.known} AND id = $rollout')}", **target._asdict())
-    if not steps:
-        return {}
-    own += f" AND step = {steps[0]['step']:d}"
-    newest = f"(SELECT max(version) FROM {live('verdicts', own)})"
-    rows = scope.rows(f"SELECT judge, outcome FROM {peoples_labels(own)} WHERE version = {newest}", **target._asdict())
-    return {row["judge"]: row["outcome"] for row in rows}
+def target_of(scope: Scope, rollout: str, rubric: str) -> Target:
+    """What an override is about: the newest version that the rollout was judged on, else the rubric's newest."""
+    require_known(scope, "rollout", rollout, ("rollouts", "id"))
+    require_known(scope, "rubric", rubric, *RUBRICS_NAMED_IN)
+    version, _ = version_to_judge(scope, rollout, rollout_place(scope, rollout).step, rubric)
+    return Target(rollout, rubric, version)
+
+
+def labels_on(scope: Scope, target: Target) -> dict[str, Given]:
+    """Each person's label."""
+    own = f"{scope.known} AND rollout = $rollout AND rubric = $rubric AND version = $version"
+    rows = scope.rows(f"SELECT judge, outcome, reason FROM {peoples_labels(own)}", **target._asdict())
+    return {row.pop("judge"): Given(**row) for row in rows}
 
 
 def count_labels(scope: Scope, reviewer: str) -> int:

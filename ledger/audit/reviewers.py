@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple, TypedDict
 
-from ..projections.views import live, person
+from ..projections.views import live
 from ..reports.figures import cohens_kappa
 from ..reports.scope import Scope
 from .agreement import revised_rubrics
@@ -78,11 +78,12 @@ def _reviewer(name: str, labels: Sequence[Label], pairs: Sequence[tuple[Label, L
 def team_review(scope: Scope, judge: str | None, rubric: str | None) -> TeamReview:
     """Each person's latest labels on the newest version of each rubric, or of one."""
     where = scope.in_split if rubric is None else f"{scope.in_split} AND rubric = $rubric"
-    cells = f"(step, rubric) IN (SELECT (step, rubric) FROM verdict_tallies WHERE {where} AND {person('judge')})"
+    labelled = "(step, rubric, rollout) IN (SELECT (step, rubric, rollout) FROM labels)"
     rows = scope.rows(
-        f"""WITH judged AS (
+        f"""WITH labels AS MATERIALIZED {peoples_labels(where)},
+        judged AS (
             SELECT rollout, rubric, version, outcome AS judged, reason AS judges_reason
-            FROM {live("verdicts", f"{where} AND judge = $judge AND outcome != 'error' AND {cells}")}
+            FROM {live("verdicts", f"{where} AND judge = $judge AND outcome != 'error' AND {labelled}")}
             QUALIFY 1 = row_number() OVER (PARTITION BY rollout, rubric, version ORDER BY commit DESC, row DESC)
         ),
         wordings AS (
@@ -91,7 +92,7 @@ def team_review(scope: Scope, judge: str | None, rubric: str | None) -> TeamRevi
         )
         SELECT rollout, rubric, criterion, judge AS person, outcome, reason, judged, judges_reason,
             version < coalesce(newest, 1) AS outdated
-        FROM {peoples_labels(where)} LEFT JOIN judged USING (rollout, rubric, version)
+        FROM labels LEFT JOIN judged USING (rollout, rubric, version)
         LEFT JOIN wordings USING (rubric, version) LEFT JOIN {revised_rubrics(scope)} USING (rubric)
         ORDER BY commit, row""",
         judge=judge or "",

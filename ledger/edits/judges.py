@@ -9,7 +9,7 @@ from ...schemas.event import Event
 from ...schemas.facts import Verdict
 from ...schemas.values import LARGEST_COUNT, SET_BY_HAND, WITHDRAWN, Outcome
 from ..reports.lookups import counting_verdict, own_verdict, rollout_place, version_to_judge
-from ..reports.names import RUBRICS_NAMED_IN, known_judges, require_known, unknown_judge
+from ..reports.names import RUBRICS_NAMED_IN, known_judges, require_known, unknown_judge, version_meant
 from ..reports.results import VerdictSet
 from ..reports.scope import Scope
 from ..rules.counting import distrusted_judges
@@ -43,12 +43,15 @@ def set_trust(edit: EditTransaction, judge: str, steps: Steps, action: Literal["
     return [TrustDecided(actor=edit.actor, judge=judge, action=action, first_step=first, last_step=last)]
 
 
-def _blank_verdict(scope: Scope, id_: str, rubric: str, reason: str, actor: str) -> tuple[Verdict, int]:
-    """A person's verdict, to be given its outcome, and its version: that which was judged, else the newest."""
+def _blank_verdict(
+    scope: Scope, id_: str, rubric: str, version: int | None, reason: str, actor: str
+) -> tuple[Verdict, int]:
+    """A person's verdict, to be given its outcome, and its version: that named, else that judged, else the newest."""
     require_known(scope, "rollout", id_, ("rollouts", "id"))
     require_known(scope, "rubric", rubric, *RUBRICS_NAMED_IN)
     task, branch, step, split = rollout_place(scope, id_)
-    version, rubrics_task = version_to_judge(scope, id_, step, rubric)
+    judged_on, rubrics_task = version_to_judge(scope, id_, step, rubric)
+    version = judged_on if version is None else version_meant(scope, rubric, version)
     if rubrics_task not in (None, task):
         raise BadInput(f"{rubric!r} is for the task {rubrics_task!r}, and {id_!r} is of {task!r}.")
     place = {"run": scope.name, "branch": branch, "step": step, "split": split}
@@ -77,7 +80,14 @@ def _record(scope: Scope, verdict: Verdict, version: int) -> VerdictSet:
 
 
 def set_verdict(
-    scope: Scope, id_: str, rubric: str, outcome: str | bool, reason: str | None, by: str | None, second_opinion: bool
+    scope: Scope,
+    id_: str,
+    rubric: str,
+    outcome: str | bool,
+    reason: str | None,
+    by: str | None,
+    second_opinion: bool,
+    version: int | None,
 ) -> VerdictSet:
     """Records a person's verdict. A `second_opinion` counts only where no judge's does."""
     reason = checked_reason(reason)
@@ -86,14 +96,16 @@ def set_verdict(
         outcome = "pass" if outcome else "fail"
     if outcome not in _OUTCOMES:
         raise BadInput(f"A person's verdict is one of {', '.join(_OUTCOMES)}, and not {outcome!r:.60}.")
-    blank, version = _blank_verdict(scope, id_, rubric, reason, actor)
+    blank, version = _blank_verdict(scope, id_, rubric, version, reason, actor)
     given = {"outcome": outcome, "cause": SET_BY_HAND, "second_opinion": True if second_opinion else None}
     return _record(scope, blank.model_copy(update=given), version)
 
 
-def withdraw_verdict(scope: Scope, id_: str, rubric: str, reason: str | None, by: str | None) -> VerdictSet:
+def withdraw_verdict(
+    scope: Scope, id_: str, rubric: str, reason: str | None, by: str | None, version: int | None
+) -> VerdictSet:
     """Takes back a person's verdicts on a rollout and rubric, by one whose cause is `WITHDRAWN`."""
-    blank, version = _blank_verdict(scope, id_, rubric, checked_reason(reason), person_named(by))
+    blank, version = _blank_verdict(scope, id_, rubric, version, checked_reason(reason), person_named(by))
     if own_verdict(scope, id_, blank.step, rubric, version, blank.judge) is None:
         raise BadInput(f"{blank.judge} has no verdict on {id_!r} and {rubric!r} to withdraw.")
     return _record(scope, blank.model_copy(update={"cause": WITHDRAWN, "second_opinion": True}), version)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...schemas.settings import Settings
 from ...schemas.values import BUILT_IN_JUDGE, NO_JUDGE, is_person
 from ..projections.state import RunState
-from ..rules.counting import Opinion
+from ..rules.counting import Opinion, standing_opinions
 from ..rules.kinds import OpenStep
 from ..rules.needs import Judging, WantedJudging
 from ..rules.numbers import exact
@@ -33,7 +33,8 @@ def _own_judges(state: RunState, step: OpenStep) -> set[str]:
 
 def _has_failed(opinions: tuple[Opinion, ...], own_judges: set[str]) -> bool:
     """Whether neither the run's judges nor a person gave a sound verdict. An outside judge's makes no error good."""
-    return all(one.outcome == "error" or not (one.judge in own_judges or is_person(one.judge)) for one in opinions)
+    sound = (one for one in standing_opinions(opinions) if one.outcome != "error" and not one.withdraws)
+    return not any(one.judge in own_judges or is_person(one.judge) for one in sound)
 
 
 def _failures(

@@ -27,6 +27,18 @@ def distrusted_judges(decisions: Sequence[TrustDecided], step: int) -> set[str]:
     return {judge for judge, action in latest.items() if action == "distrust"}
 
 
+def standing_opinions(opinions: Sequence[Opinion]) -> list[Opinion]:
+    """Those that their authors have not withdrawn since, newest first. The withdrawals themselves stay."""
+    withdrew: set[str] = set()
+    standing: list[Opinion] = []
+    for opinion in reversed(opinions):
+        if opinion.judge not in withdrew:
+            standing.append(opinion)
+        if opinion.withdraws:
+            withdrew.add(opinion.judge)
+    return standing
+
+
 def counting_opinion(opinions: Sequence[Opinion], order: Sequence[str], distrusted: set[str]) -> Opinion | None:
     """The verdict that counts, of `opinions` that are oldest first. `projections/views.py` has the same rule in SQL."""
 
@@ -37,11 +49,5 @@ def counting_opinion(opinions: Sequence[Opinion], order: Sequence[str], distrust
             return *standing, -1, ""
         return *standing, order.index(judge) if judge in order else len(order), judge
 
-    left_out = set(distrusted)
-    standing: list[Opinion] = []
-    for opinion in reversed(opinions):
-        if opinion.judge not in left_out:
-            standing.append(opinion)
-        if opinion.withdraws:
-            left_out.add(opinion.judge)
-    return min(standing, key=precedence, default=None)
+    trusted = [opinion for opinion in standing_opinions(opinions) if opinion.judge not in distrusted]
+    return min(trusted, key=precedence, default=None)

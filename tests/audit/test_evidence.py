@@ -68,6 +68,8 @@ def test_a_retirement_leads_to_the_verdicts_that_cast_doubt_on_it(ledger):
 
     run.record(verdicts=[Verdict(rollout="3-0000-1", rubric="tidy", judge="human", outcome=True)])
     run.set_verdict("3-0000-0", "tidy", "fail", reason="It is not.")
+    run.set_verdict("3-0000-2", "tidy", "fail", reason="It is not.")
+    run.withdraw_verdict("3-0000-2", "tidy", reason="A slip.")
     (rate, _), rollouts = evidence(ledger, "late-verdicts")
     assert values(rate, "tidy")[3] == 7 / 8 and rollouts == [{"3-0000-0"}]
 
@@ -86,6 +88,8 @@ def test_a_judges_errors_lead_to_where_people_differ(ledger, kind, judged):
         ]
 
     record(ledger, 3, verdicts)
+    ledger.run("toy").set_verdict("1-9", "a", not judged, reason="Wrong.", by="bo")
+    ledger.run("toy").withdraw_verdict("1-9", "a", reason="A slip.", by="bo")
     (rate,), rollouts = evidence(ledger, kind)
     assert {values(rate, "llm")[1], values(rate, "people")[1]} == {0.95, 0.55}
     assert rate.marked and rollouts == [ids([1, 2, 3], range(8))]

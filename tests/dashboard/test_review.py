@@ -10,6 +10,7 @@ from streamlit.runtime.secrets import Secrets
 
 from rubricdb.dashboard import access, login, reviewing
 from rubricdb.dashboard.pages import review_labelling
+from rubricdb.importers import import_files
 from rubricdb.ledger.audit.review_queue import Wanted, labelled_once, unlabelled
 from rubricdb.ledger.audit.reviewers import team_review
 from rubricdb.schemas import Rollout, Verdict
@@ -91,12 +92,12 @@ def test_the_queue_leaves_out_what_is_labelled_replaced_or_distrusted(ledger):
     run.record(verdicts=[Verdict(rollout=100, rubric="a", judge="llm", outcome=True)])
     run.set_verdict("110", "a", "pass", reason="Fine.", by="ann")
     fails = Wanted("llm", "a", "fail")
-    assert unlabelled(scope_of(ledger), fails, 9) == [("120", "a")]
-    assert labelled_once(scope_of(ledger), fails, 9, "human:bo") == [("110", "a")]
+    assert unlabelled(scope_of(ledger), fails, 9) == [("120", "a", 1)]
+    assert labelled_once(scope_of(ledger), fails, 9, "human:bo") == [("110", "a", 1)]
     assert labelled_once(scope_of(ledger), fails, 9, "human:ann") == []
 
 
-def test_a_withdrawn_label_counts_nowhere(ledger):
+def test_a_withdrawn_label_leaves_the_figures_as_they_were(ledger):
     run = judged(ledger, 20)
     run.set_verdict("1", "a", "pass", reason="Fine.", by="bo")
 
@@ -117,6 +118,57 @@ def test_a_withdrawn_label_counts_nowhere(ledger):
         run.withdraw_verdict("2", "a", reason="Again.", by="ann")
     run.set_verdict("2", "a", "fail", reason="After all.", by="ann")
     assert run.rubrics()[0]["failed"] == 3
+
+
+def test_a_sheet_can_label_what_was_withdrawn(ledger, tmp_path):
+    run = judged(ledger, 3)
+    for rollout in "12":
+        run.set_verdict(rollout, "a", "fail", reason="Wrong.", by="ann")
+        run.withdraw_verdict(rollout, "a", reason="A slip.", by="ann")
+    sheet = tmp_path / "labels.csv"
+    sheet.write_text("rollout,rubric,judge,outcome\n1,a,human:ann,fail\n2,a,human:ann,pass\n")
+    import_files(ledger, [sheet], run="toy")
+    assert run.calibrate()[0]["labels"] == 2
+
+
+def test_a_label_and_an_undo_in_an_open_window_decide_nothing_and_replay(ledger):
+    driver = toy.drive(ledger, judge=lambda: True)
+    toy.train(driver, 1)
+    run = ledger.run()
+    for rollout in ("1-0000-0", "1-0000-1"):
+        run.set_verdict(rollout, "tidy", "fail", reason="Wrong.", by="ann")
+    run.set_verdict("1-0000-0", "tidy", "pass", reason="Fine.", by="bo", second_opinion=True)
+    run.withdraw_verdict("1-0000-1", "tidy", reason="A slip.", by="ann")
+    toy.train(driver, 2)
+    assert [(row["passed"], row["applicable"]) for row in run.what_if()["decisions"]] == [(15, 16)]
+    assert run.what_if()["differences"] == run.replay()["mismatches"] == []
+
+
+def test_a_label_and_its_undo_land_on_the_wording_that_was_shown(ledger):
+    run = judged(ledger, 1)
+    run.revise_rubric("a", "Second wording.", reason="Clearer.")
+    override = shown(page="review", rollout="0", rubric="a")
+    run.record(verdicts=[Verdict(rollout=0, rubric="a", version=2, judge="other", outcome=True)])
+    run.flush()
+    queue = shown(page="review", judge="llm")
+    assert "Second wording" not in text_of(queue) and "The rubric is at version 2" in text_of(queue)
+    for app in (override, queue):
+        press(app, "Pass")
+        assert [(row["version"], row["labels"]) for row in run.calibrate()] == [(1, 1), (2, 0)]
+        press(app, "Undo")
+        assert [row["labels"] for row in run.calibrate()] == [0, 0]
+
+
+def test_undoing_an_override_leaves_a_second_opinion_one(ledger, monkeypatch):
+    monkeypatch.setenv("RUBRICDB_USER", "ann")
+    run = judged(ledger, 5)
+    run.set_verdict("1", "a", "fail", reason="Wrong.", by="bo")
+    run.set_verdict("1", "a", "pass", reason="Fine.", second_opinion=True)
+    before = run.rubrics(), team_review(scope_of(ledger), "llm", None)
+    app = shown(page="review", rollout="1", rubric="a")
+    press(app, "Not applicable")
+    press(app, "Undo")
+    assert (run.rubrics(), team_review(scope_of(ledger), "llm", None)) == before
 
 
 def test_a_label_lands_on_the_rollout_that_is_shown_while_the_run_goes_on(ledger):

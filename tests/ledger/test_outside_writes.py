@@ -129,7 +129,11 @@ def test_an_outside_verdict_does_not_stand_in_for_the_runs_own_judge(ledger):
 
 def test_an_outside_verdict_hides_no_outage(ledger):
     def down(rollout):
-        ledger.run("toy").record(verdicts=[SLOW | {"rollout": rollout.id}])
+        run = ledger.run("toy")
+        run.record(verdicts=[SLOW | {"rollout": rollout.id}])
+        if rollout.id == FIRST:  # Nor does a label that was withdrawn.
+            run.set_verdict(FIRST, "tidy", "fail", reason="Wrong.", by="ann")
+            run.withdraw_verdict(FIRST, "tidy", reason="A slip.", by="ann")
         ledger.flush()
         raise ConnectionError
 

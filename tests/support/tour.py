@@ -40,6 +40,8 @@ WITHOUT_A_MODEL = (
     "export verdicts.csv",
     "import verdicts.csv",
     "copy backup --redact kind",
+    "simulate --recipe arise-rl --run gated --steps 1 --batch 2 --tasks 12",
+    "what-if --run gated --set gate.warmup_steps=0",
     "verify",
 )
 # The run has finished by then, so no server is called.

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...projections.views import live, person
+from ...projections.views import live
 from ...reports.figures import span
 from ...reports.scope import Scope
 from ...reports.searching import Search, count_matches
+from ..labels import peoples_labels
 from ..results import AuditWarning
 from .parts import (
     OWN_VERSION,
@@ -49,15 +50,16 @@ def _against_people(scope: Scope, warning: AuditWarning, marked: Steps, title: s
     found = warning["evidence"]
     own = {"rubric": warning["subject"], "version": found["version"], "judge": found["judge"]}
     where = f"{scope.in_split} AND {OWN_VERSION}"
-    source = live("verdict_tallies", f"{where} AND (judge = $judge OR {person('judge')})")
-    points = by_step(scope, f"if({person('judge')}, 'people', judge)", PASS_RATE, source, **own)
+    labels = f"(FROM {peoples_labels(where)} WHERE outcome IN ('pass', 'fail'))"
+    points = by_step(scope, "judge", PASS_RATE, live("verdict_tallies", f"{where} AND judge = $judge"), **own)
+    points += by_step(scope, "'people'", "avg((outcome = 'pass')::INTEGER)", labels, **own)
+    verdicts = live("verdicts", f"{where} AND judge = $judge AND outcome IN ('pass', 'fail')")
 
-    def latest(by: str) -> str:
-        return f"""(SELECT rollout, step, arg_max(outcome, (commit, row)) AS outcome
-            FROM {live("verdicts", f"{where} AND {by} AND outcome IN ('pass', 'fail')")} GROUP BY ALL)"""
+    def latest(source: str) -> str:
+        return f"(SELECT rollout, step, arg_max(outcome, (commit, row)) AS outcome FROM {source} GROUP BY ALL)"
 
-    differing = f"""(SELECT rollout, step FROM {latest("judge = $judge")} judged
-        JOIN {latest(person("judge"))} labelled USING (rollout, step)
+    differing = f"""(SELECT rollout, step FROM {latest(verdicts)} judged
+        JOIN {latest(labels)} labelled USING (rollout, step)
         WHERE judged.outcome = '{outcome}' AND labelled.outcome != '{outcome}')"""
     curve = Curve("Pass rate, by the judge and by people", points, [marked], found["threshold"])
     return Evidence([curve], [named(scope, title, differing, **own)], [warning["subject"]])

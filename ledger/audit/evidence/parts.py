@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypedDict
 
-from ...projections.views import live
+from ...projections.views import standing_verdicts
 from ...reports.scope import Scope
 from ...reports.searching import Search
 
@@ -61,8 +61,8 @@ def pass_rates(scope: Scope, keys: Sequence[tuple[str, int]], where: str | None 
 
 
 def recorded_verdicts(scope: Scope, steps: Steps, where: str) -> str:
-    """SQL for the verdicts of these steps, whether they count or not."""
-    return live("verdicts", f"{scope.in_split} AND step BETWEEN {steps[0]:d} AND {steps[1]:d} AND {where}")
+    """SQL for the verdicts of these steps, whether they count or not, less those that were withdrawn."""
+    return standing_verdicts(f"{scope.in_split} AND step BETWEEN {steps[0]:d} AND {steps[1]:d} AND {where}")
 
 
 def named(scope: Scope, title: str, source: str, **parameters: Any) -> Examples:

@@ -89,7 +89,8 @@ def late_verdicts(scope: Scope, warning: AuditWarning) -> Evidence:
     retirement = _retirement(scope, warning)
     window = _window(retirement)
     by_judges = recorded_verdicts(scope, window, f"{OWN_VERSION} AND NOT {person('judge')}")
-    by_people = recorded_verdicts(scope, window, f"{OWN_VERSION} AND {person('judge')} AND second_opinion IS NOT true")
+    labels = recorded_verdicts(scope, window, f"{OWN_VERSION} AND {person('judge')}")
+    by_people = f"(FROM {labels} WHERE second_opinion IS NOT true)"
     changing = f"FROM {by_judges} UNION ALL FROM {by_people} ANTI JOIN {by_judges} USING (rollout, outcome)"
     late = f"(FROM ({changing}) WHERE commit > {retirement['basis']:d})"
     counts = by_step(scope, "outcome", "count(*)::DOUBLE", late, **_own(retirement))

@@ -17,7 +17,7 @@ from ...log.blocks import table_rows
 from ...projections.database import Database
 from ...projections.index import DRIVER_ROLLOUT_ID
 from ...projections.lineage import current_lineage
-from ...projections.views import live
+from ...projections.views import live, standing_verdicts
 from ...writer import changed_rollout, intruding_rollout
 from .doubling import check_one_dump_per_step, require_no_former_ids
 from .stage import CONTENT, KEYS, VERDICT_HASH, Stage, digests, numbered
@@ -60,7 +60,8 @@ class Deduplication:
         if only and self._stage.count(only[1]) <= _FEW_IDS:
             where += f" AND {only[0]} IN (SELECT unnest($ids::VARCHAR[]))"
             ids = self._stage.query(f"SELECT id FROM {only[1].table}")["id"].to_pylist()
-        query = f"SELECT {columns} FROM {live(event_type.table, where)}"
+        source = standing_verdicts(where) if event_type is Verdict else live(event_type.table, where)
+        query = f"SELECT {columns} FROM {source}"
         reader = self._database.batches(query, {"runs": list(self._stage.runs), "ids": ids})
         self._make(f"old_{event_type.table}", "FROM given", given=reader.schema.empty_table())
         for batch in reader:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ....schemas.event import Event
 from ....schemas.facts import Rollout, Verdict
-from ....schemas.values import BUILT_IN_JUDGE, Split, is_person
+from ....schemas.values import BUILT_IN_JUDGE, WITHDRAWN, Split, is_person
 from ...log.base import Log
 from ...log.reading import read_events
 from ...projections.state import RunState
@@ -88,7 +88,9 @@ class TrialRunner:
         settled = {
             (row["rollout"], row["rubric"], row["version"])
             for row in self.records.verdicts(list(sound))
-            if row["outcome"] != "error" and (row["judge"] in own_judges or is_person(row["judge"]))
+            if row["outcome"] != "error"
+            and row["cause"] != WITHDRAWN
+            and (row["judge"] in own_judges or is_person(row["judge"]))
         }
         tasks = {id_: row["task"] for id_, row in sound.items()}
         wanted = missing_verdicts(self.state.pool, trial.rubrics, tasks, settled)
