@@ -16,6 +16,7 @@ DEEP_BLUE = "#0072B2"
 INK = "currentColor"
 PALETTE: tuple[str, ...] = (BLUE, ORANGE, GREEN, PINK, SKY, RED)
 LEGEND = {"orient": "bottom", "title": None, "labelLimit": 300, "offset": 6, "symbolOpacity": 1}
+STACKED_LEGENDS = {"legend": {"layout": {"bottom": {"direction": "vertical", "margin": 2}}}}
 _DASHES = [[1, 0], [6, 3], [2, 2], [8, 2, 2, 2]]
 _HEIGHT = 180
 _CHARACTERS_IN_A_LEGEND = 60
@@ -137,7 +138,7 @@ def lines(
         *behind,
         layer(drawn, mark, **encoding, detail={"field": "line"}, strokeDash=dash),
         layer(few, {"type": "point", "filled": True, "size": 30, "opacity": 1}, **encoding),
-        config={"legend": {"layout": {"bottom": {"direction": "vertical", "margin": 2}}}},
+        config=STACKED_LEGENDS,
     )
     if len(drawn) < len(rows):
         html.faint(f"{len(rows):,} points are drawn as {len(drawn):,} means of neighbours.")

@@ -10,7 +10,7 @@ from streamlit.delta_generator import DeltaGenerator
 
 from ..ledger.reports.runs import list_runs
 from ..schemas.errors import LedgerUnreachable, RubricdbError
-from . import editing, html, identity, live, login, sidebar, url
+from . import editing, html, identity, live, login, sidebar, tables, url
 from .access import LEDGER_VARIABLE
 from .pages import gates, health, history, overview, review, rollouts, rubrics, sampling, skills, warnings, what_if
 from .source import Source, source_of
@@ -130,6 +130,7 @@ def show() -> None:
     st.set_page_config("rubricdb", layout="wide", initial_sidebar_state=240)
     html.prepare()
     live.begin()
+    tables.begin()
     _navigate()
     login.show_user()
     editing.finish()

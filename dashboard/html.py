@@ -86,9 +86,9 @@ def shortened(text: str, limit: int = _LONGEST_TEXT, source: str = "the commands
     return text if len(text) <= limit else f"{text[:limit]}… ({len(text) - limit:,} more characters, in {source})"
 
 
-def link(label: Any, address: str) -> Markup:
+def link(label: Any, address: str, longest: int = _LONGEST_LINK) -> Markup:
     text = str(label)
-    shown = text if len(text) <= _LONGEST_LINK else f"{text[: _LONGEST_LINK // 2]}…{text[-_LONGEST_LINK // 2 :]}"
+    shown = text if len(text) <= longest else f"{text[: longest // 2]}…{text[-longest // 2 :]}"
     return Markup('<a href="{}" target="_self">{}</a>').format(address, shown)
 
 

@@ -171,10 +171,10 @@ def _side_by_side(view: View, pair: Sequence[RolloutDetails]) -> None:
 
 
 def show(view: View, id_: str) -> None:
-    rollout = view.ask(read_rollout, id_)
     back, another = st.columns([3, 2], vertical_alignment="center", gap="medium")
     with back:
         html.links(html.link("← Rollouts", url.nearby(rollout=None, beside=None)))
+    rollout = view.ask(read_rollout, id_)
     with another:
         beside = _pick_another(view, rollout)
     if beside:

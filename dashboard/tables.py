@@ -17,13 +17,17 @@ from ..ledger.reports.paging import Page
 from . import html, url
 
 R = TypeVar("R")
-Kind = Literal["text", "count", "number", "share", "badge"]
+Kind = Literal["text", "count", "number", "percent", "share", "badge"]
 ROWS = 25
 _LONGEST_CELL = 2000
 _ROW_HEIGHTS = {1: 35, 2: 65, 3: 84, 4: 104}  # By lines of text. Streamlit wraps it only in rows above 64 pixels.
 _CHARACTER_WIDTH = 6.6
+_CELL_PADDING = 16
+_PAGES_SHOWN = 7
+_PAGE_BUTTON_WIDTH = 40
+_HINTED = "tables-hinted"  # A key of the session's state.
 _TYPES = {"text": pa.string(), "count": pa.int64(), "badge": pa.list_(pa.string())}
-_WIDTHS = {"text": 160, "count": 80, "number": 90, "share": 130, "badge": 110}
+_WIDTHS = {"text": 160, "count": 80, "number": 90, "percent": 90, "share": 130, "badge": 110}
 _BADGE_COLOURS = {"good": "#B5DCF4", "bad": "#F9C89B", "plain": "#DDDDDD"}
 
 
@@ -46,6 +50,11 @@ class Column(Generic[R]):
         return row[self.value] if isinstance(self.value, str) else self.value(row)
 
 
+def begin() -> None:
+    """Starts a page, on which only the first table says what a click does."""
+    st.session_state.pop(_HINTED, None)
+
+
 def _cell(kind: Kind, value: Any) -> Any:
     if value is None:
         return None
@@ -54,6 +63,17 @@ def _cell(kind: Kind, value: Any) -> Any:
     if kind == "text":
         return html.shortened(str(value), _LONGEST_CELL)
     return float(f"{value:.4g}") if kind == "number" else value
+
+
+def _told_apart(column: Column[Any], cells: list[Any]) -> list[Any]:
+    """Shows long ids by their ends, where different ones would look the same when cut to the column's width."""
+    if column.kind != "text":
+        return cells
+    room = int(((column.width or _WIDTHS["text"]) - _CELL_PADDING) / _CHARACTER_WIDTH)
+    ids = {cell for cell in cells if cell and len(cell) > room and " " not in cell}
+    if len({id_[-room + 2 :] for id_ in ids}) <= len({id_[:room] for id_ in ids}):
+        return cells
+    return [f"…{cell[-room + 2 :]}" if cell in ids else cell for cell in cells]
 
 
 def _settings(column: Column[Any], label: str, cells: list[Any]) -> Any:
@@ -65,6 +85,8 @@ def _settings(column: Column[Any], label: str, cells: list[Any]) -> Any:
         return config.MultiselectColumn(label, width=width, options=words, color=colours or None)
     if column.kind == "share":
         return config.ProgressColumn(label, width=width, min_value=0, max_value=1, format="percent", step=0.001)
+    if column.kind == "percent":
+        return config.NumberColumn(label, width=width, format="percent", step=0.0001)
     if column.kind == "text":
         return config.TextColumn(label, width=width)
     return config.NumberColumn(label, width=width, format="localized" if column.kind == "count" else "plain")
@@ -95,7 +117,7 @@ def _clicked(key: str, name: str, page: Page, columns: Sequence[Column[Any]], ad
     st.session_state[f"clicks-{name}"] = st.session_state.get(f"clicks-{name}", 0) + 1
     if selection["columns"]:
         column = next(column for column in columns if column.key == selection["columns"][0])
-        largest_first = column.kind in ("count", "number")
+        largest_first = column.kind in ("count", "number", "percent")
         descending = not page.descending if column.key == page.sort else largest_first
         url.put(**{_sort_name(name): f"-{column.key}" if descending else column.key, name: None})
     elif selection["cells"]:
@@ -107,7 +129,8 @@ def _clicked(key: str, name: str, page: Page, columns: Sequence[Column[Any]], ad
 def _pager(total: int, page: Page, name: str, opens_rows: bool) -> None:
     pages = math.ceil(total / page.size)
     words = [f"Rows {page.skip + 1:,} to {min(page.skip + page.size, total):,} of {total:,}."] if pages > 1 else []
-    if opens_rows:
+    if opens_rows and _HINTED not in st.session_state:
+        st.session_state[_HINTED] = True
         words.append("Click a row to open it, or a heading to sort.")
     if not words:
         return
@@ -115,7 +138,9 @@ def _pager(total: int, page: Page, name: str, opens_rows: bool) -> None:
         st.caption(" ".join(words), width="content")
         if pages > 1:
             chosen = url.bound(name, page.skip // page.size + 1, 1, write=lambda number: (number - 1) * page.size)
-            st.pagination(pages, **chosen)
+            # At the width of its content, it finds no room for its pages and hides them.
+            width = _PAGE_BUTTON_WIDTH * (min(pages, _PAGES_SHOWN) + 2)
+            st.pagination(pages, max_visible_pages=_PAGES_SHOWN, width=width, **chosen)
 
 
 def paged(
@@ -141,7 +166,7 @@ def paged(
     settings = {}
     needed = 1
     for column in columns:
-        cells = [_cell(column.kind, column.of(row)) for row in rows]
+        cells = _told_apart(column, [_cell(column.kind, column.of(row)) for row in rows])
         needed = max(needed, _lines_needed(column, cells))
         arrow = (" ↓" if page.descending else " ↑") if column.key == page.sort else ""
         arrays[column.key] = pa.array(cells, _TYPES.get(column.kind, pa.float64()))

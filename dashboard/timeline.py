@@ -23,7 +23,7 @@ def decision_marks(rows: Sequence[Point], colour: str, **encoding: Spec | list[S
     """A layer with a mark for each decision, whose shape tells its action."""
     shapes = {action: shape for action, shape in _SHAPES.items() if any(row["action"] == action for row in rows)}
     scale = {"domain": list(shapes), "range": list(shapes.values())}
-    legend = charts.LEGEND | {"symbolFillColor": colour, "symbolStrokeColor": colour}
+    legend = charts.LEGEND | {"symbolFillColor": colour, "symbolStrokeColor": colour, "columns": 3}
     mark = {"type": "point", "filled": True, "size": 70, "opacity": 1, "color": colour, "stroke": colour}
     shape = {"field": "action", "type": "nominal", "scale": scale, "legend": legend}
     return charts.layer([row for row in rows if row["action"] in shapes], mark, shape=shape, **encoding)
@@ -63,4 +63,5 @@ def timeline(
             tooltip=charts.tips("rubric", "action", "step"),
         ),
         height=_ROW_HEIGHT * len(ids) + 10,
+        config=charts.STACKED_LEGENDS,
     )

@@ -14,6 +14,7 @@ from . import html
 MOST_MESSAGES = 1000
 LONGEST_TEXT = 500_000
 _OPEN_UP_TO = 4000  # Characters of a message. The rest is folded.
+_SHORT_SYSTEM = 600  # Characters of a system prompt that needs no folding.
 _SHORT = 240  # Characters of a tool's call or result that needs no folding.
 _PREVIEW = 200
 _ROLES = {"assistant": "Policy", "tool": "Tool result", "user": "User", "system": "System"}
@@ -78,6 +79,14 @@ def _prose(text: str) -> Markup:
     return html.box("text", text[:cut]) + rest
 
 
+def _body(role: str, text: str) -> Markup:
+    if role == "tool":
+        return _result(text)
+    if role == "system" and len(text) > _SHORT_SYSTEM:  # It would fill the first screen of every rollout.
+        return html.fold(f"{len(text):,} characters", text[:_PREVIEW], html.box("text", _whole(text)))
+    return _prose(text)
+
+
 def _message(message: dict[str, Any], position: int, is_prompt: bool, fails: list[str]) -> Markup:
     role = str(message.get("role"))
     speaker = "Example reply, in the prompt" if is_prompt and role == "assistant" else _ROLES.get(role, role)
@@ -89,7 +98,7 @@ def _message(message: dict[str, Any], position: int, is_prompt: bool, fails: lis
     thought = message.get("reasoning_content")
     if thought and isinstance(thought, str):
         parts.append(html.fold("Thinking", thought[:_PREVIEW], html.box("text faint", _whole(thought))))
-    parts.append(_result(text) if role == "tool" else _prose(text))
+    parts.append(_body(role, text))
     kind = role if role in ("assistant", "tool") else "other"
     return html.box(f"message {kind}", *parts, *map(_call, tool_calls(message)))
 

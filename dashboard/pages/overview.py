@@ -12,7 +12,6 @@ from ...ledger.reports.curves import (
     StepMetrics,
     curves,
     held_out,
-    most_failed,
     open_rollouts,
     outcome_counts,
     overall,
@@ -20,6 +19,8 @@ from ...ledger.reports.curves import (
 )
 from ...ledger.reports.figures import counted, percent, span, spans
 from ...ledger.reports.lifetimes import latest_changes, pool_sizes
+from ...ledger.reports.paging import Page
+from ...ledger.reports.rubric_list import RubricSearch, list_rubrics
 from ...ledger.reports.stats import stats
 from .. import charts, comparing, html, url
 from ..comparing import Line
@@ -28,7 +29,8 @@ from ..view import View
 from . import warnings
 
 _CHANGES_SHOWN = 8
-_RUBRICS_SHOWN = 8
+_RUBRICS_SHOWN = 5
+_LONGEST_CRITERION = 200
 _WHICH_REWARD = (
     "The task reward is the environment's. Trained on is the recipe's, in the groups that its gate kept. The terminal "
     "prints the first, or the second where verdicts make the reward; rubricdb stats prints their means over all steps."
@@ -143,17 +145,24 @@ def _curves(views: Sequence[View]) -> None:
     html.links(health, html.box("faint", f"{views[0].name} has no {', no '.join(lacking)}." if lacking else ""))
 
 
+def _most_failed(view: View) -> None:
+    lines = []
+    for row in view.ask(list_rubrics, RubricSearch(), Page(_RUBRICS_SHOWN)):
+        if row["failed"]:
+            address = url.address("rubrics", rubric=row["id"])
+            criterion = html.link(row["criterion"] or row["id"], address, _LONGEST_CRITERION)
+            fails = html.box("faint", f"{row['failed']:,} of {row['failed'] + row['passed']:,} failed")
+            lines.append(html.box("row", html.box("line", criterion), fails))
+    if lines:
+        html.title("The rubrics that failed most")
+        html.write(html.box("lines", *lines))
+
+
 def _one_step(view: View) -> None:
     """What an import of one step has in place of curves."""
     rewards = {f"{row['reward']:.4g}": row["rollouts"] for row in view.ask(reward_counts)[::-1]}
     outcomes = {name.replace("_", " "): count for name, count in view.ask(outcome_counts).items()}
-    failed = view.ask(most_failed, _RUBRICS_SHOWN)
-    do_any_stand_out = len(failed) < _RUBRICS_SHOWN or len(set(failed.values())) > 1
-    every = {
-        "Rollouts by reward": rewards,
-        "Verdicts that count": outcomes,
-        "Fails by rubric, the most first": failed if do_any_stand_out else {},
-    }
+    every = {"Rollouts by reward": rewards, "Verdicts that count": outcomes}
     cells = comparing.cells()
     for title, counts in every.items():
         rows = [{"label": label, "value": count, "series": title} for label, count in counts.items()]
@@ -163,6 +172,7 @@ def _one_step(view: View) -> None:
                 charts.bars(rows, charts.amount("value", "", count=True), {title: charts.BLUE})
     if not any(every.values()):
         html.notice("No rollout has a reward or a verdict, so there is nothing to chart.")
+    _most_failed(view)
 
 
 def _reward_tile(steps: Sequence[StepMetrics], field: str, count: str) -> Noted | None:
@@ -183,7 +193,7 @@ def _tiles(view: View, steps: Sequence[StepMetrics], *, has_curves: bool) -> Non
     tiles = {
         "Step": Noted(view.step, f"{spans(unfinished)} under way" if unfinished else "") if has_curves else None,
         "Task reward": _reward_tile(steps, "reward", "scored"),
-        "Trained on": _reward_tile(steps, "trained_reward", "trained"),
+        "Trained on": _reward_tile(steps, "trained_reward", "trained") if _is_reshaped(view) else None,
     }
     evaluated = [(step, reward) for step, reward in view.ask(held_out).items() if reward is not None]
     if evaluated:

@@ -8,7 +8,7 @@ import streamlit as st
 from ...ledger.reports.names import commonest, known_judges, require_known, versions_of
 from ...ledger.reports.searching import MOST_TRANSCRIPTS_SEARCHED, Search, count_matches, holding_text
 from ...schemas.values import LARGEST_COUNT, Outcome, Split
-from .. import html, reading, rollout_list, tables, url
+from .. import html, reading, rollout_list, splits, tables, url
 from ..view import View
 
 _RESETS = ["skip"]
@@ -94,7 +94,9 @@ def _find(view: View) -> None:
             )
     is_filtered = search != Search() or view.split
     if_none = "No rollout matches." if is_filtered else "This run has no rollouts yet."
-    rollout_list.show(view, search, "skip", tables.ROWS, if_none, keeps_filters=True)
+    if not view.ask(count_matches, search):
+        return splits.say_none(view, count_matches, search, "rollout", if_none)
+    rollout_list.show(view, search, "skip", tables.ROWS, keeps_filters=True)
 
 
 def show(view: View) -> None:

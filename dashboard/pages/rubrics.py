@@ -13,7 +13,7 @@ from ...ledger.reports.names import commonest
 from ...ledger.reports.rubric_list import ListedRubric, RubricSearch, count_rubrics, list_rubrics, rubric_by_version
 from ...ledger.reports.searching import Search
 from ...schemas.values import LARGEST_COUNT, Split
-from .. import editing, explaining, html, pass_rate_chart, rollout_list, tables, timeline, url
+from .. import editing, explaining, html, pass_rate_chart, rollout_list, splits, tables, timeline, url
 from ..tables import Column
 from ..view import View
 
@@ -56,7 +56,8 @@ def _pool(view: View) -> None:
     search = RubricSearch(text, status, task)
     total = view.ask(count_rubrics, search)
     if not total:
-        return html.notice("No rubric matches." if any(search) else "This run has no rubric, and no verdict, so far.")
+        if_none = "No rubric matches." if any(search) else "This run has no rubric, and no verdict, so far."
+        return splits.say_none(view, count_rubrics, search, "rubric", if_none)
     html.faint("Each rubric at its newest version, over all steps so far.")
     columns = [_criterion(400), *_RESULTS, Column("Status", "status", width=75), Column("Id", "id", width=150)]
     fetch = partial(view.ask, list_rubrics, search)

@@ -126,11 +126,12 @@ def _favourite_cells(view: View, history: PriorityHistory) -> None:
     if not rows:
         return html.notice("No task type has this in its name.")
     columns: list[Column[PriorityRow]] = [
-        Column("Task type", "task_type", width=250),
+        Column("Task type", "task_type", width=240),
         Column("Capability", "capability", width=220),
         Column("Successes", "successes", "number", 100),
         Column("Failures", "failures", "number"),
-        Column("Priority", "priority", "share", 200),
+        Column("Priority", "priority", "percent"),
+        Column("Times the even share", lambda row: round(row["priority"] * len(history.now), 2), "number", 150),
     ]
 
     def its_tasks(row: PriorityRow) -> str:

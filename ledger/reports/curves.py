@@ -120,13 +120,6 @@ def outcome_counts(scope: Scope) -> dict[str, int]:
     return {name: sums[name] for name in ("passed", "failed", "not_applicable", "errors") if sums[name]}
 
 
-def most_failed(scope: Scope, limit: int) -> dict[str, int]:
-    """The rubrics with the most fails, in any version, and how many each has."""
-    query = f"""SELECT rubric, sum(failed)::BIGINT AS fails FROM {scope.tallies(scope.in_split)}
-        GROUP BY rubric HAVING fails > 0 ORDER BY fails DESC, rubric LIMIT {limit:d}"""
-    return {row["rubric"]: row["fails"] for row in scope.rows(query)}
-
-
 def held_out(scope: Scope) -> dict[int, float | None]:
     """By step, each evaluation's mean reward; where it has none, the share of its tasks' rubrics that passed."""
     source = live("rollouts", f"{scope.in_steps} AND split = 'eval'")

@@ -92,6 +92,8 @@ def test_arises_favourites_are_its_priorities_and_open_their_tasks(simulated, cl
         (row["task_type"], row["priority"]) for row in wanted
     ]
     assert "Beta(1 + successes, 1 + failures)" in words(app) and "The favourites over time" in words(app)
+    assert rows_of(app)[0]["times_the_even_share"] == round(wanted[0]["priority"] * len(priorities), 2)
+    assert words(app).count("Click a row") == 1
     task_type = wanted[0]["task_type"]
     tasks = rows_of(shown(page="sampling", tasks_of=task_type), "played")
     assert task_type in cli("why", tasks[0]["task"], "--json").json["details"]["types"]

@@ -111,3 +111,29 @@ def test_a_transcript_past_the_limit_keeps_its_cited_and_last_messages_and_odd_j
     text = text_of(shown(page="rollouts", rollout="r"))
     assert [n for n in range(999, 1010) if f"Line {n}." in text] == [999, 1000, 1005, 1009]
     assert "only the cited messages and the last" in text and "half ?" in text and "g()" in text
+
+
+def test_an_empty_list_leads_to_the_split_that_has_its_rows(ledger):
+    rollouts = [{"id": "r", "task": "t"}, {"id": "e", "task": "u", "split": "eval"}]
+    ledger.run("toy").record(rollouts, [{"rollout": "e", "rubric": "x", "outcome": "fail"}])
+    ledger.flush()
+    assert "None in this split. 1 rubric in eval" in text_of(shown(page="rubrics"))
+    assert "None in this split. 1 rollout in eval" in text_of(shown(page="rollouts", task="u"))
+    assert "← Rollouts Run &#39;toy&#39; has no" in text_of(shown(page="rollouts", rollout="gone"))
+
+
+def test_long_ids_that_start_alike_are_shown_by_their_ends(ledger):
+    ids = [f"deployment-health-validator__{end}" for end in ("A5u", "Bq7")]
+    ledger.run("toy").record([{"id": id_, "task": "deployment-health-validator"} for id_ in ids])
+    ledger.flush()
+    rows = rows_of(shown(page="rollouts", sort="id"))
+    assert [row["id"] for row in rows] == ["…h-validator__A5u", "…h-validator__Bq7"]
+    assert rows[0]["task"] == "deployment-health-validator"
+
+
+def test_a_long_system_prompt_is_folded_and_a_users_message_of_that_length_is_not(ledger):
+    messages = [{"role": "system", "content": "Obey. " * 200}, {"role": "user", "content": "Help. " * 201}]
+    ledger.run("toy").record([{"id": "r", "task": "t", "messages": messages}])
+    ledger.flush()
+    text = text_of(shown(page="rollouts", rollout="r"))
+    assert "System 1,200 characters" in text and "User Help." in text

@@ -59,6 +59,20 @@ def test_the_overview_shows_the_reward_that_was_trained_on(ledger):
     assert "trained on" in app.get("vega_lite_chart")[1].proto.spec
 
 
+def test_a_reward_that_is_trained_on_as_it_is_has_one_tile(ledger):
+    toy.train(toy.drive(ledger, policy=lambda requests: [Episode(reward=1) for _ in requests], recipe="grpo"), 1)
+    text = text_of(shown())
+    assert "Task reward 1" in text and "Trained on" not in text
+
+
+def test_an_imports_most_failed_rubrics_are_named_by_their_criteria(ledger):
+    verdicts = [{"rollout": "r", "rubric": id_, "outcome": id_ == "y"} for id_ in "xy"]
+    ledger.run("toy").record([{"id": "r", "task": "t"}], verdicts, rubrics=[{"id": "x", "criterion": "Is kind."}])
+    ledger.flush()
+    text = text_of(shown())
+    assert "failed most Is kind. 1 of 1 failed" in text and "0 of 1 failed" not in text
+
+
 def test_the_pools_sizes_are_the_sum_of_its_periods(ledger):
     rubrics = [toy.PAIR, toy.PAIR | {"id": "neat", "criterion": "Is neat."}]
     driver = toy.drive(ledger, rubrics=rubrics, judge=lambda rollout: rollout.step > 2)
