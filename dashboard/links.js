@@ -5,6 +5,21 @@ if (!window.rubricdbGo) {
     window.dispatchEvent(new PopStateEvent("popstate"));
     document.querySelector("[data-testid='stMain']")?.scrollTo(0, 0);
   };
+  // A chat is drawn anew when a verdict on it arrives, and its folds stay as the reader left them.
+  const folds = new Map();
+  const placeOf = (fold) => {
+    const message = fold.closest(".rdb-chat > div");
+    const run = new URLSearchParams(location.search).get("run");
+    const number = [...message.querySelectorAll("details")].indexOf(fold);
+    return JSON.stringify([run, message.parentElement.dataset.rollout, message.id, number]);
+  };
+  const remember = ({ target }) => target.matches(".rdb-chat details") && folds.set(placeOf(target), target.open);
+  const restore = (fold) => (fold.open = folds.get(placeOf(fold)) ?? fold.open);
+  document.addEventListener("toggle", remember, true);
+  new MutationObserver((changes) => {
+    for (const node of changes.flatMap((change) => [...change.addedNodes]))
+      if (node.isConnected) node.querySelectorAll?.(".rdb-chat details").forEach(restore);
+  }).observe(document.body, { childList: true, subtree: true });
   // A citation unfolds its message, brings it into view and marks it.
   document.addEventListener("click", (event) => {
     const citation = event.target.closest?.("a.rdb-cite");

@@ -23,8 +23,7 @@ _LONGEST_CELL = 2000
 _ROW_HEIGHTS = {1: 35, 2: 65, 3: 84, 4: 104}  # By lines of text. Streamlit wraps it only in rows above 64 pixels.
 _CHARACTER_WIDTH = 6.6
 _CELL_PADDING = 16
-_PAGES_SHOWN = 7
-_PAGE_BUTTON_WIDTH = 40
+_PAGER_WIDTH = 360  # At the width of its content, it hides pages for which there is room.
 _HINTED = "tables-hinted"  # A key of the session's state.
 _TYPES = {"text": pa.string(), "count": pa.int64(), "badge": pa.list_(pa.string())}
 _WIDTHS = {"text": 160, "count": 80, "number": 90, "percent": 90, "share": 130, "badge": 110}
@@ -138,9 +137,7 @@ def _pager(total: int, page: Page, name: str, opens_rows: bool) -> None:
         st.caption(" ".join(words), width="content")
         if pages > 1:
             chosen = url.bound(name, page.skip // page.size + 1, 1, write=lambda number: (number - 1) * page.size)
-            # At the width of its content, it finds no room for its pages and hides them.
-            width = _PAGE_BUTTON_WIDTH * (min(pages, _PAGES_SHOWN) + 2)
-            st.pagination(pages, max_visible_pages=_PAGES_SHOWN, width=width, **chosen)
+            st.pagination(pages, width=_PAGER_WIDTH, **chosen)
 
 
 def paged(

@@ -122,4 +122,4 @@ def chat(rollout: RolloutDetails, name: str = "chat", *, marks_failures: bool = 
     if len(shown) < len(messages):
         note = f"After M{MOST_MESSAGES}, only the cited messages and the last follow. rubricdb show prints all."
         shown.insert(MOST_MESSAGES, html.box("note", note))
-    html.write(html.box("chat", *shown))
+    html.write(Markup('<div class="rdb-chat" data-rollout="{}">{}</div>').format(rollout["id"], html.joined(shown)))

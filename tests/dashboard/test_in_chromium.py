@@ -123,9 +123,18 @@ def test_reading_a_transcript_and_two_side_by_side(ledger, folder, page):
         expect(page.locator("#chat-61").get_by_text("Disk full.")).to_be_in_viewport()
         expect(page.locator("#chat-61")).to_contain_text("cited against stops")
         expect(verdict).to_be_in_viewport()
+        late = {"rollout": "long", "rubric": "late", "outcome": "fail", "reason": "[M2]"}
+        ledger.run("read").record(verdicts=[late])
+        ledger.flush()
+        go(page, "/rollouts?run=read&rollout=long&live=1")
+        expect(page.locator("#chat-2")).to_contain_text("cited against late")
+        expect(code).to_be_visible()
 
         changing(page, lambda: choose(page, "Beside it", "short: step 1, reward 1"))
-        assert Table(page, "differing").rows() == [{"Criterion": "Stops at an error.", "Left": "fail", "Right": "pass"}]
+        assert Table(page, "differing").rows() == [
+            {"Criterion": "Stops at an error.", "Left": "fail", "Right": "pass"},
+            {"Criterion": "late", "Left": "fail", "Right": ""},
+        ]
         left, right = (page.locator(f"#{side}-1").bounding_box() for side in ("left", "right"))
         assert left["y"] == right["y"] and left["x"] + left["width"] < right["x"]
 
