@@ -33,7 +33,7 @@ def _own_judges(state: RunState, step: OpenStep) -> set[str]:
 
 def _has_failed(opinions: tuple[Opinion, ...], own_judges: set[str]) -> bool:
     """Whether neither the run's judges nor a person gave a sound verdict. An outside judge's makes no error good."""
-    sound = (one for one in standing_opinions(opinions) if one.outcome != "error" and not one.withdraws)
+    sound = (one for one in standing_opinions(opinions) if one.outcome != "error")
     return not any(one.judge in own_judges or is_person(one.judge) for one in sound)
 
 

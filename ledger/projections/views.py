@@ -45,17 +45,12 @@ def without_branches(sql: str) -> str:
     return _BRANCH_FILTER.sub("", sql)
 
 
-def _unwithdrawn(where: str) -> str:
-    """The live verdicts, less those that their author has withdrawn since. The withdrawals themselves stay."""
+def standing_verdicts(where: str) -> str:
+    """The live verdicts, as if those that people withdrew had never been given."""
     withdrawals = f"FROM verdicts WHERE {where} AND cause = '{WITHDRAWN}'"
     same = " AND ".join(f"v.{key} = w.{key}" for key in ("run", "branch", "rollout", "rubric", "version", "judge"))
     return f"""(SELECT v.* FROM {live("verdicts", where)} v
-        ANTI JOIN ({withdrawals}) w ON {same} AND (v.commit, v.row) < (w.commit, w.row))"""
-
-
-def standing_verdicts(where: str) -> str:
-    """The live verdicts, as if those that people withdrew had never been given."""
-    return f"(FROM {_unwithdrawn(where)} WHERE cause IS DISTINCT FROM '{WITHDRAWN}')"
+        ANTI JOIN ({withdrawals}) w ON {same} AND (v.commit, v.row) <= (w.commit, w.row))"""
 
 
 def _contested(known: str) -> str:
@@ -86,7 +81,7 @@ def _choosing(where: str, known: str) -> str:
     ),
     contested AS ({_contested(known)}),
     chosen AS (
-        SELECT v.* FROM {_unwithdrawn(where)} v
+        SELECT v.* FROM {standing_verdicts(where)} v
         SEMI JOIN contested USING (run, step, rubric)
         ANTI JOIN distrusted USING (run, judge, step)
         LEFT JOIN judge_order USING (run)

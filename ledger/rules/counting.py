@@ -28,14 +28,14 @@ def distrusted_judges(decisions: Sequence[TrustDecided], step: int) -> set[str]:
 
 
 def standing_opinions(opinions: Sequence[Opinion]) -> list[Opinion]:
-    """Those that their authors have not withdrawn since, newest first. The withdrawals themselves stay."""
+    """Those that their authors have not withdrawn since, newest first, and none of the withdrawals."""
     withdrew: set[str] = set()
     standing: list[Opinion] = []
     for opinion in reversed(opinions):
-        if opinion.judge not in withdrew:
-            standing.append(opinion)
         if opinion.withdraws:
             withdrew.add(opinion.judge)
+        elif opinion.judge not in withdrew:
+            standing.append(opinion)
     return standing
 
 

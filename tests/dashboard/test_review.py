@@ -113,6 +113,7 @@ def test_a_withdrawn_label_leaves_the_figures_as_they_were(ledger):
     for rollout in "12":
         run.withdraw_verdict(rollout, "a", reason="A slip.", by="ann")
     assert figures() == before
+    assert run.rubrics(judge="human:ann") == []
     assert [row["action"] for row in run.history("verdict")][-3:] == ["override", "withdraw", "withdraw"]
     with pytest.raises(BadInput, match="no verdict"):
         run.withdraw_verdict("2", "a", reason="Again.", by="ann")
