@@ -73,7 +73,8 @@ def visit(ledger: Path, wanted: Views) -> dict[str, float]:
         page.set_default_timeout(120_000)
         start = time.perf_counter()
         page.goto(f"{address}/?run={run}")
-        page.wait_for_selector("[data-testid=stVegaLiteChart] :is(svg, canvas).marks")
+        # On each frame that is drawn. `wait_for_selector` would look only twice a second.
+        page.wait_for_function("document.querySelector('[data-testid=stVegaLiteChart] svg.marks .role-mark')")
         costs = {"the first chart": time.perf_counter() - start}
         settled(page)
         costs["the whole overview"] = time.perf_counter() - start

@@ -9,13 +9,12 @@ from typing import NamedTuple
 
 from ..ledger import Ledger
 from ..ledger.audit.results import AuditWarning
-from ..ledger.ledger import database_of
 
 logger = logging.getLogger("rubricdb")
 
 _AUDITS_KEPT = 8
 _LARGE_LEDGER = 300_000  # Events. Its audit would slow a browser on the same machine, so the charts go first.
-_CHARTS_FIRST_S = 1.0
+_CHARTS_FIRST_S = 1.5
 _REST_AFTER_AN_AUDIT = 5  # Times as long as it took, so that a large live run is not audited without a pause.
 
 
@@ -30,8 +29,9 @@ class Audit(NamedTuple):
 class Auditor:
     """Audits one run at a time, on a ledger handle of its own, and keeps the last results."""
 
-    def __init__(self, location: str) -> None:
+    def __init__(self, location: str, events: int) -> None:
         self._location = location
+        self._delay_s = _CHARTS_FIRST_S if events > _LARGE_LEDGER else 0
         self._audits: OrderedDict[tuple[str, int | None], Audit] = OrderedDict()
         self._busy = threading.Lock()
 
@@ -49,14 +49,13 @@ class Auditor:
         return self.finished(run, at_step)
 
     def _audit(self, run: str, at_step: int | None, head: int) -> None:
+        time.sleep(self._delay_s)
         began = time.monotonic()
         step = 0
         warnings = []
         error = None
         try:
             with closing(Ledger.open(self._location)) as own:
-                if database_of(own).log.chain.events_after(0) > _LARGE_LEDGER:
-                    time.sleep(_CHARTS_FIRST_S)
                 step = at_step or next(row["step"] for row in own.runs(archived=True) if row["run"] == run)
                 warnings = own.run(run).audit(at_step=at_step)
         except Exception as failure:

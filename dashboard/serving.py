@@ -4,7 +4,9 @@ import errno
 import os
 import socket
 import threading
+import time
 from contextlib import suppress
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,6 +14,7 @@ from ..schemas.errors import BadInput, RubricdbError, missing_extra
 from .access import EDITING_VARIABLE, LEDGER_VARIABLE, OVERLAP_VARIABLE, Editing
 
 SCRIPT = Path(__file__).with_name("script") / "rubricdb_dashboard.py"
+_FIRST_PAGE_S = 3
 # As flags, which win over a user's own Streamlit config.
 OPTIONS = {
     "browser.gatherUsageStats": "false",
@@ -58,6 +61,8 @@ def _warm_up(location: str) -> None:
 
     with suppress(RubricdbError, OSError):  # The page says what is wrong.
         source_of(location).ledger.runs()
+    time.sleep(_FIRST_PAGE_S)
+    import_module("pandas")  # Which the first table would wait for, and the overview does without.
 
 
 def serve(location: str, host: str, port: int, editing: Editing, overlap: float) -> None:

@@ -25,7 +25,7 @@ class Source:
         self._turn = threading.RLock()  # Of one visitor's page.
         self._is_in_a_moment = False
         self._reports: OrderedDict[Any, Any] = OrderedDict()
-        self.auditor = Auditor(location)
+        self.auditor = Auditor(location, self.database.log.chain.events_after(0))
 
     @property
     def head(self) -> int:

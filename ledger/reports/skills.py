@@ -1,5 +1,6 @@
 """A run's skills: their revisions, who saw them, and how those rollouts did beside the others."""
 
+import math
 from typing import TypedDict, cast
 
 from ..projections.views import live
@@ -80,19 +81,28 @@ def shown_steps(scope: Scope, skill: str) -> list[int]:
     return [row["step"] for row in scope.rows(f"SELECT DISTINCT step FROM {source}", skill=skill)]
 
 
+def steps_in_a_row(last_step: int) -> int:
+    """How many steps `skill_results` takes together, so that a chart has room for its rows."""
+    return math.ceil(max(last_step, 1) / 300)
+
+
 def skill_results(
     scope: Scope, skill: str, rubric: str | None, rubric_version: int | None = None
 ) -> list[SkillResults]:
     """Rewards and verdicts since a skill was added, for each of its versions: by step, then in all.
 
-    The verdicts are on one version of its rubric, by default the newest.
+    The verdicts are on one version of its rubric, by default the newest. In a long run, a row's `step` is the last of
+    `steps_in_a_row` steps.
     """
     since = f"step > (SELECT min(step) FROM {live('skills', f'{scope.known} AND id = $skill')})"
+    width = steps_in_a_row(scope.last_step)
+    rollouts = live("rollouts", f"{scope.in_split} AND {since}")
+    step = f"least((step + {width - 1:d}) // {width:d} * {width:d}, {scope.last_step:d})"
     verdicts = scope.verdicts(f"{scope.in_split} AND rubric = $rubric AND version = $version")
     return scope.rows(
         f"""SELECT step, skill_versions[list_position(skills, $skill)] AS version, count(*) AS rollouts,
             avg(reward) AS reward, {PASSES_AND_FAILS}
-        FROM {live("rollouts", f"{scope.in_split} AND {since}")}
+        FROM (SELECT * REPLACE ({step} AS step) FROM {rollouts})
         LEFT JOIN (SELECT rollout AS id, outcome FROM {verdicts}) USING (id)
         GROUP BY version, ROLLUP (step) ORDER BY step NULLS LAST, version DESC NULLS LAST""",
         skill=skill,
