@@ -56,11 +56,14 @@ def free_port(host: str, port: int | None) -> int:
 
 
 def _warm_up(location: str) -> None:
-    """Loads the pages and the ledger, while the server starts and the browser loads its scripts."""
+    """Loads the pages, the ledger and its newest run's curves, while the server starts and the browser loads its scripts."""
+    from ..ledger.reports.curves import curves
     from .frame import source_of
 
     with suppress(RubricdbError, OSError):  # The page says what is wrong.
-        source_of(location).ledger.runs()
+        source = source_of(location)
+        for newest in source.ledger.runs()[-1:]:
+            source.report(curves, newest["run"], None, None)
     time.sleep(_FIRST_PAGE_S)
     import_module("pandas")  # Which the first table would wait for, and the overview does without.
 
