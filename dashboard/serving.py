@@ -56,7 +56,7 @@ def free_port(host: str, port: int | None) -> int:
 
 
 def _warm_up(location: str) -> None:
-    """Loads the pages, the ledger and its newest run's curves, while the server starts and the browser loads its scripts."""
+    """Loads the pages, the ledger and its newest run's curves, while the server and the browser start."""
     from ..ledger.reports.curves import curves
     from .frame import source_of
 

@@ -5,7 +5,6 @@ from typing import Annotated
 from typer import Option
 
 from ...dashboard.access import DEFAULT_OVERLAP
-from ...schemas.errors import BadInput
 from ..render.output import note
 from .options import AllowImportFlag, LedgerFlag, allow_imports
 
@@ -29,6 +28,7 @@ def dashboard(
 
     from ...dashboard import access, serving
     from ...ledger.log.locations import open_log
+    from ...schemas.errors import BadInput
 
     if not 0 <= overlap <= 1:
         raise BadInput(f"--overlap is a share from 0 to 1, and not {overlap:g}.")
