@@ -129,11 +129,13 @@ def _navigate() -> None:
 def show() -> None:
     st.set_page_config("rubricdb", layout="wide", initial_sidebar_state=240)
     html.prepare()
+    timer = st.container(key="timer")
     live.begin()
     tables.begin()
     _navigate()
     login.show_user()
     editing.finish()
     identity.remember()
-    live.watch()
+    with timer:
+        live.watch()
     html.finish()

@@ -35,7 +35,6 @@ def _is_due() -> bool:
     return True  # The page then says what is wrong.
 
 
-@st.fragment(run_every=_LOOK_EVERY_S)
 def _look(drawn: dict[str, list[str]], is_first: list[bool]) -> None:
     if is_first:
         is_first.clear()
@@ -47,6 +46,9 @@ def _look(drawn: dict[str, list[str]], is_first: list[bool]) -> None:
 
 
 def watch() -> None:
-    """Looks every few seconds, if the page waits for anything."""
-    if st.session_state[_AWAITED]:
-        _look(url.current(), [True])
+    """Looks every few seconds, if the page waits for anything.
+
+    Every page has the fragment, and in the same place, since the last page's timer may already have asked for it.
+    """
+    every_s = _LOOK_EVERY_S if st.session_state[_AWAITED] else None
+    st.fragment(_look, run_every=every_s)(url.current(), [True])

@@ -205,6 +205,9 @@ def test_a_refresh_that_crosses_a_choice_leaves_the_address_true(ledger, folder,
         assert crossing(lambda: choose(page, "Run", "second")) == (second, "second · step 3, the newest")
         earlier = crossing(lambda: page.get_by_role("slider", name="As it was at step").press("ArrowLeft"))
         assert earlier == (second | {"step": "2"}, "second · as it was at step 2 of 3")
+        go(page, "/rollouts?run=second&live=1")  # At an earlier step, this page has no refresh of its own.
+        earlier = crossing(lambda: page.get_by_role("slider", name="As it was at step").press("ArrowLeft"))
+        assert earlier[0] == {"page": "rollouts", "run": "second", "live": "1", "step": "2"}
 
 
 @pytest.mark.parametrize("half", [0, 1])
