@@ -14,7 +14,7 @@ from .view import View
 
 def _pick_run(runs: Mapping[str, RunRow]) -> str:
     asked = url.get("run")
-    name = asked if asked in runs else list(runs)[-1]
+    name = asked if asked and asked in runs else list(runs)[-1]
     others = [key for key in st.query_params if key not in ("run", "live", "page")]
     st.selectbox("Run", list(runs), **url.bound("run", name, None, resets=others))
     made_by = runs[name]["recipe"] or {"import": "imported"}.get(runs[name]["source"], "recorded")

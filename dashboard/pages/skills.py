@@ -66,6 +66,10 @@ def _pass_rate(row: SkillResults) -> float | None:
     return row["passed"] / applicable if applicable else None
 
 
+def _unseen(version: int | None) -> SkillResults:
+    return {"step": None, "version": version, "rollouts": 0, "reward": None, "passed": 0, "failed": 0}
+
+
 def _rubric_version(view: View, rubric: str) -> int | None:
     """Offers a choice where the skill's rubric has several versions. None means the newest."""
     versions = [str(number) for number in view.ask(versions_of, rubric)]
@@ -83,9 +87,8 @@ def _results(view: View, skill: SkillRow) -> None:
     rubric = skill["rubric"]
     rows = view.ask(skill_results, skill["id"], rubric, _rubric_version(view, rubric) if rubric else None)
     totals = {row["version"]: row for row in rows if row["step"] is None}
-    unseen: SkillResults = {"step": None, "version": None, "rollouts": 0, "reward": None, "passed": 0, "failed": 0}
     versions = [revision["version"] for revision in reversed(skill["revisions"])]
-    listed = [totals.get(version) or unseen | {"version": version} for version in (*versions, None)]
+    listed = [totals.get(version) or _unseen(version) for version in (*versions, None)]
     columns: list[Column[SkillResults]] = [
         Column("Shown", _shown),
         Column("Rollouts", "rollouts", "count"),
