@@ -36,6 +36,7 @@ PAGES = {
     "what-if": PageEntry(what_if.show, "alt_route"),
     "history": PageEntry(history.show, "history"),
 }
+_UNPAGED = ("lives", "verdicts", "revisions")  # Older addresses hold a place in these lists, which have no pages.
 
 
 def _follow(location: str, source: Source) -> None:
@@ -82,6 +83,8 @@ def _show_run(location: str, source: Source, page: str, heading: DeltaGenerator)
     # One container for each view, or Streamlit would leave the last page's elements up while this one is made.
     with st.container(key=f"page-{page}"):
         PAGES[page].show(view)
+    for name in _UNPAGED:
+        url.leave_unused(name)
     values = [f"{name}={value}" for name, value in st.session_state.pop(url.UNUSED, {}).items()]
     if values:
         with unused:

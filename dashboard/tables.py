@@ -105,7 +105,10 @@ def _page(total: int, columns: Sequence[Column[Any]], name: str, size: int, orde
     skip = url.number(name, 0, 0, max(total - 1, 0)) // size * size
     keys = [column.key for column in columns]
     asked = url.get(_sort_name(name)) or ""
-    order = asked if asked.removeprefix("-") in keys else order
+    if asked.removeprefix("-") in keys:
+        order = asked
+    else:
+        url.leave_unused(_sort_name(name))
     if order is None:
         return Page(size, skip)
     return Page(size, skip, order.removeprefix("-"), order.startswith("-"))

@@ -25,8 +25,10 @@ def get_all(name: str) -> list[str]:
     return [value for value in st.query_params.get_all(name) if value]
 
 
-def _leave_unused(name: str) -> None:
-    st.session_state.setdefault(UNUSED, {})[name] = get(name)
+def leave_unused(name: str) -> None:
+    """Has the frame say that the view ignores this value, if the address has one."""
+    if get(name):
+        st.session_state.setdefault(UNUSED, {})[name] = get(name)
 
 
 def _parsed(name: str, kind: type[N]) -> N | None:
@@ -37,7 +39,7 @@ def _parsed(name: str, kind: type[N]) -> N | None:
         value = kind(text)
         if abs(value) <= _LARGEST:  # Nor is it NaN.
             return value
-    _leave_unused(name)
+    leave_unused(name)
     return None
 
 
@@ -98,8 +100,8 @@ def bound(
 def choice(label: str, name: str, options: Sequence[str], nothing: str, resets: Sequence[str] = ()) -> str | None:
     """A select box, which shows its options as plain text where radio buttons would read them as Markdown."""
     value = get(name) if get(name) in options else None
-    if get(name) and value is None:
-        _leave_unused(name)
+    if value is None:
+        leave_unused(name)
     return st.selectbox(label, options, index=None, placeholder=nothing, **bound(name, value, None, resets))
 
 

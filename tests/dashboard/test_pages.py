@@ -12,7 +12,7 @@ from rubricdb.ledger.reports.skills import skill_results
 from rubricdb.schemas import Episode
 
 from support import toy
-from support.pages import scope_of, shown
+from support.pages import scope_of, shown, text_of
 
 
 def test_no_transcript_is_read_until_it_is_opened(simulated, monkeypatch):
@@ -34,6 +34,15 @@ def test_an_archived_run_is_listed_only_where_the_address_names_it(ledger):
     ledger.run("old").archive()
     assert shown(page="skills").sidebar.selectbox[0].options == ["kept"]
     assert shown(page="skills", run="old").sidebar.selectbox[0].value == "old"
+
+
+def test_values_of_an_address_that_the_view_ignores_are_named(ledger):
+    ledger.run("one").record([{"id": "r", "task": "t"}])
+    ledger.flush()
+    ignored = {"outcome": "passs", "skip": "nan", "sort": "-rewards", "verdicts": "50"}
+    text = text_of(shown(page="rollouts", **ignored))
+    assert [name for name, value in ignored.items() if f"{name}={value}" not in text] == []
+    assert "no use for" not in text_of(shown(page="rollouts", skip="0", sort="-reward"))
 
 
 def test_what_keeps_the_dashboard_from_starting_is_said(cli, tmp_path, monkeypatch):
