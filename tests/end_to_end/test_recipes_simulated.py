@@ -8,6 +8,7 @@ from rubricdb.ledger.rules.recipes import recipe_names
 
 from support import toy
 from support.processes import COMMAND, commit_files, kill_when, setting
+from support.shortcuts import take_shortcuts
 
 # What makes each recipe's own decisions fall within five steps, and an action that shows that they did.
 SHORT = {
@@ -27,6 +28,8 @@ SHORT = {
     "opcd": ([], ("gate", "keep")),
     "gkd": ([], ("gate", "keep")),
 }
+# These resume from `ledger.duckdb` after each stop. The others resume from the log, which is quicker.
+THROUGH_THE_DATABASE = ("arise", "arise-rl", "skill-library")
 every_recipe = pytest.mark.parametrize("recipe", recipe_names())
 
 
@@ -57,6 +60,8 @@ def test_it_runs_replays_and_is_explained(cli, recipe):
 @pytest.mark.one_core
 @every_recipe
 def test_it_ends_the_same_if_killed_and_then_stopped_after_every_commit(cli, folder, tmp_path, monkeypatch, recipe):
+    if recipe not in THROUGH_THE_DATABASE:
+        take_shortcuts(monkeypatch)
     cli(*command(recipe), "--ledger", tmp_path / "unbroken")
     commits = len(commit_files(tmp_path / "unbroken"))
     kill_when(lambda: len(commit_files(folder)) >= commits // 4, *COMMAND, *command(recipe))

@@ -1,6 +1,7 @@
 """The fixed costs that quick tests leave out, most of them the database's.
 
-Tests that are marked `slow` or `real_database`, shared ledgers and other processes take none of these shortcuts.
+Tests that are marked `slow` or `real_database`, shared ledgers and other processes take none of these shortcuts
+unless they call `take_shortcuts`.
 """
 
 import os
