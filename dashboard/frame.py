@@ -108,8 +108,8 @@ def _show_page(page: str) -> None:
             live.redraw_when(partial(_is_reachable, location))
 
 
-def _navigate() -> None:
-    """Shows the page that the path names, or `?page=`, as addresses also may."""
+def _navigate(destination: str | None) -> None:
+    """Shows the page that the path names, or `?page=`, while the browser leaves for the `destination` of a click."""
     asked = url.get("page")
 
     def run(name: str) -> None:
@@ -120,6 +120,9 @@ def _navigate() -> None:
     pages = [st.Page(partial(run, name), title=name.capitalize(), url_path=name) for name in PAGES]
     # Its own links would drop the run and the step from the address.
     chosen = st.navigation(pages, position="hidden")
+    with st.container(key="going"):
+        if destination:  # Not before `st.navigation`, which would bring a browser that had left back to this page.
+            html.go(destination)
     with st.sidebar.container(gap="xsmall", key="navigation"):
         html.write(html.box("brand", "rubricdb"))
         for page, entry in zip(pages, PAGES.values(), strict=True):
@@ -135,10 +138,11 @@ def show() -> None:
     timer = st.container(key="timer")
     live.begin()
     tables.begin()
-    _navigate()
+    destination = st.session_state.pop(url.DESTINATION, None)
+    _navigate(destination)
     login.show_user()
     editing.finish()
     identity.remember()
     with timer:
         live.watch()
-    html.finish()
+    html.finish(is_leaving=destination is not None)

@@ -35,9 +35,6 @@ def _asset(name: str) -> str:
 def prepare() -> None:
     st.html(f"<style>{_asset('style.css')}</style>")
     _script(_asset("links.js"))
-    with st.container(key="going"):
-        if url.DESTINATION in st.session_state:
-            go(st.session_state[url.DESTINATION])
 
 
 def _script(code: str) -> None:
@@ -55,10 +52,10 @@ def set_cookie(name: str, value: str, seconds: int) -> None:
     _script(f'document.cookie = "{name}={encoded}; path=/; max-age={seconds:d}; samesite=lax";')
 
 
-def finish() -> None:
-    """Marks the view as whole, for whoever drives a browser."""
-    shown = st.session_state.pop(url.DESTINATION, None) or url.nearby()
-    write(Markup('<span class="rdb-unseen" data-shown="{}"></span>').format(shown))
+def finish(*, is_leaving: bool) -> None:
+    """Marks the view as whole, for whoever drives a browser, unless another is about to replace it."""
+    if not is_leaving:
+        write(Markup('<span class="rdb-unseen" data-shown="{}"></span>').format(url.nearby()))
 
 
 def write(markup: Markup) -> None:

@@ -34,6 +34,16 @@ SLOW_NETWORK = """
         addEventListener.call(this, kind, kind === "message" ? (event) => setTimeout(call, 100, event) : call);
     };
 """
+# The next `window.slowly` messages from the server arrive 150 ms apart, as from one that is busy.
+TRICKLE = """
+    const { addEventListener } = WebSocket.prototype;
+    let queue = Promise.resolve();
+    const pause = () => window.slowly-- > 0 && new Promise((done) => setTimeout(done, 150));
+    WebSocket.prototype.addEventListener = function (kind, call) {
+        const inTurn = (event) => (queue = queue.then(pause).then(() => call(event)));
+        addEventListener.call(this, kind, kind === "message" ? inTurn : call);
+    };
+"""
 
 
 BY_RECIPE = ("overview", "skills", "sampling", "gates", "what-if")  # The other pages look alike for all recipes.
@@ -208,6 +218,21 @@ def test_a_refresh_that_crosses_a_choice_leaves_the_address_true(ledger, folder,
         go(page, "/rollouts?run=second&live=1")  # At an earlier step, this page has no refresh of its own.
         earlier = crossing(lambda: page.get_by_role("slider", name="As it was at step").press("ArrowLeft"))
         assert earlier[0] == {"page": "rollouts", "run": "second", "live": "1", "step": "2"}
+
+
+def test_a_row_that_opens_slowly_is_one_step_from_its_table(ledger, folder, page):
+    ledger.run("one").record(
+        [{"id": "r", "task": "t"}], [{"rollout": "r", "rubric": "a", "outcome": "fail", "judge": "j"}]
+    )
+    ledger.flush()
+    page.add_init_script(TRICKLE)
+    with dashboard(folder) as (address, _):
+        table = opened(page, address, "rubrics", run="one", rubric="a").url
+        entries = page.evaluate("() => { window.slowly = 20; return history.length; }")
+        assert query_of(Table(page, "rollouts").open()) == {"page": "rollouts", "run": "one", "rollout": "r"}
+        assert page.evaluate("history.length") == entries + 1
+        page.go_back()
+        assert settled(page).url == table
 
 
 @pytest.mark.parametrize("half", [0, 1])
