@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 import streamlit as st
-from streamlit.runtime.secrets import Secrets
+from streamlit.runtime.secrets import Secrets, secrets_singleton
 
 from rubricdb.dashboard import access, login, reviewing
 from rubricdb.dashboard.pages import review_labelling
@@ -230,6 +230,8 @@ def test_a_login_that_is_half_written_shows_nothing(ledger, tmp_path, monkeypatc
     monkeypatch.setattr(st.config, "get_option", lambda key: [str(path)] if key == "secrets.files" else option(key))
     monkeypatch.setattr(Secrets, "_maybe_install_file_watchers", lambda self: None)
     monkeypatch.setattr(login, "_was_set_up", threading.Event())
+    # Streamlit reads the file into the process's own secrets too, where later tests would find it.
+    monkeypatch.setattr(secrets_singleton, "_secrets", {})
     for text, message in SECRETS.items():
         path.write_text(text)
         monkeypatch.setattr(st, "secrets", Secrets())
