@@ -32,7 +32,7 @@ test: install
 
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and one_core" -n 2 --dist worksteal
-	$(BIN)/pytest -m "slow and not one_core" -n 2 --dist loadfile
+	$(BIN)/pytest -m "slow and not one_core"
 
 $(PEERS)/.installed: benchmarks/peers.txt constraints.txt
 	$(PYTHON) -m venv $(PEERS)

@@ -27,7 +27,6 @@ def url(llama_server, tmp_path_factory):
     write_gguf(MODEL, folder / "model.gguf")
     command = [llama_server, "-m", folder / "model.gguf", "--jinja", "-np", 2, "-c", 2 * 6144, "--api-key", KEY]
     command += ["-ctk", "f32", "-ctv", "f32", "-fa", "off"]  # This build converts 16-bit floats in software.
-    command += ["--threads", 1]  # Beside other tests, its threads would spin while they wait for each other.
     with running(command, folder / "log") as address:
         yield address
 

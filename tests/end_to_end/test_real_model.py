@@ -9,14 +9,15 @@ from rubricdb.ledger import Ledger
 
 from support import toy
 from support.processes import REPOSITORY, run
-from support.seeds import seeds
+from support.seeds import ALL_SEEDS
 
 DEMO = REPOSITORY / "examples/lookup/demo.py"
 
 
 @pytest.mark.slow
 @pytest.mark.one_core
-@pytest.mark.parametrize("seed", seeds(1, 3))
+@pytest.mark.skipif(not ALL_SEEDS, reason="a long learning run, which RUBRICDB_TEST_ALL_SEEDS=1 asks for")
+@pytest.mark.parametrize("seed", range(3))
 def test_the_demo_learns_and_retires_a_rubric_that_began_badly(folder, seed):
     name = f"demo-{seed}" if seed else "demo"
     printed = run(sys.executable, DEMO, seed).stdout
