@@ -145,4 +145,5 @@ def show() -> None:
     identity.remember()
     with timer:
         live.watch()
-    html.finish(is_leaving=destination is not None)
+    if destination is None:  # Else another view is about to replace this one.
+        html.finish()

@@ -52,10 +52,9 @@ def set_cookie(name: str, value: str, seconds: int) -> None:
     _script(f'document.cookie = "{name}={encoded}; path=/; max-age={seconds:d}; samesite=lax";')
 
 
-def finish(*, is_leaving: bool) -> None:
-    """Marks the view as whole, for whoever drives a browser, unless another is about to replace it."""
-    if not is_leaving:
-        write(Markup('<span class="rdb-unseen" data-shown="{}"></span>').format(url.nearby()))
+def finish() -> None:
+    """Marks the view as whole, for whoever drives a browser."""
+    write(Markup('<span class="rdb-unseen" data-shown="{}"></span>').format(url.nearby()))
 
 
 def write(markup: Markup) -> None:

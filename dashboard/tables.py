@@ -45,6 +45,11 @@ class Column(Generic[R]):
         """Its name in the address."""
         return self.sort or (self.value if isinstance(self.value, str) else self.label.lower().replace(" ", "_"))
 
+    @property
+    def pixels(self) -> int:
+        """Its width, which by default is that of its kind."""
+        return self.width or _WIDTHS[self.kind]
+
     def of(self, row: Any) -> Any:
         return row[self.value] if isinstance(self.value, str) else self.value(row)
 
@@ -68,15 +73,17 @@ def _told_apart(column: Column[Any], cells: list[Any]) -> list[Any]:
     """Shows long ids by their ends, where different ones would look the same when cut to the column's width."""
     if column.kind != "text":
         return cells
-    room = int(((column.width or _WIDTHS["text"]) - _CELL_PADDING) / _CHARACTER_WIDTH)
-    ids = {cell for cell in cells if cell and len(cell) > room and " " not in cell}
-    if len({id_[-room + 2 :] for id_ in ids}) <= len({id_[:room] for id_ in ids}):
+    room = int((column.pixels - _CELL_PADDING) / _CHARACTER_WIDTH)
+    long_ids = {cell for cell in cells if cell and len(cell) > room and " " not in cell}
+    starts = {id_[:room] for id_ in long_ids}
+    ends = {id_: f"…{id_[-room + 2 :]}" for id_ in long_ids}
+    if len(set(ends.values())) <= len(starts):
         return cells
-    return [f"…{cell[-room + 2 :]}" if cell in ids else cell for cell in cells]
+    return [ends.get(cell, cell) for cell in cells]
 
 
 def _settings(column: Column[Any], label: str, cells: list[Any]) -> Any:
-    width = column.width or _WIDTHS[column.kind]
+    width = column.pixels
     config = st.column_config
     if column.kind == "badge":
         words = sorted({word for cell in cells for word in cell or ()})
@@ -93,7 +100,7 @@ def _settings(column: Column[Any], label: str, cells: list[Any]) -> Any:
 
 def _lines_needed(column: Column[Any], cells: list[Any]) -> int:
     wrapping = [cell for cell in cells if cell and " " in cell] if column.kind == "text" else []
-    return math.ceil(max(map(len, wrapping), default=1) * _CHARACTER_WIDTH / (column.width or _WIDTHS["text"]))
+    return math.ceil(max(map(len, wrapping), default=1) * _CHARACTER_WIDTH / column.pixels)
 
 
 def _sort_name(name: str) -> str:

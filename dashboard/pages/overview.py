@@ -145,14 +145,19 @@ def _curves(views: Sequence[View]) -> None:
     html.links(health, html.box("faint", f"{views[0].name} has no {', no '.join(lacking)}." if lacking else ""))
 
 
+def _line(note: str, *parts: str) -> str:
+    """One line of a list, with a faint note after it."""
+    return html.box("row", html.box("line", *parts), html.box("faint", note))
+
+
 def _most_failed(view: View) -> None:
     lines = []
     for row in view.ask(list_rubrics, RubricSearch(), Page(_RUBRICS_SHOWN)):
         if row["failed"]:
             address = url.address("rubrics", rubric=row["id"])
             criterion = html.link(row["criterion"] or row["id"], address, _LONGEST_CRITERION)
-            fails = html.box("faint", f"{row['failed']:,} of {row['failed'] + row['passed']:,} failed")
-            lines.append(html.box("row", html.box("line", criterion), fails))
+            fails = f"{row['failed']:,} of {row['failed'] + row['passed']:,} failed"
+            lines.append(_line(fails, criterion))
     if lines:
         html.title("The rubrics that failed most")
         html.write(html.box("lines", *lines))
@@ -233,10 +238,8 @@ def _changes(view: View) -> None:
     # Not a table, for which the server would load pandas and the browser its grid before the first chart.
     lines = []
     for row in changes:
-        when = html.box("faint", f"step {row['step']:,}, by {row['actor']}")
-        lines.append(
-            html.box("row", html.box("line", html.badge(row["action"]), " ", html.to_rubric(row["rubric"])), when)
-        )
+        when = f"step {row['step']:,}, by {row['actor']}"
+        lines.append(_line(when, html.badge(row["action"]), " ", html.to_rubric(row["rubric"])))
     html.write(html.box("lines", *lines))
     html.links(html.link("All decisions", url.address("history")))
 

@@ -8,7 +8,7 @@ from ...ledger import Explanation
 from ...ledger.audit.why import why
 from ...ledger.reports.names import versions_of
 from ...ledger.reports.searching import Search
-from ...ledger.reports.skills import SkillResults, SkillRow, skill_results, skills, steps_in_a_row
+from ...ledger.reports.skills import SkillResults, SkillRow, skill_results, skills, steps_per_point
 from ...schemas.skill_card import card_of
 from .. import charts, editing, explaining, html, rollout_list, tables, url
 from ..tables import Column
@@ -115,8 +115,8 @@ def _results(view: View, skill: SkillRow) -> None:
         )
         named = dict(zip(map(_shown, listed), cycle(_VERSION_COLOURS))) | {_WITHOUT: charts.BLUE}
         charts.dots(points, y, named, view.step)
-        if steps_in_a_row(view.step) > 1:
-            html.faint(f"Each point is of {steps_in_a_row(view.step):,} steps.")
+        if steps_per_point(view.step) > 1:
+            html.faint(f"Each point is of {steps_per_point(view.step):,} steps.")
 
 
 def _tiers(view: View, explained: Explanation) -> None:

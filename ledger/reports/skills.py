@@ -81,8 +81,8 @@ def shown_steps(scope: Scope, skill: str) -> list[int]:
     return [row["step"] for row in scope.rows(f"SELECT DISTINCT step FROM {source}", skill=skill)]
 
 
-def steps_in_a_row(last_step: int) -> int:
-    """How many steps `skill_results` takes together, so that a chart has room for its rows."""
+def steps_per_point(last_step: int) -> int:
+    """How many steps `skill_results` takes together, so that its chart has at most 300 points."""
     return math.ceil(max(last_step, 1) / 300)
 
 
@@ -92,10 +92,10 @@ def skill_results(
     """Rewards and verdicts since a skill was added, for each of its versions: by step, then in all.
 
     The verdicts are on one version of its rubric, by default the newest. In a long run, a row's `step` is the last of
-    `steps_in_a_row` steps.
+    `steps_per_point` steps.
     """
     since = f"step > (SELECT min(step) FROM {live('skills', f'{scope.known} AND id = $skill')})"
-    width = steps_in_a_row(scope.last_step)
+    width = steps_per_point(scope.last_step)
     rollouts = live("rollouts", f"{scope.in_split} AND {since}")
     step = f"least((step + {width - 1:d}) // {width:d} * {width:d}, {scope.last_step:d})"
     verdicts = scope.verdicts(f"{scope.in_split} AND rubric = $rubric AND version = $version")
