@@ -14,7 +14,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e ".[train,trl,agent,dashboard,kafka,mcp,openenv,tensorboard,wandb,dev]"
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[train,trl,agent,bucket,dashboard,kafka,mcp,openenv,tensorboard,wandb,dev]"
 	touch $@
 
 demo: install
@@ -26,9 +26,10 @@ lint: install
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/pyright
 
+# Three workers on two cores, since the tests of brokers and buckets mostly wait.
 test: install
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= GLIBC_TUNABLES=$(MALLOC) \
-		$(BIN)/pytest -m "not slow" -n 2 --dist worksteal
+		$(BIN)/pytest -m "not slow" -n 3 --dist worksteal
 
 test-slow: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m "slow and one_core" -n 2 --dist worksteal

@@ -14,7 +14,6 @@ from comparisons import (
     demo,
     gateway,
     importing,
-    kafka,
     log_size,
     long_transcripts,
     many_rubrics,
@@ -23,6 +22,7 @@ from comparisons import (
     recording,
     scale,
     sharding,
+    shared_logs,
     training,
     workers,
 )
@@ -43,7 +43,8 @@ COMPARISONS = {
     "gateway": gateway.compare,
     "gateway-command": gateway.compare_a_command,
     "sharding": sharding.compare,
-    "kafka": kafka.compare,
+    "kafka": shared_logs.compare_with_a_producer,
+    "shared-logs": shared_logs.compare_with_a_folder,
 }
 
 

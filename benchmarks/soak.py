@@ -27,7 +27,7 @@ from rubricdb.ledger.log.locations import open_log
 from rubricdb.schemas import RubricdbError
 
 READERS = ("reader-a", "reader-b")
-# On Kafka, those of one host share a mirror.
+# On Kafka or a bucket, those of one host share a mirror.
 HOSTS: dict[str, str] = dict(zip((*WRITERS, *READERS), ("one", "two", "two", "three", "one", "four"), strict=True))
 AIMS = {"committing": 14, "publishing": 2, "opening": 2, "working": 2}
 _SILENCE_S = 300
@@ -94,7 +94,7 @@ class Soak:
             life.process.join()
 
     def violations(self) -> list[str]:
-        """A topic has a database on each host."""
+        """A topic or a bucket has a database on each host."""
         found: dict[str, None] = {}
         for host in dict.fromkeys(HOSTS.values()) if "://" in self._location else ["one"]:
             os.environ["RUBRICDB_MIRRORS"] = str(self._scratch / host)
@@ -105,7 +105,7 @@ class Soak:
         try:
             with closing(open_log(self._location, may_be_new=True)) as log:
                 if log.catch_up():
-                    raise SystemExit(f"{self._location} holds commits. Name a new folder or topic.")
+                    raise SystemExit(f"{self._location} holds commits. Name a new place.")
         except RubricdbError as error:
             raise SystemExit(str(error)) from None
 
@@ -192,9 +192,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="chooses where the kills are aimed")
-    parser.add_argument("--ledger", help="a new folder or kafka://HOST:PORT/TOPIC; by default a temporary folder")
+    parser.add_argument("--ledger", help="a new folder, topic or prefix in a bucket; by default a temporary folder")
     options = parser.parse_args()
-    for late_import in ("rubricdb.migrations.database", "rubricdb.ledger.log.kafka.log", "pyarrow.dataset", "pandas"):
+    logs = ("rubricdb.ledger.log.kafka.log", "rubricdb.ledger.log.bucket.log")
+    for late_import in ("rubricdb.migrations.database", *logs, "pyarrow.dataset", "pandas"):
         with suppress(ImportError):
             import_module(late_import)
     with tempfile.TemporaryDirectory() as scratch:

@@ -73,7 +73,8 @@ def serve(location: str, host: str, port: int, editing: Editing, overlap: float)
     from streamlit.web import cli
 
     os.environ |= {LEDGER_VARIABLE: location, EDITING_VARIABLE: editing, OVERLAP_VARIABLE: str(overlap)}
-    os.environ.setdefault("RUBRICDB_KAFKA_PATIENCE_S", "3")  # A page says that the broker is away, and tries again.
+    for service in ("KAFKA", "BUCKET"):
+        os.environ.setdefault(f"RUBRICDB_{service}_PATIENCE_S", "3")  # A page says that it is away, and tries again.
     threading.Thread(target=_warm_up, args=(location,), daemon=True).start()
     options = OPTIONS | {"server.address": host, "server.port": port}
     cli.main(["run", str(SCRIPT), *(f"--{name}={value}" for name, value in options.items())], standalone_mode=False)

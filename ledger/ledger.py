@@ -1,7 +1,8 @@
-"""A ledger: the log of one folder or Kafka topic, with every run in it."""
+"""A ledger: the log of one folder, Kafka topic or bucket, with every run in it."""
 
 import atexit
 import concurrent.futures.thread  # noqa: F401 (PyArrow may first load pandas at exit, when this cannot be imported)
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, Union
 
 from ..schemas.calls import AnyJudge, Policy, Reflector, Scorer
+from ..schemas.errors import RubricdbError
 from ..schemas.facts import Task
 from ..schemas.pair import Pair, pair_list
 from ..schemas.settings import DEFAULT_RECIPE, Settings
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from .orchestrator.driver import Driver
     from .orchestrator.plan import Plan
 
+logger = logging.getLogger("rubricdb")
+
 Tasks = Union[Iterable[Task | Mapping[str, Any] | str], TaskSet, "pl.DataFrame"]
 Pairs = Iterable[Pair | Mapping[str, Any]]
 
@@ -46,9 +50,9 @@ class Ledger:
 
     @classmethod
     def open(cls, path: Location | None = None, *, create: bool = True) -> Self:
-        """Opens a folder or `kafka://HOST:PORT/TOPIC`; by default `$RUBRICDB_LEDGER`, else `./rubricdb-data`.
+        """Opens a folder, `kafka://HOST:PORT/TOPIC`, or a bucket such as `s3://BUCKET/PREFIX`.
 
-        A new one is made at the first write.
+        The default is `$RUBRICDB_LEDGER`, else `./rubricdb-data`. A new one is made at the first write.
         """
         return cls(path, create=create)
 
@@ -59,7 +63,7 @@ class Ledger:
 
     @property
     def folder(self) -> Path:
-        """Where its files are. For a topic, that is this host's mirror, which the first commit gives its name."""
+        """Where its files are. For a topic or a bucket, that is this host's mirror, which the first commit names."""
         return self._database.log.folder
 
     def __enter__(self) -> Self:
@@ -79,8 +83,12 @@ class Ledger:
         self._recorder.flush()
 
     def _flush_at_exit(self) -> None:
-        if not self._database.is_inherited:  # A fork's copy of the buffer is its parent's to commit.
+        if self._database.is_inherited:  # A fork's copy of the buffer is its parent's to commit.
+            return
+        try:
             self.flush()
+        except (RubricdbError, OSError) as error:
+            logger.error("What was recorded since the last flush could not be committed at exit. %s", error)
 
     def close(self) -> None:
         """Flushes, and brings the database file up to date, unless it is large and little was written."""

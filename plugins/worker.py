@@ -53,7 +53,8 @@ class Worker:
     def call(self, function: Callable[..., Any], *arguments: Any, timeout_s: float | None = None) -> Any:
         future = self.start(function, *arguments)
         try:
-            if not wait([future], timeout_s).done:
+            # Once Polars is imported, Ctrl-C no longer ends a wait that has no timeout.
+            if not wait([future], threading.TIMEOUT_MAX if timeout_s is None else timeout_s).done:
                 raise CallTimedOut(f"no answer within {timeout_s:g} s")
         finally:
             future.cancel()  # After a Ctrl-C too, or paid calls would go on behind the caller's back.

@@ -26,7 +26,7 @@ class DamagedLedger(RubricdbError):
 
 
 class LedgerUnreachable(RubricdbError, ConnectionError):
-    """The broker gives no answer, or refuses. What was acknowledged is kept, and the rest may be sent again."""
+    """A broker or bucket gives no answer, or refuses. What was acknowledged is kept; the rest may be sent again."""
 
 
 class DriverReplaced(RubricdbError):

@@ -7,6 +7,7 @@ import shutil
 import signal
 import sys
 import uuid
+import zlib
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,6 +20,7 @@ from hypothesis import HealthCheck, settings
 from rubricdb.cli.main import main
 from rubricdb.ledger import Ledger
 
+from support import bucket_proxy, buckets
 from support.broker import StandInBroker
 from support.processes import SMALL_SIMULATION, rubricdb
 from support.scripted_judge import ScriptedJudge
@@ -30,6 +32,7 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+OWN_NAMES = f"rubricdb-test-{uuid.uuid4().hex[:8]}-"
 typer.main.get_command = cache(typer.main.get_command)  # Else each call of `cli` builds every command's parser again.
 
 
@@ -63,6 +66,14 @@ class Result(NamedTuple):
 def shortcuts(request, monkeypatch):
     if not any(map(request.node.get_closest_marker, ("slow", "real_database"))):
         take_shortcuts(monkeypatch)
+
+
+@pytest.fixture
+def ctrl_c_as_with_polars():
+    """Importing Polars has system calls go on after Ctrl-C, until a handler is set again."""
+    signal.siginterrupt(signal.SIGINT, False)
+    yield
+    signal.siginterrupt(signal.SIGINT, True)
 
 
 @pytest.fixture
@@ -165,7 +176,11 @@ def broker(tmp_path_factory):
     if lacking := [name for name in ("kafka", *["noida_db"] * (not given)) if find_spec(name) is None]:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"there is no {' or '.join(lacking)} to reach a broker")
     if given:
+        from support.kafka_topics import delete_topics_named_after
+
         yield given
+        # Only now, when no test's patches or variables are in place.
+        delete_topics_named_after(f"kafka://{given}/{OWN_NAMES}")
     else:
         with StandInBroker(tmp_path_factory.mktemp("broker")) as own:
             yield own.server
@@ -175,16 +190,45 @@ def broker(tmp_path_factory):
 def topic(broker, tmp_path, monkeypatch):
     """The address of a ledger that does not exist yet. Another `RUBRICDB_MIRRORS` makes another host."""
     monkeypatch.setenv("RUBRICDB_MIRRORS", str(tmp_path / "mirrors"))
-    yield (address := f"kafka://{broker}/rubricdb-test-{uuid.uuid4().hex}")
-    if os.environ.get("RUBRICDB_TEST_KAFKA"):
-        from support.kafka_topics import delete_topics_named_after
-
-        delete_topics_named_after(address)
+    return f"kafka://{broker}/{OWN_NAMES}{uuid.uuid4().hex}"
 
 
-@pytest.fixture(params=["files", "kafka"])
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    """Its endpoint."""
+    with buckets.minio(provided("RUBRICDB_TEST_MINIO", "MinIO's server"), tmp_path_factory.mktemp("minio")) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def bucket(minio, tmp_path, monkeypatch):
+    """As `topic`, in a bucket. The variables hold its keys and its endpoint, and no cloud's."""
+    for name in buckets.clouds_variables():
+        monkeypatch.delenv(name)
+    for name, value in (buckets.variables_for(minio) | {"RUBRICDB_MIRRORS": str(tmp_path / "mirrors")}).items():
+        monkeypatch.setenv(name, value)
+    return f"s3://{buckets.BUCKET}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def spoiler(bucket, minio, monkeypatch):
+    """A proxy before the bucket, for all that is opened from now on."""
+    with bucket_proxy.BucketProxy(minio) as proxy:
+        for name, value in (buckets.variables_for(proxy.endpoint) | bucket_proxy.TIMEOUT).items():
+            monkeypatch.setenv(name, value)
+        yield proxy
+
+
+@pytest.fixture
+def spoilt_bucket(bucket, spoiler, request):
+    """Short tests make few puts, so each starts at a fault of its own."""
+    spoiler.spoil_every_other_put(zlib.crc32(request.node.name.encode()) % len(bucket_proxy.FAULTS))
+    return bucket
+
+
+@pytest.fixture(params=["files", "topic", "bucket"])
 def location(request, tmp_path):
-    return request.getfixturevalue("topic") if request.param == "kafka" else str(tmp_path / "ledger")
+    return str(tmp_path / "ledger") if request.param == "files" else request.getfixturevalue(request.param)
 
 
 @pytest.fixture

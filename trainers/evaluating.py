@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import NoReturn
 
 from ..ledger.ledger import Ledger, database_of, drive_plan
 from ..ledger.orchestrator.evaluation.checkpoint import CheckpointEvaluation
-from ..ledger.projections.checkpoints import checkpoints_on_disk, location
+from ..ledger.projections.checkpoints import loadable_checkpoints, location
 from ..ledger.reports.results import Evaluated
 from ..ledger.reports.runs import find_run, list_runs
 from ..schemas.calls import ScoreRequest
@@ -22,7 +21,7 @@ from .preflight import require_servers
 
 def _chosen(ledger: Ledger, run: str, step: int | None) -> CheckpointSaved | None:
     """The checkpoint of this step, by default the newest. None stands for the model before training."""
-    saved = {checkpoint.step: checkpoint for checkpoint in checkpoints_on_disk(database_of(ledger), run)}
+    saved = {checkpoint.step: checkpoint for checkpoint in loadable_checkpoints(database_of(ledger), run)}
     if step is None and saved:
         return saved[max(saved)]
     if step is not None and (step == 0 or step in saved):
@@ -43,7 +42,7 @@ def _evaluate_trained(ledger: Ledger, config: Config, step: int | None, observer
     require_unchanged(config, recorded, ("model.name", "model.lora_"), "Give it as the run had it.")
     checkpoint = _chosen(ledger, config.run, step)
     database = database_of(ledger)
-    saved = checkpoint and (Path(location(database, checkpoint) or ""), checkpoint.weights_sha256)
+    saved = checkpoint and (location(database, checkpoint) or "", checkpoint.weights_sha256)
     with closing(FixedPolicy(ledger, config, observer, "evaluate", saved)) as policy:
         plan = plan_of(config, policy, _no_scores)
         plan.warn()

@@ -6,6 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from ..ledger.ledger import Ledger
+from ..ledger.log.bucket.address import is_bucket
+from ..ledger.log.disk import private_folder
+from ..ledger.log.locations import open_tree
 from ..schemas.calls import RolloutRequest
 from ..schemas.task_rows import TaskSet
 from .config import Config
@@ -23,7 +26,7 @@ from .weight_sync import WeightSync
 class FixedPolicy:
     """Plays every role with one set of weights, which are reached or loaded only when they are first needed.
 
-    `saved` is a checkpoint's folder and its weights' hash. `command` names the folder that vLLM is sent them in.
+    `saved` is a checkpoint's place and its weights' hash. `command` names the folder that vLLM is sent them in.
     """
 
     def __init__(
@@ -32,7 +35,7 @@ class FixedPolicy:
         config: Config,
         observer: Observer,
         command: str,
-        saved: tuple[Path, str | None] | None = None,
+        saved: tuple[str, str | None] | None = None,
     ) -> None:
         self._ledger = ledger
         self._config = config
@@ -64,6 +67,14 @@ class FixedPolicy:
         model.require_reachable()
         return agent_of(self._config, model, None, self._observer.phase)
 
+    def _on_disk(self, place: str) -> Path:
+        """A checkpoint's folder. Of one in a bucket, only the weights are downloaded."""
+        if not is_bucket(place):
+            return Path(place)
+        folder = self._cleanups.enter_context(private_folder(self._ledger.folder)) / Path(place).name
+        open_tree(place).download(folder, top_only=True)
+        return folder
+
     def _agent_of_loaded_weights(self) -> Agent:
         require_extras(self._config.settings)
         self._observer.phase("loading the model")
@@ -78,7 +89,8 @@ class FixedPolicy:
         assert settings.model is not None
         dtype = pick_dtype(settings.train.precision, device)
         if self._saved:
-            model, tokenizer = load_trained(settings.model, config.folder, dtype, *self._saved)
+            place, weights_sha256 = self._saved
+            model, tokenizer = load_trained(settings.model, config.folder, dtype, self._on_disk(place), weights_sha256)
         else:
             model, tokenizer = load_model(settings.model, config.folder, dtype, 0)
         chat = chat_of(tokenizer, model, settings.model)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..ledger.ledger import Ledger, database_of
-from ..ledger.log.disk import sync_tree, temporary_path
+from ..ledger.log.disk import require_writable_path, sync_tree, temporary_path
 from ..ledger.orchestrator.batch import RecordedStep, recorded_steps
 from ..ledger.reports.scope import make_scope
 from ..ledger.reports.settings import settings_by_step
@@ -56,6 +56,7 @@ def repeat_updates(
 
 
 def _require_free(target: Path, ledger: Path) -> None:
+    require_writable_path(target)
     if target.exists() and not (target.is_dir() and not any(target.iterdir())):
         raise BadInput(f"--to: {target} is there already. Name a new or empty folder.")
     if target.resolve().is_relative_to(ledger.resolve() / "commits"):

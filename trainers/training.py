@@ -10,12 +10,13 @@ from typing import Any
 
 from ..ledger.ledger import Ledger, database_of, drive_plan
 from ..ledger.orchestrator.batch import Batch, recorded_steps
+from ..ledger.projections.checkpoints import checkpoint_exists
 from ..ledger.reports.training import had_a_reward, rollout_metrics
 from ..schemas.calls import RolloutRequest, ScoreRequest
 from ..schemas.errors import BadInput, DamagedLedger, Preempted, RubricdbError, RunStopped, describe
 from ..schemas.values import Role
 from .background import background_sampler
-from .checkpoints import checkpoints_home, save_checkpoint
+from .checkpoints import Checkpoints, given_home
 from .config import Config, initial_seed, plan_of, require_unchanged
 from .distributed.trainer import DistributedTrainer
 from .dry_run import dry_run
@@ -34,9 +35,9 @@ _GAP_FROM_A_LAG = "The policy moves far within the lag. If the gap keeps growing
 
 
 @contextmanager
-def _loading(checkpoint: str) -> Iterator[Path]:
+def _loading(checkpoint: str) -> Iterator[None]:
     try:
-        yield Path(checkpoint)
+        yield
     except RubricdbError:
         raise
     except Exception as error:
@@ -70,7 +71,8 @@ class Training:
         )
         self._driver = drive_plan(ledger, self._plan)
         self._driver.on_phase = self._enter_phase
-        self._checkpoints_home = checkpoints_home(config, ledger)
+        home = given_home(config, ledger)
+        self._checkpoints = Checkpoints(ledger, self._driver, config.run, home, trainer.on_each_host)
         self._require_resumable()
         require_extras(config.settings)
         checkpoint = self._driver.resume_checkpoint
@@ -83,9 +85,14 @@ class Training:
 
     def dry_run(self) -> dict[str, Any]:
         """Tries one rollout and each judge, and records nothing."""
+        self._checkpoints.check_the_place()
+        self._try_one_rollout()
+        self._checkpoints.forget_download()
+        return {"run": self._config.run, "step": self._driver.step, "dry_run": True}
+
+    def _try_one_rollout(self) -> None:
         self._trainer.prepare_engine()
         dry_run(replace(self._plan, policy=self._roll_out), self._observer.tell)
-        return {"run": self._config.run, "step": self._driver.step, "dry_run": True}
 
     def run(self, *, check: bool = False) -> dict[str, Any]:
         """Trains up to `steps`. With `check`, a dry run comes first. SIGTERM saves a checkpoint and stops it."""
@@ -111,14 +118,17 @@ class Training:
         steps = self._config.settings.steps
         self._observer.started(self._driver.step, steps)
         if self._driver.step < steps:
+            self._checkpoints.check_the_place()
             self._trainer.prepare_engine()  # A model that does not load must fail before anything is written.
             if self._sampler and self._driver.resume_from and self._plan.from_step is None:
-                with _loading(self._driver.resume_from) as folder:
+                folder = self._checkpoints.on_disk(self._driver.resume_from)
+                with _loading(self._driver.resume_from):
                     self._sampler.engine.load(folder)
         if check:
-            self.dry_run()
+            self._try_one_rollout()
         if self._plan.from_step is not None:
             self._branch()
+        self._checkpoints.forget_download()
 
     def _train(self) -> None:
         settings = self._config.settings
@@ -153,7 +163,7 @@ class Training:
         # With no weights to take over, the recorded rollouts still hold one model's token ids.
         fixed = _SHAPES_A_CHECKPOINT if path or self._plan.from_step else ("model.name",)
         require_unchanged(self._config, self._ledger.settings(self._config.run), fixed, "Start a new run with --run.")
-        if path and not Path(path).is_dir():
+        if path and not checkpoint_exists(path):
             raise BadInput(
                 f"The run's newest checkpoint, {path}, is gone, or on another host. Restore it, or make its weights "
                 f"again from the recorded batches with --from-step {self._driver.step}."
@@ -169,7 +179,9 @@ class Training:
         require_servers(self._config, self._plan)
         trainer.start(initial_seed(self._ledger, self._config))
         if path and checkpoint:
-            with _loading(path) as folder:
+            self._observer.phase("loading the checkpoint")
+            folder = self._checkpoints.on_disk(path)
+            with _loading(path):
                 trainer.load(folder)
             if trainer.weights_sha256() != checkpoint.weights_sha256:
                 raise DamagedLedger(f"The checkpoint {path} does not hold the weights that the ledger recorded for it.")
@@ -226,7 +238,7 @@ class Training:
         if self._saved is None or self._saved[0] != self._driver.step:
             self._enter_phase("saving a checkpoint")
             weights = self._trainer.weights_sha256()
-            save_checkpoint(self._driver, self._checkpoints_home, self._config.run, self._save, weights)
+            self._checkpoints.save(self._save, weights)
             self._saved = self._driver.step, weights
         return self._saved[1]
 

@@ -153,7 +153,7 @@ def export(
 
 def copy(
     flags: LedgerFlags,
-    destination: Annotated[str, Argument(metavar="DEST", help="A new folder, or kafka://HOST:PORT/TOPIC.")],
+    destination: Annotated[str, Argument(metavar="DEST", help="A new folder, topic or prefix in a bucket.")],
     run: Annotated[
         list[str] | None, Option(metavar="NAME", help="Copy this run alone. May be given several times.")
     ] = None,
@@ -163,7 +163,7 @@ def copy(
     resume: Annotated[bool, Option("--resume", help="DEST is an earlier copy: add what it lacks.")] = False,
     no_checkpoints: Annotated[bool, Option("--no-checkpoints", help="Leave the model's checkpoints behind.")] = False,
 ) -> None:
-    """Copy the ledger, live or not, into a new one: a backup, a move between files and Kafka, or a redaction."""
+    """Copy the ledger, live or not, into a new one: a backup, a move to another kind of log, or a redaction."""
     from ...ledger import copy as copy_ledger
 
     with render.progress.meter("copying") as progress:

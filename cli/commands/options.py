@@ -23,7 +23,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 P = ParamSpec("P")
 
-_LEDGER_HELP = "A folder, or kafka://HOST:PORT/TOPIC. Default: $RUBRICDB_LEDGER, else ./rubricdb-data."
+_LEDGER_HELP = (
+    "A folder, kafka://HOST:PORT/TOPIC or s3://BUCKET/PREFIX. Default: $RUBRICDB_LEDGER, else ./rubricdb-data."
+)
 _SPLIT_HELP = "train, eval or probe. Default: train, if the run has any."
 _BY_HELP = "Your name. Default: $RUBRICDB_USER, else the login name."
 LedgerFlag = Annotated[str | None, Option("--ledger", metavar="PATH", help=_LEDGER_HELP)]

@@ -1,25 +1,21 @@
 """Copies a ledger as it stands into a new one, byte for byte, with text masked, or with only some runs."""
 
-import logging
-import shutil
 from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
 from ...schemas.errors import BadInput, Conflict, DamagedLedger
 from ..log.base import Log, Progress
-from ..log.disk import make_folder, private_folder, sync, sync_tree
+from ..log.disk import private_folder, sync
 from ..log.files import FileLog
 from ..log.locations import Location, open_log
-from ..projections.checkpoints import checkpoints_in_ledger
 from ..projections.database import Database
 from ..reports.results import Copied
+from .checkpoints import copy_checkpoints
 from .commits import copy_commits
 from .redacting import Mask, Redaction
 from .rewriting import Rewriting
 from .some_runs import SomeRuns
-
-logger = logging.getLogger("rubricdb")
 
 
 def copy(
@@ -34,7 +30,7 @@ def copy(
 ) -> Copied:
     """Backs a ledger up, moves it or redacts it, as `rubricdb copy` does. The source is only read, and may be live."""
     if not str(destination).strip():
-        raise BadInput("Name a new folder or topic to copy into.")
+        raise BadInput("Name a new folder, topic or prefix in a bucket to copy into.")
     if redact is not None and resume:
         raise BadInput("A redacted copy cannot be resumed. Make it anew.")
     if runs is not None and resume:
@@ -62,7 +58,7 @@ def copy(
             raise DamagedLedger(f"The database of {origin.location} is at odds with its log. Run rubricdb verify.")
         links = target.chain.links[: (len(rewriting.numbers) if rewriting else head) + bool(redaction)]
     with closing(Database(open_log(destination, may_be_new=False))) as copied:
-        saved = copy_checkpoints(copied, origin.folder) if checkpoints else []
+        saved = copy_checkpoints(copied, origin) if checkpoints else []
         copied.publish()
     return {
         "source": origin.location,
@@ -79,7 +75,8 @@ def copy(
 
 def _require_room(origin: Log, target: Log, *, resume: bool) -> None:
     held = target.chain.head
-    if target.folder.resolve().is_relative_to(origin.folder.resolve()):
+    is_in_its_bucket = f"{target.home}/".startswith(f"{origin.home}/")
+    if is_in_its_bucket or target.folder.resolve().is_relative_to(origin.folder.resolve()):
         raise BadInput(f"{target.location} is the ledger itself, or lies inside it. Copy to another place.")
     target.length()
     is_behind = held <= origin.chain.head and target.chain.hash_at(held) == origin.chain.hash_at(held)
@@ -93,7 +90,7 @@ def _require_room(origin: Log, target: Log, *, resume: bool) -> None:
 
 
 def _fill(target: Log, origin: Log, rewriting: Rewriting | None, scratch: Path, progress: Progress | None) -> None:
-    """Writes the copy. A new folder becomes a ledger atomically; a topic is sent nothing of a rewriting that fails."""
+    """Writes the copy. A new folder becomes a ledger atomically; a service gets nothing of a failed rewriting."""
     is_new_folder = isinstance(target, FileLog) and not target.chain.head
     if rewriting or is_new_folder:
         private = FileLog(scratch / "ledger", may_be_new=True)
@@ -115,46 +112,3 @@ def _fill(target: Log, origin: Log, rewriting: Rewriting | None, scratch: Path, 
     else:
         target.create()
         copy_commits(origin, target, scratch, progress)
-
-
-def _files(path: Path) -> set[Path]:
-    return {member.relative_to(path) for member in path.rglob("*")} if path.is_dir() else set()
-
-
-def _copy_whole(source: Path, target: Path, scratch: Path) -> None:
-    """Copies a checkpoint atomically, unless it is gone or going: a live run deletes its older ones."""
-    private = scratch / "checkpoint"
-    try:
-        shutil.copytree(source, private) if source.is_dir() else shutil.copy2(source, private)
-    except OSError:
-        if source.exists():
-            raise
-    if not source.exists() or _files(source) != _files(private):
-        return
-    sync_tree(private)
-    make_folder(target.parent)
-    private.rename(target)
-    sync(target.parent)
-
-
-def copy_checkpoints(copied: Database, origin: Path) -> list[str]:
-    """Copies them newest first, while they are still there, and returns the paths of those that the copy now has."""
-    saved = checkpoints_in_ledger(copied)
-    folder = copied.log.folder
-    held = []
-    for path in dict.fromkeys(Path(path) for _, path in saved):
-        if not path.parts or path.is_absolute() or ".." in path.parts:  # A ledger's text names no file outside it.
-            continue
-        if not (folder / path).exists() and (origin / path).exists():
-            with private_folder(folder) as scratch:
-                _copy_whole(origin / path, folder / path, scratch)
-        if (folder / path).exists():
-            held.append(str(path))
-    newest_of_runs = dict(reversed(saved))
-    for run, newest in sorted(newest_of_runs.items()):
-        if str(Path(newest)) not in held:
-            logger.warning(
-                "The copy lacks %s, the newest checkpoint of run %r. It is deleted, or on the host that trained.",
-                *(newest, run),
-            )
-    return held[::-1]

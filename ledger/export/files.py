@@ -8,7 +8,7 @@ from typing import IO, Any, TypeVar
 
 from ...schemas.errors import BadInput
 from ...schemas.values import to_json
-from ..log.disk import replacing, require_no_file_above
+from ..log.disk import replacing, require_writable_path
 from ..reports.scope import Scope
 
 W = TypeVar("W")
@@ -28,7 +28,7 @@ def export_file(scope: Scope, path: Path, *, force: bool) -> Iterator[IO[bytes]]
         raise BadInput(f"{path} exists, and is not a file.")
     if scope.database.log.folder.resolve() / "commits" in path.resolve().parents:
         raise BadInput(f"{path} is among the ledger's commits. Export to another folder.")
-    require_no_file_above(path)
+    require_writable_path(path)
     with replacing(path) as temporary:
         with temporary.open("wb") as file:
             yield file

@@ -10,7 +10,7 @@ from ...schemas.errors import BadInput
 from ...schemas.facts import Rollout
 from ...schemas.values import clean_text, to_json
 from ..audit.sampling import unlabelled_sample
-from ..log.disk import replacing, require_no_file_above
+from ..log.disk import replacing, require_writable_path
 from ..log.reading import read_events, whereabouts
 from ..reports.figures import counted
 from ..reports.results import Exported
@@ -60,7 +60,7 @@ def write_sample(scope: Scope, path: Path, size: int, rubric: str | None, judge:
     write = writer_for(path, WRITERS | {".xlsx": _workbook})
     if path.exists():
         raise BadInput(f"{path} exists, and may hold labels. Name another file, or delete it.")
-    require_no_file_above(path)
+    require_writable_path(path)
     rows = unlabelled_sample(scope, size, rubric, judge)
     if len(rows) < size:
         logger.warning(f"The sheet has {counted(len(rows), 'row')}, since no more verdicts lack a label.")

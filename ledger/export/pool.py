@@ -14,7 +14,7 @@ import tomli_w
 from ...schemas.errors import BadInput
 from ...schemas.pair import SKILL_SUFFIX, WORDING
 from ...schemas.values import to_json
-from ..log.disk import replacing, require_no_file_above
+from ..log.disk import replacing, require_writable_path
 from ..projections.pool import PoolFold, first_names
 from ..reports.lookups import generated_task_ids
 from ..reports.pool import pool_of
@@ -52,7 +52,7 @@ def require_ours(files: Sequence[Path], *, force: bool) -> None:
     for file in files:
         if file.is_dir():
             raise BadInput(f"{file} is a folder, and a file is to be written there.")
-        require_no_file_above(file)
+        require_writable_path(file)
         if not force and file.is_file() and file.stat().st_size and not _is_as_exported(file):
             raise BadInput(f"{file} exists, and is not an unchanged export. Pass --force to replace it.")
 

@@ -1,4 +1,4 @@
-"""What both logs do alike: read commits from a folder, and apply the rules for what may follow them."""
+"""What all logs do alike: read commits from a folder, and apply the rules for what may follow them."""
 
 import uuid
 from abc import ABC, abstractmethod
@@ -26,6 +26,7 @@ from .pieces import in_threads, large_tables, sealed_pieces, set_aside
 from .store import CommitStore
 
 Progress = Callable[[int, int], None]  # Done so far, and the total.
+CLOSED = "The ledger is closed. Use it inside its `with` block."
 _VARIES_ON_RETRY = ("time", "basis", "head")
 
 
@@ -68,6 +69,11 @@ class Log(ABC):
     @property
     def folder(self) -> Path:
         return self.store.folder
+
+    @property
+    def home(self) -> str:
+        """Where the files that go with the ledger are kept, such as checkpoints: a folder, or a bucket's address."""
+        return str(self.folder)
 
     @abstractmethod
     def create(self) -> None: ...

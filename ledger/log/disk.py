@@ -1,6 +1,7 @@
 """Making files durable, and clearing away what killed processes left."""
 
 import os
+import re
 import shutil
 import time
 import uuid
@@ -51,13 +52,23 @@ def sync_tree(path: Path) -> None:
     sync_parents(path)
 
 
+def files_in(path: Path) -> dict[str, Path]:
+    """The files under a folder, by their names within it. A lone file has the name ""."""
+    if path.is_file():
+        return {"": path}
+    return {file.relative_to(path).as_posix(): file for file in path.rglob("*") if file.is_file()}
+
+
 def write_durably(path: Path, data: bytes) -> None:
     with naming(path):
         path.write_bytes(data)
     sync(path)
 
 
-def require_no_file_above(path: Path) -> None:
+def require_writable_path(path: Path) -> None:
+    """Refuses a path under a file, and an address that was taken for a path: it would make a folder such as `s3:`."""
+    if len(path.parts) > 1 and re.fullmatch(r"[A-Za-z][\w+.-]+:", path.parts[0]):
+        raise BadInput(f"This is written to a local path, and not to {path.parts[0]}//. Upload it afterwards.")
     if blocking := next((parent for parent in path.parents if parent.is_file()), None):
         raise BadInput(f"{path} cannot be written, since {blocking} is a file.")
 

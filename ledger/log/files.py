@@ -8,7 +8,7 @@ from ...schemas.errors import BadInput
 from .base import Log, Offer, no_ledger
 from .blob import Blob, Part
 from .disk import durable_file, make_folder, sweep
-from .kafka.mirror import is_mirror
+from .mirror import is_mirror
 from .store import CommitStore
 
 _MOST_COMMITS_KEPT = 128
@@ -89,8 +89,8 @@ class FileLog(Log):
             return
         if is_mirror(self.folder):
             raise BadInput(
-                f"{self.folder} mirrors a Kafka topic, and can only be read. "
-                "Write to the topic, or make a ledger of it with rubricdb copy."
+                f"{self.folder} mirrors a Kafka topic or a bucket, and can only be read. "
+                "Write to its address, or make a ledger of it with rubricdb copy."
             )
         self.create()
         sweep(self.store.commits)

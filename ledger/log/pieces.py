@@ -3,8 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from threading import TIMEOUT_MAX
 from typing import TypeVar
 
 import numpy as np
@@ -34,16 +36,31 @@ def large_tables(tables: Tables) -> Tables:
     return {kind: table for kind, table in tables.items() if size(kind, table) > MOST_BULK_IN_A_BLOB}
 
 
-def in_threads(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """As `map`, with a few items under way at once. Arrow and SHA-256 release the GIL."""
+@contextmanager
+def _if_interrupted(then: Callable[[], None]) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        then()
+        raise
+
+
+def in_threads(
+    work: Callable[[T], R], items: Iterable[T], at_once: int = _THREADS, on_interrupt: Callable[[], None] = lambda: None
+) -> Iterator[R]:
+    """As `map`, with a few items under way at once. Arrow, SHA-256 and obstore release the GIL.
+
+    Ctrl-C waits for the items that are under way, which `on_interrupt` may cut short.
+    """
     under_way: deque[Callable[[], R]] = deque()
-    with ThreadPoolExecutor(_THREADS) as threads:
+    with ThreadPoolExecutor(at_once) as threads, _if_interrupted(on_interrupt):
         for item in items:
             try:
-                under_way.append(threads.submit(work, item).result)
+                # Once Polars is imported, Ctrl-C no longer ends a wait that has no timeout.
+                under_way.append(partial(threads.submit(work, item).result, TIMEOUT_MAX))
             except RuntimeError:  # No thread starts at exit, where a ledger is flushed.
                 under_way.append(partial(work, item))
-            if len(under_way) > _THREADS:
+            if len(under_way) > at_once:
                 yield under_way.popleft()()
         while under_way:
             yield under_way.popleft()()

@@ -17,6 +17,12 @@ def _missing(path: Path) -> DamagedLedger:
     return DamagedLedger(f"{path} is missing. Restore it from a backup.")
 
 
+def number_in(name: str) -> int | None:
+    """The number of the commit whose file has this name, if it is one."""
+    match = _COMMIT_NAME.fullmatch(name)
+    return int(match[1]) if match else None
+
+
 class CommitStore:
     """The `commits` folder of a ledger or a mirror."""
 
@@ -37,7 +43,7 @@ class CommitStore:
         first_folder = self.path(start).parent.name
         folders = (folder for folder in self.commits.glob("[0-9]*/") if folder.name >= first_folder)
         names = (entry.name for folder in folders for entry in os.scandir(folder))
-        return {int(match[1]) for name in names if (match := _COMMIT_NAME.fullmatch(name))}
+        return {number for number in map(number_in, names) if number is not None}
 
     def length(self, start: int = 0) -> int:
         """The number of commits on disk. There must be no gap from the folder that holds commit `start` on."""
@@ -57,6 +63,15 @@ class CommitStore:
             return self.path(number).stat().st_size
         except FileNotFoundError:
             return 0
+
+    def end_of(self, number: int, start: int) -> bytes:
+        """The bytes of a commit's numbered file from `start` on, unchecked."""
+        try:
+            with self.path(number).open("rb") as file:
+                file.seek(start)
+                return file.read()
+        except FileNotFoundError:
+            raise _missing(self.path(number)) from None
 
     def stated_seal(self, number: int) -> str | None:
         return stated_seal(self.path(number))

@@ -18,6 +18,7 @@ from ...schemas.facts import CheckpointSaved, Rollout, StepTrained, Task
 from ...schemas.settings import Settings
 from ...schemas.validation import validated
 from ...schemas.values import plain_number
+from ..log.bucket.address import is_bucket
 from ..log.disk import sync_tree
 from ..projections.checkpoints import location, saved_checkpoints
 from ..projections.database import Database
@@ -218,12 +219,15 @@ class Driver:
         if versions and (versions.holds_one or self._plan.source == "drive"):  # Nothing saves their older weights.
             self._pipeline().wait_for_versions_before(self._policy_version())
         where = os.fspath(path)
-        folder = self._database.log.folder.resolve()
-        in_ledger = False
-        if os.path.exists(where):  # noqa: PTH110 (an address may be no valid path at all)
+        home = self._database.log.home
+        in_ledger = is_bucket(home) and where.startswith(f"{home}/")
+        if in_ledger:
+            where = where.removeprefix(f"{home}/")
+        elif os.path.exists(where):  # noqa: PTH110 (an address may be no valid path at all)
             local = Path(where).resolve()
             sync_tree(local)
-            in_ledger = local.is_relative_to(folder)
+            folder = self._database.log.folder.resolve()
+            in_ledger = not is_bucket(home) and local.is_relative_to(folder)
             where = str(local.relative_to(folder) if in_ledger else Path(where).absolute())
         with self._caught_up() as lease:
             saved = CheckpointSaved(

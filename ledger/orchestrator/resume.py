@@ -9,7 +9,7 @@ from ...schemas.errors import BadInput
 from ...schemas.event import Event
 from ...schemas.facts import CheckpointSaved, Rubric, Skill
 from ...schemas.values import DRIVER_ACTOR, is_person
-from ..projections.checkpoints import checkpoints_on_disk, newest_checkpoint
+from ..projections.checkpoints import loadable_checkpoints, newest_checkpoint
 from ..projections.database import Database
 from ..projections.lookups import last_step_at_version
 from ..projections.pool import POOL_EVENTS, PoolFold
@@ -65,7 +65,7 @@ def _chosen_point(database: Database, run: str, step: int, finished_steps: int) 
     """The point that a user chose. If its checkpoint is older, the trainer repeats the updates in between."""
     if not 0 <= step <= finished_steps:
         raise BadInput(f"--from-step {step}: run {run!r} has the steps 0 to {finished_steps} to go on from.")
-    usable = [checkpoint for checkpoint in checkpoints_on_disk(database, run) if checkpoint.step <= step]
+    usable = [checkpoint for checkpoint in loadable_checkpoints(database, run) if checkpoint.step <= step]
     return ResumePoint(usable[-1] if usable else None, step, finished_steps)
 
 

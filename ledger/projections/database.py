@@ -13,7 +13,7 @@ import duckdb
 import pyarrow as pa
 
 from ...schemas.errors import BadInput
-from ..log.base import Log
+from ..log.base import CLOSED, Log
 from . import stored
 from .damage import may_be_damage
 from .publisher import Publisher
@@ -95,7 +95,7 @@ class Database:
         """Reads on to the log's head, and returns it. Nothing is loaded or published, so it suits a writer."""
         with self.exclusive():
             if self.closed:
-                raise BadInput("The ledger is closed. Use it inside its `with` block.")
+                raise BadInput(CLOSED)
             self.log.catch_up()
             self._publisher.keep_up()
             return self.log.chain.head

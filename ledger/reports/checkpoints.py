@@ -24,7 +24,7 @@ def checkpoints(scope: Scope) -> list[CheckpointRow]:
         FROM {live("checkpoints", scope.known)} QUALIFY commit = max(commit) OVER (PARTITION BY step) ORDER BY step""")
     for row in rows:
         if row.pop("in_ledger"):
-            row["path"] = str(scope.database.log.folder / row["path"])
+            row["path"] = f"{scope.database.log.home}/{row['path']}"
         path = Path(row["path"] or "")
         row["on_disk"] = path.exists() if path.is_absolute() else None
     return rows

@@ -40,6 +40,7 @@ def assert_refused(result, message):
         (["simulate", "--batch", "1000000"], "at most 1,000,000"),
         (["simulate", "--recipe", "ppo"], "Choose from arise, arise-rl, dapo"),
         (["simulate", "--run", " "], "A run's name"),
+        (["export", "s3://bucket/out.csv"], "to a local path, and not to s3://"),
         (["import", "nowhere.csv"], "no file nowhere.csv"),
         (["import", "x.csv", "--format", "tabel"], "no format 'tabel'"),
         (["stats", "--ledger", "kafka://127.0.0.1:1"], "lacks the host or the topic"),

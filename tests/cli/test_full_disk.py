@@ -7,7 +7,7 @@ import resource
 import pytest
 
 from rubricdb.schemas import RubricdbError
-from rubricdb.trainers.checkpoints import save_checkpoint
+from rubricdb.trainers.checkpoints import Checkpoints
 
 from support.processes import COMMAND, SMALL_SIMULATION, commit_files, run
 from support.toy import drive
@@ -71,5 +71,5 @@ def test_a_checkpoint_that_torch_cannot_write_is_a_clear_error_and_is_removed(le
 
     driver = drive(ledger)
     with pytest.raises(RubricdbError, match=r"cannot be saved\. Its disk had [\d,]+ MB left\. RuntimeError: Pytorch"):
-        save_checkpoint(driver, ledger.folder / "checkpoints/toy", "toy", save, "hash")
+        Checkpoints(ledger, driver, "toy", f"{ledger.folder}/checkpoints/toy").save(save, "hash")
     assert driver.checkpoints() == [] and list(ledger.folder.glob("checkpoints/*/*")) == []

@@ -40,6 +40,6 @@ def test_a_topics_records_come_to_the_same_commits(name, topic):
     writer = Topic(Address.parse(topic))
     writer.create()
     for record in topic_records(name):
-        writer.send(*record)
+        writer.send([record])
     writer.close()
     assert verify(topic).items() >= expected_of(name)["topic"].items()

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import surface
+from support.seeds import only_when_thorough
 from support.tour import WITH_A_MODEL, WITHOUT_A_MODEL, tour
 
 
@@ -66,8 +67,19 @@ def fields_of(printed):
 
 @pytest.mark.slow
 @pytest.mark.one_core
-@pytest.mark.parametrize(("name", "lines"), [("json", WITHOUT_A_MODEL), ("json_of_training", WITH_A_MODEL)])
-def test_json_fields_are_the_same_on_both_logs(cli, location, here, request, name, lines):
+@pytest.mark.parametrize(
+    ("name", "lines", "location"),
+    [
+        ("json", WITHOUT_A_MODEL, "files"),
+        ("json", WITHOUT_A_MODEL, "topic"),
+        pytest.param("json", WITHOUT_A_MODEL, "bucket", marks=only_when_thorough),
+        ("json_of_training", WITH_A_MODEL, "files"),
+        pytest.param("json_of_training", WITH_A_MODEL, "topic", marks=only_when_thorough),
+        ("json_of_training", WITH_A_MODEL, "bucket"),
+    ],
+    indirect=["location"],
+)
+def test_json_fields_are_the_same_on_every_log(cli, location, here, request, name, lines):
     if lines is WITH_A_MODEL:
         request.getfixturevalue("config")
     printed = tour(cli, lines, here, "--ledger", location)

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from rubricdb.ledger import Ledger, verify
 from rubricdb.ledger.ledger import database_of
 
 from support import toy
+from support.buckets import objects_at
 from support.processes import COMMAND, SMALL_SIMULATION, commit_files, kill_when, rubricdb, run
 
 WRITER = """
@@ -71,40 +73,56 @@ def test_6_a_simulation_that_is_killed_again_and_again_ends_as_an_unbroken_one(f
 KILLED_WHILE_SAVING = """
 import os, signal
 from rubricdb.cli.main import main
-from rubricdb.trainers.learning.learner import Learner
+from rubricdb.ledger.log.bucket.objects import Objects
 
-def save_half(self, folder):
-    self.model.save_pretrained(folder)
-    os.kill(os.getpid(), signal.SIGKILL)
+put = Objects.put
 
-Learner.save = save_half
+def put_half(self, name, file):
+    put(self, name, file)
+    if "checkpoints" in self.address.prefix:
+        os.kill(os.getpid(), signal.SIGKILL)
+
+Objects.put = put_half
 main()
 """
 
 
 @pytest.mark.slow
 @pytest.mark.one_core
-def test_6_training_that_is_killed_selects_the_same_batches_and_reaches_the_same_weights(folder, tmp_path, tiny_model):
+def test_6_training_that_is_killed_selects_the_same_batches_and_reaches_the_same_weights(
+    bucket, tmp_path, tiny_model, monkeypatch
+):
+    """Each start is on a new host, which has only the bucket's address and keys. The unbroken run is in a folder."""
     from support.tiny_model import write_config
 
+    hosts = count()
+
+    def on_a_new_host(**variables):
+        return os.environ | {"RUBRICDB_MIRRORS": str(tmp_path / f"host-{next(hosts)}"), **variables}
+
+    def checkpoints():
+        return {name.split("/")[2] for name in objects_at(bucket) if name.startswith("checkpoints/")}
+
+    monkeypatch.setenv("RUBRICDB_LEDGER", bucket)
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     train = ["train", write_config(tmp_path, tiny_model), "--set", "steps=10"]
     train += ["--set", "train.updates=2", "--set", "train.schedule=cosine"]
-    on_the_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
-    unbroken = rubricdb(*train, "--ledger", tmp_path / "unbroken", env=on_the_cpu)
-    in_step_7 = on_the_cpu | {"KILL_AT_RESET": str(4 + 6 * 8 + 3)}
+    unbroken = rubricdb(*train, "--ledger", tmp_path / "unbroken")
+    in_step_7 = on_a_new_host(KILL_AT_RESET=str(4 + 6 * 8 + 3))
     run(*COMMAND, *train, env=in_step_7, status=-signal.SIGKILL)
     assert rubricdb("runs")[0]["step"] == 6
-    (at_step_5,) = folder.glob("checkpoints/*/*")
+    (at_step_5,) = checkpoints()
 
-    run(sys.executable, "-c", KILLED_WHILE_SAVING, *train, env=on_the_cpu, status=-signal.SIGKILL)
+    run(sys.executable, "-c", KILLED_WHILE_SAVING, *train, env=on_a_new_host(), status=-signal.SIGKILL)
     assert rubricdb("runs")[0]["step"] == 10
-    assert len(list(folder.glob("checkpoints/*/*"))) == 2 and (at_step_5 / "rubricdb.json").exists()
+    assert len(checkpoints()) == 2 and at_step_5 in checkpoints()
 
-    resumed = rubricdb(*train, env=on_the_cpu)
+    resumed = rubricdb(*train, env=on_a_new_host())
     assert (resumed["weights_sha256"], resumed["held_out"]) == (unbroken["weights_sha256"], unbroken["held_out"])
     assert [branch["from_step"] for branch in rubricdb("runs")[0]["branches"]] == [5, 5]
     assert rubricdb("history", "--kind", "batch") == rubricdb(
         "history", "--kind", "batch", "--ledger", tmp_path / "unbroken"
     )
-    assert len(list(folder.glob("checkpoints/*/*"))) == 1
+    assert checkpoints() == {resumed["checkpoint"].rpartition("/")[2]} and resumed["checkpoint"].startswith(bucket)
+    assert not list(tmp_path.glob("host-2/**/step-*"))
     assert rubricdb("replay")["mismatches"] == []

@@ -8,6 +8,7 @@ from rubricdb.ledger.rules.recipes import recipe_names
 
 from support import toy
 from support.processes import COMMAND, commit_files, kill_when, setting
+from support.seeds import only_when_thorough
 from support.shortcuts import take_shortcuts
 
 # What makes each recipe's own decisions fall within five steps, and an action that shows that they did.
@@ -30,6 +31,7 @@ SHORT = {
 }
 # These resume from `ledger.duckdb` after each stop. The others resume from the log, which is quicker.
 THROUGH_THE_DATABASE = ("arise", "arise-rl", "skill-library")
+MUCH_LIKE_ANOTHER = ("grpo", "gkd", "online-rubrics", "ruscarl")  # dapo, opcd, rler and rised-inspired.
 every_recipe = pytest.mark.parametrize("recipe", recipe_names())
 
 
@@ -58,7 +60,10 @@ def test_it_runs_replays_and_is_explained(cli, recipe):
 
 @pytest.mark.slow
 @pytest.mark.one_core
-@every_recipe
+@pytest.mark.parametrize(
+    "recipe",
+    [pytest.param(name, marks=[only_when_thorough] if name in MUCH_LIKE_ANOTHER else []) for name in recipe_names()],
+)
 def test_it_ends_the_same_if_killed_and_then_stopped_after_every_commit(cli, folder, tmp_path, monkeypatch, recipe):
     if recipe not in THROUGH_THE_DATABASE:
         take_shortcuts(monkeypatch)

@@ -1,5 +1,6 @@
 """A short form of `make soak`, and proof that its checks can fail."""
 
+import os
 import sys
 from importlib import import_module
 
@@ -10,17 +11,25 @@ from rubricdb.ledger.ledger import database_of
 from rubricdb.ledger.log.files import FileLog
 from rubricdb.schemas import Rollout, Verdict
 
+from support.bucket_proxy import FAULTS
+from support.commits import on_every_log
 from support.processes import REPOSITORY, commit_files, run
 
-KILLS = 20
+KILLS = int(os.environ.get("RUBRICDB_TEST_KILLS", 20))
 
 
 @pytest.mark.slow
 @pytest.mark.one_core
-def test_kills_lose_and_double_nothing(location):
+@on_every_log
+def test_kills_lose_and_double_nothing(location, request):
     soak = run(sys.executable, REPOSITORY / "benchmarks/soak.py", "--kills", KILLS, "--seed", 1, "--ledger", location)
-    assert soak.stdout.startswith(f"{KILLS} kills of 4 writers")
+    print(soak.stdout)
+    assert soak.stdout.startswith(f"{KILLS:,} kills of 4 writers")
     assert soak.stdout.endswith("6 processes read the log. Different heads among them: 1.\nViolations: 0.\n")
+    if "spoilt_bucket" in request.node.name:
+        spoilt = request.getfixturevalue("spoiler").spoilt
+        print(f"{spoilt.total():,} puts were spoilt.")
+        assert set(spoilt) == set(FAULTS)
 
 
 class Told:

@@ -105,13 +105,13 @@ def test_a_limit_that_lasts_fails_the_rest_of_the_step_unasked_and_not_the_next(
     assert outcomes(judge) == {"pass"}
 
 
-def test_ctrl_c_ends_a_wait(judge_server, caplog):
+def test_ctrl_c_ends_a_wait(judge_server, caplog, ctrl_c_as_with_polars):
     def interrupt():
         while "is rate-limited" not in caplog.text:
             time.sleep(0.005)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
 
-    judge_server.answers_in_turn(gemini_limit("500s"))
+    judge_server.answers_in_turn(gemini_limit("50s"))
     threading.Thread(target=interrupt, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         judged(LlmJudge(judge_server.url, "judge"))

@@ -1,9 +1,10 @@
-"""`copy`: backups, moves between files and Kafka, and redaction."""
+"""`copy`: backups, moves among folders, topics and buckets, and redaction."""
 
 import json
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 from threading import Event
 
 import pyarrow.parquet as pq
@@ -15,6 +16,8 @@ from rubricdb.ledger.backup.redacting import Mask
 from rubricdb.schemas import BadInput, DamagedLedger, Episode, Rollout, Task, Verdict
 
 from support import toy
+from support.bucket_proxy import refusing
+from support.buckets import objects_at, store_at
 from support.processes import commit_files, snapshot
 
 SECRET = "sk-live-9f3Kq"
@@ -36,11 +39,6 @@ def trained_once(tmp_path_factory):
     return ledger.folder
 
 
-@pytest.fixture(autouse=True)
-def no_long_doubt(monkeypatch):
-    monkeypatch.setattr("rubricdb.ledger.log.kafka.connection._DOUBT_FOR_S", 0.1)
-
-
 @pytest.fixture
 def source(trained_once, folder):
     return shutil.copytree(trained_once, folder)
@@ -57,16 +55,18 @@ def all_text(folder):
 
 
 @pytest.mark.real_database
-def test_a_move_to_kafka_and_back_keeps_every_byte(source, topic, tmp_path, cli, monkeypatch):
+def test_a_move_among_the_three_kinds_keeps_every_byte(source, topic, bucket, tmp_path, cli, monkeypatch):
     before, head = snapshot(source), verify(source)["head"]
-    there = cli("copy", topic, "--json").json
-    monkeypatch.setenv("RUBRICDB_MIRRORS", str(tmp_path / "another host"))
-    back = cli("copy", tmp_path / "back", "--ledger", topic)
-    assert there["head"] == verify(topic)["head"] == verify(tmp_path / "back")["head"] == head and head in back.out
-    assert commits(tmp_path / "back") == commits(source) and snapshot(source) == before
-    with Ledger.open(topic) as moved, Ledger.open(source) as original:
-        assert toy.reports(moved.run()) == toy.reports(original.run())
-        assert [batch.step for batch in toy.train(toy.drive(moved), 3)] == [3]
+    route = [source, topic, bucket, tmp_path / "back", f"{bucket}-2", f"{topic}-2", tmp_path / "back again"]
+    for host, (here, there) in enumerate(pairwise(route)):
+        monkeypatch.setenv("RUBRICDB_MIRRORS", str(tmp_path / f"host {host}"))
+        assert cli("copy", there, "--ledger", here, "--json").json["head"] == verify(there)["head"] == head
+    assert commits(route[-1]) == commits(source) and snapshot(source) == before
+    for address in (topic, bucket):
+        with Ledger.open(address) as moved, Ledger.open(source) as original:
+            assert toy.reports(moved.run()) == toy.reports(original.run())
+            assert [batch.step for batch in toy.train(toy.drive(moved), 3)] == [3]
+    assert "lies inside it" in cli("copy", f"{bucket}/inside", "--ledger", bucket).err
 
 
 def test_a_live_ledger_is_copied_as_it_stood(location, tmp_path):
@@ -91,7 +91,7 @@ def test_a_live_ledger_is_copied_as_it_stood(location, tmp_path):
 
 
 def test_a_copy_that_was_stopped_is_no_ledger_or_can_be_resumed(source, location, tmp_path):
-    target = location if location.startswith("kafka") else tmp_path / "new" / "backup"
+    target = location if "://" in location else tmp_path / "new" / "backup"
 
     def stop(done, total):
         if done == 3:
@@ -122,7 +122,7 @@ def test_a_backup_is_added_to_only_when_asked_and_only_while_it_is_behind(source
         (["SOURCE/inside"], "lies inside it"),
         ([" "], "Name a new folder"),
         (["file"], "file"),
-        (["s3://bucket/ledger"], "cannot be at a s3:// address"),
+        (["ftp://host/ledger"], "cannot be at a ftp:// address"),
         (["new", "--ledger", "absent"], "There is no ledger"),
         (["new", "--redact", "("], "not a regular expression"),
         (["new", "--redact", "x*"], "even an empty text"),
@@ -164,8 +164,48 @@ def test_the_checkpoints_in_a_ledgers_folder_go_along(folder, tmp_path, caplog):
     assert "lacks checkpoints/one, the newest checkpoint of run 'toy'" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "files",
+    [{"": b"alone"}, {"/weights": os.urandom(2**20), "/state/é 1": b"", "/state/2": b"2"}],
+    ids=["a file", "a folder"],
+)
+def test_checkpoints_go_to_a_bucket_and_back(folder, bucket, tmp_path, caplog, monkeypatch, files):
+    monkeypatch.setattr("rubricdb.ledger.log.bucket.trees.CHUNK_BYTES", 300_000)
+    saved = {f"checkpoints/one{name}": data for name, data in files.items()}
+    with Ledger.open(folder) as ledger:
+        toy.train(driver := toy.drive(ledger), 1)
+        for name, data in saved.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(data)
+        driver.checkpoint(folder / "checkpoints/one")
+    assert copy(folder, bucket)["checkpoints"] == ["checkpoints/one"]
+    store_at(bucket).delete(min(saved))  # As if the copy had been cut short.
+    assert copy(folder, bucket, resume=True)["checkpoints"] == ["checkpoints/one"]
+    assert objects_at(bucket).items() >= saved.items()
+    with Ledger.open(bucket) as ledger:
+        assert toy.drive(ledger).resume_from == f"{bucket}/checkpoints/one"
+    assert copy(bucket, tmp_path / "back")["checkpoints"] == ["checkpoints/one"]
+    assert {name: (tmp_path / "back" / name).read_bytes() for name in saved} == saved and caplog.text == ""
+
+
+def test_half_a_checkpoint_in_a_bucket_is_taken_for_none(folder, bucket, spoiler, tmp_path, caplog):
+    with Ledger.open(folder) as ledger:
+        toy.train(driver := toy.drive(ledger), 1)
+        (folder / "checkpoints/one").mkdir(parents=True)
+        for name in "ab":
+            (folder / f"checkpoints/one/{name}.bin").write_text(name)
+        driver.checkpoint(folder / "checkpoints/one")
+    spoiler.spoil([None, refusing(403)], lambda request: request.path.endswith(".bin"))
+    with pytest.raises(BadInput, match="refused"):
+        copy(folder, bucket)
+    assert copy(bucket, tmp_path / "back")["checkpoints"] == [] and "lacks checkpoints/one" in caplog.text
+    copy(folder, bucket, resume=True)
+    assert copy(bucket, tmp_path / "back", resume=True)["checkpoints"] == ["checkpoints/one"]
+    assert sorted(path.name for path in (tmp_path / "back/checkpoints/one").iterdir()) == ["a.bin", "b.bin"]
+
+
 def test_a_redaction_masks_the_text_drops_its_tokens_and_names_its_source(source, location, tmp_path, cli):
-    target = location if location.startswith("kafka") else tmp_path / "clean"
+    target = location if "://" in location else tmp_path / "clean"
     before, head = snapshot(source), verify(source)["head"]
     result = cli("copy", target, "--redact", r"sk-live-\w+", "--json").json
     assert result["redacted"] == {"texts": 1, "rollouts": 4, "fields": ["rollouts.messages"]}

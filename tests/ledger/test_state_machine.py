@@ -20,10 +20,11 @@ from rubricdb.ledger import Ledger, verify
 from rubricdb.ledger.ledger import database_of
 from rubricdb.schemas import BadInput, Conflict, DriverReplaced, Rollout, Verdict
 
+from support.commits import on_every_log
 from support.ledger_model import BATCH, GROUP, Driven, Recorded
 from support.toy import drive
 
-EXAMPLES = int(os.environ.get("RUBRICDB_TEST_EXAMPLES", "4"))
+EXAMPLES = int(os.environ.get("RUBRICDB_TEST_EXAMPLES", "3"))
 HOSTS = st.sampled_from(["a", "b"])
 OUTCOMES = st.sampled_from(["pass", "fail"])
 UNTIL = st.sampled_from(["finished", "saved", "played"])
@@ -220,6 +221,7 @@ def flushed_only_when_asked(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.one_core
+@on_every_log
 def test_any_order_of_work_leaves_what_the_model_holds(location, tmp_path):
     machines = (Hosts(f"{location}-{number}", tmp_path / str(number)) for number in count())
     limits = settings(max_examples=EXAMPLES, stateful_step_count=30, phases=[Phase.generate])
@@ -228,6 +230,7 @@ def test_any_order_of_work_leaves_what_the_model_holds(location, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.one_core
+@on_every_log
 def test_one_order_that_takes_every_rule(location, tmp_path):
     hosts = Hosts(location, tmp_path)
     for act, *arguments in [

@@ -21,6 +21,14 @@ def opened(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def quick_to_give_up(monkeypatch):
+    """On a loss, and on a place that cannot be opened."""
+    if not os.environ.get("RUBRICDB_TEST_KAFKA"):  # Several brokers do take a moment to agree.
+        monkeypatch.setattr("rubricdb.ledger.log.patience._DOUBT_FOR_S", 0.1)
+    monkeypatch.setattr("rubricdb.ledger.log.patience._AT_OPENING_S", 0.1)
+
+
+@pytest.fixture
 def proxies(broker, monkeypatch):
     """Makes proxies, which end with the test."""
     from support.kafka_proxy import Proxy

@@ -1,4 +1,4 @@
-"""What a log promises, be it a folder or a topic."""
+"""What a log promises, be it a folder, a topic or a bucket."""
 
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +15,7 @@ from rubricdb.schemas import BadInput, Conflict, DamagedLedger, DriverReplaced, 
 from rubricdb.schemas.decisions import BranchStarted, RubricDecided
 from rubricdb.schemas.facts import PathImported, RunStarted
 
-from support.commits import bulky, contents, keys, tables
+from support.commits import EVERY_LOG, bulky, contents, keys, tables
 from support.processes import run
 
 
@@ -63,6 +63,11 @@ def just_before_it_lands(log, interfere):
         return land(*arguments)
 
     log._land = late
+
+
+@pytest.fixture(params=EVERY_LOG)
+def location(request, tmp_path):
+    return str(tmp_path / "ledger") if request.param == "files" else request.getfixturevalue(request.param)
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from rubricdb.ledger.log.files import FileLog
 from rubricdb.ledger.projections import stored
 from rubricdb.schemas import Rollout, Verdict
 from rubricdb.schemas.facts import CheckpointSaved, StepTrained
-from rubricdb.trainers.checkpoints import save_checkpoint
+from rubricdb.trainers.checkpoints import Checkpoints
 
 from support.commits import in_pieces
 from support.fault_trials import Trials, Work
@@ -207,7 +207,7 @@ class Checkpoint(Work):
 
     def prepare(self, root):
         with opened(root) as ledger:
-            save_checkpoint(toy_driver(ledger), ledger.folder / "checkpoints/toy", "toy", save_weights, "old")
+            Checkpoints(ledger, toy_driver(ledger), "toy", f"{ledger.folder}/checkpoints/toy").save(save_weights, "old")
 
     @contextmanager
     def process(self, root):
@@ -218,7 +218,8 @@ class Checkpoint(Work):
         with opened(root) as ledger:
             driver = toy_driver(ledger)
             driver.begin()
-            yield lambda: save_checkpoint(driver, ledger.folder / "checkpoints/toy", "toy", save_weights, "new"), check
+            checkpoints = Checkpoints(ledger, driver, "toy", f"{ledger.folder}/checkpoints/toy")
+            yield lambda: checkpoints.save(save_weights, "new"), check
 
     def held(self, root):
         """Saving again makes another checkpoint, in a folder of its own."""

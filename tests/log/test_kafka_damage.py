@@ -1,12 +1,8 @@
-"""Topics and mirrors that hold something else than was written. A damaged commit is never read as data."""
+"""Topics that hold something else than was written. A damaged commit is never read as data."""
 
-import errno
 import json
-import os
-import shutil
-import sys
+import shlex
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -20,23 +16,14 @@ from rubricdb.ledger.log.blob import seal
 from rubricdb.ledger.log.kafka.chunks import Chunk
 from rubricdb.schemas import BadInput, DamagedLedger, NewerFormat
 
-from support.commits import contents, keys, tables
+from support.commits import contents, flipped, keys, tables, warnings_in, with_three_commits
 from support.kafka_proxy import FETCH, METADATA, editing, untouched
-from support.kafka_topics import delete_records, delete_topic, exists, make_topic, records_of, send
-from support.processes import run
+from support.kafka_topics import change_settings, delete_records, delete_topic, exists, make_topic, records_of, send
 
 _LENGTH, _CRC, _ATTRIBUTES = slice(8, 12), slice(17, 21), 21  # In a batch of records.
 
 
-@pytest.fixture(autouse=True)
-def quick_to_believe_a_loss(monkeypatch):
-    monkeypatch.setattr("rubricdb.ledger.log.kafka.connection._DOUBT_FOR_S", 0.1)
-
-
-def with_three_commits(log):
-    for name in "abc":
-        log.append(tables(name), name)
-    return log
+pytestmark = pytest.mark.usefixtures("quick_to_give_up")
 
 
 @pytest.fixture
@@ -61,16 +48,6 @@ def as_markers(records):
             batch[_ATTRIBUTES + 1] |= 0b110000
             batch[_CRC] = calc_crc32c(bytes(batch[_ATTRIBUTES:])).to_bytes(4)
         yield from batch
-
-
-def flipped(data, at=-100):
-    data = bytearray(data)
-    data[at] ^= 1
-    return bytes(data)
-
-
-def warnings_in(caplog):
-    return [record.message for record in caplog.records if record.name == "rubricdb"]
 
 
 def test_offsets_that_hold_no_record_are_passed_over(opened, proxy, topic, caplog):
@@ -195,6 +172,34 @@ def test_a_topic_that_has_lost_its_first_records_is_refused(log, opened, topic):
         opened(topic)
 
 
+def test_a_writer_stops_once_the_start_is_dropped_and_says_how_to_restore_it(log, opened, topic, cli):
+    delete_records(topic, before=1)
+    with pytest.raises(DamagedLedger, match="lost its first 1 records") as raised:
+        log.append(tables("d"), "d")
+    assert len(records_of(topic)) == 2
+    _, *command = shlex.split(str(raised.value).rpartition("longest: ")[2])
+    assert cli(*command).status == 0
+    assert contents(opened(command[1], "another host")) == contents(opened(log.folder))
+    with pytest.raises(DamagedLedger, match="--ledger MIRROR"):
+        opened(topic, "a new host")
+
+
+def test_a_reader_notices_in_time_that_the_start_is_dropped(log, topic, monkeypatch):
+    delete_records(topic, before=1)
+    monkeypatch.setattr("rubricdb.ledger.log.mirrored.CHECK_EVERY_S", 0)
+    with pytest.raises(DamagedLedger, match=f"lost its first 1 records.* is in {log.folder}"):
+        log.catch_up()
+
+
+def test_a_writer_stops_once_retention_is_set_and_goes_on_once_it_is_lifted(log, topic):
+    change_settings(topic, {"retention.ms": "604800000"})
+    with pytest.raises(BadInput, match=f"set retention.ms=-1.*rubricdb copy .* --ledger {log.folder}"):
+        log.append(tables("d"), "d")
+    assert len(records_of(topic)) == 3
+    change_settings(topic, {"retention.ms": "-1"})
+    assert log.append(tables("d"), "d") == 4
+
+
 def edit_bookmark(**fields):
     def edit(log):
         path = log.folder / ".topic.json"
@@ -203,40 +208,21 @@ def edit_bookmark(**fields):
     return edit
 
 
-MISHAPS = {
-    "damaged commit": lambda log: log.store.path(2).write_bytes(flipped(log.read(2).data)),
-    "empty newest commit": lambda log: log.store.path(3).write_bytes(b""),
-    "missing commit": lambda log: log.store.path(2).unlink(),
-    "missing newest commit": lambda log: log.store.path(3).unlink(),
-    "missing commits": lambda log: shutil.rmtree(log.store.path(1).parent),
-    "missing folder": lambda log: shutil.rmtree(log.folder.parent),
-    "missing bookmark": lambda log: (log.folder / ".topic.json").unlink(),
-    "torn bookmark": lambda log: (log.folder / ".topic.json").write_bytes(b'{"offs\0\xff'),
-    "bookmark past the end": edit_bookmark(offset=99),
-    "bookmark with other commits": edit_bookmark(commits=2),
-    "bookmark with more commits": edit_bookmark(commits=9),
+BOOKMARKS = {
+    "missing": lambda log: (log.folder / ".topic.json").unlink(),
+    "torn": lambda log: (log.folder / ".topic.json").write_bytes(b'{"offs\0\xff'),
+    "past the end": edit_bookmark(offset=99),
+    "with other commits": edit_bookmark(commits=2),
+    "with more commits": edit_bookmark(commits=9),
 }
 
 
-@pytest.mark.parametrize("is_open", [False, True])
-@pytest.mark.parametrize("case", MISHAPS)
-def test_a_mirror_is_mended_from_the_topic(log, opened, topic, case, is_open):
-    before = contents(log)[1]
-    MISHAPS[case](log)
-    log = log if is_open else opened(topic)
-    log.sync()
-    assert [log.append(tables(name), name) for name in "db"] == [4, 2]
-    assert contents(log)[1][:3] == before
-    assert verify(log.folder)["head"] == log.chain.hash_at(4)
-
-
-@pytest.mark.parametrize("case", ["damaged commit", "missing newest commit", "missing commits"])
-def test_a_mirror_is_mended_beside_its_database(log, topic, case):
-    Ledger.open(topic).close()
-    MISHAPS[case](log)
-    with Ledger.open(topic) as ledger:
-        assert ledger.sql("SELECT id FROM rollouts ORDER BY id")["id"].to_list() == list("abc")
-    assert verify(topic)["head"] == log.chain.hash_at(3)
+@pytest.mark.parametrize("case", BOOKMARKS)
+def test_a_wrong_bookmark_is_not_believed(log, opened, topic, case):
+    BOOKMARKS[case](log)
+    again = opened(topic)
+    assert [again.append(tables(name), name) for name in "db"] == [4, 2]
+    assert contents(again) == contents(log)
 
 
 def test_a_bookmark_saves_reading_the_topic_again(log, opened, proxy, topic):
@@ -244,47 +230,3 @@ def test_a_bookmark_saves_reading_the_topic_again(log, opened, proxy, topic):
     fetches = proxy.sometimes(FETCH, untouched, times=100)
     assert again.catch_up() == 3
     assert {request.topics[0].partitions[0].fetch_offset for request in fetches} == {2}
-
-
-def test_a_mirror_can_be_read_as_a_folder_and_not_written(log, opened):
-    folder = opened(log.folder)
-    assert contents(folder) == contents(log)
-    with pytest.raises(BadInput, match="mirrors a Kafka topic"):
-        folder.append(tables("d"), "d")
-
-
-@pytest.mark.parametrize("operation", ["fsync", "link"])
-def test_a_full_disk_under_the_mirror_loses_and_doubles_nothing(log, opened, topic, monkeypatch, operation):
-    def full(*_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-    with monkeypatch.context() as patch:
-        patch.setattr(os, operation, full)
-        with pytest.raises(OSError, match="No space left"):
-            log.append(tables("d"), "d")
-    assert log.store.listed() == {1, 2, 3} and not list(log.folder.rglob(".tmp-*"))
-    assert log.append(tables("d"), "d") == len(records_of(topic)) == 4
-    assert contents(opened(topic, "other")) == contents(log)
-
-
-@pytest.mark.slow
-@pytest.mark.one_core
-def test_processes_make_one_topic_and_share_one_mirror(opened, topic, tmp_path):
-    script = """
-import pathlib, sys, time
-from rubricdb.ledger import Ledger
-topic, ready, writer = sys.argv[1:]
-with Ledger.open(topic) as ledger:
-    pathlib.Path(ready, f"ready-{writer}").touch()
-    while len(list(pathlib.Path(ready).glob("ready-*"))) < 3:
-        time.sleep(0.005)
-    for turn in range(8):
-        ledger.run("x").record([{"id": f"{writer}-{turn}", "task": "t"}, {"id": f"shared-{turn}", "task": "t"}])
-        ledger.flush()
-"""
-    with ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda writer: run(sys.executable, "-c", script, topic, tmp_path, writer, timeout=120), "abc"))
-    (mirror,) = (tmp_path / "mirrors").glob("*/*")
-    assert contents(opened(mirror)) == contents(opened(topic, "other"))
-    with Ledger.open(topic) as ledger:
-        assert ledger.sql("SELECT count(*), count(DISTINCT id) FROM rollouts").row(0) == (32, 32)

@@ -15,13 +15,11 @@ from kafka.protocol.consumer import FetchResponse
 
 from rubricdb.ledger import Ledger, verify
 from rubricdb.ledger.log.base import WriteConflict
-from rubricdb.ledger.log.kafka import chunks
-from rubricdb.ledger.log.kafka.topic import new_topic
-from rubricdb.ledger.log.kafka.wire import Wire
+from rubricdb.ledger.log.kafka import chunks, cluster
 from rubricdb.schemas import Rollout
 from rubricdb.schemas.errors import LedgerUnreachable
 
-from support.commits import bulky, contents, in_pieces, keys, tables
+from support.commits import bulky, contents, in_pieces, keys, tables, warnings_in
 from support.kafka_proxy import (
     CREATE,
     FETCH,
@@ -36,8 +34,8 @@ from support.kafka_proxy import (
     twice,
     untouched,
 )
-from support.kafka_topics import leader_of, make_topic, records_of, send, settings_of
-from support.processes import REPOSITORY, kill_when
+from support.kafka_topics import change_settings, leader_of, make_topic, records_of, send, settings_of
+from support.processes import REPOSITORY, kill_when, run
 
 SMALL_RECORDS = {"max.message.bytes": "3000"}
 
@@ -139,6 +137,16 @@ def test_a_chunk_of_a_piece_is_lost_or_doubled(log, proxy, opened, topic, agree,
     agree(["first", "large"], log)
 
 
+def test_a_writer_does_not_fetch_its_own_pieces_back(log, proxy, topic, agree):
+    fetches = proxy.sometimes(FETCH, untouched, times=100)
+    with in_pieces():
+        log.append(bulky("large", 20_000), "large")
+    assert not {one.topics[0].partitions[0].fetch_offset for one in fetches} & set(range(2, 12))
+    log.store.part_path(log.read(2).footer.pieces[0].seal).unlink()
+    assert log.read_part(log.read(2).footer.pieces[0])
+    agree(["first", "large"], log)
+
+
 def test_a_commit_that_was_refused_stays_refused_when_its_records_come_again(log, proxy, opened, topic, agree):
     rival = opened(topic, "rival")
     proxy.sometimes(PRODUCE, lambda _, forward: rival.append(tables("same"), "theirs") and forward())
@@ -182,7 +190,7 @@ def test_a_write_that_too_few_replicas_had_is_sent_again_and_kept_once(log, prox
 
 
 def test_a_broker_that_is_away_for_a_while_is_waited_for(log, proxy, agree, caplog, monkeypatch):
-    monkeypatch.setattr("rubricdb.ledger.log.kafka.connection._SAY_SO_AFTER_S", 0.05)
+    monkeypatch.setattr("rubricdb.ledger.log.patience._SAY_SO_AFTER_S", 0)
     back = threading.Timer(0.3, proxy.come_back)
 
     def go_away(request, forward):
@@ -219,12 +227,13 @@ def test_past_its_patience_a_writer_says_so_and_may_flush_again(proxy, topic, pa
 
 def test_a_broker_that_falls_silent_is_given_up_on(opened, proxy, topic, patience, agree, monkeypatch):
     patience(0.5)
-    monkeypatch.setattr("rubricdb.ledger.log.kafka.connection._LONGEST_REQUEST_S", 1.5)
+    monkeypatch.setattr(cluster, "_LONGEST_REQUEST_S", 1)
     make_topic(topic)
     log = opened(proxy.address(topic))
-    proxy.sometimes(PRODUCE, proxy.silence)
+    proxy.always(PRODUCE, proxy.silence)
     with pytest.raises(LedgerUnreachable, match="did not answer in time"):
         log.append(tables(), "key")
+    proxy.behave()
     assert log.append(tables(), "key") == 1
     agree(["key"], log)
 
@@ -258,7 +267,7 @@ def test_a_leader_that_moves_is_followed(opened, proxies, topic, agree, has_stop
         answer.controller_id = leader[0]
         for found in answer.topics:
             for partition in found.partitions:
-                partition.leader_id = leader[0]
+                partition.leader_id, partition.leader_epoch = leader[0], -1
 
     for one in (proxy, successor):
         one.always(METADATA, editing(two_brokers))
@@ -267,9 +276,11 @@ def test_a_leader_that_moves_is_followed(opened, proxies, topic, agree, has_stop
     leader[0] = 2
     for kind in (PRODUCE, OFFSETS, FETCH):
         proxy.always(kind, failing(errors.NotLeaderForPartitionError))
+    in_vain = proxy.sometimes(OFFSETS, failing(errors.NotLeaderForPartitionError), times=10**9)
     if has_stopped:
         proxy.go_away()
     assert log.append(tables("b"), "b") == 2
+    assert len(in_vain) < 5
     agree(["a", "b"], log)
 
 
@@ -288,21 +299,34 @@ def test_a_broker_that_is_cut_off_from_the_rest_is_not_the_only_one_asked(opened
     assert log.append(tables("b"), "b") == 2
 
 
-def test_an_interrupted_request_leaves_no_answer_for_the_next(log, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
+def test_a_log_goes_on_after_ctrl_c_in_a_request(log, proxy, agree, ctrl_c_as_with_polars):
+    def interrupt(request, forward):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return proxy.silence(request, forward)
 
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Wire, "_received", interrupt)
+    proxy.sometimes(OFFSETS, interrupt)
+    with pytest.raises(KeyboardInterrupt):
         log.catch_up()
-    monkeypatch.setattr("time.sleep", lambda _: pytest.fail("a request failed"))
-    assert log.catch_up() == 1
+    assert log.append(tables("second"), "second") == 2
+    agree(["first", "second"], log)
+
+
+def test_clients_that_hang_are_replaced(opened, topic, agree, monkeypatch):
+    monkeypatch.setattr(cluster, "ANSWER_WITHIN_S", 0.1)
+    monkeypatch.setenv("RUBRICDB_KAFKA_REQUEST_TIMEOUT_MS", "1000")
+    log, released = opened(topic), threading.Event()
+    log.append(tables("a"), "a")
+    stuck = log._topic._cluster._clients.consumer
+    stuck.end_offsets = lambda *_: released.wait()
+    assert log.append(tables("b"), "b") == 2
+    released.set()
+    agree(["a", "b"], log)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_process_leaves_its_parents_connection_alone(opened, topic, proxy):
     log = opened(proxy.address(topic))
-    log.create()
+    log.append(tables("a"), "a")
     connections = proxy.connections
     if (child := os.fork()) == 0:
         try:
@@ -315,7 +339,7 @@ def test_a_forked_process_leaves_its_parents_connection_alone(opened, topic, pro
     assert os.waitpid(child, 0)[1] == 0
     assert proxy.connections > connections
     connections = proxy.connections
-    assert log.append(tables(), "key") == 1 and proxy.connections == connections
+    assert log.append(tables("b"), "b") == 2 and proxy.connections == connections
 
 
 def test_chunks_that_were_dropped_from_memory_are_read_again(log, monkeypatch, agree):
@@ -339,7 +363,8 @@ def test_a_host_that_stopped_reading_in_the_middle_of_a_commit_gets_all_of_it(lo
 @pytest.mark.parametrize("limit", ["max.message.bytes", "segment.bytes"])
 def test_no_batch_is_larger_than_the_topic_allows(opened, proxy, topic, limit):
     def lowered(answer):
-        next(one for one in answer.results[0].configs if one.name == limit).value = "2048"
+        for one in answer.results[0].configs:
+            one.value = "2048" if one.name == limit else one.value
 
     proxy.always(SETTINGS, editing(lowered))
     sent = proxy.sometimes(PRODUCE, untouched, times=100)
@@ -371,8 +396,67 @@ def test_a_new_topic_takes_a_moment_to_reach_every_broker(opened, proxy, topic, 
     assert log.append(tables(), "key") == 1 and len(lags[0]) == 2
 
 
-@pytest.mark.parametrize(("brokers", "copies", "flushes"), [(1, 1, True), (2, 2, True), (5, 3, False)])
-def test_a_new_topic_has_three_copies_or_else_flushes(brokers, copies, flushes):
-    wanted = new_topic(brokers)
-    assert wanted.copies == copies
-    assert ("flush.messages" in wanted.settings) == flushes == (wanted.settings["min.insync.replicas"] == "1")
+@pytest.mark.parametrize(("brokers", "flushes"), [(1, True), (2, True), (3, False)])
+def test_a_new_topic_has_three_copies_or_else_flushes(opened, proxy, topic, brokers, flushes):
+    asked = []
+
+    def with_so_many_brokers(request, forward):
+        asked.append(request.topics[0])
+        if request.topics[0].replication_factor <= brokers:
+            make_topic(topic)
+        error = (
+            errors.TopicAlreadyExistsError
+            if asked[-1].replication_factor <= brokers
+            else errors.InvalidReplicationFactorError
+        )
+        return failing(error)(request, forward)
+
+    proxy.always(CREATE, with_so_many_brokers)
+    opened(proxy.address(topic)).create()
+    settings = {one.name: one.value for one in asked[-1].configs}
+    assert asked[-1].replication_factor == brokers
+    assert ("flush.messages" in settings) == flushes == (settings["min.insync.replicas"] == "1")
+
+
+@pytest.mark.parametrize(("copies", "in_sync", "warnings"), [(2, 1, 2), (3, 1, 2), (3, 2, 0)])
+def test_too_few_copies_are_warned_of_at_every_opening(opened, proxy, topic, caplog, copies, in_sync, warnings):
+    def with_copies(answer):
+        for partition in (partition for found in answer.topics for partition in found.partitions):
+            partition.replica_nodes = list(range(1, copies + 1))
+
+    def with_so_many_in_sync(answer):
+        next(one for one in answer.results[0].configs if one.name == "min.insync.replicas").value = str(in_sync)
+
+    make_topic(topic)
+    proxy.always(METADATA, editing(with_copies))
+    proxy.always(SETTINGS, editing(with_so_many_in_sync))
+    for name in "ab":
+        opened(proxy.address(topic)).append(tables(name), name)
+    assert [f"{copies} copies and min.insync.replicas=1" in text for text in warnings_in(caplog)] == [True] * warnings
+
+
+@pytest.mark.parametrize("is_on_its_way", [False, True])
+def test_a_limit_that_is_lowered_while_open_makes_smaller_chunks(opened, proxy, topic, agree, is_on_its_way):
+    def lower(request=None, forward=lambda: None):
+        change_settings(topic, SMALL_RECORDS)
+        return forward()
+
+    log = opened(proxy.address(topic))
+    log.append(tables("a"), "a")
+    proxy.sometimes(PRODUCE, lower) if is_on_its_way else lower()
+    assert log.append(bulky("large", 20_000), "large") == 2
+    agree(["a", "large"], log)
+
+
+def test_a_flush_that_fails_at_exit_says_so_in_a_line(topic):
+    script = f"""
+import sys
+sys.path.insert(0, {str(REPOSITORY / "tests")!r})
+from rubricdb.ledger import Ledger
+from support.kafka_topics import change_settings, make_topic
+make_topic(sys.argv[1])
+Ledger.open(sys.argv[1]).run("x").record([{{"id": "last", "task": "t"}}])
+change_settings(sys.argv[1], {{"max.message.bytes": "100"}})
+"""
+    (line,) = run(sys.executable, "-c", script, topic, timeout=120).stderr.splitlines()
+    assert "could not be committed at exit" in line and "set max.message.bytes" in line

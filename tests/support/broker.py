@@ -5,10 +5,7 @@ import subprocess
 import time
 from importlib.resources import files
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+from support.servers import free_port
 
 
 class StandInBroker:

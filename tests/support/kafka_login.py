@@ -1,4 +1,4 @@
-"""A broker's side of a SASL login, with PLAIN (RFC 4616) or SCRAM-SHA-256 (RFC 5802)."""
+"""A broker's side of a SASL login, with PLAIN (RFC 4616), SCRAM-SHA-256 (RFC 5802) or OAUTHBEARER (RFC 7628)."""
 
 import hashlib
 import hmac
@@ -7,7 +7,7 @@ from base64 import b64decode, b64encode
 from kafka import errors
 from kafka.protocol.sasl import SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse
 
-_MECHANISMS = ["PLAIN", "SCRAM-SHA-256"]
+_MECHANISMS = ["PLAIN", "SCRAM-SHA-256", "OAUTHBEARER"]
 _SALT, _ROUNDS = b"salt", 4096
 
 
@@ -28,7 +28,8 @@ class Login:
             error = errors.NoError if request.mechanism in _MECHANISMS else errors.UnsupportedSaslMechanismError
             error = errors.IllegalSaslStateError if self._users is None else error
             return SaslHandshakeResponse(error_code=error.errno, mechanisms=_MECHANISMS)
-        step = self._plain if self._mechanism == "PLAIN" else self._check_proof if self._said else self._challenge
+        scram = self._check_proof if self._said else self._challenge
+        step = {"PLAIN": self._plain, "OAUTHBEARER": self._bearer}.get(self._mechanism, scram)
         if (reply := step(bytes(request.auth_bytes).decode())) is None:
             return SaslAuthenticateResponse(
                 error_code=errors.SaslAuthenticationFailedError.errno,
@@ -40,6 +41,11 @@ class Login:
     def _plain(self, message):
         _, name, password = message.split("\0")
         self.is_done = self._users.get(name) == password
+        return "" if self.is_done else None
+
+    def _bearer(self, message):
+        """Any user's password is a token."""
+        self.is_done = message.split("\1")[1].removeprefix("auth=Bearer ") in self._users.values()
         return "" if self.is_done else None
 
     def _challenge(self, message):

@@ -15,7 +15,6 @@ SAFE = {
     "retention.bytes": "-1",
     "compression.type": "producer",
     "unclean.leader.election.enable": "false",
-    "min.insync.replicas": "1",
 }
 
 
@@ -53,7 +52,9 @@ def _wait_for_every_broker(topic, error):
 
 def make_topic(topic, settings=None, partitions=1):
     """Like deleting, it returns once every broker has heard of it."""
-    wanted = {"num_partitions": partitions, "replication_factor": 1, "configs": SAFE | (settings or {})}
+    copies = min(len(_brokers(topic)), 3)
+    settings = SAFE | {"min.insync.replicas": str(min(copies, 2))} | (settings or {})
+    wanted = {"num_partitions": partitions, "replication_factor": copies, "configs": settings}
 
     def is_made():
         with suppress(kafka.errors.TopicAlreadyExistsError):  # Its namesake is still being deleted.
@@ -94,6 +95,13 @@ def settings_of(topic):
     with _client(kafka.KafkaAdminClient, topic) as admin:
         found = admin.describe_configs([kafka.admin.ConfigResource("TOPIC", _name(topic))], config_filter="all")
     return {name: one["value"] for name, one in found["topic"][_name(topic)].items()}
+
+
+def change_settings(topic, settings):
+    """It returns once the brokers that are asked at random have all come to agree."""
+    with _client(kafka.KafkaAdminClient, topic) as admin:
+        admin.alter_configs([kafka.admin.ConfigResource("TOPIC", _name(topic), settings)])
+    _wait_until(lambda: all(settings_of(topic).items() >= settings.items() for _ in range(3 * len(_brokers(topic)))))
 
 
 def send(topic, records, **options):

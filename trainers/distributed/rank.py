@@ -107,6 +107,10 @@ class Rank:
             if self._group.rank == 0:
                 (folder / _GENERATOR / _DIGEST).write_text(digest, "ascii")
 
+    def on_other_hosts(self, work: Callable[[], None]) -> None:
+        if self._group.rank != 0 and self._group.placement.local_rank == 0:
+            work()
+
     def export(self, folder: Path) -> None:
         self._learner("policy").export(folder)
 

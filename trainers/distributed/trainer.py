@@ -103,6 +103,12 @@ class DistributedTrainer:
     def save(self, folder: Path) -> None:
         self._call("save", folder)
 
+    def on_each_host(self, work: Callable[[], None]) -> None:
+        """Does `work` here, and then once on each other host. If they share a disk, those find it done."""
+        work()
+        if self._external and self._external.local_size < self._external.size:
+            self._call("on_other_hosts", work)
+
     def export(self, folder: Path) -> None:
         self._call("export", folder)
 

@@ -2,7 +2,7 @@
 
 from ...ledger.ledger import Ledger, database_of
 from ...ledger.projections import lookups
-from ...ledger.projections.checkpoints import checkpoints_on_disk, location
+from ...ledger.projections.checkpoints import loadable_checkpoints, location
 from ...ledger.reports.runs import RunRow, list_runs
 from ...schemas.errors import BadInput
 from ...schemas.facts import Rollout, Rubric, StepTrained, Task
@@ -47,7 +47,7 @@ class Past:
     def require_to_go_on_from(self, step: int) -> None:
         self.require_own()
         database = database_of(self._ledger)
-        if step == 0 and (saved := checkpoints_on_disk(database, self._run)):
+        if step == 0 and (saved := loadable_checkpoints(database, self._run)):
             raise BadInput(
                 f"Run {self._run!r} has a checkpoint of step {saved[-1].step}, and this training starts from step 0. "
                 f"Call train(resume_from_checkpoint={location(database, saved[-1])!r}), or {_ANOTHER_NAME}."

@@ -1,1 +1,1 @@
-"""The log as a Kafka topic. `address` and `mirror` are imported without kafka-python too."""
+"""The log as a Kafka topic. `address` is imported without kafka-python too."""

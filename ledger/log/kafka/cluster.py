@@ -1,47 +1,27 @@
-"""The requests about one topic, each sent once to the broker that answers it."""
+"""The requests about one topic, each made once through kafka-python's clients."""
 
-import struct
+import os
 import time
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
-from uuid import UUID
+from functools import partial
+from typing import NamedTuple, TypeVar
 
+from ....schemas.errors import BadInput, DamagedLedger
+from ..base import CLOSED
+from ..patience import Doubt, Transient
 from .address import Address
 from .chunks import Record
-from .environment import Security
-from .failures import is_passing
-from .library import admin, checked, consumer, errors, metadata, producer, records
-from .wire import Wire
+from .clients import ANSWER_WITHIN_S, Clients, connect, with_deadline
+from .environment import client_settings
+from .failures import HungUpOnLogin, translated
+from .library import errors, kafka
 
-ANSWER_WITHIN_S = 5.0
-FIRST = -2
-LATEST = -1
-_FETCH_BYTES = 2**20  # A larger batch still comes whole.
-_ALL_IN_SYNC_REPLICAS = _NOT_A_REPLICA = -1
-_OF_A_TOPIC = 2
-
-
-def batch_of(key: bytes, value: bytes) -> bytes:
-    """Encodes one record as a batch. It has no producer id, since readers ignore a record that came twice."""
-    builder = records.MemoryRecordsBuilder(magic=2, compression_type=0, batch_size=0)
-    builder.append(int(time.time() * 1000), key, value)
-    builder.close()
-    return bytes(builder.buffer())
-
-
-def unbatched(data: bytes, start: int) -> tuple[list[Record], int]:
-    """The records from `start` up to the first batch that is damaged or cut short, and the offset to go on from."""
-    found: list[Record] = []
-    following = start
-    with suppress(errors.CorruptRecordError, struct.error):
-        for batch in records.MemoryRecords(data):
-            if batch.magic != 2 or not batch.validate_crc():
-                break
-            if not batch.is_control_batch:  # The end of another program's transaction takes an offset too.
-                found += [Record(one.offset, one.key or b"", one.value or b"") for one in batch if one.offset >= start]
-            following = max(following, batch.next_offset)
-    return found, following
+T = TypeVar("T")
+_LONGEST_REQUEST_S = 20.0
+_POLL_MS = 50
+_ADVERTISED = "One server answered, but not a broker that it sends its clients on to (advertised.listeners)."
 
 
 class NewTopic(NamedTuple):
@@ -50,146 +30,164 @@ class NewTopic(NamedTuple):
 
 
 class Found(NamedTuple):
-    id: UUID | None  # Brokers before 2.8 give none.
+    id: str | None  # Brokers before 2.8 give none.
     partitions: int
+    copies: int
+
+
+def seems_lost(address: Address, what: str) -> Doubt:
+    return Doubt(DamagedLedger(f"{address} {what}."))
 
 
 class Cluster:
-    """A client of one topic's brokers. `find` comes first, and again after `disconnect`."""
+    """The brokers of one topic. The library keeps the connections."""
 
-    def __init__(self, address: Address, security: Security) -> None:
-        self.request_s = ANSWER_WITHIN_S
-        self.brokers: dict[int, str] = {}
-        self.last_asked = ""
+    def __init__(self, address: Address, patience_s: float) -> None:
+        request_s = min(max(patience_s, ANSWER_WITHIN_S), _LONGEST_REQUEST_S)
+        self._settings = {"request_timeout_ms": int(request_s * 1000), **client_settings()}
+        self._request_ms = self._settings["request_timeout_ms"]
+        self._settings.setdefault("max_block_ms", self._request_ms)
+        self._settings.setdefault("delivery_timeout_ms", 2 * self._request_ms + self._settings.get("linger_ms", 0))
         self._address = address
-        self._security = security
-        self._wires: dict[str, Wire] = {}
-        self._leader = ""  # The controller, while there is no topic.
-        self._guides = list(address.servers)
+        self._servers = deque(address.servers)
+        self._partition = kafka.TopicPartition(address.topic, 0)
+        self._clients: Clients | None = None
+        self._process = os.getpid()
+        self._leader: int | None = None
+        self._clients_are_stale = False
+        self._is_closed = False
 
-    @property
-    def is_connected(self) -> bool:
-        return bool(self._wires)
+    def close(self) -> None:
+        self._is_closed = True
+        self._disconnect()
 
-    def disconnect(self) -> None:
-        """Closes every connection. Another broker is asked for the leader next, in case this one is cut off."""
-        wires = self._wires
-        self._wires = {}
-        self._leader = ""
-        self._guides = self._guides[1:] + self._guides[:1]
-        for wire in wires.values():
-            wire.close()
+    def has_one_broker(self) -> bool:
+        def count(clients: Clients) -> int:
+            try:
+                return len(clients.admin.describe_cluster()["brokers"])
+            except KeyError:  # The library cannot read the first version of this answer, which older brokers give.
+                return len(self._address.servers)
+
+        return self._call(count) == 1
 
     def find(self) -> Found | None:
-        guide, answer = self._metadata()
-        if not answer.brokers:
-            raise errors.BrokerNotAvailableError
-        self.brokers = {one.node_id: _server(one.host, one.port) for one in answer.brokers}
-        known = [*self._address.servers, *self.brokers.values()]
-        self._guides = list(dict.fromkeys([guide, *(server for server in self._guides if server in known), *known]))
-        (topic,) = answer.topics
-        if topic.error_code == errors.UnknownTopicOrPartitionError.errno:
-            self._leader = self.brokers.get(answer.controller_id, guide)
-            self._wire(self._leader, ANSWER_WITHIN_S)  # A wrong advertised address shows now, not at the first write.
-            return None
-        leader = next((one.leader_id for one in checked(topic).partitions if one.partition_index == 0), None)
-        if leader not in self.brokers:
-            raise errors.LeaderNotAvailableError
-        self._leader = self.brokers[leader]
-        return Found(topic.topic_id, len(topic.partitions))
+        def find(clients: Clients) -> Found | None:
+            (topic,) = clients.admin.describe_topics([self._address.topic])
+            if topic["error_code"] == errors.UnknownTopicOrPartitionError.errno:
+                return None
+            if topic["error_code"]:
+                raise errors.for_code(topic["error_code"])
+            partitions = topic["partitions"]
+            if not partitions or any(partition["leader_id"] < 0 for partition in partitions):
+                raise errors.LeaderNotAvailableError
+            self._note_leader(partitions[0]["leader_id"])
+            return Found(topic.get("topic_id"), len(partitions), len(partitions[0]["replica_nodes"]))
 
-    def create(self, wanted: NewTopic) -> None:
-        kind = admin.CreateTopicsRequest.CreatableTopic
-        topic = kind(
-            name=self._address.topic,
-            num_partitions=1,
-            replication_factor=wanted.copies,
-            assignments=[],
-            configs=[kind.CreatableTopicConfig(name=name, value=value) for name, value in wanted.settings.items()],
-        )
-        request = admin.CreateTopicsRequest(topics=[topic], timeout_ms=self._request_ms, max_version=7)
-        with suppress(errors.TopicAlreadyExistsError):
-            checked(self._ask(request).topics[0])
+        return self._call(find)
 
-    def settings(self) -> Mapping[str, str]:
-        resource = admin.DescribeConfigsRequest.DescribeConfigsResource(
-            resource_type=_OF_A_TOPIC, resource_name=self._address.topic, configuration_keys=None
-        )
-        answer = self._ask(admin.DescribeConfigsRequest(resources=[resource], max_version=4))
-        return {one.name: one.value for one in checked(answer.results[0]).configs if one.value is not None}
+    def create(self, choices: Sequence[NewTopic]) -> None:
+        """Makes the topic as the first of these that the cluster has brokers enough for."""
 
-    def offset(self, which: int) -> int:
-        """The first offset, or the one after the records that all in-sync replicas have."""
-        kind = consumer.ListOffsetsRequest.ListOffsetsTopic
-        partition = kind.ListOffsetsPartition(partition_index=0, current_leader_epoch=-1, timestamp=which)
-        topic = kind(name=self._address.topic, partitions=[partition])
-        request = consumer.ListOffsetsRequest(replica_id=_NOT_A_REPLICA, topics=[topic], min_version=1, max_version=7)
-        return checked(self._ask(request).topics[0].partitions[0]).offset
+        def create(clients: Clients) -> None:
+            for wanted in choices:
+                topic = {"num_partitions": 1, "replication_factor": wanted.copies, "configs": dict(wanted.settings)}
+                try:
+                    with suppress(errors.TopicAlreadyExistsError):
+                        clients.admin.create_topics({self._address.topic: topic})
+                    return
+                except errors.InvalidReplicationFactorError:
+                    if wanted is choices[-1]:
+                        raise
 
-    def fetch(self, start: int) -> bytes | None:
-        """Batches, of which the last may be cut short. None if a quota held them back."""
-        kind = consumer.FetchRequest.FetchTopic
-        partition = kind.FetchPartition(partition=0, fetch_offset=start, partition_max_bytes=_FETCH_BYTES)
-        request = consumer.FetchRequest(
-            replica_id=_NOT_A_REPLICA,
-            max_wait_ms=self._request_ms // 2,  # It is asked only for records that are there.
-            min_bytes=1,
-            topics=[kind(topic=self._address.topic, partitions=[partition])],
-            min_version=4,
-            max_version=12,
-        )
-        answer = checked(self._ask(request))
-        if answer.responses and (data := checked(answer.responses[0].partitions[0]).records):
-            return bytes(data)
-        if not answer.throttle_time_ms:
-            raise errors.OffsetNotAvailableError
-        return None
+        self._call(create)
 
-    def produce(self, key: bytes, value: bytes) -> int:
-        kind = producer.ProduceRequest.TopicProduceData
-        partition = kind.PartitionProduceData(index=0, records=batch_of(key, value))
-        request = producer.ProduceRequest(
-            transactional_id=None,
-            acks=_ALL_IN_SYNC_REPLICAS,
-            timeout_ms=self._request_ms,
-            topic_data=[kind(name=self._address.topic, partition_data=[partition])],
-            min_version=3,
-            max_version=9,
-        )
-        return checked(self._ask(request).responses[0].partition_responses[0]).base_offset
+    def settings(self, names: Sequence[str]) -> dict[str, str]:
+        """The topic's settings. If the broker answers with an error, the library drops it, and there are none."""
+        resource = kafka.admin.ConfigResource("TOPIC", self._address.topic, list(names))
+        found = self._call(lambda clients: clients.admin.describe_configs([resource], config_filter="all"))
+        settings = found.get("topic", {}).get(self._address.topic, {})
+        return {name: one["value"] for name, one in settings.items() if one["value"] is not None}
 
-    @property
-    def _request_ms(self) -> int:
-        return int(self.request_s * 1000)
+    def first_offset(self) -> int:
+        offsets = self._call(lambda clients: clients.consumer.beginning_offsets([self._partition], self._request_ms))
+        return offsets[self._partition]
 
-    def _metadata(self) -> tuple[str, Any]:
-        """The topic's metadata, from the first server that can be reached."""
+    def end_offset(self) -> int:
+        """The offset after the records that all in-sync replicas have."""
+        offsets = self._call(lambda clients: clients.consumer.end_offsets([self._partition], self._request_ms))
+        return offsets[self._partition]
 
-        def of(server: str, seconds: float) -> tuple[str, Any]:
-            topics = [metadata.MetadataRequest.MetadataRequestTopic(name=self._address.topic)]
-            request = metadata.MetadataRequest(
-                topics=topics, allow_auto_topic_creation=False, min_version=4, max_version=12
-            )
-            return server, self._wire(server, seconds).ask(request, self.request_s)
+    def fetch(self, start: int) -> tuple[list[Record], int]:
+        """Some records from an offset that is there, and the offset to go on from."""
+        return self._call(partial(self._fetch, start=start))
 
-        *others, last = self._guides
-        for server in others:
+    def produce(self, records: Sequence[tuple[bytes, bytes]]) -> list[int]:
+        """Sends keys and values in any order, and returns their offsets once all in-sync replicas have them."""
+
+        def produce(clients: Clients) -> list[int]:
+            sent = [clients.producer.send(self._address.topic, value, key, partition=0) for key, value in records]
+            return [future.get(self._request_ms / 1000).offset for future in sent]
+
+        return self._call(produce)
+
+    def _note_leader(self, leader: int) -> None:
+        """Has the clients replaced if the leader has moved: the consumer would go on asking the old one for offsets."""
+        self._clients_are_stale |= self._leader not in (None, leader)
+        self._leader = leader
+
+    def _fetch(self, clients: Clients, start: int) -> tuple[list[Record], int]:
+        consumer = clients.consumer
+        deadline = time.monotonic() + self._request_ms / 1000
+        if not consumer.assignment():
+            consumer.assign([self._partition])
+        consumer.seek(self._partition, start)
+        while time.monotonic() < deadline:
             try:
-                return of(server, ANSWER_WITHIN_S / 2)
-            except (errors.KafkaError, OSError) as error:
-                if server in self._wires or not is_passing(error):  # A wire that broke must be disconnected.
-                    raise
-        return of(last, ANSWER_WITHIN_S)
+                found = consumer.poll(_POLL_MS).get(self._partition, [])
+                # The end of another program's transaction takes an offset, and is no record.
+                following = found[-1].offset + 1 if found else consumer.position(self._partition, _POLL_MS)
+            except (errors.OffsetOutOfRangeError, errors.LogTruncationError):
+                raise seems_lost(self._address, "has lost records: they expired, or were deleted") from None
+            except errors.CorruptRecordError:
+                raise seems_lost(self._address, f"is damaged: Kafka's checksum fails at offset {start}") from None
+            if following > start:
+                return [Record(one.offset, one.key or b"", one.value or b"") for one in found], following
+        raise errors.KafkaTimeoutError
 
-    def _ask(self, request: Any) -> Any:
-        return self._wire(self._leader, ANSWER_WITHIN_S).ask(request, self.request_s)
+    def _call(self, work: Callable[[Clients], T]) -> T:
+        clients = self._connected()
+        try:
+            return with_deadline(self._request_ms / 1000 + ANSWER_WITHIN_S, partial(work, clients))
+        except (errors.KafkaError, OSError) as error:
+            self._clients_are_stale = True
+            is_of_a_connection = isinstance(error, errors.KafkaConnectionError | errors.NodeNotReadyError)
+            raise translated(self._address, error, _ADVERTISED if is_of_a_connection else "") from None
+        except BaseException:  # After Ctrl-C, the call is still under way in its thread.
+            self._clients_are_stale = True
+            raise
 
-    def _wire(self, server: str, seconds: float) -> Wire:
-        self.last_asked = server
-        if server not in self._wires:
-            self._wires[server] = Wire(server, self._security, min(seconds, self.request_s))
-        return self._wires[server]
+    def _connected(self) -> Clients:
+        """The clients. After a failure they are replaced, as they may hang, or keep asking a broker that is cut off."""
+        if self._is_closed:
+            raise BadInput(CLOSED)
+        if self._process != os.getpid():  # A fork lacks their threads.
+            self._clients = None
+            self._process = os.getpid()
+        if self._clients and not self._clients_are_stale:
+            return self._clients
+        if self._clients_are_stale:
+            self._servers.rotate()
+        try:
+            fresh = connect(self._address, self._servers, self._settings)
+        except (Transient, HungUpOnLogin):  # A broker that is stopping hangs up too.
+            if self._clients is None:
+                raise
+        else:
+            self._disconnect()
+            self._clients = fresh
+        self._clients_are_stale = False
+        return self._clients  # If the address's servers are down, the old ones know the cluster's other brokers.
 
-
-def _server(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    def _disconnect(self) -> None:
+        if self._clients and self._process == os.getpid():
+            self._clients.close()

@@ -1,25 +1,31 @@
 """Reads a topic in order and decides which attempts are commits. Every reader decides alike."""
 
 import logging
+from collections.abc import Container
 
 from ....schemas.errors import DamagedLedger
 from ..blob import Blob
 from ..chain import Chain
 from ..clashes import Clashes, Footprint, IdFootprint, footprint
+from ..mirror import Mirror
+from .bookmark import Bookmark, keep_bookmark, read_bookmark
 from .chunks import Chunk, Record, Waiting, decoded, joined
-from .mirror import Bookmark, Mirror
 from .topic import Topic
 
 logger = logging.getLogger("rubricdb")
 
 
 class Follower:
-    """A consumer of the topic that keeps each commit in the mirror."""
+    """A consumer of the topic that keeps each commit in the mirror.
 
-    def __init__(self, topic: Topic, mirror: Mirror) -> None:
+    It does not fetch the offsets in `own_offsets`: chunks of parts that this process sent, and has put in the mirror.
+    """
+
+    def __init__(self, topic: Topic, mirror: Mirror, own_offsets: Container[int] = ()) -> None:
         self.chain = Chain()
         self._topic = topic
         self._mirror = mirror
+        self._own_offsets = own_offsets
         self._next_offset = 0
         self._waiting = Waiting()
         self._clashes = Clashes(mirror.read)
@@ -28,7 +34,7 @@ class Follower:
 
     def skip_to_bookmark(self, known: Chain) -> None:
         """Goes on from the bookmark, if mirror and topic both bear it out. `known` saves reading commits."""
-        bookmark = self._mirror.bookmark()
+        bookmark = read_bookmark(self._mirror)
         if bookmark is None:
             return
         chain = Chain()
@@ -44,13 +50,13 @@ class Follower:
     def catch_up(self) -> None:
         bookmark = None
         try:
-            for record in self._topic.records(self._next_offset):
+            for record in self._topic.records(self._next_offset, skipping=self._own_offsets):
                 self._take(record)
                 self._next_offset = record.offset + 1
                 bookmark = _bookmark(record, self.chain)
         finally:
             if bookmark:
-                self._mirror.keep_bookmark(bookmark)
+                keep_bookmark(self._mirror, bookmark)
         if self.chain.head < self._mirrored:
             raise DamagedLedger(
                 f"{self._topic.address} has lost commits: it holds {self.chain.head}, and once held {self._mirrored}."

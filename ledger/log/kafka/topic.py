@@ -1,177 +1,135 @@
-"""One topic: the settings that keep its records for good, reading and sending them, and noticing a loss."""
+"""One topic: making it, reading and sending its records, and noticing a loss."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+import time
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from typing import TypeVar
 
-from ....schemas.errors import BadInput, DamagedLedger
+from ....schemas.errors import DamagedLedger, LedgerUnreachable
+from .. import mirrored
+from ..patience import Doubt, Patience
 from .address import Address
 from .chunks import Record
-from .cluster import FIRST, LATEST, Cluster, Found, NewTopic, unbatched
-from .connection import Connection
-from .failures import SeemsLost
-from .library import errors
+from .cluster import Cluster, Found, seems_lost
+from .environment import PATIENCE
+from .safety import NEW_TOPICS, SETTINGS, safe_chunk_bytes, warn_of_few_copies
 
-_LARGEST_CHUNK = 512 * 1024  # Half of what brokers allow unless told otherwise.
-_SMALLEST_CHUNK = 1024
-_AROUND_A_CHUNK = 1024  # Room for its key and the batch's header, which count towards the limit.
-_COPIES = 3
-_CODECS_NOT_INSTALLED = ("snappy", "lz4", "zstd")  # A host without the library could write, and not read it back.
-_NEEDED = ("cleanup.policy", "retention.ms", "retention.bytes", "max.message.bytes")
 T = TypeVar("T")
 
 
-def new_topic(brokers: int) -> NewTopic:
-    """Durable settings. Kafka acknowledges before its disks have a record, so with too few replicas it must flush."""
-    settings = {
-        "cleanup.policy": "delete",
-        "retention.ms": "-1",
-        "retention.bytes": "-1",
-        "unclean.leader.election.enable": "false",
-        "compression.type": "producer",
-    }
-    settings |= (
-        {"min.insync.replicas": "2"} if brokers >= _COPIES else {"min.insync.replicas": "1", "flush.messages": "1"}
-    )
-    return NewTopic(min(brokers, _COPIES), settings)
-
-
-def _batch_limits(settings: Mapping[str, str]) -> dict[str, int]:
-    return {name: int(settings[name]) for name in ("max.message.bytes", "segment.bytes") if name in settings}
-
-
-def _faults(partitions: int, settings: Mapping[str, str]) -> list[str]:
-    policies = {policy.strip() for policy in settings["cleanup.policy"].split(",")}
-    faults = [f"it has {partitions} partitions, and a ledger has one order"] if partitions != 1 else []
-    if "compact" in policies:
-        faults.append("it compacts records (set cleanup.policy=delete)")
-    for name in ("retention.ms", "retention.bytes"):
-        if "delete" in policies and int(settings[name]) >= 0:
-            faults.append(f"it expires records, as {name} is {settings[name]} (set {name}=-1)")
-    if settings.get("unclean.leader.election.enable", "").lower() == "true":
-        faults.append("a broker that lacks records may lead it (set unclean.leader.election.enable=false)")
-    codec = settings.get("compression.type")
-    if codec in _CODECS_NOT_INSTALLED:
-        faults.append(f"it compresses records again, with {codec} (set compression.type=producer)")
-    for name, limit in _batch_limits(settings).items():
-        if limit < _SMALLEST_CHUNK + _AROUND_A_CHUNK:
-            faults.append(f"its records are too small (set {name} to {_SMALLEST_CHUNK + _AROUND_A_CHUNK} or more)")
-    return faults
-
-
-def _safe_chunk_bytes(address: Address, partitions: int, settings: Mapping[str, str]) -> int:
-    """The size of a chunk on this topic, which must be safe."""
-    if lacking := [name for name in _NEEDED if name not in settings]:
-        raise BadInput(f"{address} cannot be seen to be safe: the broker does not give its {', '.join(lacking)}.")
-    if faults := _faults(partitions, settings):
-        raise BadInput(
-            f"{address} is not safe for a ledger: {'; '.join(faults)}. "
-            "A topic that does not exist yet is made with the right settings."
-        )
-    return min(_LARGEST_CHUNK, min(_batch_limits(settings).values()) - _AROUND_A_CHUNK)
-
-
 class Topic:
+    """A topic of one partition. Each request is repeated while the brokers are away."""
+
     def __init__(self, address: Address) -> None:
         self.address = address
         self.chunk_bytes = 0  # Known once the topic has been found.
-        self._connection = Connection(address)
+        self.patience = Patience(address, PATIENCE)
+        self._cluster = Cluster(address, self.patience.seconds)
         self._found: Found | None = None
         self._known_end = 0
         self._newest: tuple[int, bytes] | None = None  # The offset and key of the last record that was read or sent.
-
-    def be_patient(self) -> None:
-        """From now on, a broker that is away is waited for."""
-        self._connection.be_patient()
+        self._checked_at = -math.inf
 
     def close(self) -> None:
-        self._connection.close()
+        self._cluster.close()
 
     def exists(self) -> bool:
-        return self._found is not None or self._connection.ask(self._adopt)
+        return self._found is not None or self.patience.ask(self._adopt)
 
     def create(self) -> None:
-        def create(cluster: Cluster) -> None:
-            if not self._adopt(cluster):
-                cluster.create(new_topic(len(cluster.brokers)))
-                if not self._adopt(cluster):  # The news has yet to reach this broker.
-                    raise errors.UnknownTopicOrPartitionError
+        def create() -> None:
+            if not self._adopt():
+                self._cluster.create(NEW_TOPICS)
+                if not self._adopt():  # The news has yet to reach this broker.
+                    raise Doubt(LedgerUnreachable(f"{self.address} was made, and its brokers do not know it."))
 
         if self._found is None:
-            self._connection.ask(create)
+            self.patience.ask(create)
 
-    def records(self, start: int, end: int | None = None) -> Iterator[Record]:
+    def require_safe(self) -> None:
+        """Raises if the topic has lost records, or now has settings with which it can."""
+        self._checked_at = -math.inf
+        self.patience.ask(self._end)
+
+    def records(self, start: int, end: int | None = None, *, skipping: Container[int] = ()) -> Iterator[Record]:
         """Reads up to `end`, or else all that had been acknowledged at the first call. Offsets may have gaps."""
         end = self._ask(self._end) if end is None else end
         while start < end:
-            found, start = self._ask(partial(self._fetch, start=start))
+            if start in skipping:
+                start += 1
+                continue
+            found, start = self._ask(partial(self._cluster.fetch, start))
             if found:
                 self._note(found[-1].offset, found[-1].key)
-            yield from (record for record in found if record.offset < end)
+            yield from (record for record in found if record.offset < end and record.offset not in skipping)
 
-    def send(self, key: bytes, value: bytes) -> int:
-        """Produces a record, and returns its offset once all in-sync replicas have it. A retry may add it twice."""
-        offset = self._ask(lambda cluster: cluster.produce(key, value))
-        self._note(offset, key)
-        return offset
+    def send(self, records: Sequence[tuple[bytes, bytes]]) -> list[int]:
+        """Produces keys and values in any order, and returns their offsets. A retry may add one twice."""
+        offsets = self._ask(partial(self._cluster.produce, records))
+        for offset, (key, _) in zip(offsets, records, strict=True):
+            self._note(offset, key)
+        return offsets
 
     def _note(self, offset: int, key: bytes) -> None:
         self._known_end = max(self._known_end, offset + 1)
         self._newest = max(self._newest or (offset, key), (offset, key))
 
-    def _adopt(self, cluster: Cluster) -> bool:
-        found = cluster.find()
+    def _adopt(self) -> bool:
+        found = self._cluster.find()
         if found is None:
             return False
-        chunk_bytes = _safe_chunk_bytes(self.address, found.partitions, cluster.settings())
-        start = cluster.offset(FIRST)
-        if start > 0:
-            raise DamagedLedger(f"{self.address} has lost its first {start:,} records: they expired, or were deleted.")
+        settings = self._check(found)
+        if found.copies > 1 or not self._cluster.has_one_broker():
+            warn_of_few_copies(self.address, found, settings)
         self._found = found
-        self.chunk_bytes = chunk_bytes
         return True
 
-    def _ask(self, request: Callable[[Cluster], T]) -> T:
-        def ask(cluster: Cluster) -> T:
-            if not cluster.is_connected:
-                self._require_no_loss(cluster)
-            return request(cluster)
+    def _ask(self, request: Callable[[], T]) -> T:
+        """Makes a request. After a failure the topic is checked first: a broker may come back from an old backup."""
 
-        return self._connection.ask(ask)
+        def attempt() -> T:
+            try:
+                if self._checked_at == -math.inf:
+                    self._end()
+                return request()
+            except Exception:
+                self._checked_at = -math.inf
+                raise
 
-    def _require_no_loss(self, cluster: Cluster) -> None:
-        """Checks the newest known record after a reconnect: a broker may come back from an old backup."""
-        self._end(cluster)
-        if self._newest:
-            offset, key = self._newest
-            found, _ = self._fetch(cluster, offset)
-            if not found or (found[0].offset, found[0].key) != (offset, key):
-                raise SeemsLost(f"has lost records: offset {offset:,} holds another than it did")
+        return self.patience.ask(attempt)
 
-    def _end(self, cluster: Cluster) -> int:
+    def _end(self) -> int:
         """The end offset. Requests name the topic, so only its id tells if the name has passed to another."""
-        found = cluster.find()
+        found = self._cluster.find()
         if found is None:
-            raise SeemsLost("has been deleted")
+            raise seems_lost(self.address, "has been deleted")
         if self._found and None not in (found.id, self._found.id) and found.id != self._found.id:
-            raise SeemsLost("has been deleted, and made again")
-        end = cluster.offset(LATEST)
+            raise seems_lost(self.address, "has been deleted, and made again")
+        end = self._cluster.end_offset()
         if end < self._known_end:
-            raise SeemsLost(f"has lost records: it ends at offset {end:,}, and had reached {self._known_end:,}")
+            reached = f"it ends at offset {end:,}, and had reached {self._known_end:,}"
+            raise seems_lost(self.address, f"has lost records: {reached}")
         self._known_end = end
+        if time.monotonic() - self._checked_at >= mirrored.CHECK_EVERY_S:
+            self._check(found)
         return end
 
-    def _fetch(self, cluster: Cluster, start: int) -> tuple[list[Record], int]:
-        """Some records, and the offset to go on from."""
-        data = None
-        try:
-            while data is None:
-                data = cluster.fetch(start)
-        except errors.OffsetOutOfRangeError:
-            raise SeemsLost("has lost records: they expired, or were deleted") from None
-        except errors.CorruptRecordError:
-            data = b""
-        found, following = unbatched(data, start)
-        if following == start:
-            raise SeemsLost(f"is damaged: Kafka's checksum fails at offset {start}")
-        return found, following
+    def _check(self, found: Found) -> dict[str, str]:
+        """Checks that the first and the newest record are still there, and returns the settings if they are safe."""
+        start = self._cluster.first_offset()
+        if start > 0:
+            raise DamagedLedger(
+                f"{self.address} has lost its first {start:,} records: they expired, or were deleted. "
+                "No new host can open it."
+            )
+        settings = self._cluster.settings(SETTINGS)
+        self.chunk_bytes = safe_chunk_bytes(self.address, found, settings)
+        if self._newest:
+            records, _ = self._cluster.fetch(self._newest[0])
+            if not records or (records[0].offset, records[0].key) != self._newest:
+                raise seems_lost(
+                    self.address, f"has lost records: offset {self._newest[0]:,} holds another than it did"
+                )
+        self._checked_at = time.monotonic()
+        return settings

@@ -1,43 +1,37 @@
-"""A host's copy of a topic's commits, in the files format. Its processes share it, and all write the same bytes."""
+"""A host's copy of the commits of a topic or a bucket, in the files format.
 
-import json
+The host's processes share it, and all write the same bytes.
+"""
+
 import os
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from ....schemas.errors import DamagedLedger
-from ..blob import Blob
-from ..disk import durable_file, make_folder, sweep, temporary_path
-from ..store import CommitStore
+from ...schemas.errors import DamagedLedger
+from .blob import Blob
+from .disk import durable_file, make_folder, sweep
+from .store import CommitStore
 
-_BOOKMARK = ".topic.json"
+BOOKMARK = ".topic.json"  # A topic's mirror from format 1 has this, and not the mark.
+_MARK = ".mirror"
 
 
 def is_mirror(folder: Path) -> bool:
-    return (folder / _BOOKMARK).exists()
+    return (folder / _MARK).exists() or (folder / BOOKMARK).exists()
 
 
-def mirrors_of(topic: str) -> Path:
-    """The folder of a topic's mirrors. It is in no cache, which gets cleaned, since checkpoints are kept here too."""
+def mirrors_of(name: str) -> Path:
+    """The folder of an address's mirrors. It is in no cache, which gets cleaned, since checkpoints may be here too."""
     data = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share")
-    return Path(os.environ.get("RUBRICDB_MIRRORS") or data / "rubricdb").expanduser().absolute() / topic
-
-
-class Bookmark(NamedTuple):
-    """A record that was read, and the chain after it. It only saves time: without one, reading starts afresh."""
-
-    offset: int
-    key: str
-    commits: int
-    chain: str
+    return Path(os.environ.get("RUBRICDB_MIRRORS") or data / "rubricdb").expanduser().absolute() / name
 
 
 class Mirror(CommitStore):
+    """The commits that a host has read."""
+
     def create(self) -> None:
         make_folder(self.folder)
         if not is_mirror(self.folder):
-            (self.folder / _BOOKMARK).touch()
+            (self.folder / _MARK).touch()
         make_folder(self.commits)
         sweep(self.commits)
 
@@ -46,22 +40,6 @@ class Mirror(CommitStore):
         path = self.path(number) if number else self.commits
         if not path.exists():
             raise DamagedLedger(f"{path} is missing.")
-
-    def bookmark(self) -> Bookmark | None:
-        try:
-            found = Bookmark(**json.loads((self.folder / _BOOKMARK).read_bytes()))
-        except (OSError, ValueError, TypeError):
-            return None
-        return found if tuple(map(type, found)) == (int, str, int, str) and min(found[0], found[2]) >= 0 else None
-
-    def keep_bookmark(self, bookmark: Bookmark) -> None:
-        file = temporary_path(self.commits)
-        with suppress(OSError):
-            try:
-                file.write_text(json.dumps(bookmark._asdict()), "utf-8")
-                file.replace(self.folder / _BOOKMARK)
-            finally:
-                file.unlink(missing_ok=True)
 
     def keep(self, number: int, blob: Blob) -> None:
         if not self._holds(self.path(number), blob):
@@ -87,5 +65,5 @@ class Mirror(CommitStore):
                 with durable_file(self.commits, blob.data) as file:
                     file.replace(path)
             else:
-                raise DamagedLedger(f"The topic has another commit in the place of {path}.")
+                raise DamagedLedger(f"The ledger has another commit in the place of {path}.")
         return True

@@ -1,0 +1,1 @@
+"""The log in object storage. `address` is imported without obstore too."""
