@@ -69,6 +69,17 @@ def shortcuts(request, monkeypatch):
 
 
 @pytest.fixture
+def caplog(caplog):
+    """Without kafka-python's lines, unless a test asks for DEBUG. Its threads log at any time, also in a later test."""
+
+    def is_wanted(record):
+        return not record.name.startswith("kafka.") or logging.getLogger("kafka").isEnabledFor(logging.DEBUG)
+
+    with caplog.filtering(is_wanted):
+        yield caplog
+
+
+@pytest.fixture
 def ctrl_c_as_with_polars():
     """Importing Polars has system calls go on after Ctrl-C, until a handler is set again."""
     signal.siginterrupt(signal.SIGINT, False)
