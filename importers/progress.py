@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..ledger.log.base import Progress
+from ..ledger.log.disk import files_in
 
 _READ = 70  # The percentage once every file is read.
 _COMMITTED = 90
 
 
 def _size(path: Path) -> int:
-    return sum(file.stat().st_size for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file())
+    return sum(file.stat().st_size for file in files_in(path).values())
 
 
 class ImportProgress:

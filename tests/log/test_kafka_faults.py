@@ -201,7 +201,7 @@ def test_a_broker_that_is_away_for_a_while_is_waited_for(log, proxy, agree, capl
 
     proxy.sometimes(PRODUCE, go_away, after=1)
     assert log.append(tables("second"), "second") == 2
-    assert sum("is away" in record.message for record in caplog.records if record.name == "rubricdb") == 1
+    assert sum("is away" in warning for warning in warnings_in(caplog)) == 1
     agree(["first", "second"], log)
 
 

@@ -15,6 +15,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ....importers.tasks.harbor_folder import HarborTask, find_task_folders, how_to_exclude, is_from_harbor
+from ....ledger.log.disk import files_in
 from ....schemas.errors import BadInput
 from ....schemas.facts import Task
 from ....schemas.settings import EnvSettings
@@ -56,7 +57,7 @@ def _are_alike(one: Path, other: Path) -> bool:
     """Whether two folders are one, or hold the same files."""
     if one.samefile(other):
         return True
-    names = {path.relative_to(top) for top in (one, other) for path in top.rglob("*") if path.is_file()}
+    names = files_in(one).keys() | files_in(other).keys()
     equal, _, _ = filecmp.cmpfiles(one, other, names, shallow=False)
     return len(equal) == len(names)
 
