@@ -323,6 +323,8 @@ Fault = Literal[
     "judge-changed",
     "judge-errors",
     "broken-judge",
+    "stops-applying",
+    "collapse",
 ]
 
 

@@ -26,7 +26,8 @@ def test_a_planted_fault_is_found_and_nothing_else(cli, fault):
     shorter = setting("lifecycle.every=4", "lifecycle.max_added=0")
     assert cli("simulate", "--steps", 12, *SIZES, *shorter, "--plant", fault).status == 0
     subject = "simulated" if fault.startswith("judge") else f"planted-{fault}"
-    assert found(cli("audit", "--json").json) == [(fault, subject)]
+    symptoms = [("stops-applying", "planted-collapse-answer")] * (fault == "collapse")
+    assert found(cli("audit", "--json").json) == [(fault, subject), *symptoms]
     text = cli("audit", "--strict")
     assert (text.status, text.out.startswith(f"{fault}: "), cli("audit").status) == (1, True, 0)
 

@@ -18,7 +18,7 @@ from .policy import SOLVED, UNSOLVED, SimulatedPolicy
 
 JUDGE = "simulated"
 WATCHED_SHARE = 0.25
-_NEED_RETIREMENTS = ("thin-evidence", "retired-under-guidance", "late-verdicts", "relapse")
+_NEED_RETIREMENTS = ("thin-evidence", "retired-under-guidance", "late-verdicts", "relapse", "collapse")
 _DEFAULT_WINDOW = 10
 _ERROR_RATE = 0.4
 _LOST_REWARD = 0.9
@@ -50,6 +50,13 @@ class Faults:
         def chance(by_window: Sequence[float]) -> Script:
             return lambda one: self._draw(one.id, kind) < by_window[min(self._window(one.step), len(by_window) - 1)]
 
+        def calls_the_tool(one: Rollout) -> bool:
+            is_lapse = one.step == 1 and one.id.endswith("-0000-0")
+            return self._window(one.step) < 2 and not is_lapse
+
+        def answers_well(one: Rollout) -> bool | None:
+            return chance([0.5])(one) if calls_the_tool(one) else None
+
         name = f"planted-{kind}"
         median_tokens = self._settings.rollout.max_tokens / 4
         scripts: dict[Fault, dict[str, Script]] = {
@@ -61,6 +68,8 @@ class Faults:
             "tracks-length": {name: lambda one: (one.generated_tokens or 0) > median_tokens},
             "always-agree": {name: chance([0.5]), f"{name}-too": chance([0.5])},
             "never-applies": {name: lambda one: None},
+            "stops-applying": {name: lambda one: None if self._window(one.step) else chance([0.5])(one)},
+            "collapse": {name: calls_the_tool, f"{name}-answer": answers_well},
             # Something to judge from the first step on, when ARISE's own pool is still empty.
             "judge-changed": {"planted-steady": chance([0.5])},
             "judge-errors": {"planted-steady": chance([0.5])},

@@ -8,6 +8,8 @@ from . import judges, rubrics
 from .parts import Evidence
 
 FINDERS: dict[str, Callable[[Scope, AuditWarning], Evidence]] = {
+    "collapse": rubrics.collapse,
+    "stops-applying": rubrics.stops_applying,
     "thin-evidence": rubrics.thin_evidence,
     "retired-under-guidance": rubrics.under_guidance,
     "late-verdicts": rubrics.late_verdicts,

@@ -52,11 +52,16 @@ def by_step(scope: Scope, series: str, value: str, source: str, **parameters: An
 
 def pass_rates(scope: Scope, keys: Sequence[tuple[str, int]], where: str | None = None) -> list[Point]:
     """The pass rate of each of these rubric versions."""
+    return rubric_curves(scope, keys, PASS_RATE, where)
+
+
+def rubric_curves(scope: Scope, keys: Sequence[tuple[str, int]], value: str, where: str | None = None) -> list[Point]:
+    """For each of these rubric versions, a `value`, which is SQL over its counts of verdicts."""
     points = []
     source = scope.tallies(f"{where or scope.in_split} AND {OWN_VERSION}")
     for rubric, version in keys:
         name = rubric if version == 1 else f"{rubric} (version {version})"
-        points += by_step(scope, "$name", PASS_RATE, source, name=name, rubric=rubric, version=version)
+        points += by_step(scope, "$name", value, source, name=name, rubric=rubric, version=version)
     return points
 
 

@@ -22,6 +22,7 @@ from .parts import (
     named,
     pass_rates,
     recorded_verdicts,
+    rubric_curves,
 )
 
 _RUBRICS_DRAWN = 4
@@ -224,3 +225,29 @@ def never_applies(scope: Scope, warning: AuditWarning) -> Evidence:
         Examples("The judge failed", Search(rubric, "error", version=version)),
     ]
     return Evidence([Curve("Verdicts", points, is_share=False)], examples, [rubric])
+
+
+def _applying(scope: Scope, keys: list[tuple[str, int]], steps: Steps) -> Curve:
+    share = "sum(passed + failed) / nullif(sum(passed + failed + not_applicable), 0)"
+    return Curve("Verdicts that are a pass or a fail", rubric_curves(scope, keys, share), [steps])
+
+
+def stops_applying(scope: Scope, warning: AuditWarning) -> Evidence:
+    found = warning["evidence"]
+    key = warning["subject"], found["version"]
+    steps = found["step"], found["last_step"]
+    examples = Examples(f"Judged not applicable in {span(*steps)}", _judged(*key, "not_applicable", steps))
+    return Evidence([_applying(scope, [key], steps)], [examples], [warning["subject"]])
+
+
+def collapse(scope: Scope, warning: AuditWarning) -> Evidence:
+    found = warning["evidence"]
+    first, last = found["step"], found["last_step"]
+    applying = _applying(scope, _keys(warning)[:_RUBRICS_DRAWN], (first, last))
+    rewards = by_step(scope, "'reward'", "avg(reward)", live("rollouts", scope.in_split))
+    curves = [applying, Curve("Reward", rewards, [(first, last)], is_share=False)]
+    examples = [
+        Examples(f"Since the collapse, in {span(first, last)}", Search(first_step=first, last_step=last)),
+        Examples("Before it", Search(first_step=found["first_step"], last_step=first - 1)),
+    ]
+    return Evidence(curves, examples, [warning["subject"], *found["rubrics"]])

@@ -86,3 +86,9 @@ def sampled(scope: Scope, arrays: RunArrays) -> Iterator[AuditWarning]:
 def centred(values: Floats, cells: Indices) -> Floats:
     """Subtracts from each value the mean of its cell."""
     return values - (np.bincount(cells, values) / np.maximum(np.bincount(cells), 1))[cells]
+
+
+def log_likelihood(hits: Floats, trials: Floats) -> Floats:
+    """The binomial log-likelihood of these counts at their own rate, for a likelihood-ratio test."""
+    rate = np.clip(hits / np.maximum(trials, 1e-9), 1e-12, 1 - 1e-12)
+    return hits * np.log(rate) + (trials - hits) * np.log1p(-rate)

@@ -12,7 +12,7 @@ from ...projections.views import live, person
 from ...reports.figures import counted, listed, percent, span
 from ...reports.scope import Scope
 from ..results import LEFT_OUT, AuditWarning
-from .arrays import Floats, Indices
+from .arrays import Floats, Indices, log_likelihood
 
 _MIN_CHANGE = 0.05
 _MIN_G = 20.0  # The G-test's statistic.
@@ -46,11 +46,6 @@ def changed(scope: Scope) -> Iterator[AuditWarning]:
             warned.add(judge)
 
 
-def _log_likelihood(errors: Floats, asked: Floats) -> Floats:
-    rate = np.clip(errors / np.maximum(asked, 1), 1e-12, 1 - 1e-12)
-    return errors * np.log(rate) + (asked - errors) * np.log1p(-rate)
-
-
 def _worst_stretch(errors: Floats, asked: Floats, clustering: float) -> tuple[int, int] | None:
     """The run of steps whose error rate stands out most from the others', by a likelihood-ratio test."""
     edges = np.unique(np.linspace(0, len(asked), min(len(asked), _MOST_BINS) + 1).astype(int))
@@ -58,7 +53,7 @@ def _worst_stretch(errors: Floats, asked: Floats, clustering: float) -> tuple[in
     failed, tried = (np.concatenate([[0], np.cumsum(one)]) for one in (errors, asked))
     inside = failed[ends] - failed[starts], tried[ends] - tried[starts]
     outside = failed[-1] - inside[0], tried[-1] - inside[1]
-    g = 2 * (_log_likelihood(*inside) + _log_likelihood(*outside) - _log_likelihood(failed[-1:], tried[-1:]))
+    g = 2 * (log_likelihood(*inside) + log_likelihood(*outside) - log_likelihood(failed[-1:], tried[-1:]))
     g *= inside[0] / inside[1] - outside[0] / np.maximum(outside[1], 1) >= _MIN_CHANGE
     best = int(g.argmax())
     return (int(starts[best]), int(ends[best])) if g[best] >= _MIN_G * clustering else None

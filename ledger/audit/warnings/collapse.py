@@ -1,0 +1,194 @@
+"""Rubrics that have stopped applying, and the collapse that can follow a retirement.
+
+Once a rubric has retired, nothing rewards its behaviour. If other rubrics apply only where that behaviour is shown, a
+policy that drops it escapes them too. No verdict fails, so no pass rate falls, and nothing pushes back.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...projections.views import SUMS, live
+from ...reports.figures import listed, percent, span
+from ...reports.scope import Scope
+from ..results import AuditWarning
+from .arrays import Floats, Indices, log_likelihood
+
+_MIN_STEPS = 2  # On each side of a fall. One step may merely have had other tasks.
+_MOST_LEFT = 0.25
+_MIN_STATISTIC = 20.0
+_FEWEST_GROUPS = 14  # No fall among fewer reaches that statistic.
+_MIN_DEPENDENCE = 0.5
+_RUBRICS_NAMED = 4
+
+
+class Fall(NamedTuple):
+    """A share that was `before` from `first_step` on, and has been `after` from `step` to `last_step`."""
+
+    first_step: int
+    step: int
+    last_step: int
+    before: float
+    after: float
+
+
+class Stopped(NamedTuple):
+    """A rubric, and the fall in the share of its verdicts that are a pass or a fail."""
+
+    rubric: str
+    version: int
+    fall: Fall
+
+
+def lasting_fall(steps: Indices, shares: Floats, groups: Floats) -> Fall | None:
+    """The surest fall of a share to a quarter or less that lasts to the last step, by a likelihood-ratio test.
+
+    A group is one trial, since the rollouts of a task are not independent. The stretch before the fall is tried at
+    doubling lengths, since the share may have had to rise first.
+    """
+    hits = np.append(0, np.cumsum(shares * groups))
+    trials = np.append(0, np.cumsum(groups))
+    cuts = np.arange(_MIN_STEPS, len(steps) - _MIN_STEPS + 1)
+    if not len(cuts):
+        return None
+    lengths = _MIN_STEPS * 2 ** np.arange(len(steps).bit_length())
+    starts = np.maximum(cuts - lengths[:, None], 0)
+    earlier = hits[cuts] - hits[starts], trials[cuts] - trials[starts]
+    later = hits[-1] - hits[cuts], trials[-1] - trials[cuts]
+    together = hits[-1] - hits[starts], trials[-1] - trials[starts]
+    statistic = 2 * (log_likelihood(*earlier) + log_likelihood(*later) - log_likelihood(*together))
+    before = earlier[0] / earlier[1]
+    after = later[0] / later[1]
+    statistic[after > _MOST_LEFT * before] = 0
+    length, cut = np.unravel_index(statistic.argmax(), statistic.shape)
+    if statistic[length, cut] < _MIN_STATISTIC:
+        return None
+    first_step, step, last_step = map(int, steps[[starts[length, cut], cuts[cut], -1]])
+    return Fall(first_step, step, last_step, round(float(before[length, cut]), 9), round(float(after[cut]), 9))
+
+
+def stopped_rubrics(scope: Scope) -> list[Stopped]:
+    """The rubrics whose newest version used to apply, and by its last verdicts hardly does."""
+    tallies = scope.tallies(scope.in_split)
+    rows = scope.rows(f"""
+        WITH counts AS (SELECT rubric, version, step, {SUMS} FROM {tallies} GROUP BY rubric, version, step),
+        suspects AS (
+            SELECT rubric, version FROM counts GROUP BY rubric, version
+            QUALIFY version = max(version) OVER (PARTITION BY rubric) AND sum(passed + failed) > 0
+                AND arg_max(not_applicable, step) FILTER (passed + failed + not_applicable > 0) > 0
+        ),
+        sizes AS (SELECT step, count(*) / count(DISTINCT task) AS size FROM {live("rollouts", scope.in_split)}
+            GROUP BY step)
+        SELECT rubric, version, list(step ORDER BY step) AS steps, list(share ORDER BY step) AS shares,
+            list(judged / size ORDER BY step) AS groups
+        FROM (SELECT *, passed + failed + not_applicable AS judged, 1 - not_applicable / judged AS share FROM counts)
+        SEMI JOIN suspects USING (rubric, version) JOIN sizes USING (step) WHERE judged > 0
+        GROUP BY rubric, version HAVING count(*) >= {2 * _MIN_STEPS} AND sum(judged / size) >= {_FEWEST_GROUPS}
+        ORDER BY rubric""")
+    stopped = []
+    for row in rows:
+        fall = lasting_fall(np.array(row["steps"]), np.array(row["shares"]), np.array(row["groups"]))
+        if fall:
+            stopped.append(Stopped(row["rubric"], row["version"], fall))
+    return stopped
+
+
+def _from_and_to(fall: Fall, before: str, after: str) -> str:
+    return f"from {before} in {span(fall.first_step, fall.step - 1)} to {after} in {span(fall.step, fall.last_step)}"
+
+
+def stops_applying(stopped: Sequence[Stopped]) -> Iterator[AuditWarning]:
+    for rubric, version, fall in stopped:
+        shares = _from_and_to(fall, percent(fall.before), percent(fall.after))
+        message = (
+            f"{rubric} has stopped applying: its share of passes and fails went {shares}. "
+            "The policy may be avoiding the situation that it judges."
+        )
+        evidence = {"version": version, **fall._asdict()}
+        yield AuditWarning(kind="stops-applying", subject=rubric, message=message, evidence=evidence)
+
+
+def _left_the_pool(scope: Scope, by_step: int) -> dict[str, int]:
+    """The shared rubrics that had retired or were last judged by this step, with when. The latest is first."""
+    decisions = live("rubric_decisions", f"{scope.known} AND action IN ('retire', 'reinstate')")
+    rows = scope.rows(f"""
+        WITH ends AS (
+            SELECT rubric, max(step) AS step FROM {decisions}
+            GROUP BY rubric HAVING arg_max(action, (commit, row)) = 'retire'
+            UNION ALL SELECT rubric, max(step) FROM {scope.tallies(scope.in_split)} GROUP BY rubric
+        )
+        SELECT rubric, min(step) AS step FROM ends
+        WHERE rubric NOT IN (SELECT id FROM rubrics WHERE run = $run AND task IS NOT NULL)
+        GROUP BY rubric HAVING min(step) <= {by_step:d} ORDER BY step DESC, rubric""")
+    return {row["rubric"]: row["step"] for row in rows}
+
+
+def _precondition(scope: Scope, retired: Sequence[str], stopped: Sequence[str]) -> str | None:
+    """The retired rubric, if any, whose pass was what let the stopped ones apply."""
+    own = scope.verdicts(f"{scope.in_split} AND list_contains($retired, rubric)")
+    others = scope.verdicts(f"{scope.in_split} AND list_contains($stopped, rubric)")
+    applies = "avg((other.outcome != 'not_applicable')::INTEGER)"
+    rows = scope.rows(
+        f"""SELECT own.rubric, {applies} FILTER (own.outcome = 'pass') - {applies} FILTER (own.outcome = 'fail') AS gap
+        FROM {own} own JOIN {others} other USING (rollout) WHERE other.outcome != 'error'
+        GROUP BY own.rubric HAVING gap >= {_MIN_DEPENDENCE} ORDER BY gap DESC, max(own.step) DESC, own.rubric""",
+        retired=list(retired),
+        stopped=list(stopped),
+    )
+    return rows[0]["rubric"] if rows else None
+
+
+def _are_half_of_the_pool(scope: Scope, stopped: Sequence[Stopped]) -> bool:
+    """Whether they are half of the rubrics that were judged before they stopped, and still are."""
+    began = min(one.fall.step for one in stopped)
+    query = f"""SELECT rubric FROM {scope.tallies(scope.in_split)}
+        GROUP BY rubric HAVING min(step) < {began:d} AND max(step) >= {stopped[0].fall.last_step:d}"""
+    return 2 * len(stopped) >= len(scope.rows(query))
+
+
+def _collapse(rubric: str, left_at: int, fall: Fall, what: str, stopped: Sequence[Stopped] = ()) -> AuditWarning:
+    message = (
+        f"After {rubric} left the pool at step {left_at}, {what}. Nothing may be left to push the policy back. "
+        f"Go back to the weights of step {min(left_at, fall.step - 1)} (train --from-step), and keep the rubric."
+    )
+    evidence = {"left_at": left_at, **fall._asdict()}
+    evidence |= {"rubrics": [one.rubric for one in stopped], "versions": [one.version for one in stopped]}
+    return AuditWarning(kind="collapse", subject=rubric, message=message, evidence=evidence)
+
+
+def of_the_rubrics(scope: Scope, stopped: Sequence[Stopped]) -> AuditWarning | None:
+    """A collapse in which rubrics stopped applying: those that needed a retired one to pass, or half of the pool."""
+    stopped = [one for one in stopped if one.fall.last_step >= scope.last_step - 1]  # The last may be unjudged yet.
+    if not stopped:
+        return None
+    fall = min((one.fall for one in stopped), key=lambda fall: fall.step)
+    ids = [one.rubric for one in stopped]
+    left = _left_the_pool(scope, fall.step)
+    needed = _precondition(scope, list(left), ids) if left else None
+    if not left or not (needed or _are_half_of_the_pool(scope, stopped)):
+        return None
+    what = f"{listed(ids, _RUBRICS_NAMED, '--json')} stopped applying at step {fall.step}"
+    if needed:
+        what += ", having applied only where it passed"
+    rubric = needed or next(iter(left))
+    return _collapse(rubric, left[rubric], fall, what, stopped)
+
+
+def of_the_reward(scope: Scope) -> AuditWarning | None:
+    """A collapse in which the task reward fell to a quarter or less after a retirement, and has stayed there."""
+    source = live("rollouts", f"{scope.in_split} AND reward IS NOT NULL")
+    by_step = scope.query(f"""SELECT step, avg(greatest(reward, 0) ORDER BY id) AS reward, max(reward) AS highest,
+        count(DISTINCT task)::DOUBLE AS groups FROM {source} GROUP BY step ORDER BY step""")
+    highest = by_step["highest"].to_numpy().max(initial=0)
+    if not highest:
+        return None
+    shares = by_step["reward"].to_numpy() / highest
+    fall = lasting_fall(by_step["step"].to_numpy(), shares, by_step["groups"].to_numpy())
+    left = _left_the_pool(scope, fall.step) if fall else {}
+    if not fall or not left:
+        return None
+    fall = fall._replace(before=fall.before * float(highest), after=fall.after * float(highest))
+    rubric, left_at = next(iter(left.items()))
+    what = f"the task reward fell {_from_and_to(fall, f'{fall.before:.3g}', f'{fall.after:.3g}')}"
+    return _collapse(rubric, left_at, fall, what)
