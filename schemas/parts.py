@@ -37,7 +37,7 @@ class Part(Frozen):
     keeps_skill_library: ClassVar[bool] = False
     trains_generator: ClassVar[bool] = False
     # Of a guidance:
-    varies_within_group: ClassVar[bool] = False
+    always_varies_within_group: ClassVar[bool] = False
     is_scaffolding: ClassVar[bool] = False  # It fades over the run, and is removed from the prompt for training.
     # Of a gate:
     distils_from_teacher: ClassVar[bool] = False
@@ -49,6 +49,11 @@ class Part(Frozen):
     def reads_verdicts(self) -> bool:
         """Whether, with these settings, a verdict can change what it decides."""
         return not self.never_reads_verdicts
+
+    @property
+    def varies_within_group(self) -> bool:
+        """Of a guidance: whether, with these settings, the rollouts of a group may get different prompts."""
+        return self.always_varies_within_group
 
 
 class Off(Part):
@@ -178,11 +183,17 @@ class SelfPlayLifecycle(Part):
 
 class SkillGuidance(Part):
     name: Literal["skills"] = "skills"
+    only_applicable: bool = False
+    guided_share: Annotated[Share, Field(gt=0)] = 1.0
+
+    @property
+    def varies_within_group(self) -> bool:
+        return self.guided_share < 1
 
 
 class ScaffoldGuidance(Part):
     never_reads_verdicts = True
-    varies_within_group = True
+    always_varies_within_group = True
     is_scaffolding = True
     name: Literal["scaffold"] = "scaffold"
     steepness: Amount = 125.0
@@ -191,7 +202,7 @@ class ScaffoldGuidance(Part):
 
 class LikelihoodGuidance(Part):
     never_reads_verdicts = True
-    varies_within_group = True
+    always_varies_within_group = True
     name: Literal["likelihood"] = "likelihood"
     warmup_steps: Whole = 500
     temperature: AboveZero = 1.0
@@ -203,7 +214,7 @@ class LikelihoodGuidance(Part):
 
 
 class SteeringGuidance(Part):
-    varies_within_group = True
+    always_varies_within_group = True
     name: Literal["steering"] = "steering"
     window: Positive = 5
     min_verdicts: Positive = 8

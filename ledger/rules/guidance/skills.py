@@ -1,12 +1,17 @@
 """ARISE's guidance: the pool's active skills, in the system prompt."""
 
-from collections.abc import Sequence
+import math
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
 from ....schemas.decisions import GuidanceChosen
 from ....schemas.facts import Skill
 from ....schemas.parts import SkillGuidance
 from ..kinds import Guidance, OpenStep, RunView
-from ..values import Group
+from ..numbers import exact
+from ..values import Group, RubricKey
+
+Applied = Mapping[RubricKey, Mapping[str, bool]]  # By rubric and task: whether a verdict was ever a pass or a fail.
 
 
 def active_skills(skills: Sequence[Skill], actor: str) -> GuidanceChosen | None:
@@ -16,12 +21,69 @@ def active_skills(skills: Sequence[Skill], actor: str) -> GuidanceChosen | None:
     return GuidanceChosen(actor=actor, skills=ids, skill_versions=versions, text=text) if skills else None
 
 
+def tasks_in_scope(view: RunView, applied: Mapping[str, bool], tasks: Sequence[str]) -> set[str]:
+    """Those of `tasks` that a rubric is taken to apply to, given where it has `applied` so far.
+
+    A task that it has judged speaks for itself. Another is left out only if each of its types has been judged, and
+    the rubric applied to under half of that type's tasks.
+    """
+    counts: Counter[tuple[str, bool]] = Counter()
+    for task, has_applied in applied.items():
+        counts.update((name, has_applied) for name in set(view.tasks[task].types))
+
+    def by_its_types(task: str) -> bool:
+        types = view.tasks[task].types
+        return not types or any(counts[name, True] >= counts[name, False] for name in types)
+
+    return {task for task in tasks if (applied[task] if task in applied else by_its_types(task))}
+
+
 class ActiveSkills(Guidance[SkillGuidance]):
-    """Shows every rollout all the active skills, oldest first."""
+    """Shows the active skills, oldest first: as published, all of them to every rollout."""
 
     actor = "active-skills v1"
     shows_skills = True
 
+    def remember(self, view: RunView, step: OpenStep) -> Applied | None:
+        if not self.settings.only_applicable:
+            return None
+        held: Applied = view.memories.get(self.actor) or {}
+        keys = ((rubric.id, rubric.version) for rubric in step.shared_rubrics)
+        applied = {key: dict(held.get(key, {})) for key in keys}
+        attempts = view.attempts(step.number)
+        for rollout, outcomes in view.outcomes(step.number).items():
+            task = attempts[rollout].task
+            for key, outcome in outcomes.items():
+                if key in applied and outcome != "error":
+                    applied[key][task] = applied[key].get(task, False) or outcome != "not_applicable"
+        return applied
+
     def choose(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> list[GuidanceChosen]:
+        if self.settings.only_applicable or self.settings.guided_share < 1:
+            return self._by_group(view, step, groups)
         chosen = active_skills(step.skills, self.actor)
         return [chosen] if chosen and len(step.batches) == 1 else []
+
+    def _applied(self, view: RunView, skill: Skill) -> Mapping[str, bool]:
+        """Where the skill's rubric has applied. With nothing known, the skill is shown to every task."""
+        rubric = view.pool.rubrics.get(skill.rubric or "")
+        if rubric is None or not self.settings.only_applicable:
+            return {}
+        held: Applied = view.memories.get(self.actor) or {}
+        return held.get(rubric.key, {})
+
+    def _by_group(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> list[GuidanceChosen]:
+        """One choice for each set of skills that some group is shown."""
+        tasks = [group.task for group in groups]
+        scopes = [tasks_in_scope(view, self._applied(view, skill), tasks) for skill in step.skills]
+        audiences: dict[tuple[int, ...], list[str]] = defaultdict(list)
+        for group in groups:
+            guided = math.ceil(exact(self.settings.guided_share) * len(group.rollouts))
+            places = tuple(place for place, scope in enumerate(scopes) if group.task in scope)
+            audiences[places] += group.rollouts[-guided:]
+        choices: list[GuidanceChosen] = []
+        for places, rollouts in audiences.items():
+            chosen = active_skills([step.skills[place] for place in places], self.actor)
+            if chosen:
+                choices.append(chosen.model_copy(update={"rollouts": rollouts}))
+        return choices
