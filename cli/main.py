@@ -7,31 +7,77 @@ import logging
 import os
 import signal
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from itertools import chain
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from .commands import audit, dashboard, files, judges, reports, rubric, run, skill, training, workbench
-from .commands.options import add_commands
+from .commands.options import add_commands, command_name
 from .render.output import note
 
+# The headings of --help, which are those of the guides in docs/README.md.
+SECTIONS: dict[str, list[Callable[..., None] | typer.Typer]] = {
+    "I have logs": [
+        files.import_,
+        workbench.discover,
+        workbench.grade,
+        audit.calibrate,
+        audit.agreement,
+        files.export,
+    ],
+    "I have a trainer, or any run to read": [
+        dashboard.dashboard,
+        reports.runs,
+        reports.stats,
+        reports.rubrics,
+        reports.skills,
+        reports.priorities,
+        reports.rollouts,
+        reports.show,
+        reports.sql,
+    ],
+    "I have tasks and an agent": [
+        files.tasks,
+        training.train,
+        training.collect,
+        training.worker,
+        training.evaluate,
+        training.retrain,
+        training.simulate,
+    ],
+    "Ask why": [audit.why, audit.audit, reports.history, audit.what_if, audit.diff, audit.replay],
+    "Change a run": [rubric.app, skill.app, judges.verdict_app, judges.judge_app, judges.rejudge],
+    "Keep a ledger": [run.app, files.copy, audit.verify],
+}
+
+
+class _InSections(TyperGroup):
+    """The top command, whose help lists the others under their headings."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for heading, members in SECTIONS.items():
+            names = [str(one.info.name) if isinstance(one, typer.Typer) else command_name(one) for one in members]
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(10), self.commands[name].get_short_help_str(200)) for name in names])
+
+
 app = typer.Typer(
+    cls=_InSections,
     help="An event ledger for reinforcement learning with rubrics: train through it, then ask why.",
+    epilog="To try it with no model: rubricdb simulate --steps 40 --batch 16 --tasks 200",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-add_commands(app, training.train, training.collect, training.worker, training.evaluate, training.retrain)
-add_commands(app, files.tasks, training.simulate)
-add_commands(app, files.import_, files.export, files.copy)
-add_commands(app, reports.runs, reports.stats, reports.rubrics, reports.skills, reports.priorities)
-add_commands(app, reports.rollouts, reports.show, reports.history, reports.sql)
-add_commands(app, audit.why, audit.what_if, audit.audit, audit.diff, audit.agreement, audit.replay, audit.verify)
-add_commands(app, audit.calibrate)
-add_commands(app, workbench.discover, workbench.grade, judges.rejudge, dashboard.dashboard)
-for group in (run.app, rubric.app, skill.app, judges.verdict_app, judges.judge_app):
-    app.add_typer(group)
+for member in chain.from_iterable(SECTIONS.values()):
+    if isinstance(member, typer.Typer):
+        app.add_typer(member)
+    else:
+        add_commands(app, member)
 
 _MAY_RUN_USERS_CODE = {"train", "collect", "worker", "evaluate", "retrain", "simulate", "rejudge", "dashboard"}
 _MAY_RUN_USERS_CODE |= {"discover", "grade", "try", "--allow-import"}

@@ -157,7 +157,11 @@ def command_group(name: str, help_text: str, *commands: Callable[..., None]) -> 
 def add_commands(app: Typer, *commands: Callable[..., None]) -> None:
     """Registers each function under its name, with each dataclass of flags among its parameters spread out."""
     for command in commands:
-        app.command(command.__name__.strip("_").replace("_", "-"))(_with_flags_spread(command))
+        app.command(command_name(command))(_with_flags_spread(command))
+
+
+def command_name(command: Callable[..., None]) -> str:
+    return command.__name__.strip("_").replace("_", "-")
 
 
 def _with_flags_spread(command: Callable[..., None]) -> Callable[..., None]:
