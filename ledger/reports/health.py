@@ -13,7 +13,7 @@ _MAY_NOT_APPLY = ("kl/reference", "clipped_share")  # A loss that has no such fi
 
 
 class Health(NamedTuple):
-    """Metrics go by the names in docs/training.md, with `loss` and `THROUGHPUT`."""
+    """Metrics go by the names in docs/metrics.md, with `loss` and `THROUGHPUT`."""
 
     values: dict[str, dict[int, float]]  # For each metric, by step.
     gaps: dict[str, list[int]]  # The steps that name a metric but have no finite number: NaN is recorded as null.

@@ -15,12 +15,9 @@ from rubricdb.ledger.rules.recipes import recipe_names, resolve_settings
 from rubricdb.schemas.dotted import flatten
 
 from support.processes import REPOSITORY, setting
+from support.walks import blocks, follow, page_text
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / page).read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
 @pytest.fixture(autouse=True)
@@ -35,7 +32,7 @@ def test_recording_from_any_trainer(capsys):
     assert names["rates"].select("rubric", "step", "pass_rate").rows() == [("checks-output", 1, 1.0)]
     assert "100.0% passed (1 of 1" in capsys.readouterr().out
     exec(blocks("docs/python.md", "python")[1], names)
-    exec(blocks("docs/python.md", "python")[3], names)
+    exec(blocks("docs/sql.md", "python")[0], names)
     assert capsys.readouterr().out.endswith("['r1']\n")
     assert names["ids"].tolist() == list(range(50_000))
 
@@ -43,7 +40,7 @@ def test_recording_from_any_trainer(capsys):
 @pytest.mark.slow
 @pytest.mark.one_core
 def test_feeding_a_plain_torch_loop_teaches_the_task_and_the_rubric_and_resumes(capsys):
-    code = blocks("docs/python.md", "python")[2]
+    code = blocks("docs/drive.md", "python")[0]
     exec(code.replace("steps=60", "steps=25"), {})
     names = {}
     exec(code, names)
@@ -55,32 +52,16 @@ def test_feeding_a_plain_torch_loop_teaches_the_task_and_the_rubric_and_resumes(
         assert (ledger.runs()[0]["branch"], ledger.run().replay()["mismatches"]) == (0, [])
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/commands.md", "docs/datasets.md", "docs/lag.md", "docs/operations.md"]
-)
+@pytest.mark.parametrize("page", ["docs/sql.md", "docs/datasets.md", "docs/lag.md", "docs/operations.md"])
 def test_the_commands_run(cli, page):
-    session = "".join(blocks(page, "console"))
-    assert session
-    for line in session.splitlines():
-        result = cli(*shlex.split(line, comments=True)[2:])
-        assert (result.status, "No rows" in result.out) == (0, False), line
+    assert not any("No rows" in result.out for result in follow(page_text(page), cli))
 
 
 @pytest.mark.slow
 @pytest.mark.one_core
 @pytest.mark.parametrize("job", ["why", "pool", "broken-judge", "what-if", "agreement", "audit"])
-def test_each_jobs_commands_run_and_print_what_its_page_shows(cli, tmp_path, job):
-    page = f"docs/{job}.md"
-    for name, text in re.findall(r"^```\w+ file=(\S+)\n(.*?)^```", (REPOSITORY / page).read_text("utf-8"), re.S | re.M):
-        (tmp_path / name).write_text(text)
-    exchanges = [
-        exchange.splitlines() for exchange in re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.M)[1:]
-    ]
-    for command, *shown in exchanges:
-        result = cli(*shlex.split(command)[1:])
-        assert result.status == 0, (command, result.err)
-        assert [line for line in shown if line.strip(" …") not in result.out] == [], result.out
-    assert any(shown for _, *shown in exchanges)
+def test_each_jobs_commands_run_and_print_what_its_page_shows(cli, job):
+    assert all(result.out for result in follow(page_text(f"docs/{job}.md"), cli))
 
 
 def test_the_table_imports_and_exports(cli, tmp_path):
@@ -97,7 +78,7 @@ def test_the_config_trains_with_the_environment_judges_and_files_of_the_pages(
     cli, tmp_path, tiny_model, judge_server, monkeypatch
 ):
     monkeypatch.setenv("JUDGE_KEY", "some-key")
-    config, rubrics = blocks("docs/training.md", "toml")
+    (config,), (rubrics,) = blocks("docs/training.md", "toml"), blocks("docs/rubrics.md", "toml")
     judges, _azure, types = blocks("docs/judges.md", "toml")
     task = json.dumps({"prompt": "What does tea cost?", "answer": "3", "prices": {"tea": "3"}})
     files = {
@@ -120,14 +101,14 @@ def test_the_config_trains_with_the_environment_judges_and_files_of_the_pages(
         ).status
         == 0
     )
-    usage, gaps = (cli("sql", *blocks(f"docs/{page}.md", "sql"), "--json").json for page in ("judges", "scaling"))
+    usage, gaps = (cli("sql", *blocks(f"docs/{page}.md", "sql"), "--json").json for page in ("judges", "vllm"))
     assert ({row["purpose"]: row["requests"] for row in usage}, len(gaps)) == ({"type": 1, "judge": 8}, 2)
 
 
 def test_a_part_of_ones_own_runs_and_is_imported_only_when_it_is_named(cli, tmp_path):
-    (tmp_path / "my_parts.py").write_text(blocks("docs/recipes.md", "python")[0])
+    (tmp_path / "my_parts.py").write_text(blocks("docs/own-parts.md", "python")[0])
     results = []
-    for line in blocks("docs/recipes.md", "console")[0].splitlines():
+    for line in blocks("docs/own-parts.md", "console")[0].splitlines():
         results.append(cli(*shlex.split(line)[2:]))
         ALLOWED.clear()
     assert [result.status for result in results] == [0] * 3 and "by rule my_parts:NotTooEasy v1" in results[1].out
@@ -178,3 +159,10 @@ def test_links_lead_somewhere(page):
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else [""]
         assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_index_leads_to_every_page_and_has_the_headings_of_the_help(cli):
+    index = (REPOSITORY / "docs/README.md").read_text("utf-8")
+    assert set(re.findall(r"\]\(([\w-]+\.md)", index)) == {page.name for page in PAGES} - {"README.md"}
+    headings = re.findall(r"^(\w.*):$", cli("--help").out, re.MULTILINE)
+    assert headings == ["Options", *re.findall(r"^\| (.+) \| \|$", index, re.MULTILINE)]

@@ -1,4 +1,4 @@
-"""The figures of docs/methods.md, worked by hand to four decimals."""
+"""Examples of the formulas in docs/recipes.md and docs/losses.md, worked by hand to four decimals."""
 
 from collections import Counter
 

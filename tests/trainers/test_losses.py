@@ -176,7 +176,7 @@ def test_a_function_is_called_by_name_and_averaged_over_tokens_or_rollouts(batch
 
 def test_the_function_in_the_docs_works(batch_with):
     defined = {}
-    exec((REPOSITORY / "docs/recipes.md").read_text("utf-8").split("```python")[-1].split("```")[0], defined)
+    exec((REPOSITORY / "docs/losses.md").read_text("utf-8").split("```python")[-1].split("```")[0], defined)
     log_ratio = np.array([-2, -3])
     expected = (-2 * np.exp(log_ratio) + 0.1 * log_ratio) / 8
     assert first_share(batch_with(defined["penalised"], beta=0.05)).gradient == pytest.approx(expected)

@@ -191,7 +191,7 @@ def test_bad_options_are_named(tmp_path, options, message):
 
 
 def test_the_example_in_the_docs(tmp_path):
-    section = (REPOSITORY / "docs/environments.md").read_text().partition("### Functions")[2]
+    section = (REPOSITORY / "docs/tools.md").read_text().partition("## Functions")[2]
     config, code = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
     (tmp_path / "shop.py").write_text(code)
     env = tomllib.loads(config)["env"]

@@ -11,11 +11,7 @@ import pytest
 
 from rubricdb.ledger import Ledger
 
-from support.processes import REPOSITORY
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (REPOSITORY / "docs" / page).read_text("utf-8"), re.S | re.M)
+from support.walks import blocks
 
 
 @pytest.mark.slow
@@ -24,9 +20,9 @@ def test_the_script_trains_with_a_recipe_and_without(tiny_model, folder, tmp_pat
     from support import trl_runs
 
     monkeypatch.chdir(tmp_path)
-    script, steered = blocks("trl.md", "python")
+    script, steered = blocks("docs/trl.md", "python")
     script = script.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny_model)).replace("steps=20", "steps=1")
-    exec(script, {})
+    exec(re.sub(r"^attach.*\n", blocks("README.md", "python")[0], script, flags=re.M), {})
     assert (folder / "ledger.duckdb").exists()
     exec(re.sub(r"^attach.*\n", steered, script, flags=re.M), {})
     assert [len(trl_runs.rollouts_in(folder, run)) for run in ("exp-1", "exp-2")] == [8, 8]
@@ -64,8 +60,8 @@ def test_the_replay_buffer_records_what_a_stand_in_for_verl_hands_out(folder, mo
     }
     for name, module in modules.items():
         monkeypatch.setitem(sys.modules, name, module)
-    exec(*blocks("other-trainers.md", "python"), names := {})
-    words = shlex.split(blocks("other-trainers.md", "sh")[0].replace("\\\n", ""))
+    exec(*blocks("docs/other-trainers.md", "python"), names := {})
+    words = shlex.split(blocks("docs/other-trainers.md", "sh")[0].replace("\\\n", ""))
     given = dict(word.rpartition("sampler.")[2].removeprefix("sampler_kwargs.").split("=") for word in words)
     options = given | {"ledger": folder, "rubrics": given["rubrics"].strip("[]").split(",")}
     buffer = names[given["name"]](trainer_mode="sync", sampler_kwargs=options)

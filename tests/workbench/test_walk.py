@@ -3,12 +3,11 @@
 import csv
 import json
 import re
-import shlex
 
 import pytest
 
-from support.processes import REPOSITORY
 from support.scripted_judge import completion, sensibly
+from support.walks import blocks_of, follow, page_text
 
 pytestmark = [pytest.mark.slow, pytest.mark.one_core]
 
@@ -52,21 +51,11 @@ def test_the_walk(cli, public_data, judge_server, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "gpt-4o-airline.json").symlink_to(public_data / "tau-bench/gpt-4o-airline.json")
     judge_server.answer = as_the_page_supposes
-    page = (REPOSITORY / "docs/workbench.md").read_text("utf-8").replace("http://localhost:8000/v1", judge_server.url)
-    names = {}
-    for language, file, text in re.findall(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
-        if file:
-            (tmp_path / file).write_text(text)
-        elif language == "python":
-            (judged, _) = sorted(cli("calibrate", "--older-labels", "--json").json, key=lambda row: row["version"])
-            exec(text, names)
-        for exchange in re.split(r"^\$ ", text, flags=re.MULTILINE)[1:]:
-            command, *shown = exchange.splitlines()
-            result = cli(*shlex.split(command)[1:])
-            assert result.status == 0, (command, result.err)
-            assert [line for line in shown if line not in result.out + result.err] == [], result.out
-            if "--to labels.csv" in command:
-                fill_in(tmp_path / "labels.csv", cli)
+    page = page_text("docs/workbench.md").replace("http://localhost:8000/v1", judge_server.url)
+    commands, _, python = page.partition("## In Python")
+    follow(commands, cli, after=lambda command: "--to labels.csv" in command and fill_in(tmp_path / "labels.csv", cli))
+    judged, _ = sorted(cli("calibrate", "--older-labels", "--json").json, key=lambda row: row["version"])
+    exec(blocks_of(python)[0].text, names := {})
     truth = cli("rubrics", "--json").json[-1]
     assert (truth["version"], truth["passed"] + truth["failed"] + truth["not_applicable"]) == (2, 200)
     assert judged["low"] < truth["pass_rate"] < judged["high"]
