@@ -13,6 +13,7 @@ from rubricdb.trainers.config import plan_of, read_config
 from support.processes import REPOSITORY, run, setting
 
 SEARCH = REPOSITORY / "examples/search"
+SPARSE = REPOSITORY / "examples/sparse"
 IFEVAL = REPOSITORY / "examples/ifeval"
 
 
@@ -127,3 +128,31 @@ def test_the_ifeval_examples_reward_and_judge_agree(rubric, constraint, argument
         assert [asyncio.run(environment.step(message)).reward for message in (short, long)] == [0, is_met]
         assert check(task, rollout, Rubric(id=rubric)) is is_met
         assert check(task, rollout, Rubric(id="title" if rubric == "keywords" else "keywords")) is None
+
+
+@pytest.mark.parametrize(
+    ("call", "answer", "failed"),
+    [
+        ("lookup(Kate)", "I looked it up: Kate is 60 years old.", []),
+        ("lookup(Kate)", "Kate is 60 years old.", ["mentions-the-lookup"]),
+        ("lookup(Kate)", "The lookup says 60 years.", ["names-the-subject"]),
+        ("lookup(Kate)", "The lookup says that Kate is 60.", ["gives-the-unit"]),
+        ("lookup(Kate)", "The lookup says that Kate is 60 years old, or 61.", ["gives-the-value"]),
+        ("lookup(tea)", None, ["calls-the-tool"]),
+    ],
+)
+def test_the_sparse_task_rewards_only_a_rollout_that_passes_every_rubric(call, answer, failed):
+    plan = plan_of(read_config(SPARSE / "config.toml"), lambda requests: [])
+    task = plan.tasks.tasks["kate-age"]
+    environment = load_object("sparse:SparseLookup", "env", SPARSE)()
+    messages = asyncio.run(environment.reset(task, 0))
+    for text in filter(None, (call, answer)):
+        messages.append({"role": "assistant", "content": text})
+        step = asyncio.run(environment.step(messages[-1]))
+        messages += step.messages
+    rollout = Rollout(id="r", task=task.id, messages=messages)
+    check = load_object("sparse:check", "judge", SPARSE)
+    verdicts = {pair.id: check(task, rollout, pair.as_rubric()) for pair in plan.rubrics}
+    assert (step.done, step.reward) == (True, not failed)
+    assert [id_ for id_, verdict in verdicts.items() if verdict is False] == failed
+    assert list(verdicts.values()).count(None) == 4 * (answer is None)
