@@ -3,6 +3,7 @@ SEED ?= 0
 KILLS ?= 1000
 REPEATS ?= 3
 DATA ?= $(RUBRICDB_TEST_DATA)/llmbar
+IFEVAL ?= $(if $(RUBRICDB_TEST_DATA),$(RUBRICDB_TEST_DATA)/ifeval/input_data.jsonl)
 BIN := .venv/bin
 PEERS := .venv-peers
 # Planning small queries, DuckDB spends a fifth of its time in malloc. Other C libraries ignore this.
@@ -18,7 +19,7 @@ install: .venv/.installed
 	touch $@
 
 demo: install
-	$(BIN)/python examples/lookup/demo.py $(SEED)
+	$(BIN)/python examples/sparse/demo.py $(SEED)
 
 lint: install
 	$(BIN)/ruff check .
@@ -59,7 +60,7 @@ bench-lag: install
 	$(BIN)/python benchmarks/lag.py
 
 bench-recipes: install
-	$(BIN)/python benchmarks/recipes.py
+	$(BIN)/python benchmarks/recipes.py $(if $(ONLY),--only $(ONLY)) $(if $(IFEVAL),--ifeval "$(IFEVAL)")
 
 soak: install
 	$(BIN)/python benchmarks/soak.py --kills $(KILLS) --seed $(SEED) $(if $(LEDGER),--ledger "$(LEDGER)")

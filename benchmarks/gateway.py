@@ -12,17 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 from pathlib import Path
 
-from recipes import HERE, SEEDS, train
+from learning.runs import HERE, SEEDS, curve, fastest_arithmetic, train
 
 from rubricdb.ledger import Ledger
 
-SHARED = ("recipe=grpo", "eval.every=10")
 WAYS = {"built-in": (), "agent": ("env.name=agent", "env.options.function=lookup_agent:play")}
 
 
 def held_out(folder: Path) -> str:
-    with Ledger.open(folder, create=False) as ledger:
-        return ", ".join(f"{row['mean_reward']:.3f}" for row in ledger.run().stats_by("step", split="eval"))
+    return ", ".join(f"{point.success:.3f}" for point in curve(folder))
 
 
 def last_weights(folder: Path) -> str:
@@ -38,12 +36,9 @@ def retrains_alike(folder: Path) -> bool:
 
 
 def main(folder: Path) -> None:
-    paths = [os.environ.get("PYTHONPATH"), str(HERE.parent / "examples/agent")]
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-
     def row(way: str, seed: int) -> str:
         ledger = folder / f"{way}-seed-{seed}"
-        train(ledger, seed, *SHARED, *WAYS[way])
+        train("lookup.toml", ledger, [*fastest_arithmetic(), "recipe=grpo", *WAYS[way], f"seed={seed}"])
         retrained = "" if way == "built-in" else "the same" if retrains_alike(ledger) else "**others**"
         return f"| {way} | {seed} | {held_out(ledger)} | {last_weights(ledger)} | {retrained} |"
 

@@ -10,21 +10,26 @@ from itertools import product
 from pathlib import Path
 from statistics import fmean
 
-from recipes import ARISE, SEEDS, SUCCESS, curve, train
+from learning.runs import SEEDS, curve, fastest_arithmetic, train
 
 LAGS = (0, 1, 2)
-EVALUATED_EVERY = 10
+ARISE = (
+    "recipe=arise",
+    "lifecycle.every=5",
+    "reflector.catalogue=../../examples/lookup/catalogue.toml",
+    "judges.checks.function=checks:check",
+)
 
 
 def main(folder: Path) -> None:
     ledgers = {(lag, seed): folder / f"lag-{lag}-seed-{seed}" for seed, lag in product(SEEDS, LAGS)}
 
     def train_one(lag: int, seed: int) -> None:
-        train(ledgers[lag, seed], seed, *ARISE, f"rollout.lag={lag}", f"eval.every={EVALUATED_EVERY}")
+        train("lookup.toml", ledgers[lag, seed], [*fastest_arithmetic(), *ARISE, f"rollout.lag={lag}", f"seed={seed}"])
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(lambda job: train_one(*job), ledgers))
-    curves = {job: {point.step: point.rates[SUCCESS] for point in curve(path)} for job, path in ledgers.items()}
+    curves = {job: {point.step: point.success for point in curve(path)} for job, path in ledgers.items()}
     print("| Step | Lag | Held-out success, by seed | Mean | Beside the range of lag 0 |\n|---|---|---|---|---|")
     for step, lag in product(list(curves[0, SEEDS[0]])[1:], LAGS):
         serial = [curves[0, seed][step] for seed in SEEDS]

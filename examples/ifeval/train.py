@@ -59,11 +59,14 @@ def main() -> int:
     parser.add_argument("prompts", type=Path, help="IFEval's input_data.jsonl")
     parser.add_argument("--ledger", help="as in rubricdb train")
     parser.add_argument("--run", default="ifeval", help="the run's name")
+    parser.add_argument("--only-tasks", action="store_true", help="write the two task files, and stop")
     given, train_flags = parser.parse_known_args()
     try:
         write_tasks(given.prompts, HERE)
     except (OSError, ValueError, KeyError, TypeError) as error:
         parser.error(f"{given.prompts} cannot be read as IFEval's input_data.jsonl ({type(error).__name__}: {error})")
+    if given.only_tasks:
+        return 0
 
     rubricdb = [sys.executable, "-m", "rubricdb.cli"]
     place = ["--run", given.run, *(["--ledger", given.ledger] if given.ledger else [])]

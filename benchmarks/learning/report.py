@@ -1,0 +1,94 @@
+"""A suite's tables, in Markdown, and its plot."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import fmean
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+from .curves import TUNING_SEED, Curves, Trial, best_rate, mean_success, resampled
+from .runs import SEEDS, Point
+from .suites import SUITES, Suite
+
+BASELINE = "grpo"
+_COLUMNS = 4
+_BLUE = "#0072B2"
+_GREY = "#999999"
+
+
+def _reported(curves: Curves, name: str, method: str) -> list[list[Point]]:
+    rate = best_rate(curves, name, method)
+    return [curves[Trial(name, method, rate, seed)] for seed in SEEDS]
+
+
+def _mean_curve(seeds: Sequence[Sequence[Point]], budget: int) -> np.ndarray:
+    """The seeds' mean success after each number of rollouts."""
+    return np.mean([resampled(points, budget) for points in seeds], axis=0)
+
+
+def _label(suite: Suite, method: str) -> str:
+    return f"{method}, scripted writer" if suite.methods[method].is_scripted else method
+
+
+def _table(rows: Sequence[Sequence[str]]) -> str:
+    heading, *body = (f"| {' | '.join(row)} |" for row in rows)
+    return "\n".join([heading, "|---" * len(rows[0]) + "|", *body])
+
+
+def results_table(curves: Curves, name: str) -> str:
+    suite = SUITES[name]
+    level = suite.level or fmean(points[-1].success for points in _reported(curves, name, BASELINE))
+    rows = [["Method", "Rate", "Before", "Final, by seed", "Final", "Over the budget", f"Rollouts to {level:.2f}"]]
+    for method in suite.methods:
+        seeds = _reported(curves, name, method)
+        reached = np.flatnonzero(_mean_curve(seeds, suite.budget) >= level - 1e-9)
+        rows.append(
+            [
+                _label(suite, method),
+                f"{best_rate(curves, name, method):g}",
+                f"{fmean(points[0].success for points in seeds):.2f}",
+                ", ".join(f"{points[-1].success:.2f}" for points in seeds),
+                f"{fmean(points[-1].success for points in seeds):.2f}",
+                f"{fmean(mean_success(points, suite.budget) for points in seeds):.2f}",
+                f"{round(int(reached[0]), -1):,}" if len(reached) else "never",
+            ]
+        )
+    return _table(rows)
+
+
+def tuning_table(curves: Curves, name: str) -> str:
+    suite = SUITES[name]
+    rates = sorted(suite.rates)
+    rows = [["Method", *(f"{rate:g}" for rate in rates)]]
+    for method in suite.methods:
+        tried = (curves[Trial(name, method, rate, TUNING_SEED)] for rate in rates)
+        rows.append([method, *(f"{mean_success(points, suite.budget):.2f}" for points in tried)])
+    return _table(rows)
+
+
+def plot(curves: Curves, name: str, path: Path) -> None:
+    """A panel for each method: its seeds, their mean, and the baseline's mean."""
+    suite = SUITES[name]
+    columns = min(_COLUMNS, len(suite.methods))
+    rows = math.ceil(len(suite.methods) / columns)
+    size = (2.7 * columns, 2 * rows + 0.7)
+    figure, grid = plt.subplots(rows, columns, figsize=size, sharey=True, squeeze=False, layout="constrained")
+    baseline = _mean_curve(_reported(curves, name, BASELINE), suite.budget)
+    for panel, method in zip(grid.flat, suite.methods, strict=False):
+        seeds = _reported(curves, name, method)
+        panel.plot(baseline, color=_GREY, linestyle="--", label=f"{BASELINE}, mean")
+        for points in seeds:
+            spent, success = zip(*((point.spent, point.success) for point in points), strict=True)
+            panel.plot(spent, success, color=_BLUE, alpha=0.35, linewidth=0.8, label="one seed")
+        panel.plot(_mean_curve(seeds, suite.budget), color=_BLUE, linewidth=2, label="mean")
+        panel.set_title(_label(suite, method), fontsize=10)
+        panel.spines[["top", "right"]].set_visible(False)
+    for unused in grid.flat[len(suite.methods) :]:
+        unused.remove()
+    lines = {line.get_label(): line for line in grid[0, 0].get_lines()}
+    figure.legend(lines.values(), lines, loc="outside upper right", ncols=len(lines), frameon=False)
+    figure.supxlabel("rollouts spent in training", fontsize=10)
+    figure.supylabel("held-out success", fontsize=10)
+    figure.savefig(path, dpi=100)
