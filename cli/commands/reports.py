@@ -6,13 +6,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from .. import render
+from ..render.output import ROWS_IN_TEXT
 from .options import FilterFlags, LedgerFlags, ReportFlags, RubricFilterFlag
-
-_ROWS_IN_TEXT = 50
 
 LimitFlag = Annotated[
     int | None,
-    Option(metavar="N", min=0, max=2**31, help=f"At most N rows. Default: {_ROWS_IN_TEXT}, or all with --json."),
+    Option(metavar="N", min=0, max=2**31, help=f"At most N rows. Default: {ROWS_IN_TEXT}, or all with --json."),
 ]
 
 
@@ -58,7 +57,7 @@ def priorities(flags: ReportFlags, limit: LimitFlag = None) -> None:
     """The task types and capabilities that the sampler favours."""
     with flags.report() as run:
         rows = run.priorities(**flags.within)
-        shown = _ROWS_IN_TEXT if limit is None else limit
+        shown = ROWS_IN_TEXT if limit is None else limit
         flags.show(rows[:limit] if flags.json else rows, render.reports.priorities, shown)
         if flags.json:
             render.reports.note_limit(len(rows[:limit]), len(rows))
@@ -69,7 +68,7 @@ def rollouts(
 ) -> None:
     """Find rollouts, oldest first."""
     with flags.report() as run:
-        shown = _ROWS_IN_TEXT if limit is None and not flags.json else limit
+        shown = ROWS_IN_TEXT if limit is None and not flags.json else limit
         rows = run.rollouts(rubric, limit=shown, **vars(filters), **flags.within)
         total = len(rows)
         if total == shown:

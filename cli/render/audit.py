@@ -20,7 +20,7 @@ from ...ledger.audit.results import (
 from ...ledger.reports.checkpoints import CheckpointRow
 from ...ledger.reports.figures import counted, rate_of, span, spans
 from ...ledger.reports.lifetimes import NO_CHANGE
-from .output import Columns, R, fields, say, say_next, say_table, start_of
+from .output import ROWS_IN_TEXT, Columns, R, fields, say, say_next, say_table, start_of
 
 _MISMATCHES_IN_TEXT = 20
 _ABOUT_A_JUDGE = ("judge-changed", "judge-errors", "judge-passes-everything")
@@ -32,7 +32,7 @@ def _evidence(row: Review) -> str | None:
 
 
 def _say_reviews(rows: Sequence[R], columns: Columns[R]) -> None:
-    say_table(rows, {**fields("step", "rubric"), **columns}, limit=50)
+    say_table(rows, {**fields("step", "rubric"), **columns}, limit=ROWS_IN_TEXT)
 
 
 def _gate_what_if(result: GateWhatIf) -> None:
@@ -44,7 +44,7 @@ def _gate_what_if(result: GateWhatIf) -> None:
         return say("No weight differs from the run's.")
     say(f"The weights first differ at step {result['diverges_at_step']}. What follows that step is an estimate.")
     columns = {**fields("step", "group", "task", "gap"), "was": "recorded", "would be": "weight"}
-    say_table(result["differences"], columns, limit=50)
+    say_table(result["differences"], columns, limit=ROWS_IN_TEXT)
 
 
 def what_if(result: WhatIf) -> None:

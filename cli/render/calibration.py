@@ -7,9 +7,8 @@ from ...ledger.audit.commands import command
 from ...ledger.audit.results import Calibration
 from ...ledger.reports.figures import counted, interval_text, listed, percent, rate_of
 from ...ledger.reports.results import Exported
-from .output import Columns, say, say_next, say_table
+from .output import ROWS_IN_TEXT, Columns, say, say_next, say_table
 
-_ROWS_IN_TEXT = 50
 _NAMED_IN_A_NOTE = 3
 
 
@@ -35,9 +34,9 @@ def calibration(rows: Sequence[Calibration], rubric: str | None, flags: str) -> 
         "95% interval": _interval,
     }
     labelled_first = sorted(rows, key=lambda row: not row["labels"])
-    say_table(labelled_first, columns, empty="No judge has given a verdict here.", limit=_ROWS_IN_TEXT)
+    say_table(labelled_first, columns, empty="No judge has given a verdict here.", limit=ROWS_IN_TEXT)
     about = defaultdict(list)
-    for row in labelled_first[:_ROWS_IN_TEXT]:
+    for row in labelled_first[:ROWS_IN_TEXT]:
         for note in row["notes"]:
             about[note].append(f"{_name(row)} by {row['judge']}")
     for note, names in about.items():

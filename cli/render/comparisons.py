@@ -19,7 +19,7 @@ from ...ledger.audit.results import (
 from ...ledger.reports.figures import counted, listed, percent, span
 from .output import Columns, cell, fields, say, say_next, say_table
 
-_ROWS_IN_TEXT = 15
+_ROWS_COMPARED = 15
 _NAMES_IN_TEXT = 5
 _NO_PAIRS = "There is no rollout and rubric on which both gave a pass or a fail."
 
@@ -45,7 +45,7 @@ def agreement(result: Agreement, flags: str) -> None:
             f"{second} says": "second",
             "reason": lambda row: row["first_reason"] or row["second_reason"],
         }
-        say_table(result["disagreements"], columns, prose=["reason"], limit=_ROWS_IN_TEXT)
+        say_table(result["disagreements"], columns, prose=["reason"], limit=_ROWS_COMPARED)
         say_next(command("show", result["disagreements"][0]["rollout"]), flags)
 
 
@@ -105,7 +105,7 @@ def _say_rubrics(result: Diff) -> None:
         "points": lambda row: None if row["change"] is None else f"{100 * row['change']:+.1f}",
     }
     rows = sorted(result["rubrics"], key=lambda row: -abs(row["change"] or 0))
-    say_table(rows, columns, "None.", limit=_ROWS_IN_TEXT)
+    say_table(rows, columns, "None.", limit=_ROWS_COMPARED)
     others = {
         "Worded otherwise": result["reworded"],
         "Only in A": result["only_in_a"],

@@ -4,10 +4,9 @@ from ...ledger.audit.commands import command
 from ...ledger.reports.figures import counted
 from ...ledger.reports.results import Edited, PoolExported, Rejudged, SkillsExported, Trusted, VerdictSet
 from .audit import steps_text
-from .output import say, say_next
+from .output import ROWS_IN_TEXT, say, say_next
 
 _PAST = {"add": "Added", "hide": "Hid"}
-_CHANGES_IN_TEXT = 50
 
 
 def pool_edit(result: Edited, flags: str) -> None:
@@ -15,12 +14,12 @@ def pool_edit(result: Edited, flags: str) -> None:
     if not changes:
         say("No wording or status changed." if result["notes"] else "Nothing needed changing, so nothing was written.")
         return
-    for change in changes[:_CHANGES_IN_TEXT]:
+    for change in changes[:ROWS_IN_TEXT]:
         verb = _PAST.get(change["action"], f"{change['action'].title()}d")
         version = f", version {change['version']}" if change["version"] > 1 else ""
         say(f"{verb} the {change['kind']} {change['id']}{version}.")
-    if len(changes) > _CHANGES_IN_TEXT:
-        say(f"And {len(changes) - _CHANGES_IN_TEXT:,} more changes, which --json lists.")
+    if len(changes) > ROWS_IN_TEXT:
+        say(f"And {len(changes) - ROWS_IN_TEXT:,} more changes, which --json lists.")
     when = " The run takes it up at its next batch." if result["driven"] else ""
     say(f"Recorded for {result['actor']} at step {result['step']}.{when}")
     say_next(command("why", changes[0]["id"]), flags)

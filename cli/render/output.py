@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LONGEST_CELL = 80
+ROWS_IN_TEXT = 50
 
 R = TypeVar("R")
 Columns = dict[str, str | Callable[[R], Any]]  # For each heading, a field's name or a function of the row.

@@ -30,7 +30,7 @@ def label(runs: Sequence[RunRow]) -> None:
         say(SIMULATED)
 
 
-def runs(rows: Sequence[RunRow], hidden: int = 0, tag: str | None = None) -> None:
+def runs(rows: Sequence[RunRow], hidden: int, tag: str | None) -> None:
     columns: Columns[RunRow] = {
         **fields("run", "recipe", "step", "branch"),
         "made by": lambda row: "simulate (simulated)" if row["simulated"] else row["source"],

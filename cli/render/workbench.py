@@ -6,9 +6,7 @@ from pathlib import Path
 from ...ledger.audit.commands import command
 from ...ledger.reports.figures import counted, percent
 from ...ledger.workbench.results import Candidate, Graded, Tried, WordingFigures
-from .output import Columns, fields, say, say_next, say_table
-
-_CHANGES_IN_TEXT = 50
+from .output import ROWS_IN_TEXT, Columns, fields, say, say_next, say_table
 
 
 def _usage(result: Graded) -> str:
@@ -65,7 +63,7 @@ def tried(result: Tried, wording: Mapping[str, str | None], flags: str) -> None:
     say(f"The candidate mends {counted(result['mended'], 'verdict')} and breaks {result['broken']:,}.")
     if result["changed"]:
         changes = fields("rollout", "label", "current", "candidate", "reason")
-        say_table(result["changed"], changes, prose=["reason"], limit=_CHANGES_IN_TEXT)
+        say_table(result["changed"], changes, prose=["reason"], limit=ROWS_IN_TEXT)
     if result["mended"] > result["broken"]:
         given = {name: text for name, text in wording.items() if text is not None}
         reason = "It agrees better with people's labels."
