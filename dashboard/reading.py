@@ -12,7 +12,6 @@ from ..ledger.reports.paging import Page
 from ..ledger.reports.rollouts import RolloutDetails, VerdictRow
 from ..ledger.reports.rollouts import show as read_rollout
 from ..ledger.reports.searching import GroupMember, Search, group_of, result_of, search_rollouts
-from ..schemas.values import WITHDRAWN
 from . import explaining, html, tables, transcript, url
 from .tables import Column
 from .view import View
@@ -72,10 +71,9 @@ def _verdict(view: View, rollout: RolloutDetails, row: VerdictRow, chat_name: st
     if view.may_edit:
         target = url.address("review", rubric=row["rubric"], rollout=rollout["id"], step=None)
         notes.append(html.link("Override", target))
-    outcome = "withdrawn" if row["cause"] == WITHDRAWN else row["outcome"]
     return html.box(
         "card verdict",
-        html.box("criterion text", html.badge(outcome), " ", row["criterion"] or row["rubric"]),
+        html.box("criterion text", transcript.outcome_badge(row), " ", row["criterion"] or row["rubric"]),
         transcript.reason(row["reason"] or row["cause"] or "", chat_name),
         html.box("faint small", Markup(" · ").join(filter(None, notes))),
     )

@@ -15,16 +15,11 @@ def _badges(row: SearchHit) -> list[str | None]:
     return [result, "cut off" if row["truncated"] else None, "guided" if row["arm"] == "guided" else None]
 
 
-def _pass_rate(row: SearchHit) -> float | None:
-    applicable = row["passed"] + row["failed"]
-    return row["passed"] / applicable if applicable else None
-
-
 _COLUMNS: list[Column[SearchHit]] = [
     Column("Rollout", "id", width=135),
     Column("Result", _badges, "badge", 140, sort="result"),
     Column("Reward", "reward", "number", 75),
-    Column("Rubrics passed", _pass_rate, "share", 125, sort="pass_rate"),
+    Column("Rubrics passed", tables.pass_rate, "share", 125, sort="pass_rate"),
     Column("Failed", "failed", "count", 65),
     Column("Step", "step", "count", 60),
     Column("Task", "task", width=105),

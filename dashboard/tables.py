@@ -5,7 +5,7 @@ the page that it was sent, so a click on a heading selects that column, and the 
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar
@@ -20,7 +20,7 @@ R = TypeVar("R")
 Kind = Literal["text", "count", "number", "percent", "share", "badge"]
 ROWS = 25
 _LONGEST_CELL = 2000
-_ROW_HEIGHTS = {1: 35, 2: 65, 3: 84, 4: 104}  # By lines of text. Streamlit wraps it only in rows above 64 pixels.
+_ROW_HEIGHTS = {1: 35, 2: 65}  # By lines of text. Streamlit wraps it only in rows above 64 pixels.
 _CHARACTER_WIDTH = 6.6
 _CELL_PADDING = 16
 _PAGER_WIDTH = 360  # At the width of its content, it hides pages for which there is room.
@@ -52,6 +52,12 @@ class Column(Generic[R]):
 
     def of(self, row: Any) -> Any:
         return row[self.value] if isinstance(self.value, str) else self.value(row)
+
+
+def pass_rate(row: Mapping[str, Any]) -> float | None:
+    """The value of a "share" column, for a row that has `passed` and `failed`."""
+    applicable = row["passed"] + row["failed"]
+    return row["passed"] / applicable if applicable else None
 
 
 def begin() -> None:
@@ -165,7 +171,7 @@ def paged(
 
     `name` is where the address keeps its place, and differs between the tables of a page. `opens` gives the address
     to which a row leads. `order` is the key of the column that it starts sorted by, after a "-" for descending.
-    Text wraps to at most `lines` lines.
+    Text wraps to at most `lines` lines, which is 1 or 2.
     """
     page = _page(total, columns, name, size, order)
     rows = fetch(page)

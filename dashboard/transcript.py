@@ -6,9 +6,11 @@ from typing import Any
 
 from markupsafe import Markup
 
-from ..ledger.reports.rollouts import RolloutDetails, content_parts, tool_calls
+from ..ledger.reports.rollouts import RolloutDetails, VerdictRow, content_parts, tool_calls
 from ..schemas.citations import split_at_citations
 from ..schemas.sequences import message_labels
+from ..schemas.task_fields import parsed_json
+from ..schemas.values import WITHDRAWN
 from . import html
 
 MOST_MESSAGES = 1000
@@ -31,19 +33,14 @@ def reason(text: str, chat_name: str = "chat") -> Markup:
     return html.box("text", *(link.format(chat_name, one) if isinstance(one, int) else one for one in pieces))
 
 
+def outcome_badge(verdict: VerdictRow) -> Markup:
+    return html.badge("withdrawn" if verdict["cause"] == WITHDRAWN else verdict["outcome"])
+
+
 def _part(part: Any) -> str:
     if not isinstance(part, dict):
         return str(part)
     return part["text"] if isinstance(part.get("text"), str) else f"[{part.get('type', 'other content')}, not shown]"
-
-
-def _parsed(given: Any) -> Any:
-    """The object or list that a text holds as JSON, or else the text."""
-    try:
-        value = json.loads(given) if isinstance(given, str) else given
-    except (ValueError, RecursionError):
-        return given
-    return value if isinstance(value, dict | list) else given
 
 
 def _indented(value: Any) -> str:
@@ -54,7 +51,7 @@ def _call(call: dict[str, Any] | str) -> Markup:
     """A tool call, one argument below another, so that code in one keeps its lines."""
     if isinstance(call, str):
         return html.box("call mono text", _whole(call))
-    arguments = _parsed(call.get("arguments") or {})
+    arguments = parsed_json(call.get("arguments") or {})
     named = arguments if isinstance(arguments, dict) else {"": arguments}
     texts = {name: _indented(value) for name, value in named.items()}
     rows = (html.box("argument", html.box("faint", name), html.box("text", text)) for name, text in texts.items())
@@ -65,7 +62,7 @@ def _call(call: dict[str, Any] | str) -> Markup:
 
 
 def _result(text: str) -> Markup:
-    body = html.box("text mono", _indented(_parsed(text)))
+    body = html.box("text mono", _indented(parsed_json(text)))
     if len(text) <= _SHORT:
         return body
     return html.fold(f"{len(text):,} characters", text[:_PREVIEW], body)

@@ -127,7 +127,7 @@ def _one(view: View, group: str) -> None:
     ids = view.ask(gates.rollouts_of_group, group)
     if ids:
         html.title("Its rollouts")
-        rollout_list.show(view, Search(ids=ids), name="rollouts")
+        rollout_list.show(view, Search(ids=ids))
     explaining.decisions(explained)
 
 

@@ -15,7 +15,6 @@ from ...ledger.reports.rollouts import VerdictRow
 from ...ledger.reports.rollouts import show as read_rollout
 from ...ledger.reports.standing import wording_of
 from ...schemas.errors import BadInput, RubricdbError
-from ...schemas.values import WITHDRAWN
 from .. import editing, html, identity, reviewing, transcript, url
 from ..reviewing import Move, ReviewSession
 from ..view import View
@@ -140,9 +139,7 @@ def _status(view: View, session: ReviewSession, actor: str) -> None:
 
 def _given(verdicts: list[VerdictRow]) -> None:
     for row in verdicts:
-        said = html.box(
-            "faint", row["judge"], " ", html.badge("withdrawn" if row["cause"] == WITHDRAWN else row["outcome"])
-        )
+        said = html.box("faint", row["judge"], " ", transcript.outcome_badge(row))
         html.write(html.box("card", said, transcript.reason(row["reason"] or row["cause"] or "")))
 
 

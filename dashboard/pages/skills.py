@@ -61,11 +61,6 @@ def _shown(row: SkillResults) -> str:
     return _WITHOUT if row["version"] is None else f"version {row['version']}"
 
 
-def _pass_rate(row: SkillResults) -> float | None:
-    applicable = row["passed"] + row["failed"]
-    return row["passed"] / applicable if applicable else None
-
-
 def _unseen(version: int | None) -> SkillResults:
     return {"step": None, "version": version, "rollouts": 0, "reward": None, "passed": 0, "failed": 0}
 
@@ -96,14 +91,14 @@ def _results(view: View, skill: SkillRow) -> None:
     ]
     if rubric:
         columns += [Column("Failed its rubric", "failed", "count", 130), Column("Passed", "passed", "count")]
-        columns += [Column("Pass rate", _pass_rate, "share")]
+        columns += [Column("Pass rate", tables.pass_rate, "share")]
 
     def opens(row: SkillResults) -> str | None:
         return rollout_list.address(Search(skill=skill["id"], skill_version=row["version"])) if row["version"] else None
 
     tables.show(listed, columns, "versions", opens=opens, size=10)
     by_step = [row for row in rows if row["step"] is not None]
-    values = [_pass_rate(row) if rubric else row["reward"] for row in by_step]
+    values = [tables.pass_rate(row) if rubric else row["reward"] for row in by_step]
     points = [
         {"step": row["step"], "value": value, "series": _shown(row)}
         for row, value in zip(by_step, values, strict=True)
