@@ -1,1 +1,1 @@
-"""Finding and calling users' own code."""
+"""Finding and calling users' own code, and reaching their servers."""

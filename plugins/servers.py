@@ -63,10 +63,14 @@ def cause_of(error: BaseException, key: str | None) -> str:
         text = "timed out"
     else:
         text = f"the reply is not in OpenAI's shape ({type(error).__name__}: {error})"
-    return " ".join(without_key(text, key).split())[:_LONGEST_BODY].removesuffix(":")
+    return one_line(text, key).removesuffix(":")
+
+
+def one_line(text: str, key: str | None) -> str:
+    """The start of a server's message, on one line, with the key masked."""
+    return " ".join(without_key(text, key).split())[:_LONGEST_BODY]
 
 
 def without_key(text: str, key: str | None) -> str:
-    """The text with the key masked, unless that is a short stand-in such as "x"."""
-    # A stand-in such as "x", for a server that checks none, would blot out half of the text.
+    """The text with the key masked, unless that is a short stand-in such as "x", which would blot out half of it."""
     return masked(text, [key] if key and len(key) >= SHORTEST_SECRET else [])

@@ -14,8 +14,6 @@ T = TypeVar("T")
 class CallTimedOut(Exception):
     """A user's function gave no answer in time."""
 
-    pass
-
 
 async def called(function: Callable[..., Any], *arguments: Any) -> Any:
     result = function(*arguments)

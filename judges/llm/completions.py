@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from ...plugins.servers import cause_of, client_for, read_key, without_key
+from ...plugins.servers import cause_of, client_for, one_line, read_key, without_key
 from ...schemas.settings import JudgeSettings
 from ...schemas.thinking import THINKING_KEYS, is_thinking_block, without_thinking
 from ...schemas.values import LARGEST_COUNT, Message, to_json
@@ -30,7 +30,6 @@ _OPTIONAL_IN_A_CHAT = ("top_p", "seed", "stop")
 _FILTERED = re.compile(r"(?i)filter|safety|prohibited|refus|sensitive|recitation|block|spii|guardrail|toxic")
 _FAILED = re.compile(r"(?i)error|fail|abort|cancel|timeout|malformed|insufficient")
 _CUT_OFF = re.compile(r"(?i)length|max\w*tokens|context_window")
-_LONGEST_ERROR = 300
 
 
 class Party(NamedTuple):
@@ -246,7 +245,7 @@ class Completions:
             fields = error if isinstance(error, dict) else {"message": error}
             code = str(fields.get("code"))
             status = int(code) if code.isdecimal() and 400 <= int(code) < 600 else None
-            said = " ".join(without_key(str(fields.get("message", fields)), self.key).split())[:_LONGEST_ERROR]
+            said = one_line(str(fields.get("message", fields)), self.key)
             raise RequestError(f"the reply holds an error: {said}", status, to_json(fields), draft=draft)
         if _FAILED.search(finish):
             raise RequestError(f"the model failed while it wrote: finish_reason is {finish!r:.80}", draft=draft)

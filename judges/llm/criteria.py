@@ -7,19 +7,17 @@ from typing import Any
 from ...schemas.calls import CriteriaRequest
 from ...schemas.facts import Rollout
 from .completions import Question
-from .prompting import as_data, filled, list_schema, record_schema, text_schema
+from .prompting import as_data, filled, json_reply, list_schema, record_schema, text_schema
 from .replies import first_of, last_value, last_with, lowered, text_of
 from .transcript import LONGEST_TASK, final_answer, shortened, shown_messages, task_text
 from .visibility import as_judged
 
 _SIGNS = {"positive_rubrics": 1, "negative_rubrics": -1}
-_SIGNED_FORM = (
-    'Reply with one JSON object and nothing else:\n{"positive_rubrics": [{"title": "...", "description": "..."}], '
+_SIGNED_FORM = json_reply(
+    '{"positive_rubrics": [{"title": "...", "description": "..."}], '
     '"negative_rubrics": [{"title": "...", "description": "..."}]}'
 )
-_WEIGHTED_FORM = (
-    'Reply with one JSON object and nothing else:\n{"criteria": [{"criterion": "...", "weight": 1, "quote": "..."}]}'
-)
+_WEIGHTED_FORM = json_reply('{"criteria": [{"criterion": "...", "weight": 1, "quote": "..."}]}')
 
 
 def _filled(template: str, request: CriteriaRequest, **fields: str) -> str:

@@ -127,7 +127,7 @@ class Endpoint:
                     self._slow_down(failure)
                 else:
                     failures += 1
-                    self._raise_unless_worth_a_retry(failure, failures)
+                    self._raise_unless_worth_a_retry(failure, cause, failures)
                     await asyncio.sleep(_pause(failures, failure))
                 continue
             seconds = time.monotonic() - started
@@ -150,8 +150,7 @@ class Endpoint:
             self._limit_reached = f"a rate limit outlasts {setting} ({failure})"
             raise Unavailable(self._limit_reached) from None
 
-    def _raise_unless_worth_a_retry(self, failure: RequestError, failures: int) -> None:
-        cause = _cause(failure, self.party)
+    def _raise_unless_worth_a_retry(self, failure: RequestError, cause: str, failures: int) -> None:
         if failure.is_too_long:
             raise TooLong(cause) from None
         if failure.is_quota_spent:

@@ -4,11 +4,11 @@ from ...schemas.calls import Case, Judgement
 from ...schemas.facts import Rubric
 from ...schemas.settings import JudgeSettings
 from .completions import Question
-from .prompting import as_data, filled, record_schema
+from .prompting import as_data, filled, json_reply, record_schema
 from .replies import lowered, unambiguous_values
 from .transcript import LONGEST_TASK, final_answer, shortened, task_text
 
-_FORM = 'Reply with one JSON object and nothing else:\n{"score": 0, 1 or 2}'
+_FORM = json_reply('{"score": 0, 1 or 2}')
 _GRADES = {"0": 0, "1": 1, "2": 2, "0.0": 0, "1.0": 1, "2.0": 2}
 
 

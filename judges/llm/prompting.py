@@ -67,6 +67,11 @@ def as_data(tag: str, records: Iterable[Any]) -> str:
     return "\n".join([f"<{tag}>", *lines, f"</{tag}>"])
 
 
+def json_reply(shape: str) -> str:
+    """The end of a prompt, which asks for a reply of this shape."""
+    return f"Reply with one JSON object and nothing else:\n{shape}"
+
+
 def record_schema(**properties: Any) -> dict[str, Any]:
     """An object's schema as OpenAI's strict mode wants it: every property required, and no others."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

@@ -10,22 +10,32 @@ from . import criteria
 from .completions import Question
 from .endpoint import TooLong, ask
 from .judge import LlmJudge
-from .prompting import CAPABILITIES, as_data, choice_schema, filled, ids_schema, list_schema, record_schema, text_schema
+from .prompting import (
+    CAPABILITIES,
+    as_data,
+    choice_schema,
+    filled,
+    ids_schema,
+    json_reply,
+    list_schema,
+    record_schema,
+    text_schema,
+)
 from .questions import described
 from .replies import capability_of, first_of, json_values, last_value, last_with, lowered, text_of, texts_of
 from .transcript import LONGEST_TASK, task_text
 
-_MEMORY_FORM = 'Reply with one JSON object and nothing else:\n{"memory": "your advice, in under 150 words"}'
+_MEMORY_FORM = json_reply('{"memory": "your advice, in under 150 words"}')
 T = TypeVar("T")
 
 _WORDING = {"criterion": 200, "condition": 300, "rule": 400, "skill": 1000}
 _MOST_EXAMPLES = 8
-_PAIR_FORM = (
-    'Reply with one JSON object and nothing else:\n{"pairs": [{"id": "a-short-name", "criterion": "...", '
+_PAIR_FORM = json_reply(
+    '{"pairs": [{"id": "a-short-name", "criterion": "...", '
     '"condition": "...", "rule": "...", "skill": "...", "capability": "...", "evidence": ["a diagnosis\'s id"], '
     '"counterexamples": ["a diagnosis\'s id"]}]}'
 )
-_SKILL_FORM = 'Reply with one JSON object and nothing else:\n{"skill": "the new text, in Markdown"}'
+_SKILL_FORM = json_reply('{"skill": "the new text, in Markdown"}')
 
 
 def _coach_question(template: str, request: CoachRequest) -> Question:

@@ -9,14 +9,14 @@ from ...schemas.facts import ModelCall, Task
 from .completions import Question
 from .endpoint import ask
 from .judge import LlmJudge
-from .prompting import as_data, filled, ids_schema, record_schema
+from .prompting import as_data, filled, ids_schema, json_reply, record_schema
 from .replies import last_with, texts_of
 from .transcript import task_text
 
 _LONGEST_TASK = 12_000
 _MOST_NEAREST = 5
 _NAMES_SHOWN = ("skills", "files")
-_FORM = 'Reply with one JSON object and nothing else:\n{"types": ["a type\'s id"], "nearest": ["a type\'s id"]}'
+_FORM = json_reply('{"types": ["a type\'s id"], "nearest": ["a type\'s id"]}')
 _SECOND_PASS = "None of the types matched at first reading, and these came nearest. Put the best of them in `types`."
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from ...schemas.calls import MAX_FINDINGS, Finding, Judgement
 from ...schemas.citations import citing
 from ...schemas.values import GENERAL, Outcome, to_json
-from .prompting import CAPABILITIES, choice_schema, ids_schema, list_schema, record_schema, text_schema
+from .prompting import CAPABILITIES, choice_schema, ids_schema, json_reply, list_schema, record_schema, text_schema
 from .replies import capability_of, every_value, first_of, last_with, lowered, text_of, texts_of, unambiguous_values
 
 _YES_OR_NO = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
@@ -33,7 +33,7 @@ _CITING_FORM = _VERDICT_FORM.removesuffix("}") + ', "cites": [the `n` of each me
 _ITEM_FORM = '{"tag": "a capability", "text": "...", "signals": ["..."], "related": ["a rubric\'s id"]}'
 
 
-def reply_form(ids: Sequence[str], *, diagnose: bool, cite: bool = False) -> str:
+def reply_form(ids: Sequence[str], *, diagnose: bool, cite: bool) -> str:
     """The end of the prompt, which says what shape the reply should have."""
     parts = []
     notes = []
@@ -43,10 +43,10 @@ def reply_form(ids: Sequence[str], *, diagnose: bool, cite: bool = False) -> str
     if diagnose:
         parts.append('"diagnosis": {"faults": [ITEM, ...], "strategies": [ITEM, ...]}')
         notes.append(f"An ITEM is {_ITEM_FORM}. Either list may be empty.")
-    return "\n".join(["Reply with one JSON object and nothing else:", "{" + ", ".join(parts) + "}", *notes])
+    return "\n".join([json_reply("{" + ", ".join(parts) + "}"), *notes])
 
 
-def reply_schema(ids: Sequence[str], pool: Sequence[str], *, diagnose: bool, cite: bool = False) -> dict[str, Any]:
+def reply_schema(ids: Sequence[str], pool: Sequence[str], *, diagnose: bool, cite: bool) -> dict[str, Any]:
     """The reply's JSON schema. It is keyed by id, so that a rubric cannot be skipped or answered twice."""
 
     def entry(applicable: bool, verdict: dict[str, Any]) -> dict[str, Any]:
@@ -67,7 +67,7 @@ def reply_schema(ids: Sequence[str], pool: Sequence[str], *, diagnose: bool, cit
     return record_schema(**(parts if ids else {}), **(diagnosis if diagnose else {}))
 
 
-def _outcome(key: str, value: Any, *, is_fault: bool = False) -> Outcome | None:
+def _outcome(key: str, value: Any, *, is_fault: bool) -> Outcome | None:
     """What one field says. A fault that is met is a fail, and a bare yes to a fault could mean either."""
     if not isinstance(value, str | int | float):
         return None
