@@ -109,7 +109,7 @@ def read_call(given: Any) -> tuple[str, dict[str, Any]] | None:
         return None
     arguments = next((call[key] for key in ARGUMENT_KEYS if call.get(key)), "{}")
     try:
-        arguments = json.loads(to_json(json.loads(arguments) if isinstance(arguments, str) else arguments))
+        arguments = json.loads(to_json(parsed(arguments)))
     except (ValueError, RecursionError):
         return None
     return (name.strip(), arguments) if is_dict(arguments) else None

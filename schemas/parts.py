@@ -17,6 +17,7 @@ Whole = Annotated[int, Field(ge=0, le=LARGEST_COUNT), BeforeValidator(_no_bool)]
 Positive = Annotated[int, Field(ge=1, le=LARGEST_COUNT), BeforeValidator(_no_bool)]
 Amount = Annotated[float, Field(ge=0), BeforeValidator(_no_bool)]
 AboveZero = Annotated[float, Field(gt=0), BeforeValidator(_no_bool)]
+AboveOne = Annotated[Amount, Field(gt=1)]
 Number = Annotated[float, BeforeValidator(_no_bool)]
 Few = Annotated[Positive, Field(le=1000)]
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_no_bool)]
@@ -363,8 +364,8 @@ class AriseAdvantage(Standardised):
 class AriseLoss(Part):
     name: Literal["arise"] = "arise"
     min_ratio: Annotated[Share, Field(lt=1)] = 0.5
-    max_ratio: Annotated[Amount, Field(gt=1)] = 5.0
-    cap: Annotated[Amount, Field(gt=1)] = 3.0
+    max_ratio: AboveOne = 5.0
+    cap: AboveOne = 3.0
 
 
 class DecoupledLoss(Part):
@@ -379,7 +380,7 @@ class GrpoLoss(DecoupledLoss):
     clip_low: Share = 0.2
     clip_high: Amount = 0.2
     kl: Amount = 0.04
-    cap: Annotated[Amount, Field(gt=1)] | None = None
+    cap: AboveOne | None = None
     mean_over: Literal["rollouts", "tokens"] = "rollouts"
 
 
@@ -398,7 +399,7 @@ class GspoLoss(DecoupledLoss):
 
 class CispoLoss(DecoupledLoss):
     name: Literal["cispo"] = "cispo"
-    max_ratio: Annotated[Amount, Field(gt=1)] = 5.0
+    max_ratio: AboveOne = 5.0
 
 
 _BY_NAME = Field(discriminator="name")

@@ -73,6 +73,8 @@ Urls = Annotated[str | list[str], AfterValidator(_server_addresses)]
 JudgeUrl = Annotated[str, AfterValidator(_judge_address)]
 Variable = Annotated[str, AfterValidator(_variable_name)]
 Seconds = Annotated[AboveZero, Field(le=1e6)]
+SecondsOrZero = Annotated[Amount, Field(le=1e6)]
+Retries = Annotated[Whole, Field(le=20)]
 
 
 class RolloutSettings(Frozen):
@@ -92,7 +94,7 @@ class RolloutSettings(Frozen):
     temperature: AboveZero = 1.0
     top_p: Annotated[Share, Field(gt=0)] = 1.0
     concurrency: Positive = 64
-    wait_s: Annotated[Amount, Field(le=1e6)] = 0.25
+    wait_s: SecondsOrZero = 0.25
     max_logprob_gap: AboveZero = 0.1
     base_url: Urls | None = None
     api_key_env: Variable | None = None
@@ -185,8 +187,8 @@ class ModelSettings(Frozen):
     base_url: JudgeUrl | None = None
     api_key_env: Variable | None = None
     timeout_s: Seconds = 600.0
-    retries: Annotated[Whole, Field(le=20)] = 3
-    rate_limit_wait_s: Annotated[Amount, Field(le=1e6)] = 600.0
+    retries: Retries = 3
+    rate_limit_wait_s: SecondsOrZero = 600.0
     extra_body: JsonObject = Field(default_factory=dict)
 
     @model_validator(mode="after")
@@ -265,8 +267,8 @@ class JudgeSettings(Frozen):
     model: Name | None = None
     api_key_env: Variable | None = None
     concurrency: Annotated[Positive, Field(le=1000)] = 16
-    retries: Annotated[Whole, Field(le=20)] = 3
-    rate_limit_wait_s: Annotated[Amount, Field(le=1e6)] = 600.0
+    retries: Retries = 3
+    rate_limit_wait_s: SecondsOrZero = 600.0
     temperature: Annotated[Amount | None, BeforeValidator(_unset_if_none)] = 0.0
     max_tokens: Annotated[Positive | None, BeforeValidator(_unset_if_none)] = 4096
     structured_output: Literal["auto", "json_schema", "json_object", "none"] = "auto"

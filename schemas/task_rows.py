@@ -47,9 +47,8 @@ class TaskSet:
     _pairs_by_task: dict[str, list[Pair]] = field(default_factory=dict[str, list[Pair]])
     unread: list[str] = field(default_factory=list[str])
     suspects: dict[str, str] = field(default_factory=dict[str, str])
-    _content_ids: dict[str, str] = field(
-        default_factory=dict[str, str]
-    )  # By the id that a field such as `task_id` gave.
+    # By the id that a field such as `task_id` gave.
+    _content_ids: dict[str, str] = field(default_factory=dict[str, str])
 
     @property
     def pairs(self) -> list[Pair]:
