@@ -15,6 +15,7 @@ from ..judges.llm.judge import LlmJudge
 from ..judges.llm.reflector import LlmReflector
 from ..judges.llm.typer import LlmTyper
 from ..ledger.ledger import Ledger, database_of
+from ..ledger.log.locations import scheme_of
 from ..ledger.orchestrator.plan import Plan
 from ..ledger.orchestrator.user_code import import_own_parts
 from ..ledger.reports.runs import find_run
@@ -89,6 +90,9 @@ def read_config(path: Path, overrides: Sequence[Mapping[str, Any]] = ()) -> Conf
         raise BadInput(f"{path}: 'simulator' is a setting of rubricdb simulate, and means nothing to a real run.")
     if settings.reflector and (settings.reflector.judge is None) == (settings.reflector.catalogue is None):
         raise BadInput(f"{path}: give one of 'reflector.judge' and 'reflector.catalogue'.")
+    scheme = scheme_of(settings.rollout.weights_dir or "")
+    if scheme:
+        raise BadInput(f"{path}: rollout.weights_dir is a folder that vLLM can read too, and not at {scheme}://.")
     behind_urls = [name for name, judge in settings.judges.items() if judge.base_url]
     parts = {"reflector.judge": settings.reflector, "typer.judge": settings.typer}
     named = {setting: part.judge for setting, part in parts.items() if part} | settings.user_judges

@@ -1,4 +1,4 @@
-"""Where `train` keeps its checkpoints when the ledger is shared."""
+"""Where `train` keeps its checkpoints when the ledger is shared, and the weights that it sends to vLLM."""
 
 import sys
 
@@ -75,3 +75,11 @@ def test_an_upload_that_fails_keeps_the_last_checkpoint_and_records_nothing(buck
         assert not list(ledger.folder.rglob("step-*"))
         checkpoints.save(write_weights, "new")
         assert objects_at(old) == {} and objects_at(driver.checkpoints()[-1])["weights"] == b"learnt"
+
+
+def test_an_address_as_the_folder_for_vllms_weights_is_refused_at_the_start(tmp_path, folder, cli):
+    config = tmp_path / "config.toml"
+    config.write_text('run = "qa"\ntasks.train = "tasks.jsonl"\nmodel.name = "any"\nrollout.engine = "vllm"')
+    result = cli("train", config, *setting("rollout.weights_dir=s3://bucket/weights"))
+    assert (result.status, folder.exists()) == (2, False)
+    assert "rollout.weights_dir is a folder" in result.err and "not at s3://" in result.err
