@@ -93,7 +93,7 @@ class FixedPolicy:
             model, tokenizer = load_trained(settings.model, config.folder, dtype, self._on_disk(place), weights_sha256)
         else:
             model, tokenizer = load_model(settings.model, config.folder, dtype, 0)
-        chat = chat_of(tokenizer, model, settings.model)
+        chat = chat_of(tokenizer, model.generation_config, settings.model)
         if settings.rollout.engine == "transformers":
             engine = BatchedEngine(TransformersEngine(model.to(device), device))
             return agent_of(config, engine, chat, self._observer.phase)

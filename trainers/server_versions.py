@@ -36,7 +36,7 @@ class ServerVersions:
 
     def _keep(self, version: int, name: str) -> None:
         if self._agent is None:
-            self._agent = agent_of(self._config, self._servers, self._started().learner.chat, lambda text: None)
+            self._agent = agent_of(self._config, self._servers, self._started().learner.chat)
         self._names[version] = name
 
     def _agent_on(self, adapter: str | None) -> Agent:

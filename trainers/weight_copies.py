@@ -78,7 +78,7 @@ class WeightCopies:
 
     def _keep(self, version: int, weights: Weights) -> None:
         sampler = _Version(self._sampler.context_tokens, partial(self._take_a_turn, weights))
-        agent = agent_of(self._config, BatchedEngine(sampler), self._started().learner.chat, lambda text: None)
+        agent = agent_of(self._config, BatchedEngine(sampler), self._started().learner.chat)
         self._versions[version] = weights, agent
 
     def _take_a_turn(self, weights: Weights, *request: Any) -> list[Completion]:

@@ -14,7 +14,7 @@ from .config import Config
 class WeightSync:
     """Hands out a folder for each export of the weights, and deletes the older ones."""
 
-    def __init__(self, config: Config, ledger: Ledger, purpose: str = "train") -> None:
+    def __init__(self, config: Config, ledger: Ledger, purpose: str) -> None:
         given = config.settings.rollout.weights_dir
         # With a dot, since a folder that holds other files and no commits is not taken for a ledger.
         self._root = config.path(given).absolute() if given else ledger.folder / ".weights"

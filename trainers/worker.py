@@ -17,7 +17,7 @@ from ..ledger.ledger import Ledger, database_of
 from ..ledger.orchestrator.work_queue import RENEWALS_PER_TIMEOUT, Job, WorkQueue
 from ..ledger.writer import checked_name
 from ..plugins.worker import settled
-from ..schemas.calls import Episode, RolloutRequest
+from ..schemas.calls import RolloutRequest
 from ..schemas.errors import BadInput
 from ..schemas.facts import Rollout
 from ..schemas.settings import Settings
@@ -25,7 +25,7 @@ from .config import Config
 from .environments.loading import Environments
 from .environments.simulated_user import shared_endpoint
 from .preflight import require_tokenizer_extras
-from .rollouts.agent import Agent
+from .rollouts.agent import Agent, Ended
 from .rollouts.chat import Chat
 from .rollouts.engines import agent_of
 from .rollouts.tokenizer import load_chat
@@ -162,9 +162,7 @@ class RolloutWorker:
             player = self._queue.player(job, policy, self._settings_for(job))
             self._playing[job] = _Playing(threads.submit(player), stop, time.monotonic())
 
-    def _play(
-        self, agent: Agent, weights: str, stop: Event, requests: Sequence[RolloutRequest]
-    ) -> Iterator[tuple[RolloutRequest, Episode]]:
+    def _play(self, agent: Agent, weights: str, stop: Event, requests: Sequence[RolloutRequest]) -> Iterator[Ended]:
         """Plays a group. A name of weights never comes back, so if it is still there, they sampled every token."""
         self._servers.require_weights(weights)
         ended = list(agent.stream(requests, stop))
@@ -186,7 +184,7 @@ class RolloutWorker:
         if self._chat is None or self._chat[0] != model:
             self._chat = model, load_chat(model, config.folder)
         sampler = self._servers.sampler(job.weights if model.lora_rank else None)
-        return agent_of(config, sampler, self._chat[1], lambda text: None)
+        return agent_of(config, sampler, self._chat[1])
 
     def _require_same_code(self, job: Job) -> None:
         """A worker runs only the environments that its own config names, whatever the ledger says."""

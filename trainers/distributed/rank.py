@@ -90,7 +90,7 @@ class Rank:
         return self._learners[owner]
 
     def load(self, folder: Path) -> None:
-        self._learner("policy").load(folder)
+        self.learner.load(folder)
         own = folder / _GENERATOR
         if own.is_dir():
             generator = self._learner("generator")
@@ -99,7 +99,7 @@ class Rank:
                 raise DamagedLedger(f"The checkpoint {own} does not hold the weights that were saved in it.")
 
     def save(self, folder: Path) -> None:
-        self._learner("policy").save(folder)
+        self.learner.save(folder)
         generator = self._learners.get("generator")
         if generator:
             generator.save(folder / _GENERATOR)
@@ -112,7 +112,7 @@ class Rank:
             work()
 
     def export(self, folder: Path) -> None:
-        self._learner("policy").export(folder)
+        self.learner.export(folder)
 
     def start_vllm(self) -> str | None:
         """Starts the engine, or reaches the servers. Returns why weights have to go as files, if they do."""
@@ -145,17 +145,17 @@ class Rank:
         return self._vllm
 
     def tool_problem(self) -> str | None:
-        return tool_problem(self._learner("policy").chat)
+        return tool_problem(self.learner.chat)
 
     def probe_engine(self) -> Probes:
         assert self._vllm is not None
-        return probe(self._vllm, self._learner("policy").chat)
+        return probe(self._vllm, self.learner.chat)
 
     def shares_prompts(self) -> bool:
-        return self._learner("policy").shares_prompts()
+        return self.learner.shares_prompts()
 
     def weights_sha256(self) -> str:
-        return self._learner("policy").weights_sha256()
+        return self.learner.weights_sha256()
 
     def prepare_engine(self, exported: Path | None, role: Role) -> None:
         """Makes the agent that rolls out for a role. With vLLM, `exported` holds the role's current weights."""
@@ -171,7 +171,7 @@ class Rank:
         self._agent = agent_of(self._config, engine, learner.chat, self._on_progress)
 
     def score(self, requests: Sequence[ScoreRequest]) -> list[list[list[float]]]:
-        return [self._learner("policy").score(request) for request in requests]
+        return [self.learner.score(request) for request in requests]
 
     def begin_rollouts(self, requests: Sequence[RolloutRequest]) -> None:
         assert self._agent is not None

@@ -192,7 +192,7 @@ class DistributedTrainer:
                 self._call("end_rollouts")
 
     def update(self, batch: Batch, current: TrainSettings, threads: int | None = None) -> "Update":
-        """One optimizer step. Each rank is sent the ids of its rollouts, and reads them from the ledger."""
+        """Makes a step's updates. Each rank is sent the ids of its rollouts, and reads them from the ledger."""
         from ..learning.packing import pack
 
         bare = next((sample.rollout.id for sample in batch if sample.rollout.array("token_ids") is None), None)

@@ -34,8 +34,9 @@ class Environment(Protocol):
     async def close(self) -> None: ...
 
 
-def opening_messages(task: Task) -> list[Message]:
-    return list(task.messages or [{"role": "user", "content": task.prompt}])
+def opening_messages(task: Task, system: str = "") -> list[Message]:
+    messages = list(task.messages or [{"role": "user", "content": task.prompt}])
+    return [{"role": "system", "content": system}, *messages] if system else messages
 
 
 def why_no_opening(task: Task) -> str | None:

@@ -36,7 +36,7 @@ class QuestionAnswering:
 
     async def reset(self, task: Task, seed: int) -> list[Message]:
         self._answer = None if self.why_unscored(task) else task.answer
-        return ([{"role": "system", "content": self._system}] if self._system else []) + opening_messages(task)
+        return opening_messages(task, self._system)
 
     async def step(self, message: Message) -> Step:
         if self._answer is None:

@@ -1,4 +1,4 @@
-"""One optimizer update for each batch that the ledger gives. With several ranks, all call each method together."""
+"""Trains a model on each batch that the ledger gives. With several ranks, all call each method together."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -69,7 +69,7 @@ class Learner:
         micro_batches: Sequence[MicroBatch | SplitMicroBatch] | None = None,
         current: TrainSettings | None = None,
     ) -> Update:
-        """One optimizer step on this rank's `micro_batches`, by default the whole batch.
+        """Makes a step's updates on this rank's `micro_batches`, by default the whole batch.
 
         The `current` settings, not the batch's, say how to save memory: that is how a run gets past running out of it.
         """
@@ -84,7 +84,7 @@ class Learner:
 
     @cached_property
     def chat(self) -> Chat:
-        return chat_of(self.tokenizer, self.model, self._settings.model)
+        return chat_of(self.tokenizer, self.model.generation_config, self._settings.model)
 
     @torch.no_grad()
     def score(self, request: ScoreRequest) -> list[list[float]]:

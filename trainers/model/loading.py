@@ -16,6 +16,7 @@ from ...schemas.settings import ModelSettings
 from .source import model_source
 
 BASE_FINGERPRINT = "base-fingerprint.txt"
+NamedWeights = Iterable[tuple[str, torch.Tensor]]
 
 
 def has_native_bf16(device: torch.device) -> bool:
@@ -113,7 +114,7 @@ def save_model(model: Any, folder: Path, state: dict[str, Any] | None = None) ->
     model.save_pretrained(str(folder), state_dict=state, **options)
 
 
-def weights_digest(weights: Iterable[tuple[str, torch.Tensor]]) -> str:
+def weights_digest(weights: NamedWeights) -> str:
     digest = sha256()
     for name, weight in weights:
         digest.update(name.encode() + weight.detach().float().cpu().numpy().tobytes())
@@ -147,7 +148,7 @@ def _with_lora(model: Any, settings: ModelSettings) -> Any:
     return get_peft_model(model, config)
 
 
-def fingerprint(weights: Iterable[tuple[str, torch.Tensor]]) -> str:
+def fingerprint(weights: NamedWeights) -> str:
     """Tells one model's weights from another's by a sample of each tensor, since hashing all can take minutes."""
     digest = sha256()
     for name, weight in weights:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -12,12 +12,10 @@ from peft import PeftModel
 from safetensors import safe_open
 from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 
-from .loading import save_model
+from .loading import NamedWeights, save_model
 
 _SHARD_BYTES = 2**31
 _LAYER = re.compile(r".*?\.\d+\.|.*")
-
-NamedWeights = Iterable[tuple[str, torch.Tensor]]
 
 
 def save_weights(model: Any, weights: NamedWeights, folder: Path) -> None:

@@ -216,9 +216,9 @@ class Chat:
         return ids
 
 
-def chat_of(tokenizer: Any, model: Any, settings: ModelSettings | None) -> Chat:
-    """A loaded model's chat, whose turns also end at the end tokens of its generation config."""
-    ends = model.generation_config.eos_token_id
+def chat_of(tokenizer: Any, generation_config: Any, settings: ModelSettings | None) -> Chat:
+    """A model's chat, whose turns also end at the end tokens of its generation config."""
+    ends = generation_config.eos_token_id
     return Chat(tokenizer, ends if isinstance(ends, list) else [ends], settings.chat_options if settings else None)
 
 

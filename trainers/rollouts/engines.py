@@ -35,7 +35,10 @@ def start_vllm(config: Config, device: "torch.device", *, is_rank_0: bool = True
 
 
 def agent_of(
-    config: Config, engine: Engine | ServedModel, chat: Chat | None, on_progress: Callable[[str], None]
+    config: Config,
+    engine: Engine | ServedModel,
+    chat: Chat | None,
+    on_progress: Callable[[str], None] = lambda text: None,
 ) -> Agent:
     # Each environment's event loop takes three descriptors, and a shell often allows 1,024.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -44,5 +47,5 @@ def agent_of(
     with suppress(ValueError, OSError):
         if 0 <= soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(wanted, hard) if hard > 0 else wanted, hard))
-    venues = partial(env_factory_for, Environments(config.settings, config.folder), config.settings)
-    return Agent(engine, chat, venues, on_progress, tool_problem(chat) if chat else None)
+    factory_for = partial(env_factory_for, Environments(config.settings, config.folder), config.settings)
+    return Agent(engine, chat, factory_for, on_progress, tool_problem(chat) if chat else None)

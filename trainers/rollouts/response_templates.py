@@ -8,11 +8,11 @@ from copy import copy, deepcopy
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...schemas.thinking import THINKING_KEYS
 from .template import PROBE_ARGUMENTS, PROBE_NAME, PROBE_TOOL, Tools, function_of
 
 ResponseTemplate = dict[str, Any]
 
-_THINKING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 _LEADING_TAG = re.compile(r"<[^<>]*call[^<>]*>|\[\w*CALL\w*\]")
 # One line break on each side belongs to the tag. Any other white space, such as indentation, is the value's.
 PARAMETER_TAG = r"<parameter=(?P<key>[^>\n]+)>\n?(?P<value>.*?)\n?</parameter>"
@@ -44,7 +44,7 @@ class ReplyFormat:
         # <think> is split off before parsing: several templates take thinking that was cut off for the answer.
         fields = {name: field for name, field in template["fields"].items() if not _closes_think_tag(field)}
         self._reads_prompt = len(fields) == len(template["fields"])
-        for name in fields.keys() & {"content", *_THINKING_FIELDS}:
+        for name in fields.keys() & {"content", *THINKING_KEYS}:
             # Else text that stands on both sides of a call would lose its first part.
             fields[name] = {**fields[name], "repeats": True, "join": "", "content_args": {"strip": False}}
         self.has_calls = "tool_calls" in fields
@@ -60,7 +60,7 @@ class ReplyFormat:
             text = _GEMMA_CALL.sub(_with_json_nulls, text)
         schemas = list(tools) if self._casts_values else None
         message = self._parse(text, template, prefix=prompt if self._reads_prompt else "", tools=schemas)
-        thinking = "".join(message.get(name) or "" for name in _THINKING_FIELDS)
+        thinking = "".join(message.get(name) or "" for name in THINKING_KEYS)
         calls = [function_of(call) for call in message.get("tool_calls") or ()]
         return Parsed(thinking, message.get("content") or "", calls)
 

@@ -1,8 +1,6 @@
 """A conversation with a served model, over chat completions. It has messages, and no token ids."""
 
-import json
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,7 +9,7 @@ from ...judges.llm.completions import Reply as Answer
 from ...schemas.errors import describe
 from ...schemas.settings import RolloutSettings
 from ...schemas.thinking import THINKING_KEYS, is_thinking_block
-from ...schemas.values import Message, is_dict, to_json
+from ...schemas.values import Message, is_dict, parsed, to_json
 from .conversation import Conversation, Play, Reply, Turn, TurnFailed
 from .served_model import NO_REPLY, ServedModel
 from .template import Tools, completed_tool
@@ -112,9 +110,7 @@ class ServedConversation(Conversation):
 
 def _arguments_of(function: dict[str, Any]) -> dict[str, Any] | None:
     """A call's arguments, or None if they are not a JSON object."""
-    arguments: Any = function.get("arguments") or {}
-    with suppress(ValueError, TypeError, RecursionError):
-        arguments = json.loads(arguments)
+    arguments = parsed(function.get("arguments") or {})
     return arguments if is_dict(arguments) else None
 
 

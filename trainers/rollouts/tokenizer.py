@@ -6,11 +6,10 @@ from typing import Any
 from ...schemas.errors import BadInput, describe
 from ...schemas.settings import ModelSettings
 from ..model.source import model_source
-from .chat import Chat
+from .chat import Chat, chat_of
 
 
 def load_chat(settings: ModelSettings, folder: Path) -> Chat:
-    """The chat that `chat_of` gives for the loaded model."""
     from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
     source = model_source(settings, folder)
@@ -23,5 +22,4 @@ def load_chat(settings: ModelSettings, folder: Path) -> Chat:
             generation = GenerationConfig.from_model_config(AutoConfig.from_pretrained(source, **options))
     except (OSError, ValueError) as error:
         raise BadInput(f"model.name: the tokenizer of {settings.name!r} cannot be loaded. {describe(error)}") from None
-    ends = generation.eos_token_id
-    return Chat(tokenizer, ends if isinstance(ends, list) else [ends], settings.chat_options)
+    return chat_of(tokenizer, generation, settings)

@@ -5,7 +5,7 @@ import json
 from ...schemas.errors import BadInput, describe
 from .chat import Chat
 from .template import PROBE_ARGUMENTS, PROBE_NAME, PROBE_TOOL, USER
-from .tool_calls import PLAIN_TAG, MalformedCall
+from .tool_calls import PLAIN_TAG, MalformedCall, plain_calls
 
 _RESULTS = ("probe_result_one", "probe_result_two")
 
@@ -30,7 +30,7 @@ def _problem(chat: Chat) -> str | None:
     if chat.template.lists_tools and chat.example_call is not None:
         call_ids = chat.example_call
     elif PLAIN_TAG in chat.text(prompt_ids):
-        call_ids = chat.ids(f"{PLAIN_TAG}{json.dumps({'name': PROBE_NAME, 'arguments': PROBE_ARGUMENTS})}</tool_call>")
+        call_ids = chat.ids(plain_calls([{"function": {"name": PROBE_NAME, "arguments": PROBE_ARGUMENTS}}]))
     elif chat.native and chat.native.has_calls:
         call_ids = None  # Only the tokenizer's response template knows the form, so there is no call to try it on.
     else:

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from pathlib import Path
 from statistics import median
@@ -14,11 +14,11 @@ from safetensors.torch import load_file, save_file
 from transformers.core_model_loading import revert_weight_conversion
 
 from ...schemas.errors import RunStopped
+from ..model.loading import NamedWeights
 from .chat import Chat
 from .engine import Completion, Engine, Prompt, Sampling, SeparateEngine
 from .vllm_transfer import WeightStream
 
-NamedTensors = Iterable[tuple[str, torch.Tensor]]
 Probes = Mapping[str, list[Completion]]  # By the name of the replica that sampled them.
 
 _ADAPTER = "adapter_model.safetensors"
@@ -32,7 +32,7 @@ _CLEAR_CHANGE = 0.5  # In a log-probability. Rounding does not reach it.
 _TIMES_THE_NOISE = 4
 
 
-def weight_stream(model: Any, parameters: NamedTensors, device: torch.device, scrambled: bool) -> WeightStream:
+def weight_stream(model: Any, parameters: NamedWeights, device: torch.device, scrambled: bool) -> WeightStream:
     """A whole model, ready to be transferred. `parameters` yields each of the model's, unsharded, in order of name."""
     in_a_checkpoint = model.state_dict(keep_vars=True)
     buffers = [(name, buffer) for name, buffer in model.named_buffers() if name in in_a_checkpoint]
@@ -49,7 +49,7 @@ def weight_stream(model: Any, parameters: NamedTensors, device: torch.device, sc
     return WeightStream(layout, ((name, _scrambled(name, tensor) if scrambled else tensor) for name, tensor in saved))
 
 
-def _as_saved(model: Any, tensors: NamedTensors) -> Iterator[tuple[str, torch.Tensor]]:
+def _as_saved(model: Any, tensors: NamedWeights) -> Iterator[tuple[str, torch.Tensor]]:
     """The tensors as a checkpoint has them, which is what vLLM takes. transformers renames, fuses and splits some."""
     # Those that a checkpoint has as one, such as q, k and v, are in one block.
     for _, block in groupby(tensors, lambda named: named[0].rsplit(".", 2)[0]):

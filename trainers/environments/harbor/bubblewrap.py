@@ -24,7 +24,7 @@ from .shell import Ran, script_for
 _STAND_INS = "/.offline"
 _FOLDERS = (
     *("/root", "/home", "/tmp", "/opt", "/mnt", "/run", "/srv", "/var/lib", "/var/log", "/var/tmp", "/usr/src"),
-    *("/usr/local/bin", "/usr/local/lib", "/usr/local/share", "/logs/agent", "/logs/artifacts"),
+    *("/usr/local/bin", "/usr/local/lib", "/usr/local/share", "/logs/agent", "/logs/artifacts", "/logs/verifier"),
 )
 _FILES = {
     "/etc/passwd": "root:x:0:0:root:/root:/bin/bash\n",
@@ -121,7 +121,7 @@ class BubblewrapSandbox(Sandbox):
         return [f"{name} is not applied" for name, value in given.items() if value]
 
     def _lay_out(self) -> None:
-        for folder in (*_FOLDERS, "/logs/verifier"):
+        for folder in _FOLDERS:
             self._jail.folder(folder)
         for path, text in _FILES.items():
             self._jail.clear(path).write_text(text, "utf-8")

@@ -66,8 +66,7 @@ class HarborEnvironment(ScoredAtTheEnd):
         self._sandbox = self._sandbox_for(self._find(task))
         self._left_s = self._sandbox.task.config.agent.timeout_sec or math.inf
         await self._sandbox.build()
-        system = [{"role": "system", "content": self._system}] if self._system else []
-        return [*system, *opening_messages(task)]
+        return opening_messages(task, self._system)
 
     async def step(self, message: Message) -> Step:
         calls = message.get("tool_calls")
