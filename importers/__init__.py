@@ -1,4 +1,4 @@
-"""Reads users' files: tables of verdicts, tasks, rubrics and skills."""
+"""Reads users' files: tables of verdicts, other tools' logs, tasks, rubrics and skills."""
 
 from .importing import import_files
 from .tasks.pool_file import read_pool, read_rubrics, read_skills

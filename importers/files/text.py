@@ -143,17 +143,3 @@ def read_toml(path: Path, encoding: str | None = None) -> dict[str, Any]:
         if text.lstrip().startswith("```"):
             hint += " Remove the ``` lines around it."
         raise BadInput(f"{path} is not valid TOML: {error}.{hint}") from None
-
-
-def read_tables(file: Path, noun: str, *other_nouns: str, encoding: str | None = None) -> dict[str, list[Any]]:
-    """The tables of a TOML file that holds nothing but `[[NOUNs]]` or `[[NOUN]]`, by noun."""
-    tables: dict[str, list[Any]] = {name: [] for name in (noun, *other_nouns)}
-    for name, value in read_toml(file, encoding).items():
-        own = name.removesuffix("s")
-        if own not in tables or not isinstance(value, list):
-            meant = own if own in tables else noun
-            raise BadInput(f"{file}: {name!r} is not expected here. Start each {meant} with a line [[{meant}s]].")
-        tables[own] += value
-    if not any(tables.values()):
-        raise BadInput(f"{file} holds no {noun}s. Start each with a line [[{noun}s]].")
-    return tables

@@ -83,14 +83,6 @@ def _text(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Itera
         raise BadInput(f"{name} is damaged. {describe(error)}") from None
 
 
-@contextmanager
-def json_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> Iterator[JsonStream]:
-    """A stream over a member's one JSON value. The checksum is compared at the end."""
-    stream = JsonStream(_text(archive, member, name), name)
-    yield stream
-    require_end(stream)
-
-
 class Log(NamedTuple):
     header: Any
     samples: Iterator[Record]
@@ -139,13 +131,13 @@ class _Archive:
         name = next((name for name in HEADERS if name in self._members), None)
         if not name:
             raise BadInput(f"{self._source.path} is no Inspect log: it holds no {' and no '.join(HEADERS)}.")
-        with json_member(self._archive, self._members[name], self._place(name)) as stream:
+        with self._json(name) as stream:
             return object_without(stream, ("reductions",)) if stream.peek() == "{" else stream.value()
 
     def samples(self) -> Iterator[Record]:
         names = [name for name in self._members if _WHOLE_SAMPLE.fullmatch(name) or _SHELL.fullmatch(name)]
         for number, name in enumerate(names, 1):
-            with json_member(self._archive, self._members[name], self._place(name)) as stream:
+            with self._json(name) as stream:
                 sample = _sample(stream)
             shell = _SHELL.fullmatch(name)
             if shell:
@@ -164,8 +156,16 @@ class _Archive:
 
     def _sequence(self, folder: str) -> Iterator[Any]:
         for _, name in sorted(self._chunks[folder]):
-            with json_member(self._archive, self._members[name], self._place(name)) as stream:
+            with self._json(name) as stream:
                 yield from (stream.value() for _ in stream.entries())
+
+    @contextmanager
+    def _json(self, name: str) -> Iterator[JsonStream]:
+        """A stream over a member's one JSON value. The checksum is compared at the end."""
+        place = self._place(name)
+        stream = JsonStream(_text(self._archive, self._members[name], place), place)
+        yield stream
+        require_end(stream)
 
     def _place(self, name: str) -> str:
         return f"{self._source.path}, {name}"

@@ -16,7 +16,7 @@ from .entries import entry, from_score, hide_keys, voided, warn_of_left_out, war
 from .faults import is_unnamed_fault
 from .fields import AnyText, Loose, NoneIsEmpty, Object, as_count, as_text, dig, from_text, numbers_in, scalars_in
 from .ids import Serial, digest
-from .messages import Messages, Tools, task_of, text_from
+from .messages import Messages, Tools, checked_messages, task_of, text_from
 from .protocol import Entry
 
 _CUT_SHORT = ("max_turns", "max_input_tokens", "max_output_tokens", "max_total_tokens", "compaction_failed")
@@ -75,10 +75,6 @@ class _Episode(Loose):
     traces: list[dict[str, Any]] = Field(default_factory=list)
 
 
-class _Branch(Loose):
-    messages: Messages
-
-
 def _is_traced(record: Any) -> bool:
     return isinstance(dig(record, "task", "data"), dict) and ("nodes" in record or "traces" in record)
 
@@ -117,7 +113,7 @@ def _trace_entries(source: Source, place: str, line: dict[str, Any]) -> Iterator
         error = _error(trace)
         if len(branch) < len(trace.nodes):
             source.warn("branches", f"{place}: this trace forks. The transcript of such a trace is its last branch.")
-        messages = validated(_Branch, {"messages": [node.message for node in branch]}, place).messages
+        messages = checked_messages([node.message for node in branch], place)
         length = next((number for number, node in enumerate(branch) if node.sampled), len(branch))
         scores = {name: reward.score for name, reward in trace.rewards.items()}
         parts = [reward.score * reward.weight for reward in trace.rewards.values() if reward.score is not None]

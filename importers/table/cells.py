@@ -105,7 +105,6 @@ def step_mark(cell: Any) -> str | None:
 
 def step_of(cell: Any, mark: str | None) -> int | None:
     text = text_of(cell)
-    mark = step_mark(cell) or mark
     if mark is None and isinstance(cell, str) and re.fullmatch(r"[1-9]\d{0,2}\.000", text):
         raise ValueError(f"could be {text[:-4]} or {text.replace('.', '')}. Write one of those")
     number = number_of(cell, mark)

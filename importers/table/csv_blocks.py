@@ -8,6 +8,7 @@ import pyarrow.csv as arrow_csv
 
 from ..files import limits
 
+END_OF_FILE = chr(26)  # As DOS marked it.
 _QUOTE, _SPACE, _CR, _LF = b'" \r\n'
 
 
@@ -39,7 +40,7 @@ def _is_regular(data: np.ndarray, quotes: np.ndarray, separator: int) -> bool:
 
 def split_block(block: str, separator: str, width: int) -> Split | None:
     """The cells of a block as text, or None unless it is regular and each row has `width` cells."""
-    if len(block) > limits.MAX_RECORD_CHARS or block.endswith(chr(26)):
+    if len(block) > limits.MAX_RECORD_CHARS or block.endswith(END_OF_FILE):
         return None
     # With a line end on both sides, the first cell and the last need no rules of their own.
     text = f"\n{block.removesuffix(chr(10))}\n".encode(errors="surrogatepass")

@@ -16,11 +16,10 @@ from ...schemas.errors import BadInput
 from ..files import limits
 from ..files.source import Source
 from . import grid
-from .csv_blocks import split_block
+from .csv_blocks import END_OF_FILE, split_block
 from .grid import Grid, Header, Rows, best_match
 
 _SEPARATORS = ",;\t|"
-_END_OF_FILE = chr(26)  # As DOS marked it.
 _HEADER_WITHIN_CHARACTERS = 100_000
 
 
@@ -83,7 +82,7 @@ class _Reader:
         def take(line: str) -> str:
             if len(line) > limits.MAX_RECORD_CHARS:
                 raise self._too_long(self._line + len(taken))
-            taken.append(line.rstrip(_END_OF_FILE))
+            taken.append(line.rstrip(END_OF_FILE))
             return taken[-1]
 
         lines = map(take, chain(own, self._lines))

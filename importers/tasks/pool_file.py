@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...schemas.calls import TaskType
 from ...schemas.errors import BadInput
@@ -10,7 +10,7 @@ from ...schemas.pair import Pair, pair_list
 from ...schemas.settings import Settings
 from ...schemas.skill_card import LoneSkill, skill_list
 from ...schemas.validation import validated
-from ..files.text import read_tables, read_toml
+from ..files.text import read_toml
 from .skill_folder import holds_skill_files, read_skill_files
 
 
@@ -19,12 +19,26 @@ class PoolFile(NamedTuple):
     skills: list[LoneSkill]
 
 
+def _read_tables(file: Path, encoding: str | None) -> dict[str, list[Any]]:
+    """The file's tables by noun. Each may be written as `[[NOUNs]]` or `[[NOUN]]`."""
+    tables: dict[str, list[Any]] = {"rubric": [], "pair": [], "skill": []}
+    for name, value in read_toml(file, encoding).items():
+        noun = name.removesuffix("s")
+        if noun not in tables or not isinstance(value, list):
+            meant = noun if noun in tables else "rubric"
+            raise BadInput(f"{file}: {name!r} is not expected here. Start each {meant} with a line [[{meant}s]].")
+        tables[noun] += value
+    if not any(tables.values()):
+        raise BadInput(f"{file} holds no rubrics. Start each with a line [[rubrics]].")
+    return tables
+
+
 def read_pool(path: str | os.PathLike[str], *, encoding: str | None = None) -> PoolFile:
     """Reads a TOML file, where `[[pairs]]` is another name for `[[rubrics]]`, or SKILL.md files."""
     file = Path(path).expanduser()
     if holds_skill_files(file):
         return PoolFile([], read_skill_files(file, encoding))
-    tables = read_tables(file, "rubric", "pair", "skill", encoding=encoding)
+    tables = _read_tables(file, encoding)
     return PoolFile(pair_list(tables["rubric"] + tables["pair"], str(file)), skill_list(tables["skill"], str(file)))
 
 
