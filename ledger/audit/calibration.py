@@ -33,7 +33,7 @@ def narrowed(scope: Scope, rubric: str | None, judge: str | None) -> tuple[str, 
     return "true" if rubric is None else "rubric = $rubric", "true" if judge is None else "judge = $judge"
 
 
-def _pooled_rubrics(scope: Scope) -> str:
+def rubrics_of_one_task(scope: Scope) -> str:
     """SQL for the rubrics that are each judged on one task only, if the run has several such and several tasks."""
     rollouts = f"(SELECT id AS rollout, task FROM {live('rollouts', scope.known)})"
     # One that was judged on more rollouts in a step than any task has there is of several tasks, and need not be read.
@@ -104,7 +104,7 @@ def calibrate(scope: Scope, rubric: str | None, judge: str | None, *, older_labe
     """A row for each version and judge of a rubric. With no `rubric`, those of one task share a row for each judge."""
     of_rubric, of_judge = narrowed(scope, rubric, judge)
     source = label_tallies(scope, f"{scope.in_split} AND {of_rubric}", older_labels=older_labels)
-    is_pooled = f"rubric IN ({_pooled_rubrics(scope)})" if rubric is None else "false"
+    is_pooled = f"rubric IN ({rubrics_of_one_task(scope)})" if rubric is None else "false"
     # Of the steps, only the first and last with a label matter. So those between stand as the last, and the rest as -1.
     rows = scope.rows(
         f"""WITH tallies AS MATERIALIZED {source},

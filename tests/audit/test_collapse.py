@@ -104,3 +104,61 @@ def test_rubrics_that_apply_to_some_tasks_by_chance_raise_no_alarm(ledger, seed)
 def test_a_judge_that_fails_does_not_make_a_rubric_stop_applying(ledger):
     run = record(ledger, range(1, 13), lambda step, number, _: {"a": "error" if step > 8 else number % 2 == 0})
     assert found(run) == []
+
+
+def collapse_of(run, **within):
+    return next(one for one in run.audit(**within) if one["kind"] == "collapse")
+
+
+def test_a_rubric_that_had_stopped_applying_earlier_neither_hides_a_collapse_nor_is_part_of_it(ledger):
+    def verdicts(step, number, _):
+        calls = step <= 12 and number > 0
+        given = {"early": NA if step > 4 else True, "answers": number % 2 == 0 if calls else NA}
+        return given | ({"calls": calls} if step <= 8 else {})
+
+    collapse = collapse_of(record(ledger, range(1, 17), verdicts))
+    assert (collapse["subject"], collapse["evidence"]["rubrics"]) == ("calls", ["answers"])
+    assert collapse["message"].endswith("Go back to the weights of step 8, and keep the rubric.")
+
+
+def test_one_fail_beside_a_rubric_that_often_does_not_apply_shows_no_dependence(ledger):
+    def verdicts(step, number, _):
+        others = {"a": number % 2 == 0, "b": number % 3 == 0, "often": NA if step > 12 or number % 4 == 0 else True}
+        return others | ({"dropped": (step, number) != (1, 0)} if step <= 6 else {})
+
+    assert found(record(ledger, range(1, 21), verdicts)) == [("stops-applying", "often")]
+
+
+def test_rubrics_that_are_each_judged_on_one_task_have_not_left_a_pool(ledger):
+    run = record(ledger, range(1, 13), lambda step, number, _: {f"{step}/{number // 4}": True}, lambda step: step <= 8)
+    assert found(run) == []
+
+
+def test_a_fall_to_negative_rewards_is_given_as_it_was_recorded(ledger):
+    run = record(
+        ledger, range(1, 13), lambda step, *_: {"a": True} if step < 6 else {}, lambda step: 3 - 5 * (step > 8)
+    )
+    assert "the task reward fell from 3 in steps 1-8 to -2 in steps 9-12" in collapse_of(run)["message"]
+
+
+def test_a_rubric_whose_judge_is_distrusted_has_not_left_the_pool(ledger):
+    run = record(ledger, range(1, 13), lambda *_: {"a": True}, lambda step: step <= 8)
+    run.distrust_judge(run.show("1-0")["verdicts"][0]["judge"], (7, 12), reason="It broke.", by="ada")
+    assert found(run) == []
+
+
+def test_held_out_rollouts_show_a_collapse_between_evaluations_and_name_the_step_of_the_retirement(ledger):
+    def judge(rollout, rubric):
+        return rubric.id == "calls" or (toy.half_pass(rollout) if rollout.step <= 4 else None)
+
+    rubrics = [{"id": id_, "criterion": id_} for id_ in ("calls", "answers")]
+    held_out = [{"id": f"held-{number}", "prompt": f"held-{number}"} for number in range(6)]
+    driver = toy.drive(ledger, judge=judge, rubrics=rubrics, eval_tasks=held_out)
+    driver.evaluate()
+    for step in (3, 5, 6):
+        toy.train(driver, step)
+        driver.evaluate()
+    toy.train(driver, 9)
+    collapse = collapse_of(ledger.run("toy"), split="eval")
+    assert collapse["message"].startswith("After calls left the pool at step 2, answers stopped applying at step 5.")
+    assert collapse["message"].endswith("Go back to the weights of step 2, and reinstate the rubric.")

@@ -13,6 +13,7 @@ from ..results import LEFT_OUT, AuditWarning
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float64]
 MOST_VERDICTS = 600_000
+MIN_G = 20.0  # The statistic from which a likelihood-ratio test warns.
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ Once a rubric has retired, nothing rewards its behaviour. If other rubrics apply
 policy that drops it escapes them too. No verdict fails, so no pass rate falls, and nothing pushes back.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,14 +12,15 @@ import numpy as np
 from ...projections.views import SUMS, live
 from ...reports.figures import listed, percent, span
 from ...reports.scope import Scope
+from ..calibration import rubrics_of_one_task
 from ..results import AuditWarning
-from .arrays import Floats, Indices, log_likelihood
+from .arrays import MIN_G, Floats, Indices, log_likelihood
 
 _MIN_STEPS = 2  # On each side of a fall. One step may merely have had other tasks.
 _MOST_LEFT = 0.25
-_MIN_STATISTIC = 20.0
-_FEWEST_GROUPS = 14  # No fall among fewer reaches that statistic.
+_FEWEST_GROUPS = 14  # No fall among fewer reaches `MIN_G`.
 _MIN_DEPENDENCE = 0.5
+_MOST_BY_CHANCE = 0.05
 _RUBRICS_NAMED = 4
 
 
@@ -62,7 +63,7 @@ def lasting_fall(steps: Indices, shares: Floats, groups: Floats) -> Fall | None:
     after = later[0] / later[1]
     statistic[after > _MOST_LEFT * before] = 0
     length, cut = np.unravel_index(statistic.argmax(), statistic.shape)
-    if statistic[length, cut] < _MIN_STATISTIC:
+    if statistic[length, cut] < MIN_G:
         return None
     first_step, step, last_step = map(int, steps[[starts[length, cut], cuts[cut], -1]])
     return Fall(first_step, step, last_step, round(float(before[length, cut]), 9), round(float(after[cut]), 9))
@@ -110,33 +111,45 @@ def stops_applying(stopped: Sequence[Stopped]) -> Iterator[AuditWarning]:
 
 
 def _left_the_pool(scope: Scope, by_step: int) -> dict[str, int]:
-    """The shared rubrics that had retired or were last judged by this step, with when. The latest is first."""
+    """The shared rubrics that had left by this step, with when. The latest is first.
+
+    In a run that no recipe drives, a rubric has also left once its verdicts end, whether or not they count.
+    """
     decisions = live("rubric_decisions", f"{scope.known} AND action IN ('retire', 'reinstate')")
+    ends = f"""SELECT rubric, max(step) AS step FROM {decisions}
+        GROUP BY rubric HAVING arg_max(action, (commit, row)) = 'retire'"""
+    if not scope.run["driven"]:
+        ends += f""" UNION ALL SELECT rubric, max(step) FROM {live("verdict_tallies", scope.in_split)}
+            WHERE rubric NOT IN ({rubrics_of_one_task(scope)}) GROUP BY rubric"""
     rows = scope.rows(f"""
-        WITH ends AS (
-            SELECT rubric, max(step) AS step FROM {decisions}
-            GROUP BY rubric HAVING arg_max(action, (commit, row)) = 'retire'
-            UNION ALL SELECT rubric, max(step) FROM {scope.tallies(scope.in_split)} GROUP BY rubric
-        )
-        SELECT rubric, min(step) AS step FROM ends
+        SELECT rubric, min(step) AS step FROM ({ends})
         WHERE rubric NOT IN (SELECT id FROM rubrics WHERE run = $run AND task IS NOT NULL)
         GROUP BY rubric HAVING min(step) <= {by_step:d} ORDER BY step DESC, rubric""")
     return {row["rubric"]: row["step"] for row in rows}
 
 
-def _precondition(scope: Scope, retired: Sequence[str], stopped: Sequence[str]) -> str | None:
-    """The retired rubric, if any, whose pass was what let the stopped ones apply."""
-    own = scope.verdicts(f"{scope.in_split} AND list_contains($retired, rubric)")
-    others = scope.verdicts(f"{scope.in_split} AND list_contains($stopped, rubric)")
+def _dependents(scope: Scope, left: Mapping[str, int], stopped: Sequence[Stopped]) -> dict[str, list[Stopped]]:
+    """By retired rubric, the stopped ones that applied only where it passed. The clearest dependence is first."""
+    by_id = {one.rubric: one for one in stopped}
+    retired = scope.verdicts(f"{scope.in_split} AND rubric IN (SELECT unnest($retired))")
+    others = scope.verdicts(f"{scope.in_split} AND rubric IN (SELECT unnest($stopped))")
     applies = "avg((other.outcome != 'not_applicable')::INTEGER)"
     rows = scope.rows(
-        f"""SELECT own.rubric, {applies} FILTER (own.outcome = 'pass') - {applies} FILTER (own.outcome = 'fail') AS gap
-        FROM {own} own JOIN {others} other USING (rollout) WHERE other.outcome != 'error'
-        GROUP BY own.rubric HAVING gap >= {_MIN_DEPENDENCE} ORDER BY gap DESC, max(own.step) DESC, own.rubric""",
-        retired=list(retired),
-        stopped=list(stopped),
+        f"""SELECT own.rubric AS needed, other.rubric, {applies} FILTER (own.outcome = 'pass') AS after_a_pass,
+            after_a_pass - {applies} FILTER (own.outcome = 'fail') AS gap,
+            count(*) FILTER (own.outcome = 'fail' AND other.outcome = 'not_applicable') AS escapes
+        FROM {retired} own JOIN {others} other USING (rollout) WHERE other.outcome != 'error'
+        GROUP BY own.rubric, other.rubric
+        HAVING gap >= {_MIN_DEPENDENCE} AND (1 - after_a_pass) ** escapes <= {_MOST_BY_CHANCE}
+        ORDER BY gap DESC, max(own.step) DESC, own.rubric, other.rubric""",
+        retired=list(left),
+        stopped=list(by_id),
     )
-    return rows[0]["rubric"] if rows else None
+    dependents: dict[str, list[Stopped]] = {}
+    for row in rows:
+        if left[row["needed"]] <= by_id[row["rubric"]].fall.step:
+            dependents.setdefault(row["needed"], []).append(by_id[row["rubric"]])
+    return dependents
 
 
 def _are_half_of_the_pool(scope: Scope, stopped: Sequence[Stopped]) -> bool:
@@ -147,10 +160,22 @@ def _are_half_of_the_pool(scope: Scope, stopped: Sequence[Stopped]) -> bool:
     return 2 * len(stopped) >= len(scope.rows(query))
 
 
-def _collapse(rubric: str, left_at: int, fall: Fall, what: str, stopped: Sequence[Stopped] = ()) -> AuditWarning:
+def _still_judged(scope: Scope, stopped: Sequence[Stopped]) -> list[Stopped]:
+    """Those with verdicts in the split's last step, or in the one before, since the last may be unjudged yet."""
+    played = live("rollouts", f"{scope.in_split} AND step <= {scope.last_step:d}")
+    latest = scope.rows(f"SELECT DISTINCT step FROM {played} ORDER BY step DESC LIMIT 2") if stopped else []
+    return [one for one in stopped if any(one.fall.last_step >= row["step"] for row in latest)]
+
+
+def _collapse(
+    scope: Scope, rubric: str, left_at: int, fall: Fall, what: str, stopped: Sequence[Stopped] = ()
+) -> AuditWarning:
+    step = min(left_at, fall.step - 1)
+    how = " (train --from-step)" if scope.run["source"] == "train" else ""
+    is_inherited = scope.run["driven"] and step == left_at  # A branch has the decisions of the step that it starts at.
     message = (
         f"After {rubric} left the pool at step {left_at}, {what}. Nothing may be left to push the policy back. "
-        f"Go back to the weights of step {min(left_at, fall.step - 1)} (train --from-step), and keep the rubric."
+        f"Go back to the weights of step {step}{how}, and {'reinstate' if is_inherited else 'keep'} the rubric."
     )
     evidence = {"left_at": left_at, **fall._asdict()}
     evidence |= {"rubrics": [one.rubric for one in stopped], "versions": [one.version for one in stopped]}
@@ -159,36 +184,39 @@ def _collapse(rubric: str, left_at: int, fall: Fall, what: str, stopped: Sequenc
 
 def of_the_rubrics(scope: Scope, stopped: Sequence[Stopped]) -> AuditWarning | None:
     """A collapse in which rubrics stopped applying: those that needed a retired one to pass, or half of the pool."""
-    stopped = [one for one in stopped if one.fall.last_step >= scope.last_step - 1]  # The last may be unjudged yet.
-    if not stopped:
+    stopped = _still_judged(scope, stopped)
+    left = _left_the_pool(scope, max(one.fall.step for one in stopped)) if stopped else {}
+    if not left:
+        return None
+    first_left_at = min(left.values())
+    stopped = [one for one in stopped if one.fall.step >= first_left_at]
+    needed, stopped = next(iter(_dependents(scope, left, stopped).items()), (None, stopped))
+    if not needed and not _are_half_of_the_pool(scope, stopped):
         return None
     fall = min((one.fall for one in stopped), key=lambda fall: fall.step)
-    ids = [one.rubric for one in stopped]
-    left = _left_the_pool(scope, fall.step)
-    needed = _precondition(scope, list(left), ids) if left else None
-    if not left or not (needed or _are_half_of_the_pool(scope, stopped)):
-        return None
-    what = f"{listed(ids, _RUBRICS_NAMED, '--json')} stopped applying at step {fall.step}"
+    what = f"{listed([one.rubric for one in stopped], _RUBRICS_NAMED, '--json')} stopped applying at step {fall.step}"
     if needed:
         what += ", having applied only where it passed"
-    rubric = needed or next(iter(left))
-    return _collapse(rubric, left[rubric], fall, what, stopped)
+    rubric = needed or next(id_ for id_, step in left.items() if step <= fall.step)
+    return _collapse(scope, rubric, left[rubric], fall, what, stopped)
 
 
 def of_the_reward(scope: Scope) -> AuditWarning | None:
     """A collapse in which the task reward fell to a quarter or less after a retirement, and has stayed there."""
     source = live("rollouts", f"{scope.in_split} AND reward IS NOT NULL")
-    by_step = scope.query(f"""SELECT step, avg(greatest(reward, 0) ORDER BY id) AS reward, max(reward) AS highest,
-        count(DISTINCT task)::DOUBLE AS groups FROM {source} GROUP BY step ORDER BY step""")
+    by_step = scope.query(f"""SELECT step, avg(reward ORDER BY id) AS mean, max(reward) AS highest,
+        avg(greatest(reward, 0) ORDER BY id) AS gained, count(DISTINCT task)::DOUBLE AS groups
+        FROM {source} GROUP BY step ORDER BY step""")
     highest = by_step["highest"].to_numpy().max(initial=0)
     if not highest:
         return None
-    shares = by_step["reward"].to_numpy() / highest
-    fall = lasting_fall(by_step["step"].to_numpy(), shares, by_step["groups"].to_numpy())
+    steps, means, gained, groups = (by_step[name].to_numpy() for name in ("step", "mean", "gained", "groups"))
+    fall = lasting_fall(steps, gained / highest, groups)
     left = _left_the_pool(scope, fall.step) if fall else {}
     if not fall or not left:
         return None
-    fall = fall._replace(before=fall.before * float(highest), after=fall.after * float(highest))
+    stretches = (steps >= fall.first_step) & (steps < fall.step), steps >= fall.step
+    before, after = (float(np.average(means[own], weights=groups[own])) for own in stretches)
     rubric, left_at = next(iter(left.items()))
-    what = f"the task reward fell {_from_and_to(fall, f'{fall.before:.3g}', f'{fall.after:.3g}')}"
-    return _collapse(rubric, left_at, fall, what)
+    what = f"the task reward fell {_from_and_to(fall, f'{before:.3g}', f'{after:.3g}')}"
+    return _collapse(scope, rubric, left_at, fall._replace(before=before, after=after), what)

@@ -12,10 +12,9 @@ from ...projections.views import live, person
 from ...reports.figures import counted, listed, percent, span
 from ...reports.scope import Scope
 from ..results import LEFT_OUT, AuditWarning
-from .arrays import Floats, Indices, log_likelihood
+from .arrays import MIN_G, Floats, Indices, log_likelihood
 
 _MIN_CHANGE = 0.05
-_MIN_G = 20.0  # The G-test's statistic.
 _HIGH_RATE = 0.25
 _MIN_ROLLOUTS = 20
 _MOST_BINS = 400
@@ -56,7 +55,7 @@ def _worst_stretch(errors: Floats, asked: Floats, clustering: float) -> tuple[in
     g = 2 * (log_likelihood(*inside) + log_likelihood(*outside) - log_likelihood(failed[-1:], tried[-1:]))
     g *= inside[0] / inside[1] - outside[0] / np.maximum(outside[1], 1) >= _MIN_CHANGE
     best = int(g.argmax())
-    return (int(starts[best]), int(ends[best])) if g[best] >= _MIN_G * clustering else None
+    return (int(starts[best]), int(ends[best])) if g[best] >= MIN_G * clustering else None
 
 
 def _clustering(step: Indices, errors: Floats, asked: Floats) -> float:
