@@ -51,7 +51,7 @@ def copy(
             raise BadInput(f"{target.location} already holds a ledger. Copy some runs to a new place.")
         _require_room(origin, target, resume=resume)
         head = origin.chain.head
-        source_head = origin.chain.hash_at(origin.chain.head)
+        source_head = origin.chain.hash_at(head)
         with private_folder(target.folder) as scratch:
             _fill(target, origin, rewriting, scratch, progress)
         if not rewriting and target.chain.hash_at(head) != source_head:

@@ -293,8 +293,8 @@ class Blob:
                 names += [name for name in stored_names if name in wanted or (is_older and name.startswith(f"{tag}__"))]
         return names
 
-    def tables(self, *, bulk: bool = False) -> Tables:
-        return {block.event_type: block.table for block in self.blocks(0, bulk=bulk)}
+    def tables(self) -> Tables:
+        return {block.event_type: block.table for block in self.blocks(0)}
 
     def bulk(self) -> dict[str, pa.ChunkedArray]:
         """The bulk columns of a piece."""

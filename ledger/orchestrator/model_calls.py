@@ -76,16 +76,9 @@ class PolicyCalls:
         return Order(wanted, requests, model, common | {"policy_version": policy_version})
 
     def roll_out(
-        self,
-        wanted: Sequence[WantedRollout],
-        step: int,
-        split: Split,
-        settings: Settings,
-        *,
-        version: int | None = None,
+        self, wanted: Sequence[WantedRollout], step: int, split: Split, settings: Settings, *, version: int
     ) -> list[Rollout]:
-        """Plays these rollouts, and returns them in the order asked for. `version` is by default the last recorded."""
-        version = self._state.policy_version if version is None else version
+        """Plays these rollouts, and returns them in the order asked for."""
         order = self.order(wanted, step, split, settings, version)
         with self._waiting():
             played = {rollout.id: rollout for ended in self.whole_groups(order) for rollout in ended}

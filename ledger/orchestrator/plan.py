@@ -103,13 +103,11 @@ class Plan:
             raise BadInput("There are no tasks to train on.")
         if not callable(self.policy):
             raise BadInput("The policy should be a function from a list of requests to a list of episodes.")
-        wanted = Parts(self.settings).requirements
-        self._require(wanted)
+        self._require(Parts(self.settings).requirements)
         self._require_fit_for_a_lag()
         if self.settings.rollout.workers and self.source != "train":
             raise BadInput("rollout.workers is for rubricdb train, whose workers sample from a vLLM server.")
-        is_asked = any(method in wanted for method in REFLECTOR_METHODS)
-        if self.reflector is not None and not self.judges and not is_asked:
+        if self.reflector is not None and not self.judges and not self._asks_the_reflector():
             raise BadInput("A reflector reads a judge's diagnoses, and there is no judge. Add one under 'judges'.")
         self.briefs()
         for id_, task in self.eval_tasks.tasks.items():
@@ -132,11 +130,9 @@ class Plan:
 
     def warn(self) -> None:
         """Logs what is allowed, but is unlikely to be meant."""
-        wanted = Parts(self.settings).requirements
-        is_asked = any(method in wanted for method in REFLECTOR_METHODS)
         lifecycle = self.settings.lifecycle
         may_reflect = isinstance(lifecycle, OwnPart) or Parts(self.settings).lifecycle.reads_diagnoses
-        if self.reflector and not may_reflect and not is_asked and self.source != "simulate":
+        if self.reflector and not may_reflect and not self._asks_the_reflector() and self.source != "simulate":
             logger.warning("The lifecycle is %r, so the reflector is not used.", lifecycle.name)
         if self.skills and not Parts(self.settings).use_of_skills:
             logger.warning("No part shows skills, so 'skills' is not used.")
@@ -157,6 +153,9 @@ class Plan:
         if lag and isinstance(self.settings.sampler, OwnPart):
             logger.warning("With a lag, your sampler repeats batches unless it takes its step from draw.step.")
         self._warn_of_unused_weights()
+
+    def _asks_the_reflector(self) -> bool:
+        return not Parts(self.settings).requirements.keys().isdisjoint(REFLECTOR_METHODS)
 
     def _warn_of_unused_weights(self) -> None:
         parts = Parts(self.settings)
