@@ -1,6 +1,5 @@
 """One run of a ledger: recording into it, reporting on it, auditing it and editing it."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,9 +29,11 @@ from .export import pool as pool_export
 from .ingest.recording.facts import Facts
 from .ingest.recording.recorder import Recorder
 from .log.base import Progress
+from .log.locations import Location
 from .projections.database import Database
 from .reports.filters import RolloutFilter
 from .reports.history import HistoryRow, history
+from .reports.names import require_judge
 from .reports.results import (
     DatasetExported,
     Edited,
@@ -56,7 +57,6 @@ from .workbench.results import Candidate, Graded, Tried
 if TYPE_CHECKING:
     import polars as pl
 
-Location = str | os.PathLike[str]
 Judges = AnyJudge | Mapping[str, AnyJudge]  # One alone is named "main".
 
 
@@ -459,7 +459,7 @@ class Run:
     ) -> Distrust:
         """Makes a judge's verdicts count for nothing, and says what rested on them. A dry run needs no reason."""
         with self._scope({"steps": steps}) as scope:
-            judge_edits.require_judge(scope, judge)
+            require_judge(scope, judge)
             rested: Distrust = {**impact(scope, judge), "dry_run": dry_run, "notes": []}
         if dry_run:
             return rested
@@ -470,7 +470,7 @@ class Run:
         self, judge: str, steps: tuple[int, int] | None = None, *, reason: str, by: str | None = None
     ) -> Trusted:
         with self._scope({"steps": steps}) as scope:
-            judge_edits.require_judge(scope, judge)
+            require_judge(scope, judge)
         decided = self._decide(lambda edit: judge_edits.set_trust(edit, judge, steps, "trust"), (), reason, by)
         return {**decided, "judge": judge, "steps": steps}
 

@@ -6,9 +6,9 @@ from operator import itemgetter
 
 from ...schemas.errors import BadInput
 from ...schemas.values import is_person
-from ..projections.views import live
+from ..projections.views import live, of_rubric
 from ..reports.figures import counted, span
-from ..reports.names import RUBRICS_NAMED_IN, known_judges, require_known, unknown_judge
+from ..reports.names import RUBRICS_NAMED_IN, require_judge, require_known
 from ..reports.runs import Row
 from ..reports.scope import Scope
 from .labels import SUMMED_LABEL_COUNTS, in_steps, label_tallies, labelled_steps, strata_of, total
@@ -28,9 +28,9 @@ def narrowed(scope: Scope, rubric: str | None, judge: str | None) -> tuple[str, 
         require_known(scope, "rubric", rubric, *RUBRICS_NAMED_IN)
     if judge is not None and is_person(judge):
         raise BadInput(f"{judge} is a person, and people give the labels. Name a judge, or use agreement.")
-    if judge is not None and judge not in known_judges(scope):
-        raise unknown_judge(scope, judge, known_judges(scope))
-    return "true" if rubric is None else "rubric = $rubric", "true" if judge is None else "judge = $judge"
+    if judge is not None:
+        require_judge(scope, judge)
+    return of_rubric(rubric), "true" if judge is None else "judge = $judge"
 
 
 def rubrics_of_one_task(scope: Scope) -> str:
@@ -102,8 +102,8 @@ def _calibration(rows: Sequence[Row], *, older_labels: bool) -> Calibration:
 
 def calibrate(scope: Scope, rubric: str | None, judge: str | None, *, older_labels: bool) -> list[Calibration]:
     """A row for each version and judge of a rubric. With no `rubric`, those of one task share a row for each judge."""
-    of_rubric, of_judge = narrowed(scope, rubric, judge)
-    source = label_tallies(scope, f"{scope.in_split} AND {of_rubric}", older_labels=older_labels)
+    own, of_judge = narrowed(scope, rubric, judge)
+    source = label_tallies(scope, f"{scope.in_split} AND {own}", older_labels=older_labels)
     is_pooled = f"rubric IN ({rubrics_of_one_task(scope)})" if rubric is None else "false"
     # Of the steps, only the first and last with a label matter. So those between stand as the last, and the rest as -1.
     rows = scope.rows(
@@ -126,4 +126,4 @@ def calibrate(scope: Scope, rubric: str | None, judge: str | None, *, older_labe
         judge=judge,
     )
     groups = groupby(rows, itemgetter("rubric", "version", "judge"))
-    return [_calibration(list(own), older_labels=older_labels) for _, own in groups]
+    return [_calibration(list(members), older_labels=older_labels) for _, members in groups]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from ..projections.views import live, person
+from ..projections.views import live, of_rubric, person
 from ..reports.figures import counted, interval_text, percent, span
 from ..reports.runs import Row
 from ..reports.scope import Scope
@@ -19,8 +19,7 @@ LabelCounts = dict[tuple[str, int], dict[str, list[Row]]]  # By rubric and versi
 def label_counts(scope: Scope, rubric: str | None = None, fewest: int = 1) -> LabelCounts:
     """The counts of every step, for the rubrics that have at least `fewest` labels. The others cost next to nothing."""
     where = f"{scope.known} AND split = $split"
-    own = "true" if rubric is None else "rubric = $rubric"
-    by_people = live("verdict_tallies", f"{where} AND {own} AND {person('judge')}")
+    by_people = live("verdict_tallies", f"{where} AND {of_rubric(rubric)} AND {person('judge')}")
     query = f"SELECT rubric FROM {by_people} GROUP BY rubric HAVING sum(passed + failed) >= {fewest:d}"
     ids = [row["rubric"] for row in scope.rows(query, rubric=rubric)]
     if not ids:

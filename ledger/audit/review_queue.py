@@ -2,16 +2,13 @@
 
 from typing import NamedTuple
 
-from ...schemas.values import NO_JUDGE
-from ..projections.views import SUMS, live, person
+from ..projections.views import BY_A_JUDGE, SUMS, TALLIED_AS, live, of_rubric
 from ..reports.lookups import rollout_place, version_to_judge
-from ..reports.names import RUBRICS_NAMED_IN, require_known
 from ..reports.scope import Scope
 from .labels import peoples_labels, trusted
 
 _SUBJECT = "rollout, rubric, version"
 _RANDOM = "hash((commit << 32) + row)"  # From 0 to 2 ** 64, and always the same for a verdict.
-_TALLIED_AS = {"pass": "passed", "fail": "failed", "not_applicable": "not_applicable"}
 _FIRST_REACH = 2000
 
 
@@ -38,13 +35,9 @@ class Given(NamedTuple):
     reason: str | None
 
 
-def _of_rubric(rubric: str | None) -> str:
-    return "true" if rubric is None else "rubric = $rubric"
-
-
 def judges_to_review(scope: Scope, rubric: str | None) -> list[str]:
     """The judges that are not people, with the one that gave the most passes and fails first."""
-    where = f"{scope.in_split} AND {_of_rubric(rubric)} AND NOT {person('judge')} AND judge != '{NO_JUDGE}'"
+    where = f"{scope.in_split} AND {of_rubric(rubric)} AND {BY_A_JUDGE}"
     query = f"SELECT judge FROM {live('verdict_tallies', where)} GROUP BY judge ORDER BY sum(passed + failed) DESC, 1"
     return [row["judge"] for row in scope.rows(query, rubric=rubric)]
 
@@ -59,12 +52,12 @@ class _Shuffle:
     def __init__(self, scope: Scope, wanted: Wanted) -> None:
         self._scope = scope
         self._given = wanted._asdict()
-        self._where = f"{scope.in_split} AND {_of_rubric(wanted.rubric)} AND judge = $judge AND {trusted(scope)}"
+        self._where = f"{scope.in_split} AND {of_rubric(wanted.rubric)} AND judge = $judge AND {trusted(scope)}"
         self._tallies = f"""(FROM {live("verdict_tallies", self._where)} WHERE passed + failed + not_applicable > 0
             QUALIFY version = max(version) OVER (PARTITION BY rubric))"""
         (sums,) = scope.rows(f"SELECT {SUMS} FROM {self._tallies}", **self._given)
         asked = [wanted.outcome] if wanted.outcome else ["pass", "fail"]
-        self.counts = {outcome: sums[_TALLIED_AS[outcome]] for outcome in asked if sums[_TALLIED_AS[outcome]]}
+        self.counts = {outcome: sums[TALLIED_AS[outcome]] for outcome in asked if sums[TALLIED_AS[outcome]]}
         self.end = max(self.counts.values(), default=0)  # No place is past it.
 
     def first(self, size: int, narrowing: str, reach: int, **parameters: str) -> list[Target]:
@@ -113,8 +106,6 @@ def labelled_once(scope: Scope, wanted: Wanted, size: int, reviewer: str) -> lis
 
 def target_of(scope: Scope, rollout: str, rubric: str) -> Target:
     """What an override is about: the newest version that the rollout was judged on, else the rubric's newest."""
-    require_known(scope, "rollout", rollout, ("rollouts", "id"))
-    require_known(scope, "rubric", rubric, *RUBRICS_NAMED_IN)
     version, _ = version_to_judge(scope, rollout, rollout_place(scope, rollout).step, rubric)
     return Target(rollout, rubric, version)
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple, TypedDict
 
-from ..projections.views import live
+from ..projections.views import live, of_rubric
 from ..reports.figures import cohens_kappa
 from ..reports.scope import Scope
 from .agreement import revised_rubrics
@@ -77,7 +77,7 @@ def _reviewer(name: str, labels: Sequence[Label], pairs: Sequence[tuple[Label, L
 
 def team_review(scope: Scope, judge: str | None, rubric: str | None) -> TeamReview:
     """Each person's latest labels on the newest version of each rubric, or of one."""
-    where = scope.in_split if rubric is None else f"{scope.in_split} AND rubric = $rubric"
+    where = f"{scope.in_split} AND {of_rubric(rubric)}"
     labelled = "(step, rubric, rollout) IN (SELECT (step, rubric, rollout) FROM labels)"
     rows = scope.rows(
         f"""WITH labels AS MATERIALIZED {peoples_labels(where)},

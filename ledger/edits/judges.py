@@ -9,7 +9,7 @@ from ...schemas.event import Event
 from ...schemas.facts import Verdict
 from ...schemas.values import LARGEST_COUNT, SET_BY_HAND, WITHDRAWN, Outcome
 from ..reports.lookups import counting_verdict, own_verdict, rollout_place, version_to_judge
-from ..reports.names import RUBRICS_NAMED_IN, known_judges, require_known, unknown_judge, version_meant
+from ..reports.names import version_meant
 from ..reports.results import VerdictSet
 from ..reports.scope import Scope
 from ..rules.counting import distrusted_judges
@@ -18,12 +18,6 @@ from .transaction import EditTransaction, checked_reason, person_named
 
 Steps = tuple[int, int] | None
 _OUTCOMES = [outcome for outcome in get_args(Outcome) if outcome != "error"]
-
-
-def require_judge(scope: Scope, judge: str) -> None:
-    known = known_judges(scope)
-    if judge not in known:
-        raise unknown_judge(scope, judge, known)
 
 
 def _stances(trust: Sequence[TrustDecided], judge: str, steps: Steps) -> set[bool]:
@@ -47,8 +41,6 @@ def _blank_verdict(
     scope: Scope, id_: str, rubric: str, version: int | None, reason: str, actor: str
 ) -> tuple[Verdict, int]:
     """A person's verdict, to be given its outcome, and its version: that named, else that judged, else the newest."""
-    require_known(scope, "rollout", id_, ("rollouts", "id"))
-    require_known(scope, "rubric", rubric, *RUBRICS_NAMED_IN)
     task, branch, step, split = rollout_place(scope, id_)
     judged_on, rubrics_task = version_to_judge(scope, id_, step, rubric)
     version = judged_on if version is None else version_meant(scope, rubric, version)

@@ -4,10 +4,11 @@ import re
 
 from ...schemas.columns import EVENT_TYPES, columns_of
 from ...schemas.parts import AdaptiveSampler
-from ...schemas.values import GENERAL, UNTYPED, WITHDRAWN
+from ...schemas.values import GENERAL, NO_JUDGE, UNTYPED, WITHDRAWN
 
 _WITH_ACTOR = {kind.table for kind in EVENT_TYPES if any(c.name == "actor" for c in columns_of(kind, bulk=False))}
 
+TALLIED_AS = {"pass": "passed", "fail": "failed", "not_applicable": "not_applicable", "error": "errors"}
 OUTCOME_COUNTS = """
     count(*) FILTER (outcome = 'pass') AS passed,
     count(*) FILTER (outcome = 'fail') AS failed,
@@ -16,7 +17,7 @@ OUTCOME_COUNTS = """
 COUNTS = f"{OUTCOME_COUNTS}, passed / nullif(passed + failed, 0) AS pass_rate"
 # The same, over tallies.
 SUMS = (
-    "".join(f"coalesce(sum({n}), 0)::BIGINT AS {n}, " for n in ("passed", "failed", "not_applicable", "errors"))
+    "".join(f"coalesce(sum({n}), 0)::BIGINT AS {n}, " for n in TALLIED_AS.values())
     + "sum(passed) / nullif(sum(passed + failed), 0) AS pass_rate"
 )
 
@@ -24,6 +25,14 @@ SUMS = (
 def person(column: str) -> str:
     return f"coalesce({column} = 'human' OR starts_with({column}, 'human:'), false)"
 
+
+def of_rubric(rubric: str | None) -> str:
+    """A condition on the parameter `$rubric`, which with no rubric always holds."""
+    return "true" if rubric is None else "rubric = $rubric"
+
+
+BY_A_JUDGE = f"NOT {person('judge')} AND judge != '{NO_JUDGE}'"
+SHARED_RUBRICS = "SELECT id FROM rubrics WHERE run = $run AND task IS NULL"
 
 _ABANDONED = "e.run = ends.run AND e.branch = ends.branch AND e.step > ends.last_step"
 _ABANDONED_UNLESS_A_PERSONS = f"{_ABANDONED} AND NOT {person('e.actor')}"  # Every branch inherits people's decisions.

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
-from ..projections.views import SUMS, live
+from ..projections.views import SUMS, TALLIED_AS, live
 from .rubric_scores import rubric_scores
 from .scope import Scope
 
@@ -117,7 +117,7 @@ def reward_counts(scope: Scope) -> list[RewardCount]:
 def outcome_counts(scope: Scope) -> dict[str, int]:
     """How many of the verdicts that count have each outcome."""
     (sums,) = scope.rows(f"SELECT {SUMS} FROM {scope.tallies(scope.in_split)}")
-    return {name: sums[name] for name in ("passed", "failed", "not_applicable", "errors") if sums[name]}
+    return {name: sums[name] for name in TALLIED_AS.values() if sums[name]}
 
 
 def held_out(scope: Scope) -> dict[int, float | None]:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from ...schemas.values import Split
 from ..projections.views import live, standing_verdicts
+from .names import RUBRICS_NAMED_IN, require_known, rubric_versions
 from .scope import Scope
 
 
@@ -22,11 +23,8 @@ def last_begun_step(scope: Scope) -> int:
 
 def newest_versions(scope: Scope) -> dict[str, int]:
     """Of each rubric, the newest version that has a verdict or a wording."""
-    named = f"""SELECT rubric, version FROM {live("verdict_tallies", scope.known)}
-        UNION SELECT id, version FROM {live("rubrics", scope.known)}"""
-    return {
-        row["rubric"]: row["v"] for row in scope.rows(f"SELECT rubric, max(version) AS v FROM ({named}) GROUP BY 1")
-    }
+    rows = scope.rows(f"SELECT rubric, max(version) AS newest FROM {rubric_versions(scope)} GROUP BY rubric")
+    return {row["rubric"]: row["newest"] for row in rows}
 
 
 def task_ids(scope: Scope) -> set[str]:
@@ -56,12 +54,14 @@ def active_twin(scope: Scope, rubric: str, criterion: str) -> str | None:
 
 
 def rollout_place(scope: Scope, id_: str) -> RolloutPlace:
+    require_known(scope, "rollout", id_, ("rollouts", "id"))
     source = live("rollouts", f"{scope.known} AND id = $id")
     return RolloutPlace(**scope.rows(f"SELECT task, branch, step, split FROM {source}", id=id_)[0])
 
 
 def version_to_judge(scope: Scope, rollout: str, step: int, rubric: str) -> tuple[int, str | None]:
     """The version that a rollout was judged on, else the newest; and the task that the rubric is for, if any."""
+    require_known(scope, "rubric", rubric, *RUBRICS_NAMED_IN)
     judged = f"{scope.known} AND step = {step:d} AND rollout = $id AND rubric = $rubric"
     selects = (
         f"SELECT 1 AS rank, version, NULL AS task FROM {live('verdicts', judged)}",

@@ -107,3 +107,9 @@ def known_judges(scope: Scope) -> list[str]:
 def unknown_judge(scope: Scope, name: str, known: Sequence[str]) -> BadInput:
     listing = f" Its judges are: {listed(known, 20, 'the table verdict_tallies')}." if known else ""
     return BadInput(f"Run {scope.name!r} has no judge {name!r}.{suggest(name, known) or listing}")
+
+
+def require_judge(scope: Scope, judge: str) -> None:
+    known = known_judges(scope)
+    if judge not in known:
+        raise unknown_judge(scope, judge, known)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from ..projections.pool import ADOPTED
 from ..projections.views import live, person
+from .lifetimes import NO_CHANGE
 from .paging import Page
 from .pool import overridden_decisions
 from .scope import Scope
@@ -35,7 +36,7 @@ class ListedRubric(TypedDict):
 def _versions(scope: Scope, of_rubric: str = "true") -> str:
     """SQL for each version that has a verdict or has been in the pool, as a `ListedRubric`. It takes `$overridden`."""
     standing = "commit || '/' || rubric NOT IN (SELECT unnest($overridden::VARCHAR[]))"
-    decisions = live("rubric_decisions", f"{scope.known} AND {of_rubric} AND action NOT IN ('keep', 'watch')")
+    decisions = live("rubric_decisions", f"{scope.known} AND {of_rubric} AND action NOT IN {NO_CHANGE}")
     return f"""(
     WITH decided AS (FROM {decisions} WHERE {standing}),
     pooled AS (

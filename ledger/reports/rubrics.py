@@ -5,7 +5,7 @@ from typing import Any, TypedDict
 import pyarrow as pa
 
 from ...schemas.facts import Rubric
-from ..projections.views import SUMS, live
+from ..projections.views import SUMS, live, of_rubric
 from .figures import wilson_interval
 from .names import require_known
 from .pool import pool_of
@@ -80,7 +80,7 @@ def rubrics(scope: Scope, judge: str | None = None) -> list[RubricRow]:
 
 def pass_rates(scope: Scope, rubric: str | None = None) -> pa.Table:
     """The counts and the pass rate for each step, rubric and version."""
-    where = scope.in_split if rubric is None else f"{scope.in_split} AND rubric = $rubric"
+    where = f"{scope.in_split} AND {of_rubric(rubric)}"
     return scope.query(
         f"""SELECT run, step, rubric, version, {SUMS} FROM {scope.tallies(where)}
         GROUP BY run, step, rubric, version ORDER BY step, rubric, version""",

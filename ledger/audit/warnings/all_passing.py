@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
-from ....schemas.values import NO_JUDGE
-from ...projections.views import live, person
+from ...projections.views import BY_A_JUDGE, live
 from ...reports.figures import percent, span, wilson_interval
 from ...reports.runs import Row
 from ...reports.scope import Scope
@@ -106,7 +105,7 @@ def _stretches(steps: Sequence[Row]) -> Iterator[tuple[int, int]]:
 
 def passes_everything(scope: Scope) -> Iterator[AuditWarning]:
     """Stretches in which a judge's fails stop at once, on several rubrics or only to come back. Distrust ends it."""
-    source = live("verdict_tallies", f"{scope.in_split} AND NOT {person('judge')} AND judge != '{NO_JUDGE}'")
+    source = live("verdict_tallies", f"{scope.in_split} AND {BY_A_JUDGE}")
     rows = scope.rows(f"SELECT judge, step, {_SUMS} FROM {source} GROUP BY ALL HAVING verdicts > 0 ORDER BY ALL")
     is_distrusted = distrust_today(scope)
     trusted = [row for row in rows if not (is_distrusted and is_distrusted(row["judge"], row["step"]))]

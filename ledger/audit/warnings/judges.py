@@ -7,8 +7,7 @@ from operator import itemgetter
 import numpy as np
 import pyarrow as pa
 
-from ....schemas.values import NO_JUDGE
-from ...projections.views import live, person
+from ...projections.views import BY_A_JUDGE, live
 from ...reports.figures import counted, listed, percent, span
 from ...reports.scope import Scope
 from ..results import LEFT_OUT, AuditWarning
@@ -106,7 +105,7 @@ def error_rates(scope: Scope) -> Iterator[AuditWarning]:
 
 def replaced(scope: Scope) -> Iterator[AuditWarning]:
     """Judges that took over from another. An imported table has no fingerprints, so a new name is the only sign."""
-    source = live("verdict_tallies", f"{scope.in_split} AND NOT {person('judge')} AND judge != '{NO_JUDGE}'")
+    source = live("verdict_tallies", f"{scope.in_split} AND {BY_A_JUDGE}")
     rows = scope.rows(f"""
         WITH served AS (SELECT judge, min(step) AS first, max(step) AS last, list(DISTINCT rubric) AS rubrics
             FROM {source} GROUP BY judge)

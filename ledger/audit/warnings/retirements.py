@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 
 from ....schemas.pair import SKILL_SUFFIX
-from ...projections.views import SUMS, live, person, standing_verdicts
+from ...projections.views import SUMS, live, of_rubric, person, standing_verdicts
 from ...reports.figures import counted, percent, span, spans, wilson_interval
 from ...reports.runs import Row
 from ...reports.scope import Scope
@@ -20,12 +20,13 @@ _WINDOWS = """(SELECT unnest($rubrics::VARCHAR[]) AS rubric, unnest($versions::B
 
 def mastered(scope: Scope, rubric: str | None = None) -> list[Row]:
     """The retirements for mastery. `until` is the step at which one was reinstated, or None while it holds."""
-    own = "true" if rubric is None else "rubric = $id"
+    own = of_rubric(rubric)
     where = f"{scope.known} AND {own} AND action = 'retire' AND cause = '{MASTERED}'"
-    rows = [row | {"evidence": json.loads(row["evidence"])} for row in reviews(scope, where, id=rubric or "")]
+    rows = [row | {"evidence": json.loads(row["evidence"])} for row in reviews(scope, where, rubric=rubric or "")]
     rows = [row for row in rows if "retire_at" in row["evidence"]]
     reinstating = live("rubric_decisions", f"{scope.known} AND {own} AND action = 'reinstate'")
-    returns = scope.rows(f"SELECT rubric, commit, step FROM {reinstating} ORDER BY commit", id=rubric) if rows else []
+    query = f"SELECT rubric, commit, step FROM {reinstating} ORDER BY commit"
+    returns = scope.rows(query, rubric=rubric) if rows else []
     for row in rows:
         later = (one["step"] for one in returns if one["rubric"] == row["rubric"] and one["commit"] > row["commit"])
         row |= {"until": next(later, None), "applicable": row["passed"] + row["failed"]}

@@ -10,7 +10,7 @@ from ....schemas.facts import Rubric, Skill
 from ....schemas.parts import AriseLifecycle
 from ....schemas.values import is_rule
 from ...projections.pool import POOL_EVENTS, PoolFold
-from ...projections.views import OUTCOME_COUNTS, SUMS, live
+from ...projections.views import OUTCOME_COUNTS, SHARED_RUBRICS, SUMS, TALLIED_AS, live
 from ...reports.lifetimes import NO_CHANGE
 from ...reports.pool import positioned_events
 from ...reports.runs import Row
@@ -22,8 +22,6 @@ from ...rules.values import PoolRubric, PoolSkill
 from .scenario import Scenario
 
 E = TypeVar("E", bound=Event)
-_SHARED = "SELECT id FROM rubrics WHERE run = $run AND task IS NULL"
-_COLUMNS = {"pass": "passed", "fail": "failed", "not_applicable": "not_applicable", "error": "errors"}
 
 
 class StepEnd(NamedTuple):
@@ -82,7 +80,7 @@ def window_of(counts: Iterable[Row], first_step: int) -> Window:
     window = Window(first_step)
     for row in counts:
         key = row["rubric"], row["version"]
-        outcomes = {outcome: row[column] for outcome, column in _COLUMNS.items()}
+        outcomes = {outcome: row[column] for outcome, column in TALLIED_AS.items()}
         window.outcomes[key].update(outcomes)
         if "arm" in row and not is_guided(row["rubric"], row["arm"], row["skills"] or ()):
             window.unguided[key].update(outcomes)
@@ -114,10 +112,10 @@ class _Rerun:
         self._counts = counts_by_window(
             scope,
             windows.pop() if len(windows) == 1 else 1,
-            _SHARED,
+            SHARED_RUBRICS,
             by_guidance=any(getattr(part, "retire_on_unguided", False) for part in parts),
         )
-        self._events = deque(pool_events(scope, _SHARED))
+        self._events = deque(pool_events(scope, SHARED_RUBRICS))
 
     def _take_events(self, last: int) -> None:
         while self._events and self._events[0][0] <= last:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ....schemas.parts import AriseLifecycle, LifecyclePart, OwnPart, Part, SpreadLifecycle
-from ...projections.views import live
+from ...projections.views import SHARED_RUBRICS, live
 from ...reports.scope import Scope
 from ...reports.settings import settings_of
 from .distilling import variable_settings
@@ -57,7 +57,7 @@ def _read_by_reviews(part: LifecyclePart) -> Sequence[str]:
 
 def _reviewed_by_arise(scope: Scope) -> str:
     """SQL for the tallies that ARISE's lifecycle reads. In a driven run, it reviews no task's own rubrics."""
-    shared = "rubric IN (SELECT id FROM rubrics WHERE run = $run AND task IS NULL)" if scope.run["driven"] else "true"
+    shared = f"rubric IN ({SHARED_RUBRICS})" if scope.run["driven"] else "true"
     return live("verdict_tallies", f"{scope.in_split} AND {shared}")
 
 
