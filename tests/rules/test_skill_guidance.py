@@ -28,6 +28,12 @@ def test_a_task_is_shown_only_the_skills_whose_rubrics_apply_to_it(ledger, lag):
     assert run.replay()["mismatches"] == []
 
 
+def test_the_skill_of_a_tasks_own_rubric_is_shown_to_that_task_alone(ledger):
+    own = {"id": "own", "task": "t0", "criterion": "Is its own.", "skill": "Be so.", "skill_active": True}
+    toy.train(toy.drive(ledger, WHOLE_EPOCHS | {"guidance.only_applicable": True}, rubrics=[own]), 1)
+    assert [task for task, skills in shown_by_task(ledger.run(), 1).items() if skills] == ["t0"]
+
+
 def test_as_published_every_task_is_shown_them(ledger):
     toy.train(toy.drive(ledger, WHOLE_EPOCHS, judge=fails_on_type_0), 2)
     assert shown_by_task(ledger.run(), 2) == {task.id: SHOWN for task in toy.TASKS}

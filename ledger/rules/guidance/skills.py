@@ -64,18 +64,20 @@ class ActiveSkills(Guidance[SkillGuidance]):
         chosen = active_skills(step.skills, self.actor)
         return [chosen] if chosen and len(step.batches) == 1 else []
 
-    def _applied(self, view: RunView, skill: Skill) -> Mapping[str, bool]:
-        """Where the skill's rubric has applied. With nothing known, the skill is shown to every task."""
+    def _scope(self, view: RunView, skill: Skill, tasks: Sequence[str]) -> set[str]:
+        """Those of `tasks` that are shown the skill."""
         rubric = view.pool.rubrics.get(skill.rubric or "")
         if rubric is None or not self.settings.only_applicable:
-            return {}
+            return set(tasks)
+        if rubric.wording.task is not None:
+            return {rubric.wording.task}
         held: Applied = view.memories.get(self.actor) or {}
-        return held.get(rubric.key, {})
+        return tasks_in_scope(view, held.get(rubric.key, {}), tasks)
 
     def _by_group(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> list[GuidanceChosen]:
         """One choice for each set of skills that some group is shown."""
         tasks = [group.task for group in groups]
-        scopes = [tasks_in_scope(view, self._applied(view, skill), tasks) for skill in step.skills]
+        scopes = [self._scope(view, skill, tasks) for skill in step.skills]
         audiences: dict[tuple[int, ...], list[str]] = defaultdict(list)
         for group in groups:
             guided = math.ceil(exact(self.settings.guided_share) * len(group.rollouts))
