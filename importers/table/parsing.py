@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...schemas.errors import BadInput
-from ...schemas.spreadsheets import FORMULA_START
+from ...schemas.spreadsheets import ERROR_CELLS, FORMULA_START
 from ...schemas.values import LARGEST_COUNT, LONGEST_NAME, clean_text
 from ..files.source import Source
 from . import cells
@@ -19,7 +19,6 @@ from .layout import Layout
 from .sheets import read_rows
 
 _ESCAPED = re.compile(f"'{FORMULA_START}")
-_ERROR_CELLS = {"#REF!", "#N/A", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
 _NUMBERS = ("reward", "score", "weight")
 _TYPES: dict[str, pa.DataType] = dict.fromkeys(_NUMBERS, pa.float64())
 _TYPES |= {"step": pa.int64(), "rubric_version": pa.int64()}
@@ -38,7 +37,7 @@ def name_of(cell: Any) -> str | None:
     name = cells.name_of(cell)
     if len(name) > LONGEST_NAME:
         raise ValueError(f"is longer than {LONGEST_NAME:,} characters")
-    if name in _ERROR_CELLS:
+    if name in ERROR_CELLS:
         raise ValueError("is a spreadsheet's error")
     return name or None
 

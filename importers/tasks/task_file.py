@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from ...schemas.errors import BadInput, describe, suggest
 from ...schemas.settings import TaskFiles
+from ...schemas.spreadsheets import ERROR_CELLS
 from ...schemas.storable import storable, without_nulls
 from ...schemas.task_fields import value_at
 from ...schemas.task_rows import TaskReader, TaskSet, task_set
@@ -29,7 +30,6 @@ from .harbor_folder import find_task_folders, read_harbor_tasks
 _NAME_COLUMNS = {"id", "prompt_id", "uuid", "task_id", "types", "type", "task_type", "environment", "env"}
 _WEIGHT_COLUMNS = {"weight", "points", "score"}
 _XLSX_CARRIAGE_RETURN = "_x000D_"  # openpyxl leaves it escaped.
-_ERROR_CELLS = {"#DIV/0!", "#N/A", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"}
 _DECIMAL_COMMA = re.compile(r"[-+]?\d+,\d+", re.ASCII)
 _LIKE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}", re.ASCII)
 logger = logging.getLogger("rubricdb")
@@ -86,7 +86,7 @@ def sheet_records(source: Source, prompts: OneOf, columns: Mapping[str, str]) ->
                     text = _with_decimal_point(text.replace("\u2212", "-"), place, source, is_a_number=True)
                 else:
                     text = _with_decimal_point(text, place, source, is_a_number=False)
-                if text in _ERROR_CELLS:
+                if text in ERROR_CELLS:
                     source.warn("error cell", f"{place}: {text} is a formula's error, and is read as that text.")
                 if text:
                     row[titles[name]] = text

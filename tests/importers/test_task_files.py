@@ -155,6 +155,7 @@ def test_a_named_encoding_overrides_detection(read, caplog):
         ("prompt;answer\nHow many?;1,234", "1,234", "1,234 is kept as text"),
         ('prompt,answer\nWhich two?,"3,4"', "3,4", "3,4 is kept as text"),
         ("prompt,answer\nHow many?,#DIV/0!", "#DIV/0!", "a formula's error"),
+        ("prompt,answer\nHow many?,#SPILL!", "#SPILL!", "a formula's error"),
     ],
 )
 def test_a_doubtful_cell_is_named(read, caplog, row, answer, warning):
