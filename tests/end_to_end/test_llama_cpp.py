@@ -10,6 +10,7 @@ from rubricdb.plugins.worker import settled
 from rubricdb.schemas import BadInput, Case, Finding, RefineRequest, Rollout, Rubric, Skill, Task
 
 from support.processes import REPOSITORY, rubricdb, setting
+from support.seeds import only_when_thorough
 from support.servers import running
 
 pytestmark = pytest.mark.slow
@@ -88,6 +89,7 @@ def test_collect_finds_a_skill_for_a_served_model_and_hands_it_over(url, cli, tm
     assert cli("replay", "--json").json["mismatches"] == []
 
 
+@only_when_thorough
 def test_ruscarl_takes_steps_on_healthbench_as_it_is_published(url, folder, public_data):
     tasks = public_data / "tasks/ruscarl_healthbench_val_first40.parquet"
     flags = setting(f"tasks.train={tasks}", f"judges.main.base_url={url}", "judges.main.api_key_env=JUDGE_KEY")
