@@ -91,7 +91,7 @@ def _results(view: View, skill: SkillRow) -> None:
     ]
     if rubric:
         columns += [Column("Failed its rubric", "failed", "count", 130), Column("Passed", "passed", "count")]
-        columns += [Column("Pass rate", tables.pass_rate, "share")]
+        columns.append(Column("Pass rate", tables.pass_rate, "share"))
 
     def opens(row: SkillResults) -> str | None:
         return rollout_list.address(Search(skill=skill["id"], skill_version=row["version"])) if row["version"] else None
