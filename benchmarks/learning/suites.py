@@ -32,7 +32,8 @@ _HALF_GUIDED = ("guidance.guided_share=0.5", "lifecycle.retire_on_unguided=true"
 _DAPO = ("recipe=dapo", "gate.max_rounds=3")
 # A model this small ignores its system prompt.
 _CONTEXT_LAST = "distil.context_in=last_message"
-_GATED = ("guidance=none", "gate=reward-gap", "gate.memory=skills", "gate.warmup_steps=5", _CONTEXT_LAST)
+_DISTILLING = ("gate.warmup_steps=5", _CONTEXT_LAST)
+_GATED = ("guidance=none", "gate=reward-gap", "gate.memory=skills", *_DISTILLING)
 _LIBRARY = ("recipe=skill-library", "skills=library.toml", "guidance.warmup_steps=0")
 _RISED = ("recipe=rised-inspired", "rubrics=vocabulary.toml", "judges.checks.function=vocabulary:check", _CONTEXT_LAST)
 
@@ -86,7 +87,6 @@ IFEVAL = Suite(
 
 _SCRIPT_JUDGE = "judges.checks.function=scripted:check"
 _JUDGED = ("rubrics=first_rubric.toml", _SCRIPT_JUDGE)
-_DISTILLING = ("gate.warmup_steps=5", _CONTEXT_LAST)
 _TEACHER = "teacher=HuggingFaceTB/SmolLM2-360M-Instruct"
 _SELF_PLAY = (
     "recipe=arise-rl",

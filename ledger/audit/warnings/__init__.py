@@ -14,8 +14,9 @@ def audit(scope: Scope) -> list[AuditWarning]:
     labels = label_counts(scope, fewest=calibration.MIN_LABELS)
     stopped = collapse.stopped_rubrics(scope)
     falls = list(trends.reward_falls(scope, arrays))
-    # A reward that falls while rubrics rise has a warning of its own.
-    collapsed = collapse.of_the_rubrics(scope, stopped) or (None if falls else collapse.of_the_reward(scope))
+    collapsed = collapse.of_the_rubrics(scope, stopped)
+    if not collapsed and not falls:  # A reward that falls while rubrics rise has a warning of its own.
+        collapsed = collapse.of_the_reward(scope)
     return [
         *filter(None, [collapsed]),
         *collapse.stops_applying(stopped),

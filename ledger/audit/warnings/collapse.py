@@ -17,9 +17,9 @@ from ..results import AuditWarning
 from .arrays import MIN_G, Floats, Indices, log_likelihood
 
 _MIN_STEPS = 2  # On each side of a fall. One step may merely have had other tasks.
-_MOST_LEFT = 0.25
+_MOST_LEFT = 0.25  # Of a share, after its fall.
 _FEWEST_GROUPS = 14  # No fall among fewer reaches `MIN_G`.
-_MIN_DEPENDENCE = 0.5
+_MIN_DEPENDENCE = 0.5  # How much more often a rubric applies where the retired one passed than where it failed.
 _MOST_BY_CHANCE = 0.05
 _RUBRICS_NAMED = 4
 
@@ -170,6 +170,7 @@ def _still_judged(scope: Scope, stopped: Sequence[Stopped]) -> list[Stopped]:
 def _collapse(
     scope: Scope, rubric: str, left_at: int, fall: Fall, what: str, stopped: Sequence[Stopped] = ()
 ) -> AuditWarning:
+    """The warning, which says `what` happened after the rubric left, and which step to go back to."""
     step = min(left_at, fall.step - 1)
     how = " (train --from-step)" if scope.run["source"] == "train" else ""
     is_inherited = scope.run["driven"] and step == left_at  # A branch has the decisions of the step that it starts at.
@@ -190,11 +191,15 @@ def of_the_rubrics(scope: Scope, stopped: Sequence[Stopped]) -> AuditWarning | N
         return None
     first_left_at = min(left.values())
     stopped = [one for one in stopped if one.fall.step >= first_left_at]
-    needed, stopped = next(iter(_dependents(scope, left, stopped).items()), (None, stopped))
-    if not needed and not _are_half_of_the_pool(scope, stopped):
+    dependents = _dependents(scope, left, stopped)
+    needed = next(iter(dependents), None)
+    if needed:
+        stopped = dependents[needed]
+    elif not _are_half_of_the_pool(scope, stopped):
         return None
     fall = min((one.fall for one in stopped), key=lambda fall: fall.step)
-    what = f"{listed([one.rubric for one in stopped], _RUBRICS_NAMED, '--json')} stopped applying at step {fall.step}"
+    names = listed([one.rubric for one in stopped], _RUBRICS_NAMED, "--json")
+    what = f"{names} stopped applying at step {fall.step}"
     if needed:
         what += ", having applied only where it passed"
     rubric = needed or next(id_ for id_, step in left.items() if step <= fall.step)
@@ -215,8 +220,10 @@ def of_the_reward(scope: Scope) -> AuditWarning | None:
     left = _left_the_pool(scope, fall.step) if fall else {}
     if not fall or not left:
         return None
-    stretches = (steps >= fall.first_step) & (steps < fall.step), steps >= fall.step
-    before, after = (float(np.average(means[own], weights=groups[own])) for own in stretches)
+    is_before = (steps >= fall.first_step) & (steps < fall.step)
+    is_after = steps >= fall.step
+    before = float(np.average(means[is_before], weights=groups[is_before]))
+    after = float(np.average(means[is_after], weights=groups[is_after]))
     rubric, left_at = next(iter(left.items()))
     what = f"the task reward fell {_from_and_to(fall, f'{before:.3g}', f'{after:.3g}')}"
     return _collapse(scope, rubric, left_at, fall._replace(before=before, after=after), what)

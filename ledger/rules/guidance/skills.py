@@ -21,7 +21,7 @@ def active_skills(skills: Sequence[Skill], actor: str) -> GuidanceChosen | None:
     return GuidanceChosen(actor=actor, skills=ids, skill_versions=versions, text=text) if skills else None
 
 
-def tasks_in_scope(view: RunView, applied: Mapping[str, bool], tasks: Sequence[str]) -> set[str]:
+def applicable_tasks(view: RunView, applied: Mapping[str, bool], tasks: Sequence[str]) -> set[str]:
     """Those of `tasks` that a rubric is taken to apply to, given where it has `applied` so far.
 
     A task that it has judged speaks for itself. Another is left out only if each of its types has been judged, and
@@ -59,12 +59,12 @@ class ActiveSkills(Guidance[SkillGuidance]):
         return applied
 
     def choose(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> list[GuidanceChosen]:
-        if self.settings.only_applicable or self.settings.guided_share < 1:
+        if self.settings.only_applicable or self.settings.varies_within_group:
             return self._by_group(view, step, groups)
         chosen = active_skills(step.skills, self.actor)
         return [chosen] if chosen and len(step.batches) == 1 else []
 
-    def _scope(self, view: RunView, skill: Skill, tasks: Sequence[str]) -> set[str]:
+    def _tasks_shown(self, view: RunView, skill: Skill, tasks: Sequence[str]) -> set[str]:
         """Those of `tasks` that are shown the skill."""
         rubric = view.pool.rubrics.get(skill.rubric or "")
         if rubric is None or not self.settings.only_applicable:
@@ -72,16 +72,16 @@ class ActiveSkills(Guidance[SkillGuidance]):
         if rubric.wording.task is not None:
             return {rubric.wording.task}
         held: Applied = view.memories.get(self.actor) or {}
-        return tasks_in_scope(view, held.get(rubric.key, {}), tasks)
+        return applicable_tasks(view, held.get(rubric.key, {}), tasks)
 
     def _by_group(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> list[GuidanceChosen]:
         """One choice for each set of skills that some group is shown."""
         tasks = [group.task for group in groups]
-        scopes = [self._scope(view, skill, tasks) for skill in step.skills]
+        shown_to = [self._tasks_shown(view, skill, tasks) for skill in step.skills]
         audiences: dict[tuple[int, ...], list[str]] = defaultdict(list)
         for group in groups:
             guided = math.ceil(exact(self.settings.guided_share) * len(group.rollouts))
-            places = tuple(place for place, scope in enumerate(scopes) if group.task in scope)
+            places = tuple(place for place, shown in enumerate(shown_to) if group.task in shown)
             audiences[places] += group.rollouts[-guided:]
         choices: list[GuidanceChosen] = []
         for places, rollouts in audiences.items():
