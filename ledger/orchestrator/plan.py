@@ -134,6 +134,8 @@ class Plan:
         may_reflect = isinstance(lifecycle, OwnPart) or Parts(self.settings).lifecycle.reads_diagnoses
         if self.reflector and not may_reflect and not self._asks_the_reflector() and self.source != "simulate":
             logger.warning("The lifecycle is %r, so the reflector is not used.", lifecycle.name)
+        if self.pairs and not self.judges and self.source == "drive":
+            logger.warning("There is no judge, so nothing is judged on the rubrics. Pass judge=.")
         if self.skills and not Parts(self.settings).use_of_skills:
             logger.warning("No part shows skills, so 'skills' is not used.")
         gate = self.settings.gate

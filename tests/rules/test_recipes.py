@@ -182,3 +182,18 @@ def test_a_run_says_once_that_it_ignores_the_size_of_weights(ledger, caplog, rec
     )
     next(driver.batches(steps=1, include_empty=True))
     assert caplog.text.count("ignores the size of rubrics' weights") == warnings
+
+
+@pytest.mark.parametrize(
+    ("given", "warnings"),
+    [
+        ({"judge": None}, 1),
+        ({"judge": None, "rubrics": [], "tasks": [{"prompt": "?", "rubrics": ["Is brief."]}]}, 1),
+        ({"judge": None, "rubrics": [], "tasks": [{"prompt": "?", "expected_tools": ["search"]}]}, 1),
+        ({"judge": None, "rubrics": []}, 0),
+        ({}, 0),
+    ],
+)
+def test_a_driven_run_says_once_that_its_rubrics_have_no_judge(ledger, caplog, given, warnings):
+    toy.train(toy.drive(ledger, {"rollout.batch": 1}, **given), steps=2)
+    assert caplog.text.count("nothing is judged on the rubrics") == warnings
