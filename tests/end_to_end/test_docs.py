@@ -59,7 +59,7 @@ def test_the_commands_run(cli, page):
 
 @pytest.mark.slow
 @pytest.mark.one_core
-@pytest.mark.parametrize("job", ["why", "pool", "broken-judge", "what-if", "agreement", "audit"])
+@pytest.mark.parametrize("job", ["why", "pool", "broken-judge", "what-if", "agreement", "audit", "diff"])
 def test_each_jobs_commands_run_and_print_what_its_page_shows(cli, job):
     assert all(result.out for result in follow(page_text(f"docs/{job}.md"), cli))
 
@@ -79,7 +79,8 @@ def test_the_config_trains_with_the_environment_judges_and_files_of_the_pages(
 ):
     monkeypatch.setenv("JUDGE_KEY", "some-key")
     (config,), (rubrics,) = blocks("docs/training.md", "toml"), blocks("docs/rubrics.md", "toml")
-    judges, _azure, types = blocks("docs/judges.md", "toml")
+    judges, _azure = blocks("docs/judges.md", "toml")
+    (types,) = (block for block in blocks("docs/tasks.md", "toml") if "[[types]]" in block)
     task = json.dumps({"prompt": "What does tea cost?", "answer": "3", "prices": {"tea": "3"}})
     files = {
         "config.toml": config,
