@@ -289,13 +289,13 @@ def differing_field(old: Any, new: Any, names: Iterable[str]) -> str | None:
 
 
 def changed_rollout(run: str, id_: str, name: str, old: Any, new: Any) -> str:
-    """The message for a rollout that is sent again with another value. Long texts are shown from where they part."""
-    if isinstance(old, str) and isinstance(new, str):
-        alike = sum(takewhile(bool, map(str.__eq__, old, new)))
-        old, new = (f"…{text[alike - 20 :]}" if alike > 40 else text for text in (old, new))
+    """The message for a rollout that is sent again with another value. Long ones are shown from where they part."""
+    texts = repr(old), repr(new)
+    alike = sum(takewhile(bool, map(str.__eq__, *texts)))
+    old, new = (f"…{text[alike - 20 :]}" if alike > 40 else text for text in texts)
     return (
-        f"Run {run!r} already has the rollout {id_!r}, with {name} {old!r:.60} "
-        f"where this one has {new!r:.60}. A recorded rollout cannot change."
+        f"Run {run!r} already has the rollout {id_!r}, with {name} {old:.60} "
+        f"where this one has {new:.60}. A recorded rollout cannot change."
     )
 
 

@@ -78,5 +78,5 @@ def innermost(error: BaseException) -> BaseException:
 def missing_extra(packages: Iterable[str], extra: str) -> str:
     return (
         f"This needs {', '.join(packages)}. Install the extra from where rubricdb came: "
-        f'pip install ".[{extra}]" in a clone, or pip install "rubricdb[{extra}] @ URL" with its wheel or git URL.'
+        f'pip install ".[{extra}]" in a clone, "FILE.whl[{extra}]" for a wheel, or "rubricdb[{extra}] @ git+URL".'
     )

@@ -8,6 +8,7 @@ from ..judges.llm.judge import LlmJudge
 from ..judges.panel import Panel
 from ..ledger.orchestrator.episodes import one_episode
 from ..ledger.orchestrator.plan import Plan
+from ..ledger.reports.figures import counted
 from ..ledger.rules.parts import Parts
 from ..ledger.rules.randomness import derived_seed
 from ..schemas.calls import Case, Judge, RolloutRequest
@@ -34,7 +35,7 @@ def _rollout(plan: Plan, task: Task, secrets: list[str], tell: Callable[[str], N
     rollout = Rollout(id="check", task=task.id, split="probe", **fields)
     turns = sum(message["role"] == "assistant" for message in rollout.messages)
     reward = "no reward of its own" if rollout.reward is None else f"reward {rollout.reward:g}"
-    about = f"{reward}, {turns} turns, {rollout.generated_tokens} tokens"
+    about = f"{reward}, {counted(turns, 'turn')}, {rollout.generated_tokens} tokens"
     if rollout.truncated:
         about += ", and was cut off"
     tell(f"check: a rollout of {task.id} has {about}")

@@ -56,8 +56,8 @@ def what_if(result: WhatIf) -> None:
     retirements = sum(row["action"] == "retire" for row in decisions)
     if decisions:
         say(
-            f"The lifecycle {result['lifecycle']['name']} makes {len(decisions):,} decisions here, "
-            f"{retirements:,} of them to retire."
+            f"The lifecycle {result['lifecycle']['name']} makes {counted(len(decisions), 'decision')} here: "
+            f"{retirements:,} to retire, and {len(decisions) - len(actions):,} to change nothing."
         )
     for text in result["notes"]:
         say(text)

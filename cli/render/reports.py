@@ -58,7 +58,7 @@ def stats(totals: Stats | ScoredTotals) -> None:
     say(f"verdicts     {totals['verdicts']:,}")
     say(f"mean reward  {cell(totals['mean_reward'])}")
     if totals.get("mean_trained_reward") is not None:
-        say(f"trained on   {cell(totals.get('mean_trained_reward'))} (the mean reward that the recipe gave)")
+        say(f"trained on   {cell(totals.get('mean_trained_reward'))} (the mean reward behind the advantages)")
     scores = totals["rubric_scores"]
     if scores:
         shares = f"{percent(scores['mean_share'])} passed; {percent(scores['all_passed'])} of rollouts pass all"

@@ -116,7 +116,7 @@ class Discovery:
         diagnoses = self._diagnose([rollouts[row["id"]] for row in self._to_diagnose])
         trials = [Trial(pair) for pair in self._propose(diagnoses, rollouts)]
         if not trials:
-            logger.warning("Nothing was proposed from %s.", counted(len(diagnoses), "diagnosed rollout"))
+            logger.warning("Nothing new was proposed from %s.", counted(len(diagnoses), "diagnosed rollout"))
             return []
         self._try(trials)
         return ranked(trials, {row["id"]: row["reward"] for row in self._to_try if row["reward"] is not None})

@@ -205,3 +205,14 @@ def test_the_runs_rules_hold_on_every_path(shared, tmp_path, caplog):
                     write(shared, fact, tmp_path)
     assert database_of(shared).rows(held) == before
     assert shared.run("toy").stats()["rollouts"] == 8
+
+
+def test_a_changed_transcript_is_shown_from_where_it_differs(ledger):
+    def answering(text):
+        messages = [{"role": "user", "content": "What is 2 + 3?"}, {"role": "assistant", "content": text}]
+        return Rollout(id="r", task="t", messages=messages)
+
+    run = ledger.run("changed")
+    run.record([answering("five")])
+    with pytest.raises(Conflict, match=r"with messages ….*'five'.* where this one has ….*'four'"):
+        run.record([answering("four")])

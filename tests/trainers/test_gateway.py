@@ -391,6 +391,7 @@ def test_an_agent_that_fails_on_a_full_context_or_never_gets_a_reply_is_a_broken
 def test_a_function_that_fails_is_a_broken_rollout(play, agent, cause):
     rollout = play(agent, Script("A"), timeout_s=0.3 if "timed out" in cause else 60)
     assert (rollout.reward, cause in rollout.error) == (None, True), rollout.error
+    assert "programs.py" not in rollout.error and "call_thread.py" not in rollout.error
 
 
 TIMED_OUT = "did not end for 3 s. Its output ends: stuck"

@@ -25,7 +25,7 @@ def test_the_script_trains_with_a_recipe_and_without(tiny_model, folder, tmp_pat
     exec(re.sub(r"^attach.*\n", blocks("README.md", "python")[0], script, flags=re.M), {})
     assert (folder / "ledger.duckdb").exists()
     exec(re.sub(r"^attach.*\n", steered, script, flags=re.M), {})
-    assert [len(trl_runs.rollouts_in(folder, run)) for run in ("exp-1", "exp-2")] == [8, 8]
+    assert [len(trl_runs.rollouts_in(folder, run)) for run in ("trl-1", "exp-2")] == [8, 8]
 
 
 class ReplayBuffer:

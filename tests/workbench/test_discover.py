@@ -99,7 +99,7 @@ def test_what_the_run_has_is_not_proposed_and_its_ids_are_not_taken(run, judge_s
     run.add_rubric("checks-its-work", "Something else.", reason="To have it.")
     assert [one["id"] for one in run.discover(LlmJudge(judge_server.url, "m"))] == ["checks-its-work-2"]
     run.add_rubric("looks", PAIR["criterion"], reason="To have it.")
-    assert run.discover(LlmJudge(judge_server.url, "m")) == [] and "Nothing was proposed" in caplog.text
+    assert run.discover(LlmJudge(judge_server.url, "m")) == [] and "Nothing new was proposed" in caplog.text
 
 
 def test_a_judge_in_code_picks_from_a_catalogue(run):

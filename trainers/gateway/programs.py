@@ -8,6 +8,7 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
@@ -102,8 +103,15 @@ async def run_function(
             (result,) = await thread.call(lambda: [function(**arguments)])  # In a list, or it would be awaited here.
         return await _in_a_loop_of_its_own(result) if inspect.isawaitable(result) else result
     except (Exception, SystemExit) as error:
-        on_output("".join(traceback.format_tb(error.__traceback__))[-_OUTPUT_KEPT:])
+        on_output(_agents_traceback(error)[-_OUTPUT_KEPT:])
         raise CallFailed(f"it raised {describe(error)}") from error
+
+
+def _agents_traceback(error: BaseException) -> str:
+    """Where the agent's function raised, without the frames that called it."""
+    callers = {__file__, inspect.getfile(CallThread), inspect.getfile(Worker)}
+    frames = dropwhile(lambda frame: frame.filename in callers, traceback.extract_tb(error.__traceback__))
+    return "".join(traceback.format_list(list(frames)))
 
 
 async def _in_a_loop_of_its_own(awaitable: Awaitable[Any]) -> Any:
