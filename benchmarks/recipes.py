@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from learning.curves import TUNING_SEED, Trial, best_rate, read_curves, write_curves
+from learning.curves import TUNING_SEED, Trial, read_curves, reported_rates, write_curves
 from learning.report import plot, results_table, tuning_table
 from learning.runs import EXAMPLES, SEEDS, train_within_budget
 from learning.suites import SUITES
@@ -51,8 +51,8 @@ def measure(benchmark: Benchmark, name: str) -> None:
     suite = SUITES[name]
     if len(suite.rates) > 1:
         benchmark.run([Trial(name, method, rate, TUNING_SEED) for method in suite.methods for rate in suite.rates])
-    rates = {method: best_rate(benchmark.curves, name, method) for method in suite.methods}
-    benchmark.run([Trial(name, method, rate, seed) for seed in SEEDS for method, rate in rates.items()])
+    rates = reported_rates(benchmark.curves, name)
+    benchmark.run([Trial(name, method, rate, seed) for seed in SEEDS for method, rate in rates])
 
 
 def main() -> None:

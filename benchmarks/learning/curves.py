@@ -63,3 +63,13 @@ def best_rate(curves: Curves, name: str, method: str) -> float:
     if len(suite.rates) == 1:
         return suite.rates[0]
     return max(suite.rates, key=lambda rate: mean_success(curves[Trial(name, method, rate, TUNING_SEED)], suite.budget))
+
+
+def reported_rates(curves: Curves, name: str) -> list[tuple[str, float]]:
+    """Each method with its best learning rate. A variant comes again with that of the method which it varies."""
+    pairs = (
+        (method, best_rate(curves, name, tuned))
+        for method, own in SUITES[name].methods.items()
+        for tuned in (method, own.variant_of or method)
+    )
+    return list(dict.fromkeys(pairs))

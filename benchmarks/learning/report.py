@@ -8,7 +8,7 @@ from statistics import fmean
 import matplotlib.pyplot as plt
 import numpy as np
 
-from .curves import TUNING_SEED, Curves, Trial, best_rate, mean_success, resampled
+from .curves import TUNING_SEED, Curves, Trial, best_rate, mean_success, reported_rates, resampled
 from .runs import SEEDS, Point
 from .suites import SUITES, Suite
 
@@ -18,9 +18,12 @@ _BLUE = "#0072B2"
 _GREY = "#999999"
 
 
-def _reported(curves: Curves, name: str, method: str) -> list[list[Point]]:
-    rate = best_rate(curves, name, method)
+def _reported(curves: Curves, name: str, method: str, rate: float) -> list[list[Point]]:
     return [curves[Trial(name, method, rate, seed)] for seed in SEEDS]
+
+
+def _baseline(curves: Curves, name: str) -> list[list[Point]]:
+    return _reported(curves, name, BASELINE, best_rate(curves, name, BASELINE))
 
 
 def _mean_curve(seeds: Sequence[Sequence[Point]], budget: int) -> np.ndarray:
@@ -39,15 +42,15 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 
 def results_table(curves: Curves, name: str) -> str:
     suite = SUITES[name]
-    level = suite.level or fmean(points[-1].success for points in _reported(curves, name, BASELINE))
+    level = suite.level or fmean(points[-1].success for points in _baseline(curves, name))
     rows = [["Method", "Rate", "Before", "Final, by seed", "Final", "Over the budget", f"Rollouts to {level:.2f}"]]
-    for method in suite.methods:
-        seeds = _reported(curves, name, method)
+    for method, rate in reported_rates(curves, name):
+        seeds = _reported(curves, name, method, rate)
         reached = np.flatnonzero(_mean_curve(seeds, suite.budget) >= level - 1e-9)
         rows.append(
             [
                 _label(suite, method),
-                f"{best_rate(curves, name, method):g}",
+                f"{rate:g}" if rate == best_rate(curves, name, method) else f"{rate:g}, not its best",
                 f"{fmean(points[0].success for points in seeds):.2f}",
                 ", ".join(f"{points[-1].success:.2f}" for points in seeds),
                 f"{fmean(points[-1].success for points in seeds):.2f}",
@@ -69,23 +72,24 @@ def tuning_table(curves: Curves, name: str) -> str:
 
 
 def plot(curves: Curves, name: str, path: Path) -> None:
-    """A panel for each method: its seeds, their mean, and the baseline's mean."""
+    """A panel for each row of the results: its seeds, their mean, and the baseline's mean."""
     suite = SUITES[name]
-    columns = min(_COLUMNS, len(suite.methods))
-    rows = math.ceil(len(suite.methods) / columns)
+    shown = reported_rates(curves, name)
+    columns = min(_COLUMNS, len(shown))
+    rows = math.ceil(len(shown) / columns)
     size = (2.7 * columns, 2 * rows + 0.7)
     figure, grid = plt.subplots(rows, columns, figsize=size, sharey=True, squeeze=False, layout="constrained")
-    baseline = _mean_curve(_reported(curves, name, BASELINE), suite.budget)
-    for panel, method in zip(grid.flat, suite.methods, strict=False):
-        seeds = _reported(curves, name, method)
+    baseline = _mean_curve(_baseline(curves, name), suite.budget)
+    for panel, (method, rate) in zip(grid.flat, shown, strict=False):
+        seeds = _reported(curves, name, method, rate)
         panel.plot(baseline, color=_GREY, linestyle="--", label=f"{BASELINE}, mean")
         for points in seeds:
             spent, success = zip(*((point.spent, point.success) for point in points), strict=True)
             panel.plot(spent, success, color=_BLUE, alpha=0.35, linewidth=0.8, label="one seed")
         panel.plot(_mean_curve(seeds, suite.budget), color=_BLUE, linewidth=2, label="mean")
-        panel.set_title(_label(suite, method), fontsize=10)
+        panel.set_title(f"{_label(suite, method)}\nlr {rate:g}", fontsize=10)
         panel.spines[["top", "right"]].set_visible(False)
-    for unused in grid.flat[len(suite.methods) :]:
+    for unused in grid.flat[len(shown) :]:
         unused.remove()
     lines = {line.get_label(): line for line in grid[0, 0].get_lines()}
     figure.legend(lines.values(), lines, loc="outside upper right", ncols=len(lines), frameon=False)

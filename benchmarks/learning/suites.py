@@ -9,6 +9,7 @@ class Method(NamedTuple):
     settings: tuple[str, ...]
     cost: int | None = None
     is_scripted: bool = False  # Whether scripted.py writes for it.
+    variant_of: str | None = None  # It also runs at that method's learning rate, so that only its own change differs.
 
 
 class Suite(NamedTuple):
@@ -46,10 +47,10 @@ SPARSE = Suite(
     rates=RATES,
     methods={
         "arise": Method(_SPARSE_ARISE),
-        "arise, no skills": Method((*_SPARSE_ARISE, "guidance=none")),
-        "arise, no sampler": Method((*_SPARSE_ARISE, "sampler=uniform")),
-        "arise, gate and distillation": Method((*_SPARSE_ARISE, *_GATED), cost=64),
-        "arise, skills to half a group": Method((*_SPARSE_ARISE, *_HALF_GUIDED)),
+        "arise, no skills": Method((*_SPARSE_ARISE, "guidance=none"), variant_of="arise"),
+        "arise, no sampler": Method((*_SPARSE_ARISE, "sampler=uniform"), variant_of="arise"),
+        "arise, gate and distillation": Method((*_SPARSE_ARISE, *_GATED), cost=64, variant_of="arise"),
+        "arise, skills to half a group": Method((*_SPARSE_ARISE, *_HALF_GUIDED), variant_of="arise"),
         "ruscarl": Method(("recipe=ruscarl", f"rubrics={_SPARSE_PAIRS}", _SPARSE_JUDGE)),
         "rised-inspired": Method(_RISED, cost=64),
         "skill-library": Method(_LIBRARY, cost=33),
@@ -79,7 +80,7 @@ IFEVAL = Suite(
     rates=RATES,
     methods={
         "arise": Method(_IFEVAL_ARISE),
-        "arise, applicable skills": Method((*_IFEVAL_ARISE, "guidance.only_applicable=true")),
+        "arise, applicable skills": Method((*_IFEVAL_ARISE, "guidance.only_applicable=true"), variant_of="arise"),
         "grpo": Method(("recipe=grpo",)),
         "ruscarl": Method(("recipe=ruscarl", f"rubrics={_IFEVAL_PAIRS}", _IFEVAL_JUDGE)),
     },

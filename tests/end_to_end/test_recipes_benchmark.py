@@ -59,6 +59,8 @@ def test_it_tunes_on_another_seed_reports_the_best_rate_and_runs_nothing_twice(m
     def train(suite, method, ledger, rate, seed):
         trained.append(ledger.name)
         is_best = rate == (2e-3 if seed == 100 else 5e-4)  # The reported seeds would have chosen another.
+        if "sampler=uniform" in method.settings:
+            is_best = rate == 1e-3
         final = 0.0 if "recipe=arise" not in method.settings else 1.0 if is_best else 0.6 + seed % 10 / 10
         return [point(0, 0, 0.0), point(45, suite.budget, final)]
 
@@ -69,7 +71,9 @@ def test_it_tunes_on_another_seed_reports_the_best_rate_and_runs_nothing_twice(m
     printed = capsys.readouterr().out
     assert "| arise | 0.002 | 0.00 | 0.60, 0.70, 0.80 | 0.70 | 0.35 | 1,030 |" in printed
     assert "| grpo | 0.001 | 0.00 | 0.00, 0.00, 0.00 | 0.00 | 0.00 | never |" in printed
-    assert len(trained) == len(set(trained)) == 6 * len(recipes.SUITES["sparse"].methods)
+    assert "| arise, no sampler | 0.001 | 0.00 | 1.00, 1.00, 1.00 |" in printed
+    assert "| arise, no sampler | 0.002, not its best | 0.00 | 0.60, 0.70, 0.80 |" in printed
+    assert len(trained) == len(set(trained)) == 6 * len(recipes.SUITES["sparse"].methods) + 3
     trained.clear()
     recipes.main()
     assert (trained, capsys.readouterr().out) == ([], printed)
