@@ -67,9 +67,9 @@ def best_rate(curves: Curves, name: str, method: str) -> float:
 
 def reported_rates(curves: Curves, name: str) -> list[tuple[str, float]]:
     """Each method with its best learning rate. A variant comes again with that of the method which it varies."""
-    pairs = (
-        (method, best_rate(curves, name, tuned))
-        for method, own in SUITES[name].methods.items()
-        for tuned in (method, own.variant_of or method)
-    )
+    pairs: list[tuple[str, float]] = []
+    for label, method in SUITES[name].methods.items():
+        pairs.append((label, best_rate(curves, name, label)))
+        if method.variant_of:
+            pairs.append((label, best_rate(curves, name, method.variant_of)))
     return list(dict.fromkeys(pairs))

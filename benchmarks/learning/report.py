@@ -43,14 +43,16 @@ def _table(rows: Sequence[Sequence[str]]) -> str:
 def results_table(curves: Curves, name: str) -> str:
     suite = SUITES[name]
     level = suite.level or fmean(points[-1].success for points in _baseline(curves, name))
-    rows = [["Method", "Rate", "Before", "Final, by seed", "Final", "Over the budget", f"Rollouts to {level:.2f}"]]
+    to_level = f"Rollouts to {level:.2f}"
+    rows = [["Method", "Learning rate", "Before", "Final, by seed", "Final", "Over the budget", to_level]]
     for method, rate in reported_rates(curves, name):
         seeds = _reported(curves, name, method, rate)
         reached = np.flatnonzero(_mean_curve(seeds, suite.budget) >= level - 1e-9)
+        is_tuned = rate == best_rate(curves, name, method)
         rows.append(
             [
                 _label(suite, method),
-                f"{rate:g}" if rate == best_rate(curves, name, method) else f"{rate:g}, not its best",
+                f"{rate:g}" if is_tuned else f"{rate:g}, not its best",
                 f"{fmean(points[0].success for points in seeds):.2f}",
                 ", ".join(f"{points[-1].success:.2f}" for points in seeds),
                 f"{fmean(points[-1].success for points in seeds):.2f}",
