@@ -13,7 +13,7 @@ from .runs import SEEDS, Point
 from .suites import SUITES, Suite
 
 BASELINE = "grpo"
-_COLUMNS = 4
+_MAX_COLUMNS = 4
 _BLUE = "#0072B2"
 _GREY = "#999999"
 
@@ -77,8 +77,8 @@ def plot(curves: Curves, name: str, path: Path) -> None:
     """A panel for each row of the results: its seeds, their mean, and the baseline's mean."""
     suite = SUITES[name]
     shown = reported_rates(curves, name)
-    columns = min(_COLUMNS, len(shown))
-    rows = math.ceil(len(shown) / columns)
+    rows = math.ceil(len(shown) / _MAX_COLUMNS)
+    columns = math.ceil(len(shown) / rows)
     size = (2.7 * columns, 2 * rows + 0.7)
     figure, grid = plt.subplots(rows, columns, figsize=size, sharey=True, squeeze=False, layout="constrained")
     baseline = _mean_curve(_baseline(curves, name), suite.budget)

@@ -82,6 +82,8 @@ IFEVAL = Suite(
         "arise": Method(_IFEVAL_ARISE),
         "arise, applicable skills": Method((*_IFEVAL_ARISE, "guidance.only_applicable=true"), variant_of="arise"),
         "grpo": Method(("recipe=grpo",)),
+        # ARISE has no KL term, so this tells a gain from the rubrics apart from a gain from that.
+        "grpo, no KL": Method(("recipe=grpo", "loss.kl=0"), variant_of="grpo"),
         "ruscarl": Method(("recipe=ruscarl", f"rubrics={_IFEVAL_PAIRS}", _IFEVAL_JUDGE)),
     },
 )
