@@ -44,7 +44,7 @@ def results_table(curves: Curves, name: str) -> str:
     suite = SUITES[name]
     level = suite.level or fmean(points[-1].success for points in _baseline(curves, name))
     to_level = f"Rollouts to {level:.2f}"
-    rows = [["Method", "Learning rate", "Before", "Final, by seed", "Final", "Over the budget", to_level]]
+    rows = [["Method", "Learning rate", "Before", "Final, by seed", "Final", "Mean success", to_level]]
     for method, rate in reported_rates(curves, name):
         seeds = _reported(curves, name, method, rate)
         reached = np.flatnonzero(_mean_curve(seeds, suite.budget) >= level - 1e-9)

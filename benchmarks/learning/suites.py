@@ -82,7 +82,7 @@ IFEVAL = Suite(
         "arise": Method(_IFEVAL_ARISE),
         "arise, applicable skills": Method((*_IFEVAL_ARISE, "guidance.only_applicable=true"), variant_of="arise"),
         "grpo": Method(("recipe=grpo",)),
-        # ARISE has no KL term, so this tells a gain from the rubrics apart from a gain from that.
+        # A control: ARISE has no KL term, which alone could put it ahead of GRPO.
         "grpo, no KL": Method(("recipe=grpo", "loss.kl=0"), variant_of="grpo"),
         "ruscarl": Method(("recipe=ruscarl", f"rubrics={_IFEVAL_PAIRS}", _IFEVAL_JUDGE)),
     },
