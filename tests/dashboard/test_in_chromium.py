@@ -129,7 +129,11 @@ def test_reading_a_transcript_and_two_side_by_side(ledger, folder, page):
         assert "if a:\n    b()\n" in code.inner_text() and '{\n  "n": 1\n}' in page.locator("#chat-2").inner_text()
         verdict = page.locator(".rdb-verdict").first
         expect(verdict).to_contain_text(reason.replace("[M61]", "M61"))
+        # Messages that come into view change height, and the browser's scroll anchoring only mostly makes up for it.
+        page.add_style_tag(content="* { overflow-anchor: none }")
         verdict.get_by_role("link", name="M61").click()
+        for _ in range(10):
+            page.evaluate("new Promise(requestAnimationFrame)")
         expect(page.locator("#chat-61").get_by_text("Disk full.")).to_be_in_viewport()
         expect(page.locator("#chat-61")).to_contain_text("cited against stops")
         expect(verdict).to_be_in_viewport()
