@@ -13,4 +13,5 @@ def compare(bench: Bench) -> Iterator[Row]:
     stretch = 1 if bench.small else _STEPS_OF_A_REPEAT
     marks = bench.ours("demo_share", 1 + stretch * bench.repeats, bench.scratch / "ledger")["marks"][::stretch]
     ledger, step = ([1000 * (b[name] - a[name]) / stretch for a, b in pairwise(marks)] for name in ("ledger", "step"))
-    yield Row("The ledger's part of a demo step, ms", ledger, "the whole step", step, Target(0.02, at_most=True))
+    work = "The ledger's part of a step on the lookup task, ms"
+    yield Row(work, ledger, "the whole step", step, Target(0.02, at_most=True))
