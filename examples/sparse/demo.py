@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
@@ -15,6 +16,14 @@ It was made to be sparse: only all five together earn a reward, and the prompt a
 Each is a rubric. Their judge is code, since a model this small cannot judge.
 """
 KINDS_SHOWN = 3
+STOPS = (32, 40, 48)  # Seeds differ in when the last behaviour takes hold, so a slow one trains on.
+ENOUGH_REWARD = 0.8
+WINDOW = 4
+
+
+def has_learnt(run: Run) -> bool:
+    """Whether the last training steps earned enough. The held-out tasks have no say in when to stop."""
+    return fmean(row["mean_reward"] for row in run.stats_by("step")[-WINDOW:]) >= ENOUGH_REWARD
 
 
 def before_the_first_reward(run: Run) -> str:
@@ -64,15 +73,24 @@ def report(run: Run) -> str:
     return "\n\n".join([f"{before_the_first_reward(run)}\n{held_out(run)}", a_retirement(run), findings(run)])
 
 
-def main(seed: int) -> int:
-    name = f"sparse-{seed}" if seed else "sparse"
+def train(name: str, seed: int, steps: int) -> int:
+    """Trains the run up to this step, from where it stands. Returns the command's exit status."""
     config = Path(__file__).with_name("config.toml")
     precision = "bf16" if not torch.cuda.is_available() and has_native_bf16(torch.device("cpu")) else "auto"
-    settings = ["--set", f"seed={seed}", "--set", f"train.precision={precision}"]
+    settings = ["--set", f"seed={seed}", "--set", f"steps={steps}", "--set", f"train.precision={precision}"]
+    return subprocess.run([sys.executable, "-m", "rubricdb.cli", "train", config, "--run", name, *settings]).returncode
+
+
+def main(seed: int) -> int:
+    name = f"sparse-{seed}" if seed else "sparse"
     print(INTRODUCTION, flush=True)
-    trained = subprocess.run([sys.executable, "-m", "rubricdb.cli", "train", config, "--run", name, *settings])
-    if trained.returncode:
-        return trained.returncode
+    for steps in STOPS:
+        if status := train(name, seed, steps):
+            return status
+        with Ledger.open(create=False) as ledger:
+            if has_learnt(ledger.run(name)):
+                break
+        print(f"\nAfter step {steps}, the training reward is still under {ENOUGH_REWARD}.", flush=True)
     with Ledger.open(create=False) as ledger:
         print(f"\n{report(ledger.run(name))}")
     print(f"\nTo look around: {Path(sys.executable).with_name('rubricdb')} dashboard --run {name}")

@@ -24,10 +24,18 @@ def test_the_sparse_demo_learns_from_no_reward_and_explains_a_retirement(folder,
     printed = run(sys.executable, SPARSE_DEMO, seed).stdout
     with Ledger.open(folder) as ledger:
         demo = ledger.run()
-        before, after = (row["mean_reward"] for row in demo.stats_by("step", split="eval"))
+        before, *_, after = (row["mean_reward"] for row in demo.stats_by("step", split="eval"))
         assert (before, after >= 0.7, demo.stats(steps=(1, 4))["mean_reward"]) == (0, True, 0)
         assert "made to be" in printed and "was retired at step" in printed and "$ rubricdb audit" in printed
         assert demo.replay()["mismatches"] == []
+
+
+@pytest.mark.parametrize(("first_rewarded", "has_learnt"), [(3, True), (4, False)])
+def test_the_sparse_demo_stops_on_the_training_reward_of_its_last_four_steps(ledger, first_rewarded, has_learnt):
+    trained = [{"id": f"r{step}", "task": "t", "step": step, "reward": step >= first_rewarded} for step in range(1, 7)]
+    held_out = {"id": "e", "task": "e", "step": 6, "split": "eval", "reward": not has_learnt}
+    ledger.run("toy").record([*trained, held_out])
+    assert runpy.run_path(str(SPARSE_DEMO))["has_learnt"](ledger.run("toy")) == has_learnt
 
 
 def test_the_sparse_demo_reports_what_its_ledger_holds(ledger):
