@@ -16,14 +16,15 @@ It was made to be sparse: only all five together earn a reward, and the prompt a
 Each is a rubric. Their judge is code, since a model this small cannot judge.
 """
 KINDS_SHOWN = 3
-STOPS = (32, 40, 48)  # Seeds differ in when the last behaviour takes hold, so a slow one trains on.
+STOPS = (32, 40, 48)  # Seeds differ in when the last behaviour takes hold, so a slow one trains longer.
 ENOUGH_REWARD = 0.8
-WINDOW = 4
+RECENT_STEPS = 4
 
 
 def has_learnt(run: Run) -> bool:
     """Whether the last training steps earned enough. The held-out tasks have no say in when to stop."""
-    return fmean(row["mean_reward"] for row in run.stats_by("step")[-WINDOW:]) >= ENOUGH_REWARD
+    recent = run.stats_by("step")[-RECENT_STEPS:]
+    return fmean(row["mean_reward"] for row in recent) >= ENOUGH_REWARD
 
 
 def before_the_first_reward(run: Run) -> str:
@@ -78,7 +79,8 @@ def train(name: str, seed: int, steps: int) -> int:
     config = Path(__file__).with_name("config.toml")
     precision = "bf16" if not torch.cuda.is_available() and has_native_bf16(torch.device("cpu")) else "auto"
     settings = ["--set", f"seed={seed}", "--set", f"steps={steps}", "--set", f"train.precision={precision}"]
-    return subprocess.run([sys.executable, "-m", "rubricdb.cli", "train", config, "--run", name, *settings]).returncode
+    command = [sys.executable, "-m", "rubricdb.cli", "train", config, "--run", name, *settings]
+    return subprocess.run(command).returncode
 
 
 def main(seed: int) -> int:
