@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Protocol
 
 from ...judges.authoring import generator_briefs
+from ...judges.catalogue import CatalogueReflector
 from ...schemas.calls import Judge, Policy, Reflector, Scorer, Typer
 from ...schemas.errors import BadInput, suggest
 from ...schemas.facts import Task
@@ -155,6 +156,7 @@ class Plan:
         if lag and isinstance(self.settings.sampler, OwnPart):
             logger.warning("With a lag, your sampler repeats batches unless it takes its step from draw.step.")
         self._warn_of_unused_weights()
+        self._warn_of_unused_refinements()
 
     def _asks_the_reflector(self) -> bool:
         return not Parts(self.settings).requirements.keys().isdisjoint(REFLECTOR_METHODS)
@@ -168,6 +170,18 @@ class Plan:
                 "The recipe %r ignores the size of rubrics' weights, which here run from %g to %g: each rubric counts "
                 'alike. To train on their points, set reward = "points" or "weighted", or use the recipe ruscarl.',
                 *(self.settings.recipe, min(sizes), max(sizes)),
+            )
+
+    def _warn_of_unused_refinements(self) -> None:
+        catalogue = self.reflector.pairs if isinstance(self.reflector, CatalogueReflector) else {}
+        offered = {id_: pair.refinements for id_, pair in catalogue.items()}
+        unused = [pair.id for pair in self.pairs if pair.refinements and pair.refinements != offered.get(pair.id)]
+        if unused and Parts(self.settings).use_of_skills:
+            is_driven = self.source == "drive"
+            logger.warning(
+                "The rubrics' 'refinements', such as those of %r, are not used: only a catalogue's are. %s",
+                unused[0],
+                "Pass the rubrics as reflector= too." if is_driven else "Name their file as reflector.catalogue too.",
             )
 
     def _require(self, wanted: Mapping[Requirement, str]) -> None:

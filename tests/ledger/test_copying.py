@@ -149,7 +149,7 @@ def test_damage_is_not_copied(source, tmp_path, redact):
 
 def test_the_checkpoints_in_a_ledgers_folder_go_along(folder, tmp_path, caplog):
     with Ledger.open(folder) as ledger:
-        driver = toy.drive(ledger)
+        driver = toy.drive(ledger, rubrics=[])
         toy.train(driver, 1)
         (folder / "checkpoints/one").mkdir(parents=True)
         (folder / "checkpoints/one/weights").write_text("learnt")
@@ -157,7 +157,7 @@ def test_the_checkpoints_in_a_ledgers_folder_go_along(folder, tmp_path, caplog):
     assert copy(folder, tmp_path / "bare", checkpoints=False)["checkpoints"] == []
     assert copy(folder, tmp_path / "whole")["checkpoints"] == ["checkpoints/one"]
     with Ledger.open(tmp_path / "whole") as ledger:
-        assert toy.drive(ledger).resume_from == str(tmp_path / "whole/checkpoints/one")
+        assert toy.drive(ledger, rubrics=[]).resume_from == str(tmp_path / "whole/checkpoints/one")
     assert (tmp_path / "whole/checkpoints/one/weights").read_text() == "learnt"
     assert not (tmp_path / "bare/checkpoints").exists() and caplog.text == ""
     copy(tmp_path / "bare", tmp_path / "again")
@@ -173,7 +173,7 @@ def test_checkpoints_go_to_a_bucket_and_back(folder, bucket, tmp_path, caplog, m
     monkeypatch.setattr("rubricdb.ledger.log.bucket.trees.CHUNK_BYTES", 300_000)
     saved = {f"checkpoints/one{name}": data for name, data in files.items()}
     with Ledger.open(folder) as ledger:
-        toy.train(driver := toy.drive(ledger), 1)
+        toy.train(driver := toy.drive(ledger, rubrics=[]), 1)
         for name, data in saved.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(data)
@@ -183,7 +183,7 @@ def test_checkpoints_go_to_a_bucket_and_back(folder, bucket, tmp_path, caplog, m
     assert copy(folder, bucket, resume=True)["checkpoints"] == ["checkpoints/one"]
     assert objects_at(bucket).items() >= saved.items()
     with Ledger.open(bucket) as ledger:
-        assert toy.drive(ledger).resume_from == f"{bucket}/checkpoints/one"
+        assert toy.drive(ledger, rubrics=[]).resume_from == f"{bucket}/checkpoints/one"
     assert copy(bucket, tmp_path / "back")["checkpoints"] == ["checkpoints/one"]
     assert {name: (tmp_path / "back" / name).read_bytes() for name in saved} == saved and caplog.text == ""
 

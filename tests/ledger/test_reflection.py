@@ -1,3 +1,5 @@
+import pytest
+
 from rubricdb.schemas import ProposedPair
 
 from support import toy
@@ -76,6 +78,22 @@ def test_a_reflector_that_fails_adds_nothing_and_leaves_the_skill_as_it_was(ledg
         "ZeroDivisionError: division by zero",
         "ConnectionError: the model is down",
     }
+
+
+@pytest.mark.parametrize(
+    ("reflector", "is_refined"),
+    [
+        (None, False),
+        (Scripted(lambda request: []), False),
+        (CATALOGUE, False),
+        ([toy.PAIR | {"refinements": []}], False),
+        ([toy.PAIR], True),
+    ],
+)
+def test_a_rubrics_refinements_are_either_used_or_warned_of(ledger, caplog, reflector, is_refined):
+    toy.train(toy.drive(ledger, reflector=reflector, judge=lambda: False), 4)
+    assert ("Be very tidy." in [skill["text"] for skill in ledger.run().skills()]) == is_refined
+    assert caplog.text.count("'refinements', such as those of 'tidy', are not used") == (not is_refined)
 
 
 def test_a_fault_late_in_the_catalogue_is_seen_and_criteria_that_begin_alike_stay_apart(ledger):
