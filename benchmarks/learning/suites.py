@@ -27,7 +27,7 @@ class Suite(NamedTuple):
 RATES = (1e-3, 5e-4, 2e-3)  # The first wins a tie.
 
 _SPARSE_JUDGE = "judges.checks.function=sparse:check"
-_SPARSE_PAIRS = "../../examples/sparse/rubrics.toml"
+_SPARSE_PAIRS = "sparse_pairs.toml"
 _SPARSE_ARISE = ("recipe=arise", "lifecycle.every=3", f"reflector.catalogue={_SPARSE_PAIRS}", _SPARSE_JUDGE)
 _HALF_GUIDED = ("guidance.guided_share=0.5", "lifecycle.retire_on_unguided=true")
 _DAPO = ("recipe=dapo", "gate.max_rounds=3")
