@@ -27,6 +27,7 @@ from .values import (
 
 MAX_FINDINGS = 5  # Of each kind, in one diagnosis.
 PLAIN_PROMPT = "plain_prompt"  # The key, in an episode's details, of its opening messages without the guidance.
+PLAIN_LENGTHS = "plain_lengths"  # There too, of how many of the `plain_prompt_ids` come before each reply.
 VERIFIER_TESTS = "verifier_tests"  # There too, of each test's `name`, `outcome`, `reason` and `cause`.
 
 

@@ -56,6 +56,11 @@ class Part(Frozen):
         """Of a guidance: whether, with these settings, the rollouts of a group may get different prompts."""
         return self.always_varies_within_group
 
+    @property
+    def is_taken_out(self) -> bool:
+        """Of a guidance: whether, with these settings, the model trains on prompts without it."""
+        return self.is_scaffolding
+
 
 class Off(Part):
     is_off = True
@@ -186,10 +191,15 @@ class SkillGuidance(Part):
     name: Literal["skills"] = "skills"
     only_applicable: bool = False
     guided_share: Annotated[Share, Field(gt=0)] = 1.0
+    as_scaffold: bool = False
 
     @property
     def varies_within_group(self) -> bool:
         return self.guided_share < 1
+
+    @property
+    def is_taken_out(self) -> bool:
+        return self.as_scaffold
 
 
 class ScaffoldGuidance(Part):

@@ -140,8 +140,9 @@ Outcome = Literal["pass", "fail", "not_applicable", "error"]
 Split = Literal["train", "eval", "probe"]
 # Whose weights answer, and to what end. A "writer" is the policy's weights with no environment.
 Role = Literal["policy", "generator", "initial", "writer"]
-# Where guidance goes. A "scaffold" is in the system prompt, and is taken out again for training.
-Placement = Literal["system", "question", "scaffold"]
+# Where guidance goes. A "scaffold" is in the system prompt, and a "skill-scaffold" wherever skills go.
+Placement = Literal["system", "question", "scaffold", "skill-scaffold"]
+SCAFFOLDS = ("scaffold", "skill-scaffold")  # The placements that are taken out again for training.
 Source = Literal["train", "collect", "simulate", "drive", "record", "import"]
 
 UNTYPED = "untyped"

@@ -1,7 +1,7 @@
 """Hides from a model that judges what should not sway it: the policy's thinking, and the guidance it was shown."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -110,6 +110,12 @@ def hide_guidance(rollout: Rollout, task: Task) -> Rollout:
     shown = {n: message for n, message in cleaned.items() if not _is_left_empty(message, messages[n])}
     prompt_messages = sum(n < len(prompt) for n in shown)
     return rollout.model_copy(update={"messages": list(shown.values()), "prompt_messages": prompt_messages})
+
+
+def without_guidance(messages: Sequence[Message], guidance: str) -> list[Message]:
+    """An environment's messages, less any guidance that it put in them."""
+    cleaned = _unguided(dict(enumerate(messages)), guidance)
+    return [message for n, message in cleaned.items() if not _is_left_empty(message, messages[n])]
 
 
 def _is_left_empty(message: Message, original: Message) -> bool:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...schemas.calls import PLAIN_LENGTHS
 from ...schemas.decisions import AdvantagesAssigned, GateDecided
 from ...schemas.errors import BadInput
 from ...schemas.facts import Rollout
 from ...schemas.sequences import sequences_of
 from ...schemas.settings import Settings
 from ...schemas.tokens import Array
-from ...schemas.values import Role
+from ...schemas.values import SCAFFOLDS, Role
 from ..log.base import Log
 from ..log.blocks import to_events
 from ..log.reading import read_events
@@ -34,6 +35,11 @@ class Lesson(NamedTuple):
     final_reply_only: bool
 
 
+def _starts_of_later_replies(positions: Array) -> Array:
+    """Where, among the generated tokens at these positions, each reply but the first begins."""
+    return np.flatnonzero(np.diff(positions) != 1) + 1
+
+
 @dataclass(frozen=True)
 class Sample:
     """One rollout of a batch, with its advantage."""
@@ -44,7 +50,7 @@ class Sample:
 
     @property
     def is_scaffolded(self) -> bool:
-        return self.rollout.placement == "scaffold"
+        return self.rollout.placement in SCAFFOLDS
 
     @cached_property
     def sequences(self) -> list["Sample"]:
@@ -64,14 +70,26 @@ class Sample:
         positions = self._generated()
         if ids is None:
             return np.zeros(0, np.int64), positions
-        if not (self.is_scaffolded and len(positions)):
-            return ids, positions
+        if self.is_scaffolded and len(positions):
+            return self._without_scaffold(ids, positions)
+        return ids, positions
+
+    def _without_scaffold(self, ids: Array, positions: Array) -> tuple[Array, Array]:
+        """The same replies, each after what the model would have read had it been shown nothing."""
         plain = self.rollout.array("plain_prompt_ids")
         if plain is None:
             raise BadInput(
                 f"{self.rollout.id} was shown a scaffold, and trains without it. So its episode needs plain_prompt_ids."
             )
-        return np.concatenate([plain, ids[positions[0] :]]), positions - positions[0] + len(plain)
+        lengths = (self.rollout.details or {}).get(PLAIN_LENGTHS)
+        if lengths is None:  # Only the prompt held the scaffold.
+            return np.concatenate([plain, ids[positions[0] :]]), positions - positions[0] + len(plain)
+        ends = np.cumsum(lengths)
+        prompts = np.split(plain, ends[:-1])
+        replies = np.split(ids[positions], _starts_of_later_replies(positions))
+        in_turn = [piece for turn in zip(prompts, replies, strict=True) for piece in turn]
+        read_before = np.repeat(ends, [len(reply) for reply in replies])
+        return np.concatenate(in_turn), np.arange(len(positions)) + read_before
 
     def _generated(self) -> Array:
         """Where the generated tokens are in the rollout as it was sampled."""
@@ -97,8 +115,7 @@ class Sample:
     @property
     def final_reply(self) -> int:
         """How many of the generated tokens come before the last reply."""
-        starts_of_replies = np.flatnonzero(np.diff(self._generated()) != 1) + 1
-        return int(starts_of_replies.max(initial=0))
+        return int(_starts_of_later_replies(self._generated()).max(initial=0))
 
 
 class BatchAddress(NamedTuple):

@@ -129,15 +129,31 @@ def test_the_samplers_and_the_refill(train, recipe):
     assert batches[-1]["paths"][0] == {"vade": "largest draw", "arise": "fallback"}.get(recipe, "uniform")
 
 
-def test_ruscarl_samples_with_the_scaffold_and_trains_without_it(train, monkeypatch, tiny_model):
+@pytest.fixture
+def trained(monkeypatch):
+    """The token sequences that the model trains on, as they come."""
     from rubricdb.trainers.model.forward import Forward
 
-    trained, scored = [], Forward._scores
-    monkeypatch.setattr(Forward, "_scores", lambda self, ids, *rest: trained.extend(ids) or scored(self, ids, *rest))
+    read, scored = [], Forward._scores
+    monkeypatch.setattr(Forward, "_scores", lambda self, ids, *rest: read.extend(ids) or scored(self, ids, *rest))
+    return read
+
+
+def test_ruscarl_samples_with_the_scaffold_and_trains_without_it(train, trained, tiny_model):
     run = train("recipe=ruscarl")
     assert "Do (+1 points): Is right." in run.prompt("1-0000-0")[0]
     texts = AutoTokenizer.from_pretrained(tiny_model).batch_decode(trained)
     assert len(texts) > 16 and all("Name a" in text and "Is right." not in text for text in texts)
+
+
+def test_a_skill_shown_in_a_later_turn_is_taken_out_for_training_and_retraining(train, trained, tiny_model, tmp_path):
+    (tmp_path / "pair.toml").write_text('[[rubrics]]\ncriterion = "Is calm."\nskill = "Breathe slowly."\n')
+    shown_in_step_2 = ("rubrics=pair.toml", "lifecycle.every=1", "lifecycle.activate_at=0.99", "lifecycle.retire_at=1")
+    run = train("recipe=arise", "env=places:Coached", "guidance.as_scaffold=true", *shown_in_step_2)
+    assert "Breathe slowly." in run("show", "2-0000-0")["messages"][3]["content"]
+    assert run("retrain", run.config, "--to", tmp_path / "again")["matches"] or torch.cuda.is_available()
+    texts = AutoTokenizer.from_pretrained(tiny_model).batch_decode(trained)
+    assert len(texts) >= 32 and all("Once more." in text and "Breathe" not in text for text in texts)
 
 
 def test_online_rubrics_compare_with_the_first_weights(train):

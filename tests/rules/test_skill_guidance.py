@@ -63,6 +63,15 @@ def test_a_rubric_can_retire_on_the_plain_half_of_its_groups_while_its_skill_is_
     assert (retired.step, retired.action, retired.applicable) == (4, "retire", 8)
 
 
+@pytest.mark.parametrize("share", [0.5, 1])
+@pytest.mark.parametrize(("as_scaffold", "placement"), [(False, "system"), (True, "skill-scaffold")])
+def test_skills_can_be_shown_as_a_scaffold(ledger, share, as_scaffold, placement):
+    settings = {"guidance.guided_share": share, "guidance.as_scaffold": as_scaffold}
+    *_, last = toy.train(toy.drive(ledger, settings, judge=lambda: False), 3)[-1]
+    assert (last.rollout.placement, last.is_scaffolded) == (placement, as_scaffold)
+    assert ledger.run().replay()["mismatches"] == []
+
+
 def test_a_share_of_nothing_is_refused(ledger):
     with pytest.raises(BadInput, match=r"guidance\.guided_share"):
         toy.drive(ledger, {"guidance.guided_share": 0})

@@ -28,6 +28,21 @@ class Even:
 class Shop(Even):
     tools = ({"type": "function", "function": {"name": "price", "parameters": {}}},)
 
+class Coached(Even):
+    """Asks again, and shows any guidance only then."""
+    advice = ""
+    has_asked = False
+
+    def guide(self, messages, text):
+        self.advice = text
+        return messages
+
+    def step(self, message):
+        if self.has_asked:
+            return super().step(message)
+        self.has_asked = True
+        return Step([{"role": "user", "content": f"Once more. {self.advice}".strip()}])
+
 def agent(task, base_url, api_key):
     """Two turns, with a sub-agent between them."""
     import json, urllib.request

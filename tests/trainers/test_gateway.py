@@ -188,9 +188,10 @@ def test_a_sub_agent_is_another_sequence_and_every_call_is_in_the_transcript_in_
     )
 
 
-def test_each_sequence_trains_without_its_scaffold_and_is_taught_with_its_own_prompt(play):
+@pytest.mark.parametrize("placement", ["scaffold", "skill-scaffold"])
+def test_each_sequence_trains_without_its_scaffold_and_is_taught_with_its_own_prompt(play, placement):
     engine = partial(Script, "Plan.", "Three.", "Done.")
-    scaffolded, plain = play(with_a_sub_agent, engine(), "Be brief.", "scaffold"), play(with_a_sub_agent, engine())
+    scaffolded, plain = play(with_a_sub_agent, engine(), "Be brief.", placement), play(with_a_sub_agent, engine())
     assert "Be brief." in TOKENIZER.decode(scaffolded.token_ids) and texts(scaffolded) == texts(plain)
     assert Sample(scaffolded, 1.0).positions == Sample(plain, 1.0).positions
     guided = texts(play(with_a_sub_agent, engine(), "Be brief."))

@@ -47,6 +47,33 @@ class Looking:
         )
 
 
+class Rewording(Looking):
+    def guide(self, messages, text):
+        return [*messages, {"role": "user", "content": text.upper()}]
+
+
+class Reminding(Looking):
+    """Keeps the guidance, to add it to every result."""
+
+    reminder = ""
+
+    def guide(self, messages, text):
+        self.reminder = " ".join(text.split())
+        return messages
+
+    def step(self, message):
+        step = super().step(message)
+        return Step(self.reminded(*step.messages)) if step.messages and self.reminder else step
+
+    def reminded(self, result):
+        return [result | {"content": f"{result['content']} {self.reminder}"}]
+
+
+class Interrupting(Reminding):
+    def reminded(self, result):
+        return [result, {"role": "user", "content": self.reminder}]
+
+
 class Reciting:
     context_tokens = 2000
 
@@ -95,10 +122,28 @@ def test_the_memory_can_follow_the_last_message_instead(chat, replies, last):
     assert [ids[position] for position in positions] == [plain.token_ids[position] for position in plain.positions]
 
 
-def test_without_its_scaffold_a_rollout_is_one_that_never_had_it(chat):
-    plain, scaffolded = played(chat), played(chat, "Be right.", placement="scaffold")
-    assert scaffolded.rollout.token_ids != plain.token_ids
+@pytest.mark.parametrize("environment", [Looking, Rewording, Reminding, Interrupting])
+@pytest.mark.parametrize("placement", ["scaffold", "skill-scaffold"])
+def test_without_its_scaffold_a_rollout_is_one_that_never_had_it(chat, placement, environment):
+    replies = (CALL, "<tool_call>Broken.</tool_call>", f"Again. {CALL}", "Done.")
+    plain = played(chat, "", replies, environment)
+    scaffolded = played(chat, "Be right.\n\nBe brief.", replies, environment, placement=placement)
+    assert "be brief." in TOKENIZER.decode(scaffolded.rollout.token_ids).lower()
     assert (scaffolded.token_ids, scaffolded.positions) == (plain.token_ids, plain.positions)
+
+
+@pytest.mark.parametrize("replies", [("Done.",), (CALL,) * 50], ids=["at once", "at the limit of turns"])
+def test_a_skill_that_was_kept_for_later_is_taken_out_however_the_rollout_ends(chat, replies):
+    plain = played(chat, "", replies, Reminding)
+    scaffolded = played(chat, "Be right.", replies, Reminding, placement="skill-scaffold")
+    assert scaffolded.rollout.truncated == (len(replies) > 1)
+    assert (scaffolded.token_ids, scaffolded.positions) == (plain.token_ids, plain.positions)
+
+
+@pytest.mark.parametrize(("placement", "seen"), [("scaffold", "Seen."), ("skill-scaffold", "Seen. Be right.")])
+def test_the_environment_places_a_skill_that_is_a_scaffold_but_not_ruscarls(chat, placement, seen):
+    rollout = played(chat, "Be right.", environment=Reminding, placement=placement).rollout
+    assert rollout.messages[-2]["content"] == seen
 
 
 def test_a_skill_goes_before_the_question_and_terms_add_up(chat):

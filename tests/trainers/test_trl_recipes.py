@@ -175,6 +175,7 @@ REFUSED = {
     "its gate 'refill' needs rollouts beyond": ({"recipe": "dapo"}, {}),
     "its lifecycle 'self-play' trains a Generator": ({"recipe": "arise-rl"}, {}),
     "its guidance 'scaffold' gives the rollouts of a group different prompts": ({"recipe": "ruscarl"}, {}),
+    "its guidance 'skills' is taken out for training": ({"settings": {"guidance.as_scaffold": True}}, {}),
     "its gate 'teacher' distils": ({"recipe": "gkd"}, {}),
     "rollout.batch is TRL's to decide": ({"settings": {"rollout": {"batch": 2}}}, {}),
     "Nothing judges the rubric 'five'.*Did you mean 'fives'": ({"rubrics": [{"id": "five", "criterion": "."}]}, {}),

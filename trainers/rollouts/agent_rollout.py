@@ -5,7 +5,7 @@ from typing import Any
 
 from ...schemas.calls import Episode, RolloutRequest
 from ...schemas.sequences import REFUSED_CALLS
-from ...schemas.values import Message
+from ...schemas.values import SCAFFOLDS, Message
 from ..environments.adapter import Score
 from ..environments.loading import EnvFactory
 from ..environments.own_agent import Asked
@@ -82,7 +82,7 @@ class AgentRollout(LiveRollout):
             guide = before_the_question if self.request.placement == "question" else with_system_text
             guided = guide(messages, self.request.guidance)
         plain_prompt_ids = None
-        if self.request.placement == "scaffold":
+        if self.request.placement in SCAFFOLDS:
             plain_prompt_ids = self._converse(messages, tools).token_arrays().get("token_ids")
         return AgentSequence(self._converse(guided, tools), messages, plain_prompt_ids)
 

@@ -24,6 +24,7 @@ class EnvironmentCall(NamedTuple):
 Submission = Callable[[], Future[Any]]
 # A generator that yields what it waits for. The scheduler sends the result back in.
 Play = Generator[EnvironmentCall | Submission, Any, T]
+Edit = Callable[[Sequence[Message]], list[Message]]
 
 
 class Turn(NamedTuple):
@@ -68,6 +69,10 @@ class Conversation(ABC):
     def token_arrays(self, turns: int | None = None) -> dict[str, Array]:
         """`token_ids`, `loss_mask` and `logprobs`, up to the end of so many replies. Empty if they are not known."""
         return {}
+
+    def ids_between_replies(self, edit: Edit) -> list[list[int]]:
+        """The ids from each reply to the next, had the messages there been edited. Empty if ids are not known."""
+        return []
 
 
 Converse = Callable[[Sequence[Message], Tools], Conversation]

@@ -6,10 +6,13 @@ from copy import deepcopy
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from ...judges.llm.visibility import without_guidance
 from ...ledger.rules.randomness import derived_seed
 from ...plugins.worker import called
-from ...schemas.calls import PLAIN_PROMPT, Episode, RolloutRequest
-from ...schemas.values import Message, to_json
+from ...schemas.calls import PLAIN_LENGTHS, PLAIN_PROMPT, Episode, RolloutRequest
+from ...schemas.values import SCAFFOLDS, Message, to_json
 from ..environments.adapter import Score, ScoredAtTheEnd, StillWaiting
 from ..environments.loading import EnvFactory
 from ..environments.protocol import Step, as_messages, as_step, close_environment
@@ -121,6 +124,8 @@ class EnvironmentRollout(LiveRollout):
         is_done = yield from self._take_turns(conversation)
         if not is_done:
             self._truncate()
+        if self.request.placement == "skill-scaffold" and hasattr(self._environment, "guide"):
+            self._note_plain_turns(conversation)
         if isinstance(self._environment, ScoredAtTheEnd):
             messages = deepcopy(conversation.messages)
             self._add((yield EnvironmentCall("score", partial(self._environment.score, messages))))
@@ -156,7 +161,6 @@ class EnvironmentRollout(LiveRollout):
         task = self.request.task.model_copy(deep=True)
         messages = unguided = as_messages(await called(environment.reset, task, self.request.group_seed), "reset()")
         if self.request.guidance:
-            # An environment has no say in where a scaffold goes, since that has to be taken out again.
             guides = {"scaffold": with_system_text, "question": before_the_question}
             guide = guides.get(self.request.placement) or getattr(environment, "guide", with_system_text)
             messages = as_messages(await called(guide, deepcopy(messages), self.request.guidance), "guide()")
@@ -168,13 +172,22 @@ class EnvironmentRollout(LiveRollout):
     def _begin(self, opening: _Opening) -> Conversation:
         conversation = self._conversation = self._converse(opening.messages, opening.tools)
         self._prompt_fields = {"prompt_messages": len(conversation.messages), "tools": opening.tools or None}
-        if self.request.placement == "scaffold":
+        if self.request.placement in SCAFFOLDS:
             plain = self._converse(opening.unguided, opening.tools)
             self._prompt_fields["plain_prompt_ids"] = plain.token_arrays().get("token_ids")
-        elif opening.messages != opening.unguided and hasattr(self._environment, "guide"):
+        is_environments_own = self.request.placement != "scaffold" and hasattr(self._environment, "guide")
+        if is_environments_own and opening.messages != opening.unguided:
             # It may have reworded the guidance, which then could not be cut out for the judge.
             self._details[PLAIN_PROMPT] = self._converse(opening.unguided, opening.tools).messages
         return conversation
+
+    def _note_plain_turns(self, conversation: Conversation) -> None:
+        """Adds the later turns to the plain prompt, without the guidance, which `guide` may have kept for them."""
+        later = conversation.ids_between_replies(partial(without_guidance, guidance=self.request.guidance))
+        if later:
+            plain = [self._prompt_fields["plain_prompt_ids"], *later]
+            self._prompt_fields["plain_prompt_ids"] = np.concatenate(plain)
+            self._details[PLAIN_LENGTHS] = [len(ids) for ids in plain]
 
     def _transcript(self) -> dict[str, Any]:
         if self._conversation is None:

@@ -5,6 +5,7 @@ from array import array
 from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache, partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ...schemas.errors import describe
 from ...schemas.tokens import Array
 from ...schemas.values import Message
 from .chat import Chat
-from .conversation import ContextFull, Conversation, Play, Reply, Turn, TurnFailed
+from .conversation import ContextFull, Conversation, Edit, Play, Reply, Turn, TurnFailed
 from .engine import Completion, Engine, Prompt, Sampling
 from .template import Tools
 from .tool_calls import MalformedCall
@@ -48,7 +49,7 @@ class TokenConversation(Conversation):
         self._logprobs = array("d")
         self._extend(ids)
         self._ends_of_replies: list[int] = []
-        self._messages_encoded = len(self.messages)
+        self._places_of_replies: list[int] = []  # Among the messages.
 
     def reply(self, turn: Turn) -> Play[Reply]:
         for name in turn.options:
@@ -71,8 +72,8 @@ class TokenConversation(Conversation):
         except MalformedCall as error:
             message = {"role": "assistant", "content": error.content}
             complaint = str(error)
+        self._places_of_replies.append(len(self.messages))
         self.messages.append(message)
-        self._messages_encoded = len(self.messages)
         is_cut_off = not stop and ids[-1] not in self._chat.end_ids
         return Reply(message, length, len(ids), is_cut_off, complaint)
 
@@ -84,15 +85,21 @@ class TokenConversation(Conversation):
             "logprobs": np.asarray(self._logprobs[:end]),
         }
 
+    def ids_between_replies(self, edit: Edit) -> list[list[int]]:
+        between = (self.messages[place + 1 : following] for place, following in pairwise(self._places_of_replies))
+        return [self._ids_after(reply, edit(messages)) for reply, messages in enumerate(between)]
+
     def _unread_ids(self) -> list[int]:
         """The ids that close the last reply, and give the model the messages that have come since."""
         if not self._ends_of_replies:
             return []
-        calls = self.messages[self._messages_encoded - 1].get("tool_calls", ())
+        return self._ids_after(-1, self.messages[self._places_of_replies[-1] + 1 :])
+
+    def _ids_after(self, reply: int, messages: Sequence[Message]) -> list[int]:
+        last_id = self._token_ids[self._ends_of_replies[reply] - 1]
+        calls = self.messages[self._places_of_replies[reply]].get("tool_calls", ())
         try:
-            return self._chat.continuation(
-                self._token_ids[-1], self.messages[self._messages_encoded :], calls, self.tools
-            )
+            return self._chat.continuation(last_id, messages, calls, self.tools)
         except Exception as error:
             raise _unfit(error) from error
 

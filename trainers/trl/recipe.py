@@ -83,6 +83,8 @@ def _why_unfit(part: Part) -> str | None:
         return "needs rollouts beyond the one batch that TRL generates for a step"
     if part.varies_within_group:
         return "gives the rollouts of a group different prompts, and TRL takes them to have the same one"
+    if part.is_taken_out:
+        return "is taken out for training, and TRL trains on the prompts that it samples with"
     if part.distils_from_teacher:
         return "distils, and TRL's loss has no such term"
     return None

@@ -61,8 +61,14 @@ class ActiveSkills(Guidance[SkillGuidance]):
     def choose(self, view: RunView, step: OpenStep, groups: Sequence[Group]) -> list[GuidanceChosen]:
         if self.settings.only_applicable or self.settings.varies_within_group:
             return self._by_group(view, step, groups)
-        chosen = active_skills(step.skills, self.actor)
+        chosen = self._showing(step.skills)
         return [chosen] if chosen and len(step.batches) == 1 else []
+
+    def _showing(self, skills: Sequence[Skill]) -> GuidanceChosen | None:
+        chosen = active_skills(skills, self.actor)
+        if chosen and self.settings.as_scaffold:
+            return chosen.model_copy(update={"placement": "skill-scaffold"})
+        return chosen
 
     def _tasks_shown(self, view: RunView, skill: Skill, tasks: Sequence[str]) -> set[str]:
         """Those of `tasks` that are shown the skill."""
@@ -85,7 +91,7 @@ class ActiveSkills(Guidance[SkillGuidance]):
             audiences[places] += group.rollouts[-guided:]
         choices: list[GuidanceChosen] = []
         for places, rollouts in audiences.items():
-            chosen = active_skills([step.skills[place] for place in places], self.actor)
+            chosen = self._showing([step.skills[place] for place in places])
             if chosen:
                 choices.append(chosen.model_copy(update={"rollouts": rollouts}))
         return choices

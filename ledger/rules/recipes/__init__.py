@@ -102,7 +102,7 @@ def _misfit(settings: Settings) -> str | None:
         return f'nothing would read the rubrics of the lifecycle {lifecycle.name!r}. Set reward = "weighted"'
     if gate.compares_with_unguided and not guidance.is_off:
         return f'the gate {gate.name!r} compares guided rollouts with plain ones, so it needs guidance = "none"'
-    if guidance.is_scaffolding and gate.distils_from_teacher:
+    if guidance.is_taken_out and gate.distils_from_teacher:
         return (
             f"the guidance {guidance.name!r} is taken out for training, but the gate {gate.name!r} would teach with it"
         )
