@@ -28,7 +28,15 @@ _ONLY_IN_TRAINING: dict[Requirement, str] = {
     "teacher": "an update, in which the policy learns a teacher's log-probabilities",
 }
 # How the names of settings start.
-_OF_AN_UPDATE = ("train.", "loss.", "teacher.", "distil.", "model.lora_", "rollout.max_logprob_gap")
+_OF_AN_UPDATE = (
+    "train.",
+    "loss.",
+    "teacher.",
+    "distil.",
+    "model.lora_",
+    "rollout.max_logprob_gap",
+    "guidance.as_scaffold",
+)
 _OF_LOADED_WEIGHTS = ("model.revision", "model.attention", "model.chat_options", "train.precision")
 _OF_AN_ENGINE = tuple(
     f"rollout.{name}" for name in ("engine", "wait_s", "api_key_env", "timeout_s", "options", "weights_dir")

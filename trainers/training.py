@@ -219,7 +219,7 @@ class Training:
         loss, metrics = self._trainer.update(batch, settings.train)
         if metrics["skipped"]:
             logger.warning("DeepSpeed made no update in step %d, since the gradient was not a number.", batch.step)
-        if metrics["logprob_gap"] > settings.rollout.max_logprob_gap:
+        if (metrics["logprob_gap"] or 0) > settings.rollout.max_logprob_gap:
             is_stale = any(sample.rollout.policy_version != batch.policy_version for sample in batch)
             logger.warning(
                 "In step %d the engine's log-probabilities differ from the trainer's by %.3g a token, above "

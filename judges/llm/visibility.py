@@ -114,7 +114,9 @@ def hide_guidance(rollout: Rollout, task: Task) -> Rollout:
 
 def without_guidance(messages: Sequence[Message], guidance: str) -> list[Message]:
     """An environment's messages, less any guidance that it put in them."""
-    cleaned = _unguided(dict(enumerate(messages)), guidance)
+    cleaned = dict(enumerate(messages))
+    while (shorter := _unguided(cleaned, guidance)) != cleaned:
+        cleaned = shorter
     return [message for n, message in cleaned.items() if not _is_left_empty(message, messages[n])]
 
 

@@ -36,6 +36,13 @@ class Order(NamedTuple):
     common: dict[str, Any]
 
 
+def _require_plain_prompt(episode: Episode, rollout: str) -> None:
+    """Refuses an episode that could not train without its skills, while its step can still be played again."""
+    has_tokens = episode.error is None and episode.array("token_ids") is not None
+    if has_tokens and episode.array("plain_prompt_ids") is None:
+        raise BadInput(f"With guidance.as_scaffold, the episode of {rollout} needs plain_prompt_ids to train on.")
+
+
 class PolicyCalls:
     """Calls a policy, and masks the settings' secrets in what it answers."""
 
@@ -129,6 +136,8 @@ class PolicyCalls:
         fields["policy"] = model if wanted.role == "policy" else f"{model or 'policy'} ({wanted.role})"
         shown = wanted.guidance
         if shown and shown.text:
+            if shown.placement == "skill-scaffold" and common["split"] == "train":
+                _require_plain_prompt(episode, wanted.id)
             fields |= {
                 "arm": "guided",
                 "skills": shown.skills,

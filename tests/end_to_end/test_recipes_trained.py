@@ -32,7 +32,7 @@ class Trained:
         ]
         self.norms = [metrics["grad_norm"] for metrics in self.metrics]
         assert any(self.norms)
-        assert max(metrics["max_logprob_gap"] for metrics in self.metrics) < 0.01
+        assert max(metrics["max_logprob_gap"] or 0 for metrics in self.metrics) < 0.01
         assert self("replay")["mismatches"] == []
 
     def __call__(self, *arguments):
@@ -151,6 +151,7 @@ def test_a_skill_shown_in_a_later_turn_is_taken_out_for_training_and_retraining(
     shown_in_step_2 = ("rubrics=pair.toml", "lifecycle.every=1", "lifecycle.activate_at=0.99", "lifecycle.retire_at=1")
     run = train("recipe=arise", "env=places:Coached", "guidance.as_scaffold=true", *shown_in_step_2)
     assert "Breathe slowly." in run("show", "2-0000-0")["messages"][3]["content"]
+    assert [(one["logprob_gap"] is None, one["max_logprob_gap"] is None) for one in run.metrics] == [(0, 0), (1, 1)]
     assert run("retrain", run.config, "--to", tmp_path / "again")["matches"] or torch.cuda.is_available()
     texts = AutoTokenizer.from_pretrained(tiny_model).batch_decode(trained)
     assert len(texts) >= 32 and all("Once more." in text and "Breathe" not in text for text in texts)

@@ -68,7 +68,7 @@ def test_choosing_another_part_drops_the_settings_of_the_old_one():
         ({"recipe": "rler", "reward": "task"}, "nothing would read the rubrics"),
         ({"recipe": "ruscarl", "steps": 1}, "steps must be 2 or more"),
         ({"recipe": "ruscarl", "gate": "teacher"}, "is taken out for training"),
-        ({"guidance.as_scaffold": True, "gate": "teacher"}, "is taken out for training"),
+        ({"guidance.as_scaffold": True, "gate": "teacher"}, "with guidance.as_scaffold a skill is taken out"),
         ({"recipe": "dapo", "rollout.batch": 100_000}, "gate.oversample times"),
         ({"recipe": "dapo", "reward.max_tokens": 100}, "reward.buffer_tokens (4096) must be at most"),
         ({"envs.shop.max_turn": 3}, "Did you mean 'envs.shop.max_turns'"),

@@ -15,6 +15,11 @@ def fails_on_type_0(task):
     return False if "type-0" in task.types else None
 
 
+def with_tokens(**fields):
+    tokens = {"token_ids": [1, 2, 3], "loss_mask": [0, 0, 1], "logprobs": [0, 0, -1]}
+    return lambda requests: [{"reward": 0, **tokens, **fields} for _ in requests]
+
+
 def shown_by_task(run, step):
     return {row["task"]: row["skills"] for row in run.rollouts(steps=(step, step))}
 
@@ -67,9 +72,17 @@ def test_a_rubric_can_retire_on_the_plain_half_of_its_groups_while_its_skill_is_
 @pytest.mark.parametrize(("as_scaffold", "placement"), [(False, "system"), (True, "skill-scaffold")])
 def test_skills_can_be_shown_as_a_scaffold(ledger, share, as_scaffold, placement):
     settings = {"guidance.guided_share": share, "guidance.as_scaffold": as_scaffold}
-    *_, last = toy.train(toy.drive(ledger, settings, judge=lambda: False), 3)[-1]
-    assert (last.rollout.placement, last.is_scaffolded) == (placement, as_scaffold)
+    driver = toy.drive(ledger, settings, judge=lambda: False, policy=with_tokens(plain_prompt_ids=[1]))
+    *_, last = toy.train(driver, 3)[-1]
+    assert (last.rollout.placement, last.token_ids) == (placement, [1, 3] if as_scaffold else [1, 2, 3])
     assert ledger.run().replay()["mismatches"] == []
+
+
+def test_a_policy_that_gives_no_plain_prompt_is_refused_before_its_rollouts_are_stored(ledger):
+    settings = {"guidance.as_scaffold": True}
+    with pytest.raises(BadInput, match="needs plain_prompt_ids"):
+        toy.train(toy.drive(ledger, settings, judge=lambda: False, policy=with_tokens()), 3)
+    assert not ledger.run().rollouts(steps=(3, 3))
 
 
 def test_a_share_of_nothing_is_refused(ledger):

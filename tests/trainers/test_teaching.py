@@ -17,6 +17,7 @@ from rubricdb.trainers.environments.roles import GeneratorEnvironment
 from rubricdb.trainers.learning.learner import Learner
 from rubricdb.trainers.learning.teacher import with_context
 from rubricdb.trainers.model.loading import load_model
+from rubricdb.trainers.rollouts import episode
 from rubricdb.trainers.rollouts.agent import Agent
 from rubricdb.trainers.rollouts.chat import Chat
 from rubricdb.trainers.rollouts.engine import BatchedEngine, Completion
@@ -74,6 +75,16 @@ class Interrupting(Reminding):
         return [result, {"role": "user", "content": self.reminder}]
 
 
+class Repeating(Reminding):
+    def reminded(self, result):
+        return super().reminded(*super().reminded(result))
+
+
+class Shouting(Reminding):
+    def reminded(self, result):
+        return [result | {"content": self.reminder.upper()}]
+
+
 class Reciting:
     context_tokens = 2000
 
@@ -89,10 +100,10 @@ def played(chat, guidance="", replies=(CALL, "Done."), environment=Looking, **fi
     request = RolloutRequest(
         "r", Task(prompt="Look."), 1, "train", 0, 0, guidance, resolve_settings().rollout, **fields
     )
-    (episode,) = Agent(BatchedEngine(Reciting(*replies)), chat, lambda _: EnvFactory(environment, EnvSettings()))(
+    (ended,) = Agent(BatchedEngine(Reciting(*replies)), chat, lambda _: EnvFactory(environment, EnvSettings()))(
         [request]
     )
-    return Sample(Rollout(id="r", task="t", placement=request.placement, **dict(episode)), 1.0)
+    return Sample(Rollout(id="r", task="t", placement=request.placement, **dict(ended)), 1.0)
 
 
 @pytest.fixture(
@@ -122,7 +133,7 @@ def test_the_memory_can_follow_the_last_message_instead(chat, replies, last):
     assert [ids[position] for position in positions] == [plain.token_ids[position] for position in plain.positions]
 
 
-@pytest.mark.parametrize("environment", [Looking, Rewording, Reminding, Interrupting])
+@pytest.mark.parametrize("environment", [Looking, Rewording, Reminding, Interrupting, Repeating])
 @pytest.mark.parametrize("placement", ["scaffold", "skill-scaffold"])
 def test_without_its_scaffold_a_rollout_is_one_that_never_had_it(chat, placement, environment):
     replies = (CALL, "<tool_call>Broken.</tool_call>", f"Again. {CALL}", "Done.")
@@ -144,6 +155,39 @@ def test_a_skill_that_was_kept_for_later_is_taken_out_however_the_rollout_ends(c
 def test_the_environment_places_a_skill_that_is_a_scaffold_but_not_ruscarls(chat, placement, seen):
     rollout = played(chat, "Be right.", environment=Reminding, placement=placement).rollout
     assert rollout.messages[-2]["content"] == seen
+
+
+def test_a_result_that_happens_to_quote_a_skill_of_the_prompt_stays(chat):
+    scaffolded = played(chat, "Seen.", environment=Rewording, placement="skill-scaffold")
+    assert scaffolded.token_ids == played(chat).token_ids
+
+
+@pytest.mark.parametrize("environment", [Reminding, Shouting])
+def test_a_skill_that_cannot_be_found_to_take_out_gets_a_warning(chat, caplog, environment):
+    episode._warn_of_skills_not_found.cache_clear()
+    played(chat, "Be right.", environment=environment, placement="skill-scaffold")
+    assert ("cannot take them out" in caplog.text) == (environment is Shouting)
+
+
+def test_replies_with_no_token_between_them_train_without_their_skill():
+    class SilentAtFirst(Reminding):
+        def __init__(self):
+            self.contents = iter(["", "Go on."])
+
+        def step(self, message):
+            content = next(self.contents, None)
+            said = [{"role": "user", "content": f"{content} {self.reminder}".strip()}] if content else []
+            return Step(said, 1, done=content is None)
+
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ m.content + '<|im_end|>' if m.role == 'assistant' else '[' + m.content + ']' }}"
+        "{% endfor %}"
+    )
+    plain = played(Chat(tokenizer), "", "ABC", SilentAtFirst)
+    scaffolded = played(Chat(tokenizer), "Be right.", "ABC", SilentAtFirst, placement="skill-scaffold")
+    assert "A<|im_end|>B<|im_end|>[Go on. Be right.]C" in tokenizer.decode(scaffolded.rollout.token_ids)
+    assert (scaffolded.token_ids, scaffolded.positions) == (plain.token_ids, plain.positions)
 
 
 def test_a_skill_goes_before_the_question_and_terms_add_up(chat):

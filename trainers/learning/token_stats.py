@@ -52,11 +52,12 @@ def _mean(metric: str, stats: Sequence[SequenceStats]) -> float | None:
 def token_metrics(passes: Sequence[Sequence[SequenceStats]]) -> dict[str, Any]:
     """The clipped share is over all the passes. The rest are of the first, which has the weights before the step."""
     first = passes[0]
+    gap = _mean("logprob_gap", first)
     return {
         "sequences": len(first),
         "distilled": sum(one.distilled for one in first),
-        "logprob_gap": _mean("logprob_gap", first) or 0.0,
-        "max_logprob_gap": max(one.largest_gap for one in first),
+        "logprob_gap": gap,
+        "max_logprob_gap": None if gap is None else max(one.largest_gap for one in first),
         "entropy": _mean("entropy", first),
         "kl/reference": _mean("kl/reference", first),
         "kl/sampler": _mean("kl/sampler", first),

@@ -1,9 +1,10 @@
 """One rollout in the making: its limits, its rewards, and the turns that it takes in an `Environment`."""
 
 import json
+import logging
 from abc import ABC, abstractmethod
 from copy import deepcopy
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +20,16 @@ from ..environments.protocol import Step, as_messages, as_step, close_environmen
 from .chat import before_the_question, with_system_text
 from .conversation import ContextFull, Conversation, Converse, EnvironmentCall, Play, Reply, Turn
 from .template import Tools
+
+logger = logging.getLogger("rubricdb")
+
+
+@cache
+def _warn_of_skills_not_found() -> None:
+    logger.warning(
+        "The environment's guide() kept a rollout's skills for later, and no later message has their text. "
+        "If it showed them in other words, guidance.as_scaffold cannot take them out, and they are trained on."
+    )
 
 
 class LiveRollout(ABC):
@@ -124,7 +135,8 @@ class EnvironmentRollout(LiveRollout):
         is_done = yield from self._take_turns(conversation)
         if not is_done:
             self._truncate()
-        if self.request.placement == "skill-scaffold" and hasattr(self._environment, "guide"):
+        was_kept_for_later = opening.messages == opening.unguided
+        if self.request.placement == "skill-scaffold" and was_kept_for_later:
             self._note_plain_turns(conversation)
         if isinstance(self._environment, ScoredAtTheEnd):
             messages = deepcopy(conversation.messages)
@@ -182,12 +194,15 @@ class EnvironmentRollout(LiveRollout):
         return conversation
 
     def _note_plain_turns(self, conversation: Conversation) -> None:
-        """Adds the later turns to the plain prompt, without the guidance, which `guide` may have kept for them."""
+        """Adds the later turns to the plain prompt, without the guidance that `guide` kept for them."""
         later = conversation.ids_between_replies(partial(without_guidance, guidance=self.request.guidance))
-        if later:
-            plain = [self._prompt_fields["plain_prompt_ids"], *later]
-            self._prompt_fields["plain_prompt_ids"] = np.concatenate(plain)
-            self._details[PLAIN_LENGTHS] = [len(ids) for ids in plain]
+        if not later:
+            return
+        if later == conversation.ids_between_replies(list):
+            _warn_of_skills_not_found()
+        plain = [self._prompt_fields["plain_prompt_ids"], *later]
+        self._prompt_fields["plain_prompt_ids"] = np.concatenate(plain)
+        self._details[PLAIN_LENGTHS] = [len(ids) for ids in plain]
 
     def _transcript(self) -> dict[str, Any]:
         if self._conversation is None:

@@ -86,8 +86,12 @@ class TokenConversation(Conversation):
         }
 
     def ids_between_replies(self, edit: Edit) -> list[list[int]]:
-        between = (self.messages[place + 1 : following] for place, following in pairwise(self._places_of_replies))
-        return [self._ids_after(reply, edit(messages)) for reply, messages in enumerate(between)]
+        between: list[list[int]] = []
+        for reply, (place, following) in enumerate(pairwise(self._places_of_replies)):
+            runs_into_the_next = self._loss_mask[self._ends_of_replies[reply]]  # Some templates put nothing between.
+            if not runs_into_the_next:
+                between.append(self._ids_after(reply, edit(self.messages[place + 1 : following])))
+        return between
 
     def _unread_ids(self) -> list[int]:
         """The ids that close the last reply, and give the model the messages that have come since."""

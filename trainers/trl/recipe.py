@@ -84,7 +84,7 @@ def _why_unfit(part: Part) -> str | None:
     if part.varies_within_group:
         return "gives the rollouts of a group different prompts, and TRL takes them to have the same one"
     if part.is_taken_out:
-        return "is taken out for training, and TRL trains on the prompts that it samples with"
+        return "is taken out for training by guidance.as_scaffold, and TRL trains on the prompts that it samples with"
     if part.distils_from_teacher:
         return "distils, and TRL's loss has no such term"
     return None

@@ -103,9 +103,8 @@ def _misfit(settings: Settings) -> str | None:
     if gate.compares_with_unguided and not guidance.is_off:
         return f'the gate {gate.name!r} compares guided rollouts with plain ones, so it needs guidance = "none"'
     if guidance.is_taken_out and gate.distils_from_teacher:
-        return (
-            f"the guidance {guidance.name!r} is taken out for training, but the gate {gate.name!r} would teach with it"
-        )
+        scaffold = f"the guidance {guidance.name!r}" if guidance.is_scaffolding else "with guidance.as_scaffold a skill"
+        return f"{scaffold} is taken out for training, but the gate {gate.name!r} would teach with it"
     if guidance.is_scaffolding and settings.steps < 2:
         return f"the guidance {guidance.name!r} fades over the run, so steps must be 2 or more"
     is_divided = isinstance(settings.advantage, Standardised) and settings.advantage.divide_by_std
