@@ -3,7 +3,6 @@
 import subprocess
 import sys
 from pathlib import Path
-from statistics import fmean
 
 import torch
 
@@ -16,15 +15,6 @@ It was made to be sparse: only all five together earn a reward, and the prompt a
 Each is a rubric. Their judge is code, since a model this small cannot judge.
 """
 KINDS_SHOWN = 3
-STOPS = (32, 40, 48)  # Seeds differ in when the last behaviour takes hold, so a slow one trains longer.
-ENOUGH_REWARD = 0.8
-RECENT_STEPS = 4
-
-
-def has_learnt(run: Run) -> bool:
-    """Whether the last training steps earned enough. The held-out tasks have no say in when to stop."""
-    recent = run.stats_by("step")[-RECENT_STEPS:]
-    return fmean(row["mean_reward"] for row in recent) >= ENOUGH_REWARD
 
 
 def before_the_first_reward(run: Run) -> str:
@@ -74,11 +64,11 @@ def report(run: Run) -> str:
     return "\n\n".join([f"{before_the_first_reward(run)}\n{held_out(run)}", a_retirement(run), findings(run)])
 
 
-def train(name: str, seed: int, steps: int) -> int:
-    """Trains the run up to this step, from where it stands. Returns the command's exit status."""
+def train(name: str, seed: int) -> int:
+    """Trains the run, from where it stands. Returns the command's exit status."""
     config = Path(__file__).with_name("config.toml")
     precision = "bf16" if not torch.cuda.is_available() and has_native_bf16(torch.device("cpu")) else "auto"
-    settings = ["--set", f"seed={seed}", "--set", f"steps={steps}", "--set", f"train.precision={precision}"]
+    settings = ["--set", f"seed={seed}", "--set", f"train.precision={precision}"]
     command = [sys.executable, "-m", "rubricdb.cli", "train", config, "--run", name, *settings]
     return subprocess.run(command).returncode
 
@@ -86,13 +76,9 @@ def train(name: str, seed: int, steps: int) -> int:
 def main(seed: int) -> int:
     name = f"sparse-{seed}" if seed else "sparse"
     print(INTRODUCTION, flush=True)
-    for steps in STOPS:
-        if status := train(name, seed, steps):
-            return status
-        with Ledger.open(create=False) as ledger:
-            if has_learnt(ledger.run(name)):
-                break
-        print(f"\nAfter step {steps}, the training reward is still under {ENOUGH_REWARD}.", flush=True)
+    status = train(name, seed)
+    if status:
+        return status
     with Ledger.open(create=False) as ledger:
         print(f"\n{report(ledger.run(name))}")
     print(f"\nTo look around: {Path(sys.executable).with_name('rubricdb')} dashboard --run {name}")

@@ -30,14 +30,6 @@ def test_the_sparse_demo_learns_from_no_reward_and_explains_a_retirement(folder,
         assert demo.replay()["mismatches"] == []
 
 
-@pytest.mark.parametrize(("first_rewarded", "has_learnt"), [(3, True), (4, False)])
-def test_the_sparse_demo_stops_on_the_training_reward_of_its_last_four_steps(ledger, first_rewarded, has_learnt):
-    trained = [{"id": f"r{step}", "task": "t", "step": step, "reward": step >= first_rewarded} for step in range(1, 7)]
-    held_out = {"id": "e", "task": "e", "step": 6, "split": "eval", "reward": not has_learnt}
-    ledger.run("toy").record([*trained, held_out])
-    assert runpy.run_path(str(SPARSE_DEMO))["has_learnt"](ledger.run("toy")) == has_learnt
-
-
 def test_the_sparse_demo_reports_what_its_ledger_holds(ledger):
     def policy(requests):
         return [{"messages": [{"role": "assistant", "content": "Done."}], "reward": one.step > 2} for one in requests]
