@@ -77,6 +77,29 @@ def test_a_loss_that_fails_on_one_rank_is_reported_by_rank_0(on_two_ranks):
     assert "formulas:own_loss failed. AssertionError: eleven" in on_two_ranks["error"]
 
 
+LEAVING = """
+import sys, time, psutil
+from rubricdb.trainers.learning.process_group import ProcessGroup
+from rubricdb.trainers.placement import Placement
+
+rank, threads = int(sys.argv[1]), psutil.Process().num_threads
+before = threads()
+group = ProcessGroup(Placement(rank, 2, rank, 2, sys.argv[2]))
+assert group.all_gather(rank) == [0, 1] and threads() > before
+group.leave()
+while threads() > before:  # The system lists a thread for a moment after it has ended.
+    time.sleep(0.01)
+"""
+
+
+def test_leaving_the_group_ends_its_threads_which_could_abort_the_process_as_it_exits(tmp_path, on_the_cpu):
+    def rank(number):
+        run(sys.executable, "-c", LEAVING, number, tmp_path / "store", timeout=60)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(rank, range(2)))
+
+
 def test_two_ranks_leave_every_rollout_and_resume_and_retrain_to_the_same_weights(config, folder, tmp_path, on_the_cpu):
     flags = setting("train.ranks=2", "train.zero=3", "model.lora_rank=0", "rollout.batch=8", "train.micro_batch=4")
     flags += setting("recipe=grpo", "lifecycle=none", "loss.kl=0.01")

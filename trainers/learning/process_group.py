@@ -126,3 +126,5 @@ class ProcessGroup:
         if self.size > 1:
             dist.barrier(self._control)
             dist.destroy_process_group()
+            # Gloo's threads end only with the last reference. One that frees a tensor as Python exits aborts it.
+            self._control = None
