@@ -38,8 +38,9 @@ class Order(NamedTuple):
 
 def _require_plain_prompt(episode: Episode, rollout: str) -> None:
     """Refuses an episode that could not train without its skills, while its step can still be played again."""
-    has_tokens = episode.error is None and episode.array("token_ids") is not None
-    if has_tokens and episode.array("plain_prompt_ids") is None:
+    stored = vars(episode)  # Any other way to read the token arrays copies them.
+    has_tokens = episode.error is None and stored["token_ids"] is not None
+    if has_tokens and stored["plain_prompt_ids"] is None:
         raise BadInput(f"With guidance.as_scaffold, the episode of {rollout} needs plain_prompt_ids to train on.")
 
 

@@ -32,7 +32,8 @@ class Trained:
         ]
         self.norms = [metrics["grad_norm"] for metrics in self.metrics]
         assert any(self.norms)
-        assert max(metrics["max_logprob_gap"] or 0 for metrics in self.metrics) < 0.01
+        gaps = [metrics["max_logprob_gap"] for metrics in self.metrics]
+        assert max(gap for gap in gaps if gap is not None) < 0.01
         assert self("replay")["mismatches"] == []
 
     def __call__(self, *arguments):

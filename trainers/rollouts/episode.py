@@ -184,25 +184,34 @@ class EnvironmentRollout(LiveRollout):
     def _begin(self, opening: _Opening) -> Conversation:
         conversation = self._conversation = self._converse(opening.messages, opening.tools)
         self._prompt_fields = {"prompt_messages": len(conversation.messages), "tools": opening.tools or None}
-        if self.request.placement in SCAFFOLDS:
-            plain = self._converse(opening.unguided, opening.tools)
-            self._prompt_fields["plain_prompt_ids"] = plain.token_arrays().get("token_ids")
-        is_environments_own = self.request.placement != "scaffold" and hasattr(self._environment, "guide")
-        if is_environments_own and opening.messages != opening.unguided:
-            # It may have reworded the guidance, which then could not be cut out for the judge.
-            self._details[PLAIN_PROMPT] = self._converse(opening.unguided, opening.tools).messages
+        self._note_plain_prompt(opening)
         return conversation
+
+    def _note_plain_prompt(self, opening: _Opening) -> None:
+        """Keeps the prompt without its guidance: as ids to train on, and as messages for the judge, where needed."""
+        is_scaffold = self.request.placement in SCAFFOLDS
+        has_own_guide = self.request.placement != "scaffold" and hasattr(self._environment, "guide")
+        may_be_reworded = has_own_guide and opening.messages != opening.unguided  # Then it could not be cut out.
+        if not (is_scaffold or may_be_reworded):
+            return
+        plain = self._converse(opening.unguided, opening.tools)
+        if is_scaffold:
+            self._prompt_fields["plain_prompt_ids"] = plain.token_arrays().get("token_ids")
+        if may_be_reworded:
+            self._details[PLAIN_PROMPT] = plain.messages
 
     def _note_plain_turns(self, conversation: Conversation) -> None:
         """Adds the later turns to the plain prompt, without the guidance that `guide` kept for them."""
         later = conversation.ids_between_replies(partial(without_guidance, guidance=self.request.guidance))
         if not later:
             return
-        if later == conversation.ids_between_replies(list):
-            _warn_of_skills_not_found()
         plain = [self._prompt_fields["plain_prompt_ids"], *later]
+        lengths = [len(ids) for ids in plain]
+        tokens_read = np.count_nonzero(conversation.token_arrays()["loss_mask"] == 0)
+        if sum(lengths) == tokens_read:
+            _warn_of_skills_not_found()
         self._prompt_fields["plain_prompt_ids"] = np.concatenate(plain)
-        self._details[PLAIN_LENGTHS] = [len(ids) for ids in plain]
+        self._details[PLAIN_LENGTHS] = lengths
 
     def _transcript(self) -> dict[str, Any]:
         if self._conversation is None:
